@@ -1,0 +1,71 @@
+"""What the operator configures, from HINDSIGHT_* variables or a .env file."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+DEFAULT_EMBEDDING_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
+
+def _web_address(value: str) -> str:
+    if not value.startswith(("http://", "https://")):
+        raise ValueError("must start with http:// or https://")
+    return value.rstrip("/")
+
+
+WebAddress = Annotated[str, AfterValidator(_web_address)]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="HINDSIGHT_",
+        env_file=".env",
+        env_file_encoding="utf-8-sig",
+        env_ignore_empty=True,
+        extra="ignore",
+        str_strip_whitespace=True,
+    )
+
+    data_dir: Path = Path("data")
+    database_url: str | None = None
+    qdrant_url: WebAddress | None = None
+    qdrant_api_key: str | None = None
+    admin_key: str | None = None
+
+    llm_base_url: WebAddress | None = None
+    llm_api_key: str | None = None
+    llm_model: str | None = None
+    llm_timeout_seconds: float = Field(180, gt=0)
+
+    embedding_model: str = DEFAULT_EMBEDDING_MODEL
+    embedding_base_url: WebAddress | None = None
+    embedding_api_key: str | None = None
+    hub_url: WebAddress = Field("https://huggingface.co", validation_alias="HF_ENDPOINT")
+
+    workers: int = Field(3, ge=1, le=64)
+    job_lease_seconds: float = Field(30, ge=1)
+    retry_seconds: float = Field(5, gt=0)
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+
+    @field_validator("log_level", mode="before")
+    @classmethod
+    def _any_case(cls, value: str) -> str:
+        return value.lower()
+
+    @field_validator("database_url")
+    @classmethod
+    def _with_driver(cls, value: str | None) -> str | None:
+        if value is None:
+            return None
+        scheme, _, rest = value.partition("://")
+        if scheme.startswith("postgres"):
+            return f"postgresql+psycopg://{rest}"
+        if scheme != "sqlite":
+            raise ValueError("must start with postgresql:// or sqlite:///")
+        return value
+
+    @property
+    def effective_database_url(self) -> str:
+        return self.database_url or f"sqlite:///{self.data_dir / 'hindsight.db'}"
