@@ -1,0 +1,61 @@
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column
+
+from app.db import Base, Created, Id, WorkspaceId
+
+FIRST_SCENES = {
+    "data_query": "数据查询",
+    "tool_call": "工具调用",
+    "content_generation": "内容生成",
+    "multi_turn": "多轮对话",
+    "error_handling": "异常处理",
+    "other": "其他",
+}
+
+
+class Workspace(Base):
+    __tablename__ = "workspaces"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    # Only the rules that differ from the defaults.
+    rules: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    scenes: Mapped[dict[str, Any]] = mapped_column(default=FIRST_SCENES.copy)
+    # Counts the changes that the index has to follow.
+    revision: Mapped[int] = mapped_column(sa.BigInteger, default=0)
+    created_at: Mapped[Created]
+
+
+class App(Base):
+    __tablename__ = "apps"
+
+    id: Mapped[Id]
+    workspace_id: Mapped[WorkspaceId]
+    name: Mapped[str]
+    role: Mapped[str]
+    key_hash: Mapped[str] = mapped_column(unique=True)
+    created_at: Mapped[Created]
+    revoked_at: Mapped[datetime | None]
+
+
+class Fact(Base):
+    """One named value that holds for the whole store."""
+
+    __tablename__ = "facts"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[str]
+
+
+class Receipt(Base):
+    """Remembers what a write with an Idempotency-Key made."""
+
+    __tablename__ = "receipts"
+
+    key: Mapped[str] = mapped_column(primary_key=True)
+    workspace_id: Mapped[WorkspaceId]
+    result_id: Mapped[str]
+    created_at: Mapped[Created]

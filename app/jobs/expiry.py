@@ -1,0 +1,57 @@
+"""Removes traces and logs that are past their retention."""
+
+from datetime import timedelta
+from typing import Any
+
+import sqlalchemy as sa
+
+from app.access.actor import background_actor
+from app.access.models import Receipt
+from app.db import Database, now
+from app.feedback.models import Run
+from app.jobs.models import Job
+from app.providers.usage import LlmCall
+from app.reflection.models import Reflection
+from app.retrieval.models import Retrieval
+from app.runtime import Runtime
+
+BATCH_SIZE = 2000
+
+
+def _in_batches(db: Database, statement: Any, key: Any, *conditions: Any) -> None:
+    """Short transactions, so that a year's backlog does not hold up the next request."""
+    batch = sa.select(key).where(*conditions).limit(BATCH_SIZE)
+    while True:
+        with db.write(None) as session:
+            result = session.connection().execute(statement.where(key.in_(batch), *conditions))
+            if result.rowcount < BATCH_SIZE:
+                return
+
+
+def expire(rt: Runtime, job: Job) -> None:
+    with rt.db.read() as session:
+        rules = background_actor(session, job.workspace_id, "schedule").rules
+
+    def older(model: Any, days: float) -> list[Any]:
+        return [
+            model.workspace_id == job.workspace_id,
+            model.created_at < now() - timedelta(days=days),
+        ]
+
+    # A trace that still waits for its reflection is not thrown away.
+    finished = Reflection.status.not_in(("queued", "running"))
+    old_traces = [
+        *older(Reflection, rules.trace_retention_days),
+        Reflection.trace.is_not(None),
+        finished,
+    ]
+    _in_batches(rt.db, sa.update(Reflection).values(trace=None), Reflection.id, *old_traces)
+    logs: list[tuple[Any, Any, list[Any]]] = [
+        (Reflection, Reflection.id, [finished]),
+        (Retrieval, Retrieval.id, []),
+        (Run, Run.run_id, []),
+        (LlmCall, LlmCall.id, []),
+        (Receipt, Receipt.key, []),
+    ]
+    for model, key, extra in logs:
+        _in_batches(rt.db, sa.delete(model), key, *older(model, rules.log_retention_days), *extra)
