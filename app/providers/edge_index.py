@@ -1,0 +1,134 @@
+"""The index in process, on Qdrant Edge."""
+
+import shutil
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from uuid import UUID
+
+import qdrant_edge as edge
+import structlog
+
+from app.providers.index import FILTER_FIELDS, Filter, IndexUnavailable, Point, Vector
+
+log = structlog.get_logger()
+
+VECTOR = "vector"
+
+
+@contextmanager
+def _reporting() -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # A Rust panic is not an Exception.
+        raise IndexUnavailable(f"The embedded index failed: {error}") from error
+
+
+def _native(vector: Vector) -> Any:
+    if isinstance(vector, dict):
+        return edge.SparseVector(list(vector), list(vector.values()))
+    return vector.tolist()
+
+
+class EdgeIndex:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._shard: edge.EdgeShard | None = None
+        self._changing = threading.RLock()
+        if folder.exists():
+            try:
+                with _reporting():
+                    self._shard = edge.EdgeShard.load(str(folder))
+            except IndexUnavailable as error:
+                log.warning("index_damaged", folder=folder.name, cause=str(error))
+                self.drop()
+
+    def _create(self, sample: Vector) -> edge.EdgeShard:
+        if isinstance(sample, dict):
+            sparse = edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)
+            kind: dict[str, Any] = {"sparse_vectors": {VECTOR: sparse}}
+        else:
+            kind = {"vectors": {VECTOR: edge.EdgeVectorParams(len(sample), edge.Distance.Dot)}}
+        self._folder.mkdir(parents=True, exist_ok=True)
+        # No write-ahead log: whatever a crash loses comes back from the database.
+        config = edge.EdgeConfig(
+            **kind,
+            optimizers=edge.EdgeOptimizersConfig(default_segment_number=1, indexing_threshold=3000),
+            wal_enabled=False,
+        )
+        shard = edge.EdgeShard.create(str(self._folder), config)
+        for field in FILTER_FIELDS:
+            shard.update(
+                edge.UpdateOperation.create_field_index(field, edge.PayloadSchemaType.Keyword)
+            )
+        return shard
+
+    def upsert(self, points: Sequence[Point]) -> None:
+        native = [
+            edge.Point(
+                UUID(p.id), {VECTOR: _native(p.vector)}, {**p.fields, "revision": p.revision}
+            )
+            for p in points
+        ]
+        with self._changing, _reporting():
+            self._shard = self._shard or self._create(points[0].vector)
+            self._shard.update(edge.UpdateOperation.upsert_points(native))
+
+    def remove(self, ids: Sequence[str]) -> None:
+        with self._changing, _reporting():
+            if self._shard:
+                self._shard.update(edge.UpdateOperation.delete_points([UUID(id) for id in ids]))
+
+    def search(self, vector: Vector, where: Filter, limit: int) -> list[str]:
+        if (shard := self._shard) is None:
+            return []
+        conditions: list[Any] = [
+            edge.FieldCondition(field, match=edge.MatchAny(list(values)))
+            for field, values in where.items()
+        ]
+        request = edge.SearchRequest(
+            edge.Query.Nearest(_native(vector), using=VECTOR),
+            limit,
+            filter=edge.Filter(must=conditions),
+            with_payload=False,
+        )
+        with _reporting():
+            return [UUID(str(hit.id)).hex for hit in shard.search(request)]
+
+    def revisions(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        offset = None
+        with _reporting():
+            while self._shard:
+                request = edge.ScrollRequest(
+                    offset, 5000, with_payload=["revision"], with_vector=False
+                )
+                records, offset = self._shard.scroll(request)
+                found |= {
+                    UUID(str(r.id)).hex: (r.payload or {}).get("revision", 0) for r in records
+                }
+                if offset is None:
+                    break
+        return found
+
+    def optimize(self) -> None:
+        with _reporting():
+            if shard := self._shard:
+                shard.optimize()
+                shard.flush()
+
+    def drop(self) -> None:
+        with self._changing:
+            self.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def close(self) -> None:
+        with self._changing, suppress(IndexUnavailable), _reporting():
+            shard, self._shard = self._shard, None
+            if shard:
+                shard.flush()
+                shard.close()
