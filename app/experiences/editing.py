@@ -1,0 +1,125 @@
+"""What a reviewer does to a stored lesson."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from app.access.actor import Actor
+from app.db import now
+from app.errors import Conflict, Invalid, NotFound
+from app.experiences import confidence, gate, history, repository
+from app.experiences.models import Event, Experience
+from app.experiences.schemas import ExperienceUpdate, RestoreRequest, ReviewDecision
+from app.runtime import Runtime
+
+
+@contextmanager
+def editing(
+    rt: Runtime,
+    actor: Actor,
+    id: str,
+    action: str,
+    note: str | None = None,
+    *,
+    even_deleted: bool = False,
+) -> Iterator[tuple[Session, Experience]]:
+    actor.require("reviewer")
+    with rt.db.write(actor.workspace_id) as session:
+        lesson = repository.get(session, actor, id, even_deleted=even_deleted)
+        with history.change(session, actor, lesson, action, note):
+            yield session, lesson
+    rt.indexer.refresh(actor.workspace_id, [id])
+
+
+def _apply(session: Session, actor: Actor, lesson: Experience, changes: dict[str, Any]) -> None:
+    if "scene" in changes:
+        changes["scene"] = actor.scene(changes["scene"])
+    changes = {name: value for name, value in changes.items() if getattr(lesson, name) != value}
+    if "scene" in changes:
+        lesson.proposed_scene = None
+    # The half-life goes with the layer, so a move must not apply the new one to the past.
+    if changes.keys() & {"confidence", "domain"}:
+        confidence.anchor(lesson, changes.get("confidence", lesson.confidence), now())
+    for name, value in changes.items():
+        setattr(lesson, name, value)
+    if changes and lesson.status == "active":
+        lesson.reviewed = True
+        gate.settle(lesson, "active")
+    if changes.keys() & set(history.CONTENT):
+        twin = repository.twin_of(session, actor, lesson)
+        if twin and twin.status == "active":
+            raise Conflict(
+                f"Experience {twin.id} says exactly that already.",
+                "Edit that one, or delete this one.",
+                field="right_action",
+            )
+
+
+def _set_status(actor: Actor, lesson: Experience, status: str) -> None:
+    if status == "pending":
+        if lesson.status != "pending":
+            gate.hold(lesson, [gate.reason("held")])
+        return
+    if status == "active" and (
+        lesson.status != "active" or not lesson.reviewed or lesson.in_review
+    ):
+        lesson.reviewed = True
+        # Below the threshold, the next decay would archive it again.
+        fit = lesson.confidence >= actor.rules.archive_below
+        confidence.anchor(
+            lesson, lesson.confidence if fit else actor.rules.default_confidence, now()
+        )
+    gate.settle(lesson, status)
+
+
+def update(rt: Runtime, actor: Actor, id: str, request: ExperienceUpdate) -> Experience:
+    with editing(rt, actor, id, "edited", request.note) as (session, lesson):
+        _apply(session, actor, lesson, request.changes())
+        if request.status:
+            _set_status(actor, lesson, request.status)
+        elif (
+            lesson.status == "active"
+            and lesson.confidence < actor.rules.archive_below
+            and request.confidence is not None
+        ):
+            gate.settle(lesson, "archived")
+    return lesson
+
+
+def review(rt: Runtime, actor: Actor, id: str, request: ReviewDecision) -> Experience:
+    approved = request.decision == "approve"
+    with editing(rt, actor, id, "approved" if approved else "rejected", request.note) as (
+        session,
+        lesson,
+    ):
+        _apply(session, actor, lesson, request.changes())
+        _set_status(actor, lesson, "active" if approved else "rejected")
+    return lesson
+
+
+def delete(rt: Runtime, actor: Actor, id: str) -> None:
+    with editing(rt, actor, id, "deleted") as (_, lesson):
+        gate.settle(lesson, "deleted")
+
+
+def restore(rt: Runtime, actor: Actor, id: str, request: RestoreRequest) -> Experience:
+    """Bring back a version's wording, confidence and status. The counts keep counting."""
+    note = request.note or f"Version {request.version}"
+    with editing(rt, actor, id, "restored", note, even_deleted=True) as (session, lesson):
+        event = session.get(Event, (id, request.version))
+        if event is None:
+            raise NotFound(
+                "There is no such version.", "Pick one from the history.", field="version"
+            )
+        if event.after["status"] == "deleted":
+            raise Invalid("That version is the deletion.", "Pick an earlier one.", field="version")
+        _apply(
+            session,
+            actor,
+            lesson,
+            {name: event.after[name] for name in (*history.CONTENT, "confidence")},
+        )
+        _set_status(actor, lesson, event.after["status"])
+    return lesson

@@ -1,0 +1,96 @@
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from app.db import Base, Created, Id, WorkspaceId
+from app.retrieval.models import RetrievedCount
+
+
+class Experience(Base):
+    __tablename__ = "experiences"
+    __table_args__ = (
+        sa.Index(None, "workspace_id", "kind", "status", "id"),
+        sa.Index(None, "workspace_id", "revision"),
+        sa.Index(None, "workspace_id", "fingerprint"),
+        sa.Index(None, "workspace_id", "run_id"),
+        sa.Index(None, "workspace_id", "in_review", "id"),
+        sa.Index(None, "workspace_id", "id"),
+    )
+
+    id: Mapped[Id]
+    workspace_id: Mapped[WorkspaceId]
+    kind: Mapped[str] = mapped_column(default="lesson")
+    # Besides the public ones there is "deleted": hidden, but its history can restore it.
+    status: Mapped[str]
+
+    scene: Mapped[str]
+    proposed_scene: Mapped[str | None]
+    domain: Mapped[str | None]
+    problem: Mapped[str]
+    wrong_action: Mapped[str | None]
+    right_action: Mapped[str]
+    source_query: Mapped[str | None]
+    tool: Mapped[str | None]
+    parameters: Mapped[dict[str, Any] | None]
+    triggers: Mapped[list[Any]] = mapped_column(default=list)
+    fingerprint: Mapped[str]
+    # The lesson's words, folded, for the library's search box.
+    search_text: Mapped[str]
+
+    confidence: Mapped[float]
+    # Decay counts from here: the last adoption or approval, and the confidence at that time.
+    anchor_confidence: Mapped[float]
+    anchored_at: Mapped[datetime]
+    hit_count: Mapped[int] = mapped_column(default=0)
+    succeeded: Mapped[int] = mapped_column(default=0)
+    failed: Mapped[int] = mapped_column(default=0)
+    evidence: Mapped[int] = mapped_column(default=1)
+
+    reviewed: Mapped[bool] = mapped_column(default=False)
+    in_review: Mapped[bool] = mapped_column(default=False)
+    review_reasons: Mapped[list[Any]] = mapped_column(default=list)
+
+    app: Mapped[str]
+    app_id: Mapped[str | None]
+    run_id: Mapped[str | None]
+    reflection_id: Mapped[str | None]
+    fault_step: Mapped[int | None]
+
+    version: Mapped[int] = mapped_column(default=0)
+    revision: Mapped[int] = mapped_column(sa.BigInteger)
+    created_at: Mapped[Created]
+    updated_at: Mapped[Created]
+
+    _retrieved: Mapped[RetrievedCount | None] = relationship(
+        primaryjoin="foreign(RetrievedCount.experience_id) == Experience.id",
+        lazy="joined",
+        viewonly=True,
+    )
+
+    @property
+    def retrieved(self) -> int:
+        # A lesson made in this session has not loaded its count, and has none.
+        counted = self.__dict__.get("_retrieved")
+        return counted.count if counted else 0
+
+
+class Event(Base):
+    __tablename__ = "events"
+    __table_args__ = (sa.Index(None, "action", "created_at"), sa.Index(None, "run_id"))
+
+    experience_id: Mapped[str] = mapped_column(sa.ForeignKey("experiences.id"), primary_key=True)
+    version: Mapped[int] = mapped_column(primary_key=True)
+    action: Mapped[str]
+    actor: Mapped[str]
+    reason: Mapped[str | None]
+    run_id: Mapped[str | None]
+    # The old values of the fields that changed.
+    before: Mapped[dict[str, Any] | None]
+    # The whole version, so that it can be restored.
+    after: Mapped[dict[str, Any]]
+    created_at: Mapped[Created]
+
+    # Tells the session to insert a lesson before its events.
+    experience: Mapped[Experience] = relationship()

@@ -1,0 +1,36 @@
+"""Lists of lessons, the review queue and a lesson's history."""
+
+import sqlalchemy as sa
+
+from app.access.actor import Actor
+from app.db import Database
+from app.experiences import repository
+from app.experiences.models import Event, Experience
+from app.experiences.schemas import EventOut, ExperienceOut, HistoryRequest
+from app.paging import Page, PageRequest, newest_first
+
+
+def one(db: Database, actor: Actor, id: str) -> ExperienceOut:
+    with db.read() as session:
+        return ExperienceOut.model_validate(repository.get(session, actor, id))
+
+
+def page_of(db: Database, query: sa.Select[Experience], page: PageRequest) -> Page[ExperienceOut]:
+    with db.read() as session:
+        lessons, cursor = newest_first(session, query, Experience.id, page)
+    return Page(items=list(map(ExperienceOut.model_validate, lessons)), next_cursor=cursor)
+
+
+def review_queue(db: Database, actor: Actor, page: PageRequest) -> Page[ExperienceOut]:
+    return page_of(db, repository.in_workspace(actor).filter_by(in_review=True), page)
+
+
+def history_of(db: Database, actor: Actor, id: str, page: HistoryRequest) -> Page[EventOut]:
+    query = sa.select(Event).where(Event.experience_id == id).order_by(Event.version.desc())
+    if page.cursor:
+        query = query.where(Event.version < page.cursor)
+    with db.read() as session:
+        repository.get(session, actor, id, even_deleted=True)
+        events = list(map(EventOut.model_validate, session.scalars(query.limit(page.limit + 1))))
+    cursor = str(events[page.limit - 1].version) if len(events) > page.limit else None
+    return Page(items=events[: page.limit], next_cursor=cursor)

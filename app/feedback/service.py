@@ -1,0 +1,123 @@
+"""Applies a run's outcome to the lessons that were served in it."""
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.access import receipts
+from app.access.actor import Actor
+from app.db import now
+from app.errors import Invalid, NotFound
+from app.experiences import history, repository
+from app.experiences.models import Experience
+from app.feedback import steps, verdicts
+from app.feedback.models import Run
+from app.feedback.schemas import FeedbackReply, FeedbackRequest, LessonChange
+from app.feedback.verdicts import Source, Verdict
+from app.retrieval import log
+from app.retrieval.models import Retrieval
+from app.runtime import Runtime
+
+
+def run_of(session: Session, actor: Actor, run_id: str) -> Run:
+    run = session.get(Run, (actor.workspace_id, run_id))
+    if run is None:
+        run = Run(
+            workspace_id=actor.workspace_id,
+            run_id=run_id,
+            app=actor.name,
+            verdicts={},
+            outcome="unknown",
+            applied={},
+        )
+        session.add(run)
+    return run
+
+
+def judge(
+    session: Session, actor: Actor, run: Run, source: Source, verdict: Verdict | None
+) -> list[LessonChange]:
+    """Set one source's verdict on a run, or withdraw it. The workspace's lock must be held."""
+    others = {name: given for name, given in run.verdicts.items() if name != source}
+    if verdict:
+        merged = verdict.after(Verdict.model_validate(run.verdicts.get(source, {})))
+        others[source] = merged.model_dump(exclude_defaults=True)
+    is_repeat = others == run.verdicts
+    run.verdicts = others
+    counting = verdicts.counting(run.verdicts)
+    run.outcome = counting.outcome
+
+    served = log.served_in(log.of_run(session, actor.workspace_id, run.run_id))
+    applied, changes = dict(run.applied), []
+    why = ": ".join(filter(None, [counting.outcome, counting.comment]))
+    for lesson in session.scalars(
+        repository.in_workspace(actor).where(Experience.id.in_(served))
+    ).all():
+        if is_repeat and lesson.id in applied:
+            continue
+        before, version = lesson.confidence, lesson.version
+        with history.change(session, actor, lesson, "feedback", why, run_id=run.run_id):
+            applied[lesson.id] = steps.step(
+                lesson, counting, applied.get(lesson.id, {}), actor.rules, now()
+            )
+            steps.teach(lesson, counting, served[lesson.id], run.run_id, actor.rules)
+        if lesson.version != version:
+            changes.append(
+                LessonChange(
+                    id=lesson.id,
+                    confidence_before=before,
+                    confidence=lesson.confidence,
+                    hit_count=lesson.hit_count,
+                    status=lesson.status,
+                )
+            )
+    run.applied = applied
+    return changes
+
+
+def give(
+    rt: Runtime, actor: Actor, request: FeedbackRequest, idempotency_key: str | None = None
+) -> FeedbackReply:
+    with rt.db.write(actor.workspace_id) as session:
+        run_id = _run_id(session, actor, request)
+        _check_named_lessons(session, actor, run_id, request)
+        run = run_of(session, actor, run_id)
+        changes = []
+        if not receipts.find(session, actor, "feedback", idempotency_key):
+            verdict = Verdict.model_validate(request.model_dump())
+            changes = judge(session, actor, run, "caller", verdict)
+            receipts.keep(session, actor, "feedback", idempotency_key, run_id)
+    return FeedbackReply.model_validate(
+        {"run_id": run_id, "outcome": run.outcome, "changes": changes}
+    )
+
+
+def _run_id(session: Session, actor: Actor, request: FeedbackRequest) -> str:
+    if not request.retrieval_id:
+        return str(request.run_id)
+    query = sa.select(Retrieval.run_id).filter_by(
+        id=request.retrieval_id, workspace_id=actor.workspace_id
+    )
+    if (run_id := session.scalar(query)) is None:
+        raise NotFound(
+            "This workspace has no such retrieval, or it has expired.",
+            "Send the `retrieval_id` that /retrieve returned.",
+            field="retrieval_id",
+        )
+    return run_id
+
+
+def _check_named_lessons(
+    session: Session, actor: Actor, run_id: str, request: FeedbackRequest
+) -> None:
+    named = {"adopted": set(request.adopted or ()), "irrelevant": set(request.irrelevant)}
+    if named["adopted"] & named["irrelevant"]:
+        raise Invalid(
+            "A lesson is both adopted and irrelevant.", "Name it once.", field="irrelevant"
+        )
+    for field, ids in named.items():
+        if ids and ids - log.served_in(log.of_run(session, actor.workspace_id, run_id)).keys():
+            raise Invalid(
+                "It names a lesson that was not served in this run.",
+                "Use ids from the `experiences` that /retrieve returned.",
+                field=field,
+            )

@@ -1,0 +1,76 @@
+"""Chooses the few lessons to serve, and says why each other one was passed over."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from app.access.rules import Rules
+from app.retrieval.scoring import Relevance
+from app.retrieval.terms import wording_overlap
+
+# Beside the best lesson, another is served only if its odds are at least this share of the best's.
+RUNNER_UP_ODDS = 0.03
+NEAR_COPY = 0.8
+
+Decision = Literal[
+    "served",
+    "not_relevant",
+    "far_behind",
+    "domain_first",
+    "near_copy",
+    "no_room",
+    "shadow_mode",
+]
+
+
+@dataclass
+class Match:
+    # A row of the experiences table.
+    lesson: Any
+    relevance: Relevance
+    decision: Decision = "not_relevant"
+
+
+def _priority(match: Match) -> float:
+    return float(match.relevance.score * (0.75 + 0.25 * match.lesson.confidence))
+
+
+def _is_near_copy(first: Any, second: Any) -> bool:
+    return (
+        wording_overlap(first.problem, second.problem) >= NEAR_COPY
+        and wording_overlap(first.right_action, second.right_action) >= NEAR_COPY
+    )
+
+
+def choose(
+    matches: Sequence[Match], rules: Rules, *, top_k: int, domain_first: bool
+) -> list[Match]:
+    """Set every match's decision, and return those to serve, in order."""
+    relevant = []
+    for match in sorted(matches, key=_priority, reverse=True):
+        if match.relevance.certainty < max(rules.relevance_floor, 1e-9):
+            match.decision = "not_relevant"
+        elif match.relevance.score < match.relevance.certainty * RUNNER_UP_ODDS:
+            match.decision = "far_behind"
+        else:
+            relevant.append(match)
+
+    domain_suffices = False
+    if domain_first:
+        relevant.sort(key=lambda match: match.lesson.domain is None)
+        # Rounded as it is shown, or an hour's decay would turn 0.7 into less.
+        trusted = (m for m in relevant if round(m.lesson.confidence, 2) >= rules.domain_confidence)
+        domain_suffices = any(match.lesson.domain for match in trusted)
+
+    chosen: list[Match] = []
+    for match in relevant:
+        if domain_suffices and match.lesson.domain is None:
+            match.decision = "domain_first"
+        elif len(chosen) >= top_k:
+            match.decision = "no_room"
+        elif any(_is_near_copy(match.lesson, other.lesson) for other in chosen):
+            match.decision = "near_copy"
+        else:
+            match.decision = "served"
+            chosen.append(match)
+    return chosen

@@ -1,0 +1,75 @@
+"""Serves the lessons that apply to a query."""
+
+import time
+from typing import Any
+
+from app.access.actor import Actor
+from app.db import new_id
+from app.experiences.schemas import Lesson
+from app.retrieval import log
+from app.retrieval.prompt import prompt_block
+from app.retrieval.schemas import Considered, RetrieveReply, RetrieveRequest, ServedLesson
+from app.retrieval.search import Scope, Search
+from app.retrieval.selection import Match, choose
+from app.runtime import Runtime
+from app.text import digest
+from app.traces.redaction import redact
+
+
+def find(
+    search: Search, request: RetrieveRequest, kind: str = "lesson"
+) -> tuple[list[Match], list[Match]]:
+    """The matches to serve, in order, and all that were considered. Nothing is logged."""
+    actor = search.actor
+    scene = actor.scene(request.scene) if request.scene else None
+    # Each layer is scored alone, so a close general lesson can't hide a domain's own.
+    layers: list[list[str | None] | None] = [[request.domain], [None]] if request.domain else [None]
+    matches = [
+        m for layer in layers for m in search.matches(Scope(kind, scene=scene, domains=layer))
+    ]
+    top_k = min(request.top_k or actor.rules.top_k, actor.rules.top_k)
+    return choose(matches, actor.rules, top_k=top_k, domain_first=bool(request.domain)), matches
+
+
+def retrieve(rt: Runtime, actor: Actor, request: RetrieveRequest) -> RetrieveReply:
+    started = time.perf_counter()
+    # Lessons are redacted, so a redacted query is also the one that matches them best.
+    query = redact(request.query)
+    search = Search(rt, actor, query)
+    chosen, considered = find(search, request)
+    if actor.rules.shadow_mode:
+        for match in chosen:
+            match.decision = "shadow_mode"
+
+    same = (actor.workspace_id, request.run_id, request.query, request.scene, request.domain)
+    retrieval_id = digest(*same) if request.run_id else new_id()
+    entry = log.Entry(retrieval_id, request.run_id or retrieval_id, query, request.domain, chosen)
+    served = log.record(rt.db, actor, entry, seconds=time.perf_counter() - started)
+    return RetrieveReply(
+        retrieval_id=retrieval_id,
+        experiences=[_served(lesson, score) for lesson, score in served],
+        prompt=prompt_block(request.query, [lesson for lesson, _ in served]),
+        degraded=" ".join(dict.fromkeys(search.degraded)) or None,
+        explain=explanation(considered) if request.explain else None,
+    )
+
+
+def _served(lesson: Any, score: float) -> ServedLesson:
+    return ServedLesson(
+        **{name: getattr(lesson, name) for name in Lesson.model_fields}, score=score
+    )
+
+
+def explanation(matches: list[Match]) -> list[Considered]:
+    return [
+        Considered(
+            id=match.lesson.id,
+            problem=match.lesson.problem,
+            domain=match.lesson.domain,
+            confidence=match.lesson.confidence,
+            score=round(match.relevance.score, 4),
+            decision=match.decision,
+            features={name: round(value, 3) for name, value in match.relevance.features.items()},
+        )
+        for match in sorted(matches, key=lambda match: -match.relevance.score)
+    ]
