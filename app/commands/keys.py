@@ -1,0 +1,50 @@
+"""Manages keys straight in the database, so that a lost admin key is no lock-out."""
+
+from typing import Annotated
+
+import typer
+
+from app.access import keys, service
+from app.access.actor import Role
+from app.access.schemas import AppCreate
+from app.errors import Conflict
+from app.runtime import open_database
+from app.settings import Settings
+
+commands = typer.Typer(help="Create, list and revoke keys.", no_args_is_help=True)
+WorkspaceOption = Annotated[str, typer.Option(help="The workspace to act in.")]
+
+
+@commands.command()
+def create(
+    name: str, workspace: WorkspaceOption = keys.DEFAULT_WORKSPACE, role: Role = "app"
+) -> None:
+    """Make a key for an app or a person, and print it."""
+    with open_database(Settings()) as db:
+        request = AppCreate(name=name, workspace=workspace, role=role)
+        print(service.create_app(db, keys.operator_in(db, None), request).key)
+
+
+@commands.command("list")
+def list_keys(workspace: WorkspaceOption = keys.DEFAULT_WORKSPACE) -> None:
+    """Print each key's id, role and name."""
+    with open_database(Settings()) as db:
+        for app in service.list_apps(db, keys.operator_in(db, workspace)):
+            print(f"{app.id}  {'revoked' if app.revoked_at else app.role:8}  {app.name}")
+
+
+@commands.command()
+def revoke(id: str) -> None:
+    """Revoke the key with that id."""
+    with open_database(Settings()) as db:
+        service.revoke_app(db, keys.operator_in(db, None), id)
+
+
+@commands.command()
+def reset_admin() -> None:
+    """Replace the admin key that the first start made, and print the new one."""
+    settings = Settings()
+    if settings.admin_key:
+        raise Conflict("The admin key comes from HINDSIGHT_ADMIN_KEY.", "Change it there.")
+    with open_database(settings) as db:
+        print(keys.issue_admin_key(db, replace=True))

@@ -1,0 +1,13 @@
+"""Imports every model, so that the metadata knows all tables."""
+
+from app.access import models as access
+from app.db import Base
+from app.experiences import models as experiences
+from app.feedback import models as feedback
+from app.jobs import models as jobs
+from app.providers import usage
+from app.reflection import models as reflection
+from app.retrieval import models as retrieval
+
+MODULES = (access, experiences, feedback, jobs, reflection, retrieval, usage)
+metadata = Base.metadata

@@ -1,0 +1,20 @@
+"""Every kind of background job, and how often the schedule starts it."""
+
+from datetime import timedelta
+
+from app.experiences import decay
+from app.jobs import expiry
+from app.jobs.worker import Task
+from app.reflection import job as reflection
+from app.runtime import Runtime
+
+
+def tasks_for(rt: Runtime) -> dict[str, Task]:
+    tasks = {
+        "decay": Task(decay.scheduled, every=timedelta(days=1)),
+        "expire": Task(expiry.expire, every=timedelta(hours=1)),
+    }
+    # Without an LLM these jobs stay in the queue, for a start that has one.
+    if rt.llm("reflector"):
+        tasks["reflect"] = Task(reflection.run, give_up=reflection.give_up)
+    return tasks

@@ -1,0 +1,124 @@
+"""Reads a request's body, as JSON or as a form, into plain data."""
+
+import json
+import re
+import zlib
+from collections.abc import AsyncIterator
+from typing import Any
+from urllib.parse import parse_qsl
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from app.errors import Invalid, TooLarge
+from app.inputs import TOO_DEEP, clean
+
+# URL-encoding triples the size of a 5 MB trace in Chinese.
+MAX_BODY_BYTES = 16 * 1024 * 1024
+MAX_FORM_FIELDS = 1000
+# Below this, parsing is quicker than handing the work to a thread.
+_INLINE_BYTES = 20_000
+
+
+def _too_large(limit: int) -> TooLarge:
+    return TooLarge(f"The body is over {limit // 2**20} MB.", "Send less at a time.", field="body")
+
+
+async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
+    """The body, unpacked if it is compressed, and refused as soon as it passes the limit."""
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > limit:
+        raise _too_large(limit)
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "gzip", "deflate"):
+        raise Invalid("This compression is not supported.", "Use gzip.", field="Content-Encoding")
+    unpacker = None if encoding == "identity" else zlib.decompressobj(zlib.MAX_WBITS | 32)
+    size = received = 0
+    try:
+        async for chunk in request.stream():
+            received += len(chunk)
+            while chunk:
+                piece = unpacker.decompress(chunk, 2**20) if unpacker else chunk
+                chunk = unpacker.unconsumed_tail if unpacker else b""
+                size += len(piece)
+                if max(size, received) > limit:
+                    raise _too_large(limit)
+                yield piece
+        if unpacker:
+            yield unpacker.flush()
+            if received and not unpacker.eof:
+                raise zlib.error
+    except zlib.error:
+        raise Invalid(
+            "The body is not whole gzip data.", "Compress it again.", field="body"
+        ) from None
+
+
+async def read_bytes(request: Request) -> bytes:
+    return b"".join([chunk async for chunk in chunks(request, MAX_BODY_BYTES)])
+
+
+async def read_data(request: Request) -> Any:
+    content_type = request.headers.get("content-type", "").lower()
+    try:
+        if content_type.startswith("multipart/form-data"):
+            return _from_form(await _multipart_fields(request))
+        raw = await read_bytes(request)
+        if len(raw) < _INLINE_BYTES:
+            return _parse(raw, content_type)
+        return await run_in_threadpool(_parse, raw, content_type)
+    except UnicodeDecodeError:
+        raise Invalid("The body is not UTF-8.", "Save or send it as UTF-8.", field="body") from None
+    except json.JSONDecodeError as error:
+        raise Invalid(
+            f"The body is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}.",
+            "Escape quotes and backslashes in the values, or send a form, which needs no escaping.",
+            field="body",
+        ) from None
+    except RecursionError:
+        raise Invalid(f"The body {TOO_DEEP}.", "Flatten it.", field="body") from None
+    except (ValueError, MultiPartException) as error:
+        raise Invalid(
+            f"The body can't be read: {error}.", "Send JSON or a form.", field="body"
+        ) from None
+
+
+def _parse(raw: bytes, content_type: str) -> Any:
+    if not raw.strip():
+        return {}
+    # curl calls every body a form unless it is told otherwise.
+    if "x-www-form-urlencoded" in content_type and not re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", raw):
+        fields = parse_qsl(
+            raw.decode(), keep_blank_values=True, errors="strict", max_num_fields=MAX_FORM_FIELDS
+        )
+        return _from_form(fields)
+    return clean(json.loads(raw, strict=False))
+
+
+async def _multipart_fields(request: Request) -> list[tuple[str, str]]:
+    stream: Any = chunks(request, MAX_BODY_BYTES)
+    parser = MultiPartParser(
+        request.headers, stream, max_fields=MAX_FORM_FIELDS, max_part_size=MAX_BODY_BYTES
+    )
+    form = await parser.parse()
+    try:
+        return [
+            (
+                name,
+                (await value.read()).decode("utf-8-sig")
+                if isinstance(value, UploadFile)
+                else value,
+            )
+            for name, value in form.multi_items()
+        ]
+    finally:
+        await form.close()
+
+
+def _from_form(fields: list[tuple[str, str]]) -> Any:
+    values: dict[str, list[str]] = {}
+    for name, value in fields:
+        values.setdefault(name.strip(), []).append(value)
+    return clean({name: given[0] if len(given) == 1 else given for name, given in values.items()})
