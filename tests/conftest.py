@@ -1,0 +1,85 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import settings as hypothesis
+
+from app.jobs.models import Job
+from app.providers import local_model
+from app.settings import DEFAULT_EMBEDDING_MODEL
+from tests.support.provider import Provider
+from tests.support.service import base_settings, in_thread, new_database
+
+hypothesis.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=100
+)
+hypothesis.load_profile("seeded")
+
+for name in [name for name in os.environ if name.startswith("HINDSIGHT_")]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def shared_provider():
+    # The first run downloads the embedding model, however long that takes.
+    local_model.prepare(DEFAULT_EMBEDDING_MODEL)
+    provider = Provider()
+    yield provider
+    provider.close()
+
+
+@pytest.fixture
+def llm(shared_provider):
+    yield shared_provider
+    shared_provider.reset()
+
+
+@pytest.fixture(scope="session")
+def shared_service(tmp_path_factory, shared_provider):
+    folder = tmp_path_factory.mktemp("shared") / "data"
+    with new_database() as url, in_thread(base_settings(folder, url, shared_provider)) as service:
+        yield service
+
+
+@pytest.fixture
+def service(shared_service, llm):
+    """One service for most tests; each has its own workspace."""
+    yield shared_service
+    shared_service.sql(sa.delete(Job))
+
+
+@pytest.fixture
+def admin(service):
+    return service.new_workspace()
+
+
+@pytest.fixture
+def app(admin):
+    return admin.colleague("app", "shop")
+
+
+@pytest.fixture
+def reviewer(admin):
+    return admin.colleague("reviewer")
+
+
+@pytest.fixture
+def own(tmp_path, llm):
+    """Settings for a store of the test's own."""
+    with new_database() as url:
+        yield base_settings(tmp_path / "data", url, llm)
+
+
+@pytest.fixture
+def remote_embeddings(own, llm):
+    return own | {"embedding_base_url": llm.url, "embedding_model": "first"}
+
+
+@pytest.fixture
+def start(own):
+    """Starts a service on the test's own store, and stops it when the test ends."""
+    with ExitStack() as stack:
+        yield lambda settings=None, **changes: stack.enter_context(
+            in_thread((settings or own) | changes)
+        )

@@ -1,0 +1,100 @@
+"""One contract for both adapters. The server's runs on qdrant-client's local mode."""
+
+import numpy as np
+import pytest
+from qdrant_client import QdrantClient
+
+from app.db import new_id
+from app.providers.edge_index import EdgeIndex
+from app.providers.index import IndexUnavailable, Point
+from app.providers.server_index import ServerIndex, connect
+from tests.support.service import free_port
+
+pytestmark = pytest.mark.filterwarnings("ignore:Payload indexes")
+A, B, C = sorted(new_id() for _ in range(3))
+
+
+def dense(*values):
+    return np.array(values, np.float32)
+
+
+def point(id, vector, revision=1, **fields):
+    return Point(id, revision, vector, {"workspace": "1", "scene": "other"} | fields)
+
+
+@pytest.fixture(params=["edge", "server"])
+def reopen(request, tmp_path):
+    client, opened = QdrantClient(":memory:"), []
+
+    def open_again():
+        if opened:
+            opened[-1].close()
+        opened.append(
+            EdgeIndex(tmp_path / "index")
+            if request.param == "edge"
+            else ServerIndex(client, "test")
+        )
+        return opened[-1]
+
+    yield open_again
+    opened[-1].close()
+
+
+def test_a_new_index_is_empty(reopen):
+    index = reopen()
+    index.remove([A])
+    assert (index.search(dense(1, 0), {}, 3), index.revisions()) == ([], {})
+
+
+def test_dense_search_orders_filters_and_limits(reopen):
+    index = reopen()
+    index.upsert(
+        [
+            point(A, dense(1, 0), workspace="2"),
+            point(B, dense(0.8, 0.6), scene="工具"),
+            point(C, dense(0, 1)),
+        ]
+    )
+    assert index.search(dense(1, 0), {}, 2) == [A, B]
+    assert index.search(dense(1, 0), {"workspace": ["1"], "scene": ["other", "工具"]}, 5) == [B, C]
+    assert index.search(dense(1, 0), {"workspace": ["2"], "scene": ["工具"]}, 5) == []
+
+
+def test_keyword_search_favours_the_rare_word_and_needs_a_shared_one(reopen):
+    index = reopen()
+    index.upsert(
+        [
+            point(A, {1: 1.0}),
+            point(B, {4_000_000_000: 1.0}),
+            point(C, {1: 1.0}),
+            point(new_id(), {}),
+        ]
+    )
+    assert index.search({4_000_000_000: 1.0, 1: 1.0}, {"workspace": ["1"]}, 9)[0] == B
+    assert index.search({7: 1.0}, {}, 9) == []
+
+
+def test_points_are_replaced_removed_kept_and_dropped(reopen):
+    index = reopen()
+    index.upsert([point(A, dense(1, 0)), point(B, dense(0.8, 0.6)), point(C, dense(0.6, 0.8))])
+    index.upsert([point(A, dense(0, 1), revision=7)])
+    index.remove([B])
+    index.optimize()
+    index = reopen()
+    assert (index.revisions(), index.search(dense(1, 0), {}, 5)) == ({A: 7, C: 1}, [C, A])
+    index.drop()
+    index.upsert([point(B, dense(1, 0, 0))])
+    assert index.revisions() == {B: 1}
+
+
+def test_revisions_come_from_every_page(reopen):
+    index = reopen()
+    points = [point(new_id(), dense(1, n), revision=n) for n in range(5001)]
+    index.upsert(points)
+    assert index.revisions() == {p.id: p.revision for p in points}
+
+
+def test_a_server_that_is_down_is_reported_with_the_setting():
+    index = ServerIndex(connect(f"http://127.0.0.1:{free_port()}", None), "test")
+    with pytest.raises(IndexUnavailable, match="HINDSIGHT_QDRANT_URL"):
+        index.search(dense(1, 0), {}, 1)

@@ -1,0 +1,57 @@
+"""A throw-away PostgreSQL on loopback.
+
+python -m tests.support.postgres COMMAND...    runs COMMAND with TEST_POSTGRES_URL set
+"""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from glob import glob
+from pathlib import Path
+
+
+class Postgres:
+    def __init__(self):
+        [initdb, *_] = [*glob("/usr/lib/postgresql/*/bin/initdb"), shutil.which("initdb")]
+        assert initdb, "PostgreSQL's initdb is not installed"
+        self._bin = Path(initdb).parent
+        self._folder = Path(tempfile.mkdtemp(prefix="hindsight-postgres-"))
+        # PostgreSQL refuses to run as root.
+        self._user = "postgres" if os.geteuid() == 0 else None
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self._port = probe.getsockname()[1]
+        self.url = f"postgresql://postgres@127.0.0.1:{self._port}/postgres"
+
+    def _run(self, program, *arguments):
+        command = [self._bin / program, "-D", self._folder / "data", *arguments]
+        subprocess.run(
+            command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL
+        )
+
+    def start(self):
+        options = f"-h 127.0.0.1 -p {self._port} -k {self._folder} -c max_connections=300"
+        self._run("pg_ctl", "-w", "-l", self._folder / "log", "-o", options, "start")
+
+    def stop(self, mode="fast"):
+        self._run("pg_ctl", "-w", "-m", mode, "stop")
+
+    def __enter__(self):
+        self._run(
+            "initdb", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"
+        )
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop("immediate")
+        shutil.rmtree(self._folder)
+
+
+if __name__ == "__main__":
+    with Postgres() as server:
+        sys.exit(subprocess.call(sys.argv[1:], env=os.environ | {"TEST_POSTGRES_URL": server.url}))

@@ -1,0 +1,81 @@
+"""A scripted OpenAI-compatible server."""
+
+import json
+import threading
+import zlib
+from dataclasses import dataclass, field
+
+from tests.support.loopback import Http, Loopback
+
+USAGE = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
+
+
+@dataclass
+class Held:
+    """A reply that is not sent until the test releases it."""
+
+    reply: object
+    released: threading.Event = field(default_factory=threading.Event)
+
+
+class Provider(Loopback):
+    def __init__(self):
+        super().__init__()
+        self._lock = threading.Lock()
+        self._script = []
+        self.reset()
+
+    def reset(self):
+        for reply in self._script:
+            if isinstance(reply, Held):
+                reply.released.set()
+        self.script({"experiences": []})
+        self.embedded = []
+        self.dimensions = 64
+        # Given the texts, returns an Http error, or None to let them through.
+        self.embedding_fault = lambda texts: None
+        self.rerank = lambda body: Http(404)
+
+    def script(self, *replies):
+        """Each is text, JSON data, Http, Held, or a function of the request. The last repeats."""
+        self._script, self.chats = list(replies), []
+
+    def prompts(self):
+        return [
+            "\n".join(message["content"] for message in chat["messages"]) for chat in self.chats
+        ]
+
+    def answer(self, path, params, body, headers):
+        if path == "/v1/embeddings":
+            return self.embedding_fault(body["input"]) or self._embed(body)
+        if path == "/v1/rerank":
+            return self.rerank(body)
+        with self._lock:
+            reply = self._script[min(len(self.chats), len(self._script) - 1)]
+            self.chats.append(body)
+        reply = reply(body) if callable(reply) else reply
+        if isinstance(reply, Held):
+            reply.released.wait(60)
+            reply = reply.reply
+        if isinstance(reply, Http):
+            return reply
+        text = reply if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False)
+        choice = {
+            "index": 0,
+            "message": {"role": "assistant", "content": text},
+            "finish_reason": "stop",
+        }
+        return Http(body={"object": "chat.completion", "choices": [choice], "usage": USAGE})
+
+    def _embed(self, body):
+        """Hashed character triples: alike texts are near, and each model name is its own space."""
+        data = []
+        for index, text in enumerate(body["input"]):
+            self.embedded.append((body["model"], text))
+            vector = [0.0] * self.dimensions
+            padded = f" {text.lower()} "
+            for start in range(len(padded) - 2):
+                code = zlib.crc32((body["model"] + padded[start : start + 3]).encode())
+                vector[code % self.dimensions] += 1 if code & 2**20 else -1
+            data.append({"index": index, "embedding": vector})
+        return Http(body={"data": data[::-1]})
