@@ -5,8 +5,11 @@ from contextlib import contextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
+from starlette.routing import Route
 
 from app.access import endpoints as access
+from app.agent_tools.mcp_server import McpEndpoint
+from app.dify import endpoints as dify
 from app.experiences import endpoints as experiences
 from app.feedback import endpoints as feedback
 from app.jobs import queue, schedule
@@ -16,15 +19,19 @@ from app.retrieval import endpoints as retrieval
 from app.runtime import Runtime, open_runtime
 from app.settings import Settings
 from app.tasks import tasks_for
+from app.tracing import endpoints as tracing
 from app.web import docs, health, problems
 
-FEATURES = (retrieval, reflection, feedback, experiences, access, health)
+FEATURES = (retrieval, reflection, feedback, experiences, dify, tracing, access, health)
 
 
 def create_app(rt: Runtime) -> FastAPI:
+    release = version("hindsight-store")
+    mcp = McpEndpoint(release)
     app = FastAPI(
         title="Hindsight Store",
-        version=version("hindsight-store"),
+        version=release,
+        lifespan=lambda _: mcp.manager.run(),
         description=docs.DESCRIPTION,
         docs_url=None,
         redoc_url=None,
@@ -35,6 +42,7 @@ def create_app(rt: Runtime) -> FastAPI:
     app.state.runtime = rt
     for feature in FEATURES:
         app.include_router(feature.router)
+    app.router.routes.append(Route("/mcp", mcp))
     problems.install(app)
     docs.install(app)
     return app

@@ -33,6 +33,7 @@ class Settings(BaseSettings):
     qdrant_url: WebAddress | None = None
     qdrant_api_key: str | None = None
     admin_key: str | None = None
+    public_url: WebAddress | None = None
 
     llm_base_url: WebAddress | None = None
     llm_api_key: str | None = None
@@ -47,6 +48,8 @@ class Settings(BaseSettings):
     workers: int = Field(3, ge=1, le=64)
     job_lease_seconds: float = Field(30, ge=1)
     retry_seconds: float = Field(5, gt=0)
+    span_settle_seconds: float = Field(2, ge=0)
+    span_patience_seconds: float = Field(120, ge=0)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     @field_validator("log_level", mode="before")

@@ -2,12 +2,14 @@
 
 from app.access import models as access
 from app.db import Base
+from app.dify import models as dify
 from app.experiences import models as experiences
 from app.feedback import models as feedback
 from app.jobs import models as jobs
 from app.providers import usage
 from app.reflection import models as reflection
 from app.retrieval import models as retrieval
+from app.tracing import models as tracing
 
-MODULES = (access, experiences, feedback, jobs, reflection, retrieval, usage)
+MODULES = (access, dify, tracing, experiences, feedback, jobs, reflection, retrieval, usage)
 metadata = Base.metadata

@@ -15,6 +15,7 @@ class Experience(Base):
         sa.Index(None, "workspace_id", "revision"),
         sa.Index(None, "workspace_id", "fingerprint"),
         sa.Index(None, "workspace_id", "run_id"),
+        sa.Index(None, "workspace_id", "domain"),
         sa.Index(None, "workspace_id", "in_review", "id"),
         sa.Index(None, "workspace_id", "id"),
     )

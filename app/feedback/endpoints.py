@@ -10,4 +10,4 @@ def give_feedback(
     rt: Rt, actor: Caller, body: FeedbackRequest, key: IdempotencyKey = None
 ) -> FeedbackReply:
     """Say how a run went. It counts once: a later verdict replaces the earlier one."""
-    return service.give(rt, actor, body, key)
+    return service.give(rt.db, actor, body, key)

@@ -19,11 +19,9 @@ class FeedbackRequest(Input):
     comment: Trigger | None = None
 
     @model_validator(mode="after")
-    def _says_something(self) -> Self:
+    def _names_its_run(self) -> Self:
         if not (self.retrieval_id or self.run_id):
             raise ValueError("give `retrieval_id` or `run_id`")
-        if "outcome" not in self.model_fields_set and not (self.adopted or self.irrelevant):
-            raise ValueError("give `outcome`, `adopted` or `irrelevant`")
         return self
 
 

@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 
 from app.access import receipts
 from app.access.actor import Actor
-from app.db import now
+from app.db import Database, now
 from app.errors import Invalid, NotFound
 from app.experiences import history, repository
 from app.experiences.models import Experience
@@ -13,9 +13,9 @@ from app.feedback import steps, verdicts
 from app.feedback.models import Run
 from app.feedback.schemas import FeedbackReply, FeedbackRequest, LessonChange
 from app.feedback.verdicts import Source, Verdict
+from app.jobs import queue
 from app.retrieval import log
 from app.retrieval.models import Retrieval
-from app.runtime import Runtime
 
 
 def run_of(session: Session, actor: Actor, run_id: str) -> Run:
@@ -45,6 +45,12 @@ def judge(
     run.verdicts = others
     counting = verdicts.counting(run.verdicts)
     run.outcome = counting.outcome
+    run.asked_again = "follow_up" in others
+    run.disliked = any(
+        others.get(name, {}).get("outcome") == "failure" for name in ("caller", "rating")
+    )
+    if run.displeased and run.has_trace and not is_repeat:
+        queue.enqueue(session, actor.workspace_id, "reconsider", run.run_id)
 
     served = log.served_in(log.of_run(session, actor.workspace_id, run.run_id))
     applied, changes = dict(run.applied), []
@@ -75,9 +81,9 @@ def judge(
 
 
 def give(
-    rt: Runtime, actor: Actor, request: FeedbackRequest, idempotency_key: str | None = None
+    db: Database, actor: Actor, request: FeedbackRequest, idempotency_key: str | None = None
 ) -> FeedbackReply:
-    with rt.db.write(actor.workspace_id) as session:
+    with db.write(actor.workspace_id) as session:
         run_id = _run_id(session, actor, request)
         _check_named_lessons(session, actor, run_id, request)
         run = run_of(session, actor, run_id)

@@ -14,8 +14,10 @@ from app.providers.usage import LlmCall
 from app.reflection.models import Reflection
 from app.retrieval.models import Retrieval
 from app.runtime import Runtime
+from app.tracing.models import StoredSpan
 
 BATCH_SIZE = 2000
+SPAN_RETENTION_DAYS = 1
 
 
 def _in_batches(db: Database, statement: Any, key: Any, *conditions: Any) -> None:
@@ -46,6 +48,9 @@ def expire(rt: Runtime, job: Job) -> None:
         finished,
     ]
     _in_batches(rt.db, sa.update(Reflection).values(trace=None), Reflection.id, *old_traces)
+    _in_batches(
+        rt.db, sa.delete(StoredSpan), StoredSpan.span_id, *older(StoredSpan, SPAN_RETENTION_DAYS)
+    )
     logs: list[tuple[Any, Any, list[Any]]] = [
         (Reflection, Reflection.id, [finished]),
         (Retrieval, Retrieval.id, []),

@@ -46,15 +46,18 @@ def question(actor: Actor, trace: Trace, outcome: str, served: Sequence[Any]) ->
     return system, user
 
 
+def _lenient_object(reply: Reply) -> dict[str, Any]:
+    """Models leave out the wrapper, or its last brace. A list that was closed is still whole."""
+    text = without_thoughts(reply.text).removeprefix("```json").strip("`\n ")
+    if isinstance(bare := structured(text), list):
+        return {"experiences": bare}
+    return object_with(
+        "experiences", text + "}" if text.endswith("]") and not reply.cut_off else text
+    )
+
+
 def read(reply: Reply) -> Answer:
-    try:
-        found = object_with("experiences", reply.text)
-    except UnreadableReply:
-        # Some models leave out the wrapper and reply with the list alone.
-        bare = structured(without_thoughts(reply.text).removeprefix("```json").strip("`\n"))
-        if not isinstance(bare, list):
-            raise
-        found = {"experiences": bare}
+    found = _lenient_object(reply)
     lessons = found["experiences"]
     lessons = [lessons] if isinstance(lessons, dict) else lessons
     if not isinstance(lessons, list) or not all(isinstance(item, dict) for item in lessons):

@@ -27,7 +27,7 @@ async def reflect(
             pause = 0.02
             while reflection.status in UNFINISHED and "daily_token_budget" not in reflection.reason:
                 await anyio.sleep(pause := min(pause * 1.5, 0.5))
-                reflection = await run_in_threadpool(service.get, rt.db, actor, reflection.id)
+                reflection = await run_in_threadpool(service.get, rt, actor, reflection.id)
     if body.wait and reflection.status not in UNFINISHED:
         response.status_code = 200
     return reflection
@@ -37,12 +37,12 @@ async def reflect(
 def list_reflections(
     rt: Rt, actor: Caller, wanted: Annotated[ReflectionFilter, Query()]
 ) -> Page[ReflectionOut]:
-    return service.page_of(rt.db, actor, wanted)
+    return service.page_of(rt, actor, wanted)
 
 
 @router.get("/reflections/{id}")
 def get_reflection(rt: Rt, actor: Caller, id: str) -> ReflectionOut:
-    return service.get(rt.db, actor, id)
+    return service.get(rt, actor, id)
 
 
 @router.post("/reflections/{id}/retry", status_code=202)

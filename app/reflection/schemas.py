@@ -30,8 +30,8 @@ class ReflectRequest(Input):
     input: Any = Field(None, description="What the user asked.")
     steps: Any = Field(
         None,
-        description="Tool calls as a list, or a log as plain text.",
-        validation_alias=AliasChoices("steps", "log"),
+        description="Tool calls as a list, a log as text, or a Dify agent's `json` or `agent_thoughts`.",
+        validation_alias=AliasChoices("steps", "agent_thoughts", "log"),
     )
     output: Any = None
     evaluation: Any = None
@@ -39,6 +39,10 @@ class ReflectRequest(Input):
     outcome: AnyOutcome = "unknown"
     user_feedback: Any = None
     run_id: Name | None = None
+    conversation_id: Name | None = None
+    message_id: Name | None = Field(
+        None, description="Dify's, which joins a later rating to this run."
+    )
     domain: Domain | None = None
     force: bool = Field(False, description="Reflect even if the rules would skip this run.")
     wait: bool = Field(False, description="Answer when the reflection has finished.")

@@ -23,6 +23,7 @@ class Entry:
     query: str
     domain: str | None
     chosen: Sequence[Match]
+    by_knowledge_api: bool = False
 
 
 @cache
@@ -36,6 +37,9 @@ def _statements(db: Database) -> tuple[sa.Executable, sa.Executable]:
 
 def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> list[tuple[Any, float]]:
     """Return the lessons to serve with their scores: on a repeat, those of the first call."""
+    if actor.rules.shadow_mode:
+        for match in entry.chosen:
+            match.decision = "shadow_mode"
     served = [
         (m.lesson, round(m.relevance.score, 4)) for m in entry.chosen if m.decision == "served"
     ]
@@ -51,6 +55,7 @@ def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> list[
             for m in entry.chosen
         ],
         "served": len(served),
+        "by_knowledge_api": entry.by_knowledge_api,
         "milliseconds": seconds * 1000,
     }
     insert, count = _statements(db)

@@ -8,7 +8,10 @@ from app.db import Base, Created, Id, WorkspaceId
 
 class Retrieval(Base):
     __tablename__ = "retrievals"
-    __table_args__ = (sa.Index(None, "workspace_id", "run_id"), sa.Index(None, "created_at"))
+    __table_args__ = (
+        sa.Index(None, "workspace_id", "run_id"),
+        sa.Index(None, "workspace_id", "created_at"),
+    )
 
     id: Mapped[Id]
     workspace_id: Mapped[WorkspaceId]
@@ -20,6 +23,7 @@ class Retrieval(Base):
     # One {id, score, decision} for each lesson that was chosen, served or not.
     chosen: Mapped[list[Any]]
     served: Mapped[int]
+    by_knowledge_api: Mapped[bool]
     milliseconds: Mapped[float]
     created_at: Mapped[Created]
 

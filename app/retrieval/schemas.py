@@ -20,6 +20,9 @@ class RetrieveRequest(Input):
     domain: Domain | None = None
     top_k: int | None = Field(None, ge=1, description="At most the workspace's `top_k`.")
     run_id: Name | None = Field(None, description="Joins this call to later feedback.")
+    conversation_id: Name | None = Field(
+        None, description="Lets a repeated question count as a weak dislike."
+    )
     explain: bool = False
 
 

@@ -1,7 +1,7 @@
 """Asks the indexes for candidates, checks them against the database and scores them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,6 +23,7 @@ from app.runtime import Runtime
 from app.text import estimate_tokens
 
 BY_KEYWORD = 3
+WIDER_SEARCH = 10
 LONG_MESSAGE_TOKENS = 48
 MIN_SENTENCE_TOKENS = 4
 # A match on one sentence of many is a little more likely to be chance.
@@ -47,6 +48,8 @@ class Scope:
     scene: str | None = None
     # None looks in every layer; within the list, None is the general layer.
     domains: Sequence[str | None] | None = None
+    # A test that the index can't make. It is put to more candidates than usual.
+    accepts: Callable[[Any], bool] | None = None
 
     def as_filter(self, actor: Actor) -> Filter:
         where = {
@@ -66,6 +69,7 @@ class Scope:
             and lesson.status in self.statuses
             and self.scene in (None, lesson.scene)
             and (not self.domains or lesson.domain in self.domains)
+            and (not self.accepts or self.accepts(lesson))
         )
 
 
@@ -103,22 +107,25 @@ class Search:
 
     def neighbours(self, scope: Scope, window: str) -> list[Any]:
         where = scope.as_filter(self.actor)
-        ids: list[str] = []
+        width = WIDER_SEARCH if scope.accepts else 1
+        nearest, alike = [], []
         if self.vectors:
-            ids = self._propose(
-                self.space.follower, self.vectors[window], where, CANDIDATES - BY_KEYWORD
+            nearest = self._propose(
+                self.space.follower, self.vectors[window], where, (CANDIDATES - BY_KEYWORD) * width
             )
         if words := keywords(window):
-            ids += self._propose(self.rt.indexer.keywords, words, where, CANDIDATES - len(ids))
-        if not ids:
+            alike = self._propose(
+                self.rt.indexer.keywords, words, where, CANDIDATES * width - len(nearest)
+            )
+        if not (ids := list(dict.fromkeys(nearest + alike))):
             return []
         with self.rt.db.quick_read() as connection:
-            rows = connection.execute(
-                _LESSONS, {"ids": sorted(set(ids)), "model": self.space.model}
-            )
-            return sorted(
-                (row for row in rows if scope.admits(self.actor, row)), key=lambda row: row.id
-            )
+            rows = {
+                row.id: row
+                for row in connection.execute(_LESSONS, {"ids": ids, "model": self.space.model})
+            }
+        admitted = [id for id in ids if id in rows and scope.admits(self.actor, rows[id])]
+        return [rows[id] for id in sorted(admitted[:CANDIDATES])]
 
     def _propose(self, follower: Follower, vector: Vector, where: Filter, limit: int) -> list[str]:
         try:

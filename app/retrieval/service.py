@@ -1,6 +1,7 @@
 """Serves the lessons that apply to a query."""
 
 import time
+from dataclasses import replace
 from typing import Any
 
 from app.access.actor import Actor
@@ -17,29 +18,24 @@ from app.traces.redaction import redact
 
 
 def find(
-    search: Search, request: RetrieveRequest, kind: str = "lesson"
+    search: Search, scope: Scope, domain: str | None, top_k: int | None = None
 ) -> tuple[list[Match], list[Match]]:
     """The matches to serve, in order, and all that were considered. Nothing is logged."""
-    actor = search.actor
-    scene = actor.scene(request.scene) if request.scene else None
+    rules = search.actor.rules
     # Each layer is scored alone, so a close general lesson can't hide a domain's own.
-    layers: list[list[str | None] | None] = [[request.domain], [None]] if request.domain else [None]
-    matches = [
-        m for layer in layers for m in search.matches(Scope(kind, scene=scene, domains=layer))
-    ]
-    top_k = min(request.top_k or actor.rules.top_k, actor.rules.top_k)
-    return choose(matches, actor.rules, top_k=top_k, domain_first=bool(request.domain)), matches
+    layers = [replace(scope, domains=[layer]) for layer in (domain, None)] if domain else [scope]
+    matches = [match for layer in layers for match in search.matches(layer)]
+    top_k = min(top_k or rules.top_k, rules.top_k)
+    return choose(matches, rules, top_k=top_k, domain_first=bool(domain)), matches
 
 
 def retrieve(rt: Runtime, actor: Actor, request: RetrieveRequest) -> RetrieveReply:
     started = time.perf_counter()
     # Lessons are redacted, so a redacted query is also the one that matches them best.
     query = redact(request.query)
+    scope = Scope(scene=actor.scene(request.scene) if request.scene else None)
     search = Search(rt, actor, query)
-    chosen, considered = find(search, request)
-    if actor.rules.shadow_mode:
-        for match in chosen:
-            match.decision = "shadow_mode"
+    chosen, considered = find(search, scope, request.domain, request.top_k)
 
     same = (actor.workspace_id, request.run_id, request.query, request.scene, request.domain)
     retrieval_id = digest(*same) if request.run_id else new_id()

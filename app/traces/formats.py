@@ -5,6 +5,7 @@ from typing import Any
 
 from app.inputs import structured
 from app.text import as_text
+from app.traces import dify_agent
 from app.traces.trace import Role, Step, Trace, looks_like_error, numbered, tool_step
 
 _ROLES: dict[str, Role] = {
@@ -63,6 +64,10 @@ def read_steps(given: Any) -> list[Step]:
     if not isinstance(given, list | dict):
         return _read_log(as_text(given))
     items = given if isinstance(given, list) else [given]
+    if dify_agent.is_agent_log(items):
+        return dify_agent.read_agent_log(items)
+    if dify_agent.is_thoughts(items):
+        return dify_agent.read_thoughts(items)
     if any(isinstance(item, dict) and "role" in item for item in items):
         return _read_messages(items)
     return [step for item in items for step in _read_item(item)]

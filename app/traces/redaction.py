@@ -30,8 +30,9 @@ _USER = re.compile(
     rf"(?:{_USER_NAMES})(?:{_IS}| )(?P<it>[A-Za-z0-9][\w.@-]{{0,80}}(?<![.-]))", re.I | re.A
 )
 _TOKEN = re.compile(r"[A-Za-z0-9][\w@-]*(?:\.[\w@-]+)*", re.A)
-_ORDER_LABEL = re.compile(r"(?:order|tracking|invoice|订单|单号|运单|流水)[^\d\n]{0,12}$", re.I)
-_PHONE_LABEL = re.compile(r"(?:phone|mobile|tel|call|card|手机|电话|联系|卡)[^\d\n]{0,12}$", re.I)
+_ORDER_LABEL = re.compile(
+    r"(?:(?:order|tracking|invoice)[ _]?(?:id|no|number)|单号|流水号)[是为\"': ]{0,4}$", re.I
+)
 MIN_IDENTIFIER_CHARS = 5
 
 
@@ -41,7 +42,7 @@ def _always(match: re.Match[str]) -> bool:
 
 def _is_no_order_number(match: re.Match[str]) -> bool:
     before = match.string[max(0, match.start() - 24) : match.start()]
-    return bool(_PHONE_LABEL.search(before)) or not _ORDER_LABEL.search(before)
+    return not _ORDER_LABEL.search(before)
 
 
 def _is_card(match: re.Match[str]) -> bool:

@@ -20,6 +20,11 @@ MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_FORM_FIELDS = 1000
 # Below this, parsing is quicker than handing the work to a thread.
 _INLINE_BYTES = 20_000
+# Dify sends the name of a variable that has no value, such as one of a node that was skipped.
+_UNSET_VARIABLE = re.compile(
+    r"(?:\d{13,}|sys|env)\.[a-z_]\w*|\w+\.(?:text|output|body|result)", re.A
+)
+_UNSET_TRACE = re.compile(r"\w+\.json", re.A)
 
 
 def _too_large(limit: int) -> TooLarge:
@@ -120,5 +125,8 @@ async def _multipart_fields(request: Request) -> list[tuple[str, str]]:
 def _from_form(fields: list[tuple[str, str]]) -> Any:
     values: dict[str, list[str]] = {}
     for name, value in fields:
-        values.setdefault(name.strip(), []).append(value)
+        # What the user typed is never taken for a variable's name.
+        is_unset = name not in ("query", "input") and _UNSET_VARIABLE.fullmatch(value)
+        if not is_unset and not (name in ("steps", "messages") and _UNSET_TRACE.fullmatch(value)):
+            values.setdefault(name.strip(), []).append(value)
     return clean({name: given[0] if len(given) == 1 else given for name, given in values.items()})

@@ -72,6 +72,12 @@ def api_router(tag: str) -> APIRouter:
     return APIRouter(route_class=ApiRoute, tags=[tag])
 
 
+def raw_body(media_type: str, example: object) -> dict[str, Any]:
+    """Documents the body of a route that reads it itself."""
+    schema = {"type": "string" if isinstance(example, str) else "object", "examples": [example]}
+    return {"requestBody": {"content": {media_type: {"schema": schema}}}}
+
+
 def _with_role(role: Role) -> Callable[[Request], Awaitable[Actor]]:
     async def actor_of(request: Request) -> Actor:
         actor: Actor = request.state.actor

@@ -53,6 +53,23 @@ def upgrade() -> None:
         sa.UniqueConstraint("key_hash", name=op.f("uq_apps_key_hash")),
     )
     op.create_table(
+        "dify_connections",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("workspace_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("base_url", sa.Text(), nullable=False),
+        sa.Column("api_key", sa.Text(), nullable=False),
+        sa.Column("dataset_id", sa.Text(), nullable=True),
+        sa.Column("domain", sa.Text(), nullable=True),
+        sa.Column("synced_at", sa.DateTime(), nullable=True),
+        sa.Column("last_sync", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name=op.f("fk_dify_connections_workspace_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_dify_connections")),
+    )
+    op.create_table(
         "experiences",
         sa.Column("id", sa.Text(), nullable=False),
         sa.Column("workspace_id", sa.Integer(), nullable=False),
@@ -95,6 +112,11 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_experiences")),
     )
     with op.batch_alter_table("experiences", schema=None) as batch_op:
+        batch_op.create_index(
+            batch_op.f("ix_experiences_workspace_id_domain"),
+            ["workspace_id", "domain"],
+            unique=False,
+        )
         batch_op.create_index(
             batch_op.f("ix_experiences_workspace_id_fingerprint"),
             ["workspace_id", "fingerprint"],
@@ -236,6 +258,7 @@ def upgrade() -> None:
         sa.Column("domain", sa.Text(), nullable=True),
         sa.Column("chosen", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("served", sa.Integer(), nullable=False),
+        sa.Column("by_knowledge_api", sa.Boolean(), nullable=False),
         sa.Column("milliseconds", sa.Double(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
@@ -244,7 +267,11 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_retrievals")),
     )
     with op.batch_alter_table("retrievals", schema=None) as batch_op:
-        batch_op.create_index(batch_op.f("ix_retrievals_created_at"), ["created_at"], unique=False)
+        batch_op.create_index(
+            batch_op.f("ix_retrievals_workspace_id_created_at"),
+            ["workspace_id", "created_at"],
+            unique=False,
+        )
         batch_op.create_index(
             batch_op.f("ix_retrievals_workspace_id_run_id"),
             ["workspace_id", "run_id"],
@@ -256,6 +283,12 @@ def upgrade() -> None:
         sa.Column("workspace_id", sa.Integer(), nullable=False),
         sa.Column("run_id", sa.Text(), nullable=False),
         sa.Column("app", sa.Text(), nullable=False),
+        sa.Column("conversation_id", sa.Text(), nullable=True),
+        sa.Column("message_id", sa.Text(), nullable=True),
+        sa.Column("question", sa.Text(), nullable=True),
+        sa.Column("has_trace", sa.Boolean(), nullable=False),
+        sa.Column("disliked", sa.Boolean(), nullable=False),
+        sa.Column("asked_again", sa.Boolean(), nullable=False),
         sa.Column("verdicts", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("outcome", sa.Text(), nullable=False),
         sa.Column("applied", sa.JSON(none_as_null=True), nullable=False),
@@ -267,11 +300,58 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("runs", schema=None) as batch_op:
         batch_op.create_index(
+            batch_op.f("ix_runs_workspace_id_conversation_id"),
+            ["workspace_id", "conversation_id"],
+            unique=False,
+        )
+        batch_op.create_index(
             batch_op.f("ix_runs_workspace_id_created_at"),
             ["workspace_id", "created_at"],
             unique=False,
         )
+        batch_op.create_index(
+            batch_op.f("ix_runs_workspace_id_message_id"),
+            ["workspace_id", "message_id"],
+            unique=False,
+        )
 
+    op.create_table(
+        "spans",
+        sa.Column("workspace_id", sa.Integer(), nullable=False),
+        sa.Column("trace_id", sa.Text(), nullable=False),
+        sa.Column("span_id", sa.Text(), nullable=False),
+        sa.Column("app", sa.Text(), nullable=False),
+        sa.Column("app_id", sa.Text(), nullable=True),
+        sa.Column("run_id", sa.Text(), nullable=True),
+        sa.Column("piece", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name=op.f("fk_spans_workspace_id")
+        ),
+        sa.PrimaryKeyConstraint("workspace_id", "trace_id", "span_id", name=op.f("pk_spans")),
+    )
+    with op.batch_alter_table("spans", schema=None) as batch_op:
+        batch_op.create_index(
+            batch_op.f("ix_spans_workspace_id_created_at"),
+            ["workspace_id", "created_at"],
+            unique=False,
+        )
+
+    op.create_table(
+        "dify_ratings",
+        sa.Column("connection_id", sa.Text(), nullable=False),
+        sa.Column("message_id", sa.Text(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.Text(), nullable=True),
+        sa.Column("rated_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["connection_id"],
+            ["dify_connections.id"],
+            name=op.f("fk_dify_ratings_connection_id"),
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("connection_id", "message_id", name=op.f("pk_dify_ratings")),
+    )
     op.create_table(
         "events",
         sa.Column("experience_id", sa.Text(), nullable=False),

@@ -1,0 +1,112 @@
+"""The tools that an agent can be given, over MCP or as Dify's custom tool."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from app.access.actor import Actor
+from app.feedback import service as feedback
+from app.feedback.schemas import FeedbackRequest
+from app.reflection import service as reflection
+from app.reflection.schemas import ReflectRequest
+from app.retrieval import service as retrieval
+from app.retrieval.schemas import RetrieveRequest
+from app.runtime import Runtime
+
+_RUN_ID = "An id for this task. Use the same one in every call about it."
+_DOMAIN = "The field of work, such as finance."
+_OUTCOME = "success, failure or unknown."
+
+
+@dataclass(frozen=True)
+class Tool:
+    # Also the path of its route.
+    name: str
+    description: str
+    request: type[BaseModel]
+    call: Callable[[Runtime, Actor, Any], BaseModel]
+    # All are text: Dify turns any other type into text, and the routes read it back.
+    fields: dict[str, str]
+    required: tuple[str, ...]
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        properties = {
+            name: {"type": "string", "description": text} for name, text in self.fields.items()
+        }
+        return {"type": "object", "properties": properties, "required": list(self.required)}
+
+
+TOOLS = (
+    Tool(
+        "retrieve",
+        "Before starting a task, get the lessons from earlier runs that apply to it.",
+        RetrieveRequest,
+        retrieval.retrieve,
+        {
+            "query": "The user's request, word for word.",
+            "domain": _DOMAIN,
+            "scene": "Only lessons of this scene.",
+            "run_id": _RUN_ID,
+        },
+        ("query",),
+    ),
+    Tool(
+        "reflect",
+        "After a task, above all one that went wrong, hand in the run so that lessons are drawn from it.",
+        ReflectRequest,
+        reflection.reflect,
+        {
+            "input": "What the user asked.",
+            "steps": "Each tool call and its result, as JSON or one a line.",
+            "output": "The final answer.",
+            "outcome": _OUTCOME,
+            "user_feedback": "What the user said of the answer.",
+            "domain": _DOMAIN,
+            "run_id": _RUN_ID,
+        },
+        ("input",),
+    ),
+    Tool(
+        "feedback",
+        "Say how a task went for which lessons were retrieved. Give retrieval_id or run_id.",
+        FeedbackRequest,
+        lambda rt, actor, request: feedback.give(rt.db, actor, request),
+        {
+            "retrieval_id": "From retrieve.",
+            "run_id": _RUN_ID,
+            "outcome": _OUTCOME,
+            "adopted": "Ids of the lessons that were followed, separated by commas.",
+            "irrelevant": "Ids of the lessons that did not apply, separated by commas.",
+            "comment": "Why.",
+        },
+        ("outcome",),
+    ),
+)
+
+
+def flat_openapi(address: str, version: str) -> dict[str, Any]:
+    """What Dify's import can read: `servers`, one content type, no $ref and no anyOf."""
+    paths = {
+        f"/{tool.name}": {
+            "post": {
+                "operationId": tool.name,
+                "summary": tool.description,
+                "description": tool.description,
+                "requestBody": {
+                    "required": True,
+                    "content": {"application/json": {"schema": tool.schema}},
+                },
+                "responses": {"200": {"description": "The result, as JSON."}},
+            }
+        }
+        for tool in TOOLS
+    }
+    info = {
+        "title": "Hindsight Store",
+        "description": "Lessons from earlier runs.",
+        "version": version,
+    }
+    return {"openapi": "3.0.3", "info": info, "servers": [{"url": address}], "paths": paths}

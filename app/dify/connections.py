@@ -1,0 +1,64 @@
+"""The Dify apps and knowledge bases that an admin has named."""
+
+from collections.abc import Sequence
+
+import sqlalchemy as sa
+
+from app.access.actor import Actor
+from app.db import Database
+from app.dify.client import DifyClient, DifyError
+from app.dify.models import Connection
+from app.dify.schemas import ConnectionCreate
+from app.errors import NotFound
+
+
+def of_workspace(db: Database, workspace_id: int) -> Sequence[Connection]:
+    with db.read() as session:
+        return session.scalars(
+            sa.select(Connection).filter_by(workspace_id=workspace_id).order_by(Connection.id)
+        ).all()
+
+
+def get(db: Database, actor: Actor, id: str) -> Connection:
+    for connection in of_workspace(db, actor.workspace_id):
+        if connection.id == id:
+            return connection
+    raise NotFound(
+        "There is no such connection.", "List them with GET /dify/connections.", field="id"
+    )
+
+
+def save(db: Database, actor: Actor, request: ConnectionCreate) -> Connection:
+    """The same key and dataset again change the connection that stands."""
+    with db.write(actor.workspace_id) as session:
+        same = {
+            "workspace_id": actor.workspace_id,
+            "api_key": request.api_key,
+            "dataset_id": request.dataset_id,
+        }
+        connection = session.scalar(sa.select(Connection).filter_by(**same)) or Connection(**same)
+        connection.name, connection.base_url, connection.domain = (
+            request.name,
+            request.base_url,
+            request.domain,
+        )
+        session.add(connection)
+        return connection
+
+
+def remove(db: Database, actor: Actor, id: str) -> None:
+    connection = get(db, actor, id)
+    with db.write(actor.workspace_id) as session:
+        session.execute(sa.delete(Connection).filter_by(id=connection.id))
+
+
+def trouble_with(connection: Connection) -> str | None:
+    try:
+        with DifyClient(connection, seconds=8) as dify:
+            if connection.dataset_id:
+                dify.passages(connection.dataset_id, "test")
+            else:
+                next(dify.feedbacks(), None)
+    except DifyError as error:
+        return str(error)
+    return None
