@@ -5,9 +5,11 @@ import pytest
 import sqlalchemy as sa
 from hypothesis import settings as hypothesis
 
+from app.dify.models import Connection
 from app.jobs.models import Job
 from app.providers import local_model
 from app.settings import DEFAULT_EMBEDDING_MODEL
+from tests.dify.fake_dify import FakeDify
 from tests.support.provider import Provider
 from tests.support.service import base_settings, in_thread, new_database
 
@@ -46,7 +48,8 @@ def shared_service(tmp_path_factory, shared_provider):
 def service(shared_service, llm):
     """One service for most tests; each has its own workspace."""
     yield shared_service
-    shared_service.sql(sa.delete(Job))
+    for table in (Job, Connection):
+        shared_service.sql(sa.delete(table))
 
 
 @pytest.fixture
@@ -83,3 +86,10 @@ def start(own):
         yield lambda settings=None, **changes: stack.enter_context(
             in_thread((settings or own) | changes)
         )
+
+
+@pytest.fixture
+def dify():
+    server = FakeDify()
+    yield server
+    server.close()

@@ -21,6 +21,7 @@ LESSON = {"experiences": [REFUND]}
         f'<think>{{"a":1}}</think>Here is what I found.\n```json\n{json.dumps(LESSON)}\n```',
         f'{{"experiences": []}} is wrong, so</think>{json.dumps(LESSON)}',
         f"```json\n{json.dumps([REFUND])}\n```",
+        json.dumps(LESSON)[:-1],
     ],
 )
 def test_the_answer_is_found_among_thoughts_and_prose(app, llm, reply):

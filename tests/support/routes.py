@@ -33,6 +33,11 @@ def with_ids(admin, path):
     """Fill the path with the id of something new in the admin's workspace."""
     if "{" not in path:
         return path
+    if "{name}" in path:
+        return path.format(name="chatflow")
+    if path.startswith("/dify/connections"):
+        own_address = {"base_url": admin.url, "api_key": "app-none"}
+        return path.format(id=admin.send_json("/dify/connections", **own_address)["id"])
     if path.startswith("/apps"):
         return path.format(id=admin.send_json("/apps", name="spare")["id"])
     if path.startswith("/reflections"):

@@ -148,6 +148,8 @@ def base_settings(folder, database_url, provider):
         "llm_base_url": provider.url,
         "llm_model": "scripted",
         "retry_seconds": 0.05,
+        "span_settle_seconds": 0.3,
+        "span_patience_seconds": 2,
     }
 
 
