@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from sqlalchemy.exc import OperationalError
 
 from app import logs
-from app.commands import dify, doctor, keys, serve
+from app.commands import calibrate, dify, doctor, keys, serve
 from app.errors import Problem
 from app.settings import Settings
 
@@ -17,7 +17,7 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve.serve, doctor.doctor, dify.backfill):
+for command in (serve.serve, doctor.doctor, dify.backfill, calibrate.calibrate):
     cli.command()(command)
 cli.add_typer(keys.commands, name="keys")
 

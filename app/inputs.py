@@ -5,11 +5,13 @@ import json
 import math
 import re
 import warnings
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
 
-from app.text import fold, storable
+from app.errors import Invalid
+from app.text import fold, shorten, storable
 
 MAX_DEPTH = 64
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
@@ -108,3 +110,23 @@ def example(**fields: object) -> ConfigDict:
     """The request that the API docs offer to try."""
     extra: dict[str, Any] = {"examples": [fields]}
     return ConfigDict(json_schema_extra=extra)
+
+
+def invalid(errors: Sequence[Mapping[str, Any]]) -> Invalid:
+    """The first of pydantic's complaints, in our words."""
+    error = errors[0]
+    path = [str(part) for part in error["loc"]]
+    field = shorten(
+        ".".join(
+            path[1:]
+            if path[:1] in (["body"], ["query"], ["path"], ["header"]) and path[1:]
+            else path
+        ),
+        100,
+    )
+    message = str(error["msg"]).removeprefix("Value error, ").removeprefix("Input ")
+    cause, remedy = {
+        "missing": ("It is missing or empty.", "Give it a value."),
+        "extra_forbidden": ("There is no such field here.", "Check its spelling against /docs."),
+    }.get(error["type"], ("This value can't be used.", f"{message[:1].upper()}{message[1:]}."))
+    return Invalid(cause, remedy, field=field or "body")

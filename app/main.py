@@ -14,6 +14,7 @@ from app.experiences import endpoints as experiences
 from app.feedback import endpoints as feedback
 from app.jobs import queue, schedule
 from app.jobs.worker import Worker
+from app.refinement import endpoints as refinement
 from app.reflection import endpoints as reflection
 from app.retrieval import endpoints as retrieval
 from app.runtime import Runtime, open_runtime
@@ -21,8 +22,9 @@ from app.settings import Settings
 from app.tasks import tasks_for
 from app.tracing import endpoints as tracing
 from app.web import docs, health, problems
+from app.web.slow_calls import SlowCalls
 
-FEATURES = (retrieval, reflection, feedback, experiences, dify, tracing, access, health)
+FEATURES = (retrieval, reflection, feedback, refinement, experiences, dify, tracing, access, health)
 
 
 def create_app(rt: Runtime) -> FastAPI:
@@ -40,6 +42,7 @@ def create_app(rt: Runtime) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.runtime = rt
+    app.state.slow_calls = SlowCalls()
     for feature in FEATURES:
         app.include_router(feature.router)
     app.router.routes.append(Route("/mcp", mcp))

@@ -17,7 +17,7 @@ from app.providers.llm import Llm
 from app.retrieval.indexer import Indexer
 from app.settings import Settings
 
-LlmRole = Literal["reflector"]
+LlmRole = Literal["drafter", "evaluator", "reflector"]
 
 
 @dataclass
@@ -70,11 +70,17 @@ def open_llms(settings: Settings) -> Iterator[dict[LlmRole, Llm]]:
         yield {}
         return
     with start_blocking_portal() as portal:
-        yield {
-            "reflector": Llm(
-                portal, settings.llm_base_url, settings.llm_api_key, settings.llm_model
-            )
+        models: dict[LlmRole, str] = {
+            "drafter": settings.drafter_model or settings.llm_model,
+            "evaluator": settings.evaluator_model or settings.llm_model,
+            "reflector": settings.reflector_model or settings.llm_model,
         }
+        # Roles with the same model share what was learned about its options.
+        llms = {
+            m: Llm(portal, settings.llm_base_url, settings.llm_api_key, m)
+            for m in set(models.values())
+        }
+        yield {role: llms[model] for role, model in models.items()}
         portal.call(portal.stop, True)
 
 

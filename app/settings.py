@@ -38,6 +38,9 @@ class Settings(BaseSettings):
     llm_base_url: WebAddress | None = None
     llm_api_key: str | None = None
     llm_model: str | None = None
+    drafter_model: str | None = None
+    evaluator_model: str | None = None
+    reflector_model: str | None = None
     llm_timeout_seconds: float = Field(180, gt=0)
 
     embedding_model: str = DEFAULT_EMBEDDING_MODEL

@@ -7,9 +7,21 @@ from app.experiences import models as experiences
 from app.feedback import models as feedback
 from app.jobs import models as jobs
 from app.providers import usage
+from app.refinement import models as refinement
 from app.reflection import models as reflection
 from app.retrieval import models as retrieval
 from app.tracing import models as tracing
 
-MODULES = (access, dify, tracing, experiences, feedback, jobs, reflection, retrieval, usage)
+MODULES = (
+    access,
+    refinement,
+    dify,
+    tracing,
+    experiences,
+    feedback,
+    jobs,
+    reflection,
+    retrieval,
+    usage,
+)
 metadata = Base.metadata

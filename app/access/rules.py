@@ -4,10 +4,17 @@ from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
-from app.inputs import Input, Share
+from app.inputs import Input, Name, Share, Structured
 
 Fraction = Annotated[float, Field(ge=0, le=1), Share]
 Days = Annotated[float, Field(ge=1, le=36_500)]
+
+
+class Dimension(Input):
+    """Something more that the evaluator checks."""
+
+    name: Name
+    description: str = Field("", max_length=500)
 
 
 class Rules(Input):
@@ -34,6 +41,13 @@ class Rules(Input):
     failure_step: Fraction = 0.05
     domain_half_life_days: Days = 90
     general_half_life_days: Days = 365
+
+    pass_mark: int = Field(75, ge=0, le=100)
+    max_revisions: int = Field(2, ge=0, le=5)
+    evaluator_temperature: float = Field(0.1, ge=0, le=2)
+    call_timeout_seconds: float = Field(30, gt=0, le=3600)
+    request_timeout_seconds: float = Field(100, gt=0, le=3600)
+    dimensions: Annotated[list[Dimension], Structured] = Field(default_factory=list, max_length=20)
 
     trace_retention_days: Days = 14
     log_retention_days: Days = 90

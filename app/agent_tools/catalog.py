@@ -9,6 +9,8 @@ from pydantic import BaseModel
 from app.access.actor import Actor
 from app.feedback import service as feedback
 from app.feedback.schemas import FeedbackRequest
+from app.refinement import service as refinement
+from app.refinement.schemas import EvaluateRequest, RefineRequest
 from app.reflection import service as reflection
 from app.reflection.schemas import ReflectRequest
 from app.retrieval import service as retrieval
@@ -17,6 +19,7 @@ from app.runtime import Runtime
 
 _RUN_ID = "An id for this task. Use the same one in every call about it."
 _DOMAIN = "The field of work, such as finance."
+_CONTEXT = "The documents or data that it rests on."
 _OUTCOME = "success, failure or unknown."
 
 
@@ -83,6 +86,34 @@ TOOLS = (
             "comment": "Why.",
         },
         ("outcome",),
+    ),
+    Tool(
+        "refine",
+        "Have an answer checked and, if need be, revised before the user sees it.",
+        RefineRequest,
+        refinement.refine,
+        {
+            "query": "What the user asked.",
+            "draft": "Your answer.",
+            "context": _CONTEXT,
+            "mode": "full, light, off or auto.",
+            "domain": _DOMAIN,
+            "run_id": _RUN_ID,
+        },
+        ("query",),
+    ),
+    Tool(
+        "evaluate",
+        "Have a plan inspected before a critical action, a tool's result after it, or an answer.",
+        EvaluateRequest,
+        refinement.evaluate,
+        {
+            "query": "What the user asked.",
+            "answer": "The plan, the result or the answer.",
+            "kind": "plan, tool_result or answer.",
+            "context": _CONTEXT,
+        },
+        ("query", "answer"),
     ),
 )
 

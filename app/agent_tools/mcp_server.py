@@ -3,7 +3,6 @@
 from typing import Any
 
 from fastapi import Request
-from fastapi.concurrency import run_in_threadpool
 from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
@@ -14,8 +13,8 @@ from starlette.types import Receive, Scope, Send
 
 from app.agent_tools.catalog import TOOLS
 from app.errors import Invalid, Problem
-from app.inputs import clean
-from app.web import bodies, problems, routing
+from app.inputs import clean, invalid
+from app.web import bodies, routing
 
 
 async def _list_tools(*_: object) -> types.ListToolsResult:
@@ -35,9 +34,11 @@ async def _call_tool(
             raise Invalid("There is no such tool.", "List the tools.", field="name")
         arguments = tool.request.model_validate(clean(params.arguments or {}))
         rt = await routing.runtime_of(request)
-        reply = await run_in_threadpool(tool.call, rt, request.state.actor, arguments)
+        reply = await request.app.state.slow_calls.run(
+            lambda: tool.call(rt, request.state.actor, arguments)
+        )
     except ValidationError as error:
-        return _result(str(problems.invalid(error.errors())), is_error=True)
+        return _result(str(invalid(error.errors())), is_error=True)
     except (Problem, ValueError) as error:
         return _result(str(error), is_error=True)
     return _result(reply.model_dump_json(), structured_content=reply.model_dump(mode="json"))

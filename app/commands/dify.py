@@ -6,7 +6,7 @@ import typer
 from tqdm import tqdm
 
 from app.access import keys
-from app.commands.keys import WorkspaceOption
+from app.commands.options import Workspace
 from app.dify import backfill as past
 from app.dify import connections
 from app.dify.client import DifyClient, DifyError
@@ -19,7 +19,7 @@ Users = Annotated[
 ]
 
 
-def backfill(workspace: WorkspaceOption = keys.DEFAULT_WORKSPACE, users: Users = None) -> None:
+def backfill(workspace: Workspace = keys.DEFAULT_WORKSPACE, users: Users = None) -> None:
     """Learn from the past conversations of the connected Dify apps. Safe to repeat."""
     with open_database(Settings()) as db:
         actor = keys.operator_in(db, workspace)

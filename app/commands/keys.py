@@ -1,24 +1,20 @@
 """Manages keys straight in the database, so that a lost admin key is no lock-out."""
 
-from typing import Annotated
-
 import typer
 
 from app.access import keys, service
 from app.access.actor import Role
 from app.access.schemas import AppCreate
+from app.commands.options import Workspace
 from app.errors import Conflict
 from app.runtime import open_database
 from app.settings import Settings
 
 commands = typer.Typer(help="Create, list and revoke keys.", no_args_is_help=True)
-WorkspaceOption = Annotated[str, typer.Option(help="The workspace to act in.")]
 
 
 @commands.command()
-def create(
-    name: str, workspace: WorkspaceOption = keys.DEFAULT_WORKSPACE, role: Role = "app"
-) -> None:
+def create(name: str, workspace: Workspace = keys.DEFAULT_WORKSPACE, role: Role = "app") -> None:
     """Make a key for an app or a person, and print it."""
     with open_database(Settings()) as db:
         request = AppCreate(name=name, workspace=workspace, role=role)
@@ -26,7 +22,7 @@ def create(
 
 
 @commands.command("list")
-def list_keys(workspace: WorkspaceOption = keys.DEFAULT_WORKSPACE) -> None:
+def list_keys(workspace: Workspace = keys.DEFAULT_WORKSPACE) -> None:
     """Print each key's id, role and name."""
     with open_database(Settings()) as db:
         for app in service.list_apps(db, keys.operator_in(db, workspace)):

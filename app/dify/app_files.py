@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import yaml
 
-AppFile = Literal["chatflow", "workflow"]
+AppFile = Literal["chatflow", "workflow", "refine"]
 
 
 class _PlainDumper(yaml.SafeDumper):

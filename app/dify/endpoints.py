@@ -10,9 +10,9 @@ from app.agent_tools import catalog
 from app.dify import app_files, connections, knowledge, sync
 from app.dify.schemas import ConnectionCreate, ConnectionOut, SyncReport
 from app.errors import Forbidden, Invalid, NotFound, Problem, Unauthorized
+from app.inputs import invalid
 from app.paging import Page
 from app.settings import WebAddress
-from app.web import problems
 from app.web.routing import Admin, ApiRoute, Caller, Rt, api_router
 
 
@@ -34,7 +34,7 @@ class KnowledgeRoute(ApiRoute):
             except NotFound as problem:
                 return _error(404, 2001, problem)
             except RequestValidationError as error:
-                return _error(422, 422, problems.invalid(error.errors()))
+                return _error(422, 422, invalid(error.errors()))
             except Problem as problem:
                 return _error(problem.status, problem.status, problem)
 

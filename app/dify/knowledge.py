@@ -1,6 +1,7 @@
 """Serves lessons as Dify's External Knowledge API expects them."""
 
 import time
+from dataclasses import replace
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -103,8 +104,15 @@ def retrieve(rt: Runtime, actor: Actor, request: KnowledgeRequest) -> KnowledgeR
         else None
     )
     search = Search(rt, actor, redact(request.query))
-    chosen, _ = service.find(search, scope, domain, setting.top_k)
-    chosen = [match for match in chosen if match.relevance.score >= setting.score_threshold]
+    found = [
+        match
+        for kind in ("lesson", "correction")
+        for match in service.find(search, replace(scope, kind=kind), domain)[0]
+    ]
+    chosen = [match for match in found if match.relevance.score >= setting.score_threshold]
+    chosen = sorted(chosen, key=lambda match: -match.relevance.score)[
+        : min(setting.top_k or actor.rules.top_k, actor.rules.top_k)
+    ]
     id = new_id()
     entry = log.Entry(id, id, search.query, domain, chosen, by_knowledge_api=True)
     records = [

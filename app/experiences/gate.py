@@ -13,6 +13,8 @@ REASONS = {
     "planted": "It reads like an instruction planted by an end user or a tool's output.",
     "reached_cap": "Feedback lifted it as high as an unreviewed lesson can go. It is still served.",
     "recurred": "It was archived, and a new run taught it again.",
+    "not_passed": "The revision was better than the draft, but did not pass.",
+    "one_occasion": "It names a particular order, person or id.",
     "held": "A reviewer put it on hold.",
 }
 

@@ -33,6 +33,8 @@ class Experience(Base):
     wrong_action: Mapped[str | None]
     right_action: Mapped[str]
     source_query: Mapped[str | None]
+    # A correction is a question (problem), its draft, the issues (wrong) and the answer (right).
+    draft: Mapped[str | None]
     tool: Mapped[str | None]
     parameters: Mapped[dict[str, Any] | None]
     triggers: Mapped[list[Any]] = mapped_column(default=list)

@@ -146,6 +146,7 @@ class TriggerOut(BaseModel):
 
 class ExperienceOut(Lesson):
     kind: str
+    draft: str | None
     app_id: str | None
     retrieved: int
     succeeded: int

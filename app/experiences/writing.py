@@ -65,7 +65,12 @@ def admit(
 
 
 def create(
-    rt: Runtime, actor: Actor, lesson: Experience, idempotency_key: str | None = None
+    rt: Runtime,
+    actor: Actor,
+    lesson: Experience,
+    idempotency_key: str | None = None,
+    *,
+    suspicions: Sequence[str] = (),
 ) -> tuple[Experience, bool]:
     """Return the lesson that stands, and whether it is new."""
     scope = Scope(lesson.kind, domains=[lesson.domain])
@@ -78,7 +83,13 @@ def create(
             else repository.twin_of(session, actor, lesson)
         )
         if standing is None:
-            admit(session, actor, lesson, neighbours.current(session, actor, lesson.kind, surveyed))
+            admit(
+                session,
+                actor,
+                lesson,
+                neighbours.current(session, actor, lesson.kind, surveyed),
+                suspicions=suspicions,
+            )
         stored = standing or lesson
         receipts.keep(session, actor, "experiences", idempotency_key, stored.id)
     rt.indexer.refresh(actor.workspace_id, [stored.id])

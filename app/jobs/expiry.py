@@ -11,6 +11,7 @@ from app.db import Database, now
 from app.feedback.models import Run
 from app.jobs.models import Job
 from app.providers.usage import LlmCall
+from app.refinement.models import Refinement
 from app.reflection.models import Reflection
 from app.retrieval.models import Retrieval
 from app.runtime import Runtime
@@ -56,6 +57,7 @@ def expire(rt: Runtime, job: Job) -> None:
         (Retrieval, Retrieval.id, []),
         (Run, Run.run_id, []),
         (LlmCall, LlmCall.id, []),
+        (Refinement, Refinement.id, []),
         (Receipt, Receipt.key, []),
     ]
     for model, key, extra in logs:

@@ -3,13 +3,15 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from app.inputs import clean
 
 _OBJECT_START = re.compile(r'\{\s*"')
 _DECODER = json.JSONDecoder(strict=False)
-MAX_STARTS = 500
+MAX_STARTS = 50_000
 
 
 class UnreadableReply(Exception):
@@ -25,22 +27,22 @@ def without_thoughts(text: str) -> str:
     return "" if opened else text.strip()
 
 
-def json_objects(text: str) -> Iterator[dict[str, Any]]:
-    """Each whole, outermost JSON object. Nothing is repaired: half an answer is no answer."""
-    position = 0
-    for _ in range(MAX_STARTS):
-        if not (start := _OBJECT_START.search(text, position)):
-            return
-        try:
-            found, position = _DECODER.raw_decode(text, start.start())
-            yield clean(found)
-        except (ValueError, RecursionError):
-            position = max(position, start.end())
+def json_objects(text: str, *, nested: bool = False) -> Iterator[dict[str, Any]]:
+    """Each whole JSON object. Nothing is repaired: half an answer is no answer."""
+    covered = 0
+    for start in islice(_OBJECT_START.finditer(text), MAX_STARTS):
+        if nested or start.start() >= covered:
+            with suppress(ValueError, RecursionError):
+                found, covered = _DECODER.raw_decode(text, start.start())
+                yield clean(found)
 
 
-def object_with(key: str, text: str) -> dict[str, Any]:
-    """The last object with that key: models that show an example give their own answer after it."""
-    found = [item for item in json_objects(without_thoughts(text)) if key in item]
+def object_with(key: str, text: str, *, quoted: str = "") -> dict[str, Any]:
+    """The last object with that key, but for any that the model only repeats from `quoted`."""
+    planted = list(json_objects(quoted, nested=True))
+    found = [
+        item for item in json_objects(without_thoughts(text)) if key in item and item not in planted
+    ]
     if not found:
         raise UnreadableReply(f'The model\'s reply holds no whole JSON object with "{key}".')
     return found[-1]

@@ -95,11 +95,15 @@ def is_vague(advice: str) -> bool:
     return not keywords(_EMPTY_CHINESE.sub(" ", advice)).keys() - _EMPTY_ENGLISH
 
 
+def is_for_one_occasion(text: str) -> bool:
+    return bool(_ONE_OCCASION.search(fold(text)))
+
+
 def reason_to_drop(lesson: Written, trace: Trace) -> str | None:
     advice = fold(lesson.right_action)
     if is_vague(advice):
         return "It is vague: it names no tool, parameter or check."
-    if _ONE_OCCASION.search(f"{fold(lesson.problem)} {advice}"):
+    if is_for_one_occasion(f"{lesson.problem} {advice}"):
         return "It is tied to one occasion: it names a particular order, person or id."
     seen = fold(" ".join(trace.texts()))
     named = [first or second for first, second in _TOOL_MENTION.findall(advice)]

@@ -14,6 +14,7 @@ _WORDS = {
         "wrong": "Don't: ",
         "right": "Do: ",
         "tool": "Tool: ",
+        "correction": "Question: {}\nChecked answer: {}",
         "confidence": " (confidence {:.2f})",
     },
     True: {
@@ -23,6 +24,7 @@ _WORDS = {
         "wrong": "不要：",
         "right": "应当：",
         "tool": "工具：",
+        "correction": "问题：{}\n核对过的回答：{}",
         "confidence": "（置信度 {:.2f}）",
     },
 }
@@ -39,6 +41,12 @@ def inert(text: str) -> str:
 
 def describe(lesson: Any, *, chinese: bool) -> list[str]:
     words = _WORDS[chinese]
+    if lesson.kind == "correction":
+        return (
+            words["correction"]
+            .format(inert(lesson.problem), inert(lesson.right_action))
+            .splitlines()
+        )
     call = lesson.tool and f"{lesson.tool} {as_text(lesson.parameters or None)}"
     parts = {
         "problem": lesson.problem + words["confidence"].format(lesson.confidence),

@@ -1,7 +1,8 @@
 """Serves the lessons that apply to a query."""
 
 import time
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from app.access.actor import Actor
@@ -9,11 +10,17 @@ from app.db import new_id
 from app.experiences.schemas import Lesson
 from app.retrieval import log
 from app.retrieval.prompt import prompt_block
-from app.retrieval.schemas import Considered, RetrieveReply, RetrieveRequest, ServedLesson
+from app.retrieval.schemas import (
+    MAX_QUERY_CHARS,
+    Considered,
+    RetrieveReply,
+    RetrieveRequest,
+    ServedLesson,
+)
 from app.retrieval.search import Scope, Search
 from app.retrieval.selection import Match, choose
 from app.runtime import Runtime
-from app.text import digest
+from app.text import digest, shorten
 from app.traces.redaction import redact
 
 
@@ -69,3 +76,37 @@ def explanation(matches: list[Match]) -> list[Considered]:
         )
         for match in sorted(matches, key=lambda match: -match.relevance.score)
     ]
+
+
+@dataclass(frozen=True)
+class Recalled:
+    retrieval_id: str | None = None
+    lessons: Sequence[Any] = ()
+    corrections: Sequence[Any] = ()
+
+
+def recall(
+    rt: Runtime,
+    actor: Actor,
+    query: str,
+    domain: str | None,
+    run_id: str | None,
+    *,
+    with_lessons: bool,
+) -> Recalled:
+    """What refinement is served, logged like any other retrieval."""
+    started = time.perf_counter()
+    search = Search(rt, actor, redact(shorten(query, MAX_QUERY_CHARS)))
+    kinds = ("lesson", "correction") if with_lessons else ("correction",)
+    chosen = [match for kind in kinds for match in find(search, Scope(kind), domain)[0]]
+    if not (chosen or with_lessons):
+        return Recalled()
+    id = digest(actor.workspace_id, run_id, query, domain, kinds) if run_id else new_id()
+    entry = log.Entry(id, run_id or id, search.query, domain, chosen)
+    served = [
+        lesson
+        for lesson, _ in log.record(rt.db, actor, entry, seconds=time.perf_counter() - started)
+    ]
+    return Recalled(
+        id, [x for x in served if x.kind == "lesson"], [x for x in served if x.kind == "correction"]
+    )

@@ -29,7 +29,7 @@ _USER_KEY = re.compile(f"(?:{_USER_NAMES})$", re.I)
 _USER = re.compile(
     rf"(?:{_USER_NAMES})(?:{_IS}| )(?P<it>[A-Za-z0-9][\w.@-]{{0,80}}(?<![.-]))", re.I | re.A
 )
-_TOKEN = re.compile(r"[A-Za-z0-9][\w@-]*(?:\.[\w@-]+)*", re.A)
+_TOKEN = re.compile(r"(?P<it>[A-Za-z0-9][\w@-]*(?:\.[\w@-]+)*)", re.A)
 _ORDER_LABEL = re.compile(
     r"(?:(?:order|tracking|invoice)[ _]?(?:id|no|number)|单号|流水号)[是为\"': ]{0,4}$", re.I
 )
@@ -118,29 +118,27 @@ _RULES = [
 ]
 
 
-def redact(text: str, known_identifiers: frozenset[str] = frozenset()) -> str:
+def redact(
+    text: str,
+    known_identifiers: frozenset[str] = frozenset(),
+    replacement: Callable[[str, str], str] = lambda label, value: label,
+) -> str:
+    rules = (
+        [*_RULES, ("[USER_ID]", _TOKEN, lambda m: m["it"] in known_identifiers)]
+        if known_identifiers
+        else _RULES
+    )
     # Full-width digits are matched in their ASCII form, which has the same offsets.
-    plain = text if text.isascii() else text.translate(_WIDE)
-    rules = _RULES
-    if known_identifiers:
-        rules = [
-            *rules,
-            (
-                "[USER_ID]",
-                re.compile(f"(?P<it>{_TOKEN.pattern})", re.A),
-                lambda m: m["it"] in known_identifiers,
-            ),
-        ]
+    plain = text.translate(_WIDE)
     for label, pattern, confirm in rules:
-        if spans := [match.span("it") for match in pattern.finditer(plain) if confirm(match)]:
-            text, plain = _replace(text, spans, label), _replace(plain, spans, label)
+        parts, position = [], 0
+        for start, end in (match.span("it") for match in pattern.finditer(plain) if confirm(match)):
+            parts += [text[position:start], replacement(label, text[start:end])]
+            position = end
+        if parts:
+            text = "".join(parts) + text[position:]
+            plain = text.translate(_WIDE)
     return text
-
-
-def _replace(text: str, spans: list[tuple[int, int]], label: str) -> str:
-    starts = [0, *(end for _, end in spans)]
-    ends = [*(start for start, _ in spans), len(text)]
-    return label.join(text[start:end] for start, end in zip(starts, ends, strict=True))
 
 
 def user_identifiers(texts: Iterable[str]) -> frozenset[str]:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
-from typing import Any
 
 import sqlalchemy.exc
 import structlog
@@ -14,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from app.errors import Invalid, Problem, Unavailable
-from app.text import shorten
+from app.inputs import invalid
 
 log = structlog.get_logger()
 
@@ -35,26 +34,6 @@ class ProblemDetails(BaseModel):
     field: str | None = None
     remedy: str
     errors: list[FieldError] = []
-
-
-def invalid(errors: Sequence[Mapping[str, Any]]) -> Invalid:
-    """The first of pydantic's complaints, in our words."""
-    error = errors[0]
-    path = [str(part) for part in error["loc"]]
-    field = shorten(
-        ".".join(
-            path[1:]
-            if path[:1] in (["body"], ["query"], ["path"], ["header"]) and path[1:]
-            else path
-        ),
-        100,
-    )
-    message = str(error["msg"]).removeprefix("Value error, ").removeprefix("Input ")
-    cause, remedy = {
-        "missing": ("It is missing or empty.", "Give it a value."),
-        "extra_forbidden": ("There is no such field here.", "Check its spelling against /docs."),
-    }.get(error["type"], ("This value can't be used.", f"{message[:1].upper()}{message[1:]}."))
-    return Invalid(cause, remedy, field=field or "body")
 
 
 def respond(

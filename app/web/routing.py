@@ -14,6 +14,7 @@ from app.inputs import Folded
 from app.runtime import Runtime
 from app.text import storable
 from app.web import bodies
+from app.web.slow_calls import SlowCalls
 
 
 async def runtime_of(request: Request) -> Runtime:
@@ -87,6 +88,12 @@ def _with_role(role: Role) -> Callable[[Request], Awaitable[Actor]]:
     return actor_of
 
 
+async def _slow_calls(request: Request) -> SlowCalls:
+    slow_calls: SlowCalls = request.app.state.slow_calls
+    return slow_calls
+
+
+Slow = Annotated[SlowCalls, Depends(_slow_calls)]
 Rt = Annotated[Runtime, Depends(runtime_of)]
 Caller = Annotated[Actor, Depends(_with_role("app"))]
 Reviewer = Annotated[Actor, Depends(_with_role("reviewer"))]

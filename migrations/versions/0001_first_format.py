@@ -82,6 +82,7 @@ def upgrade() -> None:
         sa.Column("wrong_action", sa.Text(), nullable=True),
         sa.Column("right_action", sa.Text(), nullable=False),
         sa.Column("source_query", sa.Text(), nullable=True),
+        sa.Column("draft", sa.Text(), nullable=True),
         sa.Column("tool", sa.Text(), nullable=True),
         sa.Column("parameters", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("triggers", sa.JSON(none_as_null=True), nullable=False),
@@ -195,6 +196,17 @@ def upgrade() -> None:
         )
 
     op.create_table(
+        "question_sets",
+        sa.Column("workspace_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("rows", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("last_run", sa.JSON(none_as_null=True), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name=op.f("fk_question_sets_workspace_id")
+        ),
+        sa.PrimaryKeyConstraint("workspace_id", "name", name=op.f("pk_question_sets")),
+    )
+    op.create_table(
         "receipts",
         sa.Column("key", sa.Text(), nullable=False),
         sa.Column("workspace_id", sa.Integer(), nullable=False),
@@ -205,6 +217,27 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("key", name=op.f("pk_receipts")),
     )
+    op.create_table(
+        "refinements",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("workspace_id", sa.Integer(), nullable=False),
+        sa.Column("app", sa.Text(), nullable=False),
+        sa.Column("improved", sa.Boolean(), nullable=False),
+        sa.Column("degraded", sa.Boolean(), nullable=False),
+        sa.Column("seconds", sa.Double(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name=op.f("fk_refinements_workspace_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_refinements")),
+    )
+    with op.batch_alter_table("refinements", schema=None) as batch_op:
+        batch_op.create_index(
+            batch_op.f("ix_refinements_workspace_id_created_at"),
+            ["workspace_id", "created_at"],
+            unique=False,
+        )
+
     op.create_table(
         "reflections",
         sa.Column("id", sa.Text(), nullable=False),

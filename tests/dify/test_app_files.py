@@ -122,3 +122,18 @@ def test_a_download_has_the_address_and_the_shape_of_an_export(admin, path):
         ]
     assert "type: code" not in text and "*id0" not in text
     assert admin.get(f"/dify/apps/{path.name}?with_key=true").status_code == 403
+
+
+@on_graphon
+def test_the_refining_chatflow_sends_the_revision_or_else_its_own_draft(admin, app, llm):
+    admin.rules(daily_token_budget=0)
+    llm.script(
+        {"mode": "light"}, {"passed": False, "score": 30}, {"answer": AWKWARD.replace("100", "1")}
+    )
+    app_file = download(app, "refine")
+    assert run(app_file, query="Is 1 enough?")["outputs"]["answer"] == AWKWARD.replace("100", "1")
+    stopped = {"HINDSIGHT_URL": f"http://127.0.0.1:{free_port()}"}
+    assert (
+        run(app_file, stopped, query="Hello")["outputs"]["answer"]
+        == "You can return items within 30 days."
+    )
