@@ -1,13 +1,14 @@
 """The `hindsight-store` command."""
 
 import sys
+from collections.abc import Callable
 
 import typer
 from pydantic import ValidationError
 from sqlalchemy.exc import OperationalError
 
 from app import logs
-from app.commands import calibrate, dify, doctor, keys, serve
+from app.commands import calibrate, dify, doctor, keys, serve, transfer
 from app.errors import Problem
 from app.settings import Settings
 
@@ -17,8 +18,18 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (serve.serve, doctor.doctor, dify.backfill, calibrate.calibrate):
-    cli.command()(command)
+COMMANDS: tuple[Callable[..., None], ...] = (
+    serve.serve,
+    doctor.doctor,
+    transfer.export,
+    transfer.import_,
+    transfer.backup,
+    transfer.restore,
+    dify.backfill,
+    calibrate.calibrate,
+)
+for command in COMMANDS:
+    cli.command(command.__name__.rstrip("_"))(command)
 cli.add_typer(keys.commands, name="keys")
 
 

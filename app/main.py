@@ -21,10 +21,22 @@ from app.runtime import Runtime, open_runtime
 from app.settings import Settings
 from app.tasks import tasks_for
 from app.tracing import endpoints as tracing
+from app.transfer import endpoints as transfer
 from app.web import docs, health, problems
 from app.web.slow_calls import SlowCalls
 
-FEATURES = (retrieval, reflection, feedback, refinement, experiences, dify, tracing, access, health)
+FEATURES = (
+    retrieval,
+    reflection,
+    feedback,
+    refinement,
+    experiences,
+    transfer,
+    dify,
+    tracing,
+    access,
+    health,
+)
 
 
 def create_app(rt: Runtime) -> FastAPI:

@@ -14,6 +14,7 @@ from app.access.service import ensure_workspace
 from app.db import STORE_LOCK, Database
 from app.errors import Conflict
 from app.providers.llm import Llm
+from app.providers.reranker import Reranker
 from app.retrieval.indexer import Indexer
 from app.settings import Settings
 
@@ -26,6 +27,7 @@ class Runtime:
     db: Database
     indexer: Indexer
     llms: dict[LlmRole, Llm]
+    reranker: Reranker | None
     work_arrived: threading.Event = field(default_factory=threading.Event)
 
     def llm(self, role: LlmRole) -> Llm | None:
@@ -93,4 +95,9 @@ def open_runtime(settings: Settings) -> Iterator[Runtime]:
         indexer = Indexer(db, settings)
         stack.callback(indexer.stop)
         indexer.start()
-        yield Runtime(settings, db, indexer, stack.enter_context(open_llms(settings)))
+        reranker = None
+        if url := settings.rerank_base_url:
+            reranker = Reranker(
+                url, settings.rerank_api_key, settings.rerank_model, 2 * settings.retry_seconds
+            )
+        yield Runtime(settings, db, indexer, stack.enter_context(open_llms(settings)), reranker)

@@ -48,9 +48,14 @@ class Settings(BaseSettings):
     embedding_api_key: str | None = None
     hub_url: WebAddress = Field("https://huggingface.co", validation_alias="HF_ENDPOINT")
 
+    rerank_base_url: WebAddress | None = None
+    rerank_api_key: str | None = None
+    rerank_model: str | None = None
+
     workers: int = Field(3, ge=1, le=64)
     job_lease_seconds: float = Field(30, ge=1)
     retry_seconds: float = Field(5, gt=0)
+    reconcile_seconds: float = Field(3600, gt=0)
     span_settle_seconds: float = Field(2, ge=0)
     span_patience_seconds: float = Field(120, ge=0)
     log_level: Literal["debug", "info", "warning", "error"] = "info"

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -36,6 +37,7 @@ def _from_cell(cell: str) -> str:
     return storable(cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell)
 
 
+@lru_cache(maxsize=1000)
 def _key(name: str) -> str:
     return re.sub(r"[\W_]+", "", re.sub(r"\(.*\)", "", fold(name)))
 

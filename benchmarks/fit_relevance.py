@@ -27,11 +27,13 @@ from app.retrieval.selection import RUNNER_UP_ODDS
 from app.retrieval.terms import keywords
 from app.settings import DEFAULT_EMBEDDING_MODEL
 
-RANK = ["centre", "words", "covered", "share", "learned", "counter"]
-GATE = [*RANK, "nearest", "crowd", "explained", "missed", "length"]
+RANK = ["centre", "words", "covered", "share", "learned", "counter", "length", "foreign", "hub"]
+GATE = [*RANK, "nearest", "crowd", "explained", "missed", "taught", "against"]
 BY_KEYWORD = 3
 # How much each kind of store counts in the fit.
 STORE_WEIGHTS = {"cold": 1.0, "learned": 1.0, "tiny": 0.15, "crowded": 0.1}
+# Once feedback comes, a wrong lesson is soon ruled out, while a missed one is never corrected.
+LEARNED_HIT_WEIGHT = 2.4
 RULES = Rules()
 
 
@@ -161,14 +163,9 @@ def fit_gate(groups, rank):
             order = np.argsort(-sum(case.features[name] * w for name, w in rank.items()))
             if case.right[order[: RULES.top_k]].any() or not case.answerable:
                 values = [case.features[name][order[0]] for name in GATE]
-                rows.append(
-                    [
-                        *values,
-                        1,
-                        case.answerable,
-                        STORE_WEIGHTS[kind] * 150 / sizes[case.answerable],
-                    ]
-                )
+                weight = STORE_WEIGHTS[kind] * 150 / sizes[case.answerable]
+                weight *= LEARNED_HIT_WEIGHT if kind == "learned" and case.answerable else 1
+                rows.append([*values, 1, case.answerable, weight])
     table = np.array(rows)
     x, y, weight = table[:, :-2], table[:, -2], table[:, -1]
 

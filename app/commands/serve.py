@@ -1,5 +1,6 @@
 """Runs the service."""
 
+import gc
 import signal
 import socket
 import sys
@@ -47,6 +48,8 @@ def web_server(rt: Runtime) -> uvicorn.Server:
 def run_until_stopped(server: uvicorn.Server, listener: socket.socket) -> None:
     # Uvicorn raises the signal again when it is done; by default that would skip our own clean-up.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # What start-up made lives for ever; left in, the collector walks it again and again.
+    gc.freeze()
     server.run(sockets=[listener])
 
 

@@ -13,6 +13,7 @@ from app.errors import Forbidden, Invalid, NotFound, Problem, Unauthorized
 from app.inputs import invalid
 from app.paging import Page
 from app.settings import WebAddress
+from app.web.downloads import download
 from app.web.routing import Admin, ApiRoute, Caller, Rt, api_router
 
 
@@ -87,10 +88,7 @@ def download_app_file(
             field="with_key",
         )
     key = keys.bearer_key(request.headers["authorization"]) if with_key else None
-    headers = {"Content-Disposition": f'attachment; filename="hindsight-{name}.yml"'}
-    return Response(
-        app_files.render(name, address, key), media_type="application/yaml", headers=headers
-    )
+    return download([app_files.render(name, address, key)], f"hindsight-{name}.yml")
 
 
 @router.get("/dify/openapi.json")

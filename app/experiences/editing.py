@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 from app.access.actor import Actor
 from app.db import now
 from app.errors import Conflict, Invalid, NotFound
-from app.experiences import confidence, gate, history, repository
+from app.experiences import confidence, gate, history, repository, triggers
 from app.experiences.models import Event, Experience
-from app.experiences.schemas import ExperienceUpdate, RestoreRequest, ReviewDecision
+from app.experiences.schemas import ExperienceUpdate, RestoreRequest, ReviewDecision, TriggerCreate
 from app.runtime import Runtime
 
 
@@ -123,3 +123,19 @@ def restore(rt: Runtime, actor: Actor, id: str, request: RestoreRequest) -> Expe
         )
         _set_status(actor, lesson, event.after["status"])
     return lesson
+
+
+def add_trigger(rt: Runtime, actor: Actor, id: str, request: TriggerCreate) -> Experience:
+    with editing(rt, actor, id, "trigger") as (_, lesson):
+        triggers.add(lesson, request.text, request.kind, cap=actor.rules.max_triggers)
+    return lesson
+
+
+def remove_trigger(rt: Runtime, actor: Actor, id: str, trigger_id: str) -> None:
+    with editing(rt, actor, id, "trigger") as (_, lesson):
+        kept = [item for item in lesson.triggers if item["id"] != trigger_id]
+        if kept == lesson.triggers:
+            raise NotFound(
+                "It has no such trigger.", "Take an id from its `triggers`.", field="trigger_id"
+            )
+        lesson.triggers = kept

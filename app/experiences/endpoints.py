@@ -14,6 +14,7 @@ from app.experiences.schemas import (
     HistoryRequest,
     RestoreRequest,
     ReviewDecision,
+    TriggerCreate,
 )
 from app.paging import Page, PageRequest
 from app.web.routing import Caller, IdempotencyKey, Reviewer, Rt, api_router
@@ -64,6 +65,17 @@ def get_history(
 @router.post("/experiences/{id}/restore")
 def restore_version(rt: Rt, actor: Reviewer, id: str, body: RestoreRequest) -> ExperienceOut:
     return ExperienceOut.model_validate(editing.restore(rt, actor, id, body))
+
+
+@router.post("/experiences/{id}/triggers")
+def add_trigger(rt: Rt, actor: Reviewer, id: str, body: TriggerCreate) -> ExperienceOut:
+    """Add a way to ask for this lesson or, as `counter`, a question that it does not fit."""
+    return ExperienceOut.model_validate(editing.add_trigger(rt, actor, id, body))
+
+
+@router.delete("/experiences/{id}/triggers/{trigger_id}", status_code=204)
+def remove_trigger(rt: Rt, actor: Reviewer, id: str, trigger_id: str) -> None:
+    editing.remove_trigger(rt, actor, id, trigger_id)
 
 
 @router.get("/review")

@@ -95,6 +95,13 @@ class ReviewDecision(Edits):
         return (self.edits.changes() if self.edits else {}) | super().changes()
 
 
+class TriggerCreate(Input):
+    model_config = example(text="Any news on my money?")
+
+    text: Trigger
+    kind: Annotated[Kind, Folded] = "written"
+
+
 class RestoreRequest(Input):
     model_config = example(version=1)
 

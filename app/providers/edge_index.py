@@ -16,6 +16,7 @@ from app.providers.index import FILTER_FIELDS, Filter, IndexUnavailable, Point, 
 log = structlog.get_logger()
 
 VECTOR = "vector"
+SEARCH_BREADTH = 48
 
 
 @contextmanager
@@ -57,8 +58,13 @@ class EdgeIndex:
         # No write-ahead log: whatever a crash loses comes back from the database.
         config = edge.EdgeConfig(
             **kind,
-            optimizers=edge.EdgeOptimizersConfig(default_segment_number=1, indexing_threshold=3000),
+            optimizers=edge.EdgeOptimizersConfig(default_segment_number=1, indexing_threshold=700),
+            # Sizes are in kB. The default scans up to 6,000 vectors, which takes several milliseconds.
+            hnsw_config=edge.HnswIndexConfig(
+                m=16, ef_construct=80, full_scan_threshold=500, max_indexing_threads=1
+            ),
             wal_enabled=False,
+            max_search_threads=1,
         )
         shard = edge.EdgeShard.create(str(self._folder), config)
         for field in FILTER_FIELDS:
@@ -94,6 +100,7 @@ class EdgeIndex:
             edge.Query.Nearest(_native(vector), using=VECTOR),
             limit,
             filter=edge.Filter(must=conditions),
+            params=edge.SearchParams(hnsw_ef=max(SEARCH_BREADTH, limit)),
             with_payload=False,
         )
         with _reporting():

@@ -31,6 +31,8 @@ class EmbeddingsUnavailable(Exception):
 
 class Embedder(Protocol):
     model: str
+    # Why the last attempt failed; empty if it worked.
+    trouble: str
 
     def embed(self, texts: Sequence[str]) -> Matrix:
         """One unit vector for each text. Raises EmbeddingsUnavailable."""
@@ -49,27 +51,28 @@ class LocalEmbedder:
         self._hub_url = hub_url
         self.first_attempt_over = threading.Event()
         self._loaded: local_model.LocalModel | None = None
-        self._trouble = "The embedding model is still being downloaded."
+        self.trouble = "The embedding model is still being downloaded."
         threading.Thread(target=self._keep_loading, daemon=True).start()
 
     def _keep_loading(self) -> None:
         while True:
             try:
                 self._loaded = _load(local_model.prepare(self.model, self._hub_url))
+                self.trouble = ""
                 return
             except Exception as error:
-                self._trouble = (
+                self.trouble = (
                     f"The embedding model did not load ({type(error).__name__}). Set HF_ENDPOINT "
                     "to a mirror, or HINDSIGHT_EMBEDDING_MODEL to a folder that holds the model."
                 )
-                log.warning("embedding_model_missing", advice=self._trouble, cause=str(error))
+                log.warning("embedding_model_missing", advice=self.trouble, cause=str(error))
             finally:
                 self.first_attempt_over.set()
             time.sleep(LOAD_RETRY_SECONDS)
 
     def embed(self, texts: Sequence[str]) -> Matrix:
         if self._loaded is None:
-            raise EmbeddingsUnavailable(self._trouble)
+            raise EmbeddingsUnavailable(self.trouble)
         return self._loaded.embed(texts)
 
 
@@ -80,25 +83,29 @@ class RemoteEmbedder:
         self._client = httpx2.Client(base_url=base_url, headers=headers)
         self._pause = pause
         self._paused_until = 0.0
-        self._trouble = ""
+        self.trouble = ""
 
     def embed(self, texts: Sequence[str]) -> Matrix:
         if time.monotonic() < self._paused_until:
-            raise EmbeddingsUnavailable(self._trouble)
+            raise EmbeddingsUnavailable(self.trouble)
         starts = range(0, len(texts), REMOTE_BATCH_SIZE)
         try:
-            return unit(np.vstack([self._call(texts[i : i + REMOTE_BATCH_SIZE]) for i in starts]))
+            vectors = unit(
+                np.vstack([self._call(texts[i : i + REMOTE_BATCH_SIZE]) for i in starts])
+            )
         except (httpx2.HTTPError, ValueError, KeyError, TypeError) as error:
             refused = isinstance(error, httpx2.HTTPStatusError)
             cause = error.response.status_code if refused else type(error).__name__  # type: ignore[union-attr]
-            self._trouble = (
+            self.trouble = (
                 f"The embedding endpoint failed ({cause}). Check HINDSIGHT_EMBEDDING_BASE_URL, "
                 "HINDSIGHT_EMBEDDING_MODEL and HINDSIGHT_EMBEDDING_API_KEY."
             )
             if isinstance(error, httpx2.TimeoutException):
                 # Otherwise every retrieval would wait for the same time-out.
                 self._paused_until = time.monotonic() + self._pause
-            raise EmbeddingsUnavailable(self._trouble) from error
+            raise EmbeddingsUnavailable(self.trouble) from error
+        self.trouble = ""
+        return vectors
 
     def _call(self, texts: Sequence[str]) -> Matrix:
         reply = self._client.post(

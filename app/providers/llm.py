@@ -62,6 +62,7 @@ class Llm:
         self, portal: BlockingPortal, base_url: str, api_key: str | None, model: str
     ) -> None:
         self.model = model
+        self.is_failing = False
         self._portal = portal
         self._client = openai.AsyncOpenAI(
             base_url=base_url,
@@ -78,6 +79,15 @@ class Llm:
     ) -> Reply:
         options: dict[str, Any] = {"response_format": {"type": "json_object"}} if as_json else {}
         options |= {"temperature": temperature, "max_tokens": MAX_REPLY_TOKENS}
+        try:
+            reply = self._complete(system, user, options, seconds)
+        except LlmUnavailable:
+            self.is_failing = True
+            raise
+        self.is_failing = False
+        return reply
+
+    def _complete(self, system: str, user: str, options: dict[str, Any], seconds: float) -> Reply:
         started = time.monotonic()
         try:
             body = self._portal.call(self._negotiate, system, user, options, seconds)

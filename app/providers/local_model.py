@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import ctranslate2
@@ -18,7 +19,7 @@ from tokenizers import Tokenizer, Truncation
 from app.providers.vectors import Matrix, unit
 
 MAX_TOKENS = 128
-BATCH_SIZE = 32
+BATCH_SIZE = 16
 SOURCE_FILES = ["config.json", "tokenizer.json", "model.safetensors"]
 
 
@@ -28,6 +29,7 @@ class LocalModel:
         tokenizer.padding = None
         tokenizer.truncation = Truncation(MAX_TOKENS)
         self._tokenizer = tokenizer.compile()
+        self._threads = ThreadPoolExecutor(workers)
         self._encoder = ctranslate2.Encoder(
             str(folder), compute_type="int8", inter_threads=workers, intra_threads=1
         )
@@ -37,13 +39,18 @@ class LocalModel:
         tokens = [list(self._tokenizer.encode(text).ids) for text in texts]
         # Texts of like length share a batch, so little time goes into padding.
         order = sorted(range(len(texts)), key=lambda i: len(tokens[i]))
-        pooled = {}
-        for start in range(0, len(order), BATCH_SIZE):
-            batch = order[start : start + BATCH_SIZE]
-            output = self._encoder.forward_batch([tokens[i] for i in batch])
-            for i, states in zip(batch, np.asarray(output.last_hidden_state), strict=True):
-                pooled[i] = states[: len(tokens[i])].mean(axis=0)
-        return unit(np.stack([pooled[i] for i in range(len(texts))]))
+        batches = [order[start : start + BATCH_SIZE] for start in range(0, len(order), BATCH_SIZE)]
+        run = self._threads.map if len(batches) > 1 else map
+        pooled = np.concatenate(
+            list(run(self._pool, ([tokens[i] for i in batch] for batch in batches)))
+        )
+        return unit(pooled[np.argsort(order)])
+
+    def _pool(self, tokens: list[list[int]]) -> Matrix:
+        states = np.asarray(self._encoder.forward_batch(tokens).last_hidden_state)
+        return np.stack(
+            [row[: len(ids)].mean(axis=0) for row, ids in zip(states, tokens, strict=True)]
+        )
 
 
 def cache_folder(model: str) -> Path:

@@ -11,6 +11,7 @@ from app.paging import Page
 from app.refinement import corrections, service
 from app.refinement.schemas import EvaluateRequest, Evaluation, RefineReply, RefineRequest
 from app.text import digest
+from app.web.downloads import download
 from app.web.routing import Caller, Format, IdempotencyKey, Rt, Slow, api_router
 
 router = api_router("Refinement")
@@ -64,7 +65,4 @@ def list_corrections(
 @router.get("/corrections/export", response_class=StreamingResponse)
 def export_corrections(rt: Rt, actor: Caller, domain: Domain | None = None) -> Response:
     """The active corrections as a Markdown document, with `---` between them."""
-    headers = {"Content-Disposition": 'attachment; filename="corrections.md"'}
-    return StreamingResponse(
-        corrections.as_document(rt.db, actor, domain), media_type="text/markdown", headers=headers
-    )
+    return download(corrections.as_document(rt.db, actor, domain), "corrections.md")

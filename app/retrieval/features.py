@@ -1,6 +1,6 @@
 """What can be measured about a query and the lessons near it. Pure arithmetic."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -45,6 +45,12 @@ def _prepared(text: str) -> tuple[NDArray[np.uint32], Matrix, bool]:
     return ids, np.fromiter(weights.values(), np.float32, len(weights)), is_chinese(text)
 
 
+def prepare(texts: Iterable[str]) -> None:
+    """Do ahead of time what `measure` would do for these texts."""
+    for text in texts:
+        _prepared(text)
+
+
 def _term_matrix(texts: Sequence[str]) -> Matrix:
     ids, weights, _ = zip(*map(_prepared, texts), strict=True)
     vocabulary, columns = np.unique(np.concatenate(ids), return_inverse=True)
@@ -56,8 +62,8 @@ def _term_matrix(texts: Sequence[str]) -> Matrix:
 
 def _membership(groups: Sequence[Sequence[str]], position: dict[str, int]) -> Matrix:
     matrix = np.zeros((len(groups), len(position)), np.float32)
-    for row, texts in enumerate(groups):
-        matrix[row, [position[text] for text in texts]] = 1
+    rows = [row for row, texts in enumerate(groups) for _ in texts]
+    matrix[rows, [position[text] for texts in groups for text in texts]] = 1
     return matrix
 
 
@@ -81,10 +87,11 @@ def measure(query: str, candidates: Sequence[Candidate], meaning: Meaning | None
     words = unit(counts[: count + 1] * rarity)
     wording = words @ words.T
 
+    chinese = [_prepared(text)[2] for text in (*texts, query)]
     if meaning:
-        every = [*texts, query]
-        raw = np.stack([meaning.vectors[text] for text in every])
-        vectors = meaning.calibration.centre(raw, [_prepared(text)[2] for text in every])
+        vectors = meaning.calibration.centre(
+            np.array([meaning.vectors[text] for text in (*texts, query)]), chinese
+        )
         cosines = vectors @ vectors.T
     else:
         cosines = wording
@@ -113,22 +120,28 @@ def measure(query: str, candidates: Sequence[Candidate], meaning: Meaning | None
 
     blend = 0.35 * (centre + nearest) + 0.3 * nearest_words
     rivals = np.sort(np.concatenate([blend[~twins[blend.argmax()]], [UNRELATED] * RIVALS]))[::-1]
-    has_counters = negative.any(axis=1)
+    learned = np.log1p([c.learned for c in candidates])
+    in_its_language = positive @ (np.array(chinese[:count]) == chinese[count]) > 0
     everywhere = np.ones_like(centre)
     return {
+        # Meaning: the query against the lesson's mean phrase, and against its nearest one.
         "centre": centre,
         "nearest": nearest,
+        # Words, and an allowance for a lesson in the other language, which can share none.
         "words": np.sqrt(np.maximum(centre_words, 0)),
         "covered": np.log1p(covered / 6),
-        "share": ((twins @ positive) > 0) @ parts,
-        "learned": np.log1p([c.learned for c in candidates]),
-        "counter": has_counters * np.maximum((negative * closeness).max(axis=1) - nearest + 0.1, 0),
-        "crowd": everywhere * rivals[:RIVALS].mean(),
-        "lead": np.maximum(blend - rivals[0], 0),
-        "explained": everywhere * parts.sum(),
         "missed": np.log1p(~mentions @ (asked**2 * (holders > 0) / np.maximum(holders, 1))),
-        "length": np.log1p([(_prepared(c.phrases[0])[1] ** 2).sum() for c in candidates]),
-        "counter_words": np.maximum(
-            (negative * wording[count, :count]).max(axis=1) - nearest_words, 0
-        ),
+        "foreign": ~in_its_language * centre,
+        "length": np.log1p((counts[[position[c.phrases[0]] for c in candidates]] ** 2).sum(axis=1)),
+        # The neighbourhood: a lesson near everything, or among close rivals, proves less.
+        "share": ((twins @ positive) > 0) @ parts,
+        "explained": everywhere * parts.sum(),
+        "hub": centres.mean(axis=1),
+        "crowd": everywhere * rivals[:RIVALS].mean(),
+        # Feedback: more triggers mean more chance matches, so the bar rises with them.
+        "learned": learned,
+        "taught": everywhere * learned.mean(),
+        "counter": negative.any(axis=1)
+        * np.maximum((negative * closeness).max(axis=1) - nearest + 0.1, 0),
+        "against": negative @ parts,
     }

@@ -49,13 +49,12 @@ class Follower:
         return sum(map(len, list(self._todo.values())))
 
     @property
-    def is_complete(self) -> bool:
-        return self._reconciled and not self.backlog
+    def is_reconciled(self) -> bool:
+        return self._reconciled
 
     def reconcile(self) -> None:
         """Compare every point with the database, whatever we believed the index held."""
         with self._lock:
-            self._reconciled = False
             self._held = self.index.revisions()
             strays = set(self._held)
             with self._db.read() as session:
@@ -72,6 +71,7 @@ class Follower:
 
     def clear(self) -> None:
         with self._lock:
+            self.invalidate()
             self.index.drop()
             self.reconcile()
 
@@ -91,7 +91,8 @@ class Follower:
     def catch_up(self, workspace_id: int, revision: int) -> None:
         """Before a search, index what is new, unless it is too much to wait for."""
         behind = revision - self._seen.get(workspace_id, 0) + len(self._todo.get(workspace_id, ()))
-        if 0 < behind <= BATCH_SIZE and not self._struggling and self._lock.acquire(timeout=2):
+        is_well = self._reconciled and not self._struggling
+        if is_well and 0 < behind <= BATCH_SIZE and self._lock.acquire(timeout=2):
             try:
                 self.step(workspace_id, revision)
             finally:

@@ -1,8 +1,11 @@
 """Asks the indexes for candidates, checks them against the database and scores them."""
 
 import re
+from collections import namedtuple
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,9 +15,10 @@ from app.experiences import triggers
 from app.experiences.models import Experience
 from app.providers.embeddings import EmbeddingsUnavailable
 from app.providers.index import Filter, IndexUnavailable, Vector
+from app.providers.reranker import RerankerUnavailable
 from app.providers.vectors import Matrix
 from app.retrieval import scoring, vector_cache
-from app.retrieval.features import CANDIDATES, Candidate, Meaning
+from app.retrieval.features import CANDIDATES, Candidate, Meaning, prepare
 from app.retrieval.follower import Follower, domain_field, shelf
 from app.retrieval.models import LessonVectors
 from app.retrieval.selection import Match
@@ -39,6 +43,11 @@ _LESSONS = (
     )
     .where(Experience.id.in_(sa.bindparam("ids", expanding=True)))
 )
+
+
+# Its fields are read some hundred times a query, and a tuple's are quicker than a Row's.
+_Row = namedtuple("_Row", list(_LESSONS.selected_columns.keys()))  # type: ignore[misc]
+_EMBEDDERS = ThreadPoolExecutor(64, thread_name_prefix="embed")
 
 
 @dataclass(frozen=True)
@@ -97,35 +106,53 @@ class Search:
         self.rt.indexer.catch_up(self.actor.workspace_id, self.actor.revision)
         self.space = self.rt.indexer.space
         self.windows = windows(self.query)
-        self.vectors: dict[str, Matrix] = {}
+        # Embedding takes most of the time, so the keyword search is done meanwhile.
+        self._embedding = _EMBEDDERS.submit(self.space.embedder.embed, self.windows)
+
+    @cached_property
+    def vectors(self) -> dict[str, Matrix]:
+        """Empty when embeddings are unavailable."""
         try:
-            embedded = self.space.embedder.embed(self.windows)
+            embedded = self._embedding.result()
             self._calibration = self.space.calibration()
-            self.vectors = dict(zip(self.windows, embedded, strict=True))
         except EmbeddingsUnavailable as error:
             self.degraded.append(f"Matched by keywords only. {error}")
+            return {}
+        return dict(zip(self.windows, embedded, strict=True))
 
     def neighbours(self, scope: Scope, window: str) -> list[Any]:
         where = scope.as_filter(self.actor)
         width = WIDER_SEARCH if scope.accepts else 1
-        nearest, alike = [], []
+        words = keywords(window)
+        alike = (
+            self._propose(self.rt.indexer.keywords, words, where, CANDIDATES * width)
+            if words
+            else []
+        )
+        rows = self._load(alike)
+        if not self._embedding.done():
+            # Lessons near in words are often near in meaning too.
+            prepare(
+                text
+                for row in rows.values()
+                for text in (*triggers.all_texts(row), triggers.advice(row))
+            )
+        nearest = []
         if self.vectors:
             nearest = self._propose(
                 self.space.follower, self.vectors[window], where, (CANDIDATES - BY_KEYWORD) * width
             )
-        if words := keywords(window):
-            alike = self._propose(
-                self.rt.indexer.keywords, words, where, CANDIDATES * width - len(nearest)
-            )
-        if not (ids := list(dict.fromkeys(nearest + alike))):
-            return []
-        with self.rt.db.quick_read() as connection:
-            rows = {
-                row.id: row
-                for row in connection.execute(_LESSONS, {"ids": ids, "model": self.space.model})
-            }
+            rows |= self._load([id for id in nearest if id not in rows])
+        ids = dict.fromkeys(nearest + alike[: CANDIDATES * width - len(nearest)])
         admitted = [id for id in ids if id in rows and scope.admits(self.actor, rows[id])]
         return [rows[id] for id in sorted(admitted[:CANDIDATES])]
+
+    def _load(self, ids: list[str]) -> dict[str, Any]:
+        if not ids:
+            return {}
+        with self.rt.db.quick_read() as connection:
+            rows = connection.execute(_LESSONS, {"ids": ids, "model": self.space.model}).all()
+        return {row[0]: _Row._make(row) for row in rows}
 
     def _propose(self, follower: Follower, vector: Vector, where: Filter, limit: int) -> list[str]:
         try:
@@ -145,7 +172,25 @@ class Search:
                 known = best.setdefault(match.lesson.id, match)
                 if match.relevance.score > known.relevance.score:
                     best[match.lesson.id] = match
+        self._rerank(
+            [m for m in best.values() if m.relevance.certainty >= self.actor.rules.relevance_floor]
+        )
         return list(best.values())
+
+    def _rerank(self, matches: Sequence[Match]) -> None:
+        """A reranker's scale is unknown, so it orders the lessons and our floor still decides."""
+        if not self.rt.reranker or len(matches) < 2:
+            return
+        try:
+            scores = self.rt.reranker.scores(
+                self.query, [f"{m.lesson.problem}\n{m.lesson.right_action}" for m in matches]
+            )
+        except RerankerUnavailable as error:
+            self.degraded.append(str(error))
+            return
+        for match, score in zip(matches, scores, strict=True):
+            share = (score + 1e-9) / (max(scores) + 1e-9)
+            match.relevance = replace(match.relevance, score=match.relevance.certainty * share)
 
     def _score(self, window: str, lessons: Sequence[Any]) -> list[Match]:
         vectors = dict(self.vectors)

@@ -10,7 +10,7 @@ from app.retrieval.terms import wording_overlap
 
 # Beside the best lesson, another is served only if its odds are at least this share of the best's.
 RUNNER_UP_ODDS = 0.03
-NEAR_COPY = 0.8
+NEAR_COPY = 0.75
 
 Decision = Literal[
     "served",

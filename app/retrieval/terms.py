@@ -59,6 +59,7 @@ def keywords(text: str) -> Terms:
     return {crc32(word.encode()): 1.0 for word in words}
 
 
+@lru_cache(maxsize=2000)
 def terms(text: str) -> Terms:
     """What scoring compares: also single characters, and pairs of words for their order."""
     stems, runs = _split(text)

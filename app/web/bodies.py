@@ -4,12 +4,13 @@ import json
 import re
 import zlib
 from collections.abc import AsyncIterator
-from typing import Any
+from contextlib import asynccontextmanager
+from typing import IO, Any
 from urllib.parse import parse_qsl
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
-from starlette.datastructures import UploadFile
+from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from app.errors import Invalid, TooLarge
@@ -68,7 +69,7 @@ async def read_bytes(request: Request) -> bytes:
 async def read_data(request: Request) -> Any:
     content_type = request.headers.get("content-type", "").lower()
     try:
-        if content_type.startswith("multipart/form-data"):
+        if is_multipart(request):
             return _from_form(await _multipart_fields(request))
         raw = await read_bytes(request)
         if len(raw) < _INLINE_BYTES:
@@ -84,7 +85,7 @@ async def read_data(request: Request) -> Any:
         ) from None
     except RecursionError:
         raise Invalid(f"The body {TOO_DEEP}.", "Flatten it.", field="body") from None
-    except (ValueError, MultiPartException) as error:
+    except ValueError as error:
         raise Invalid(
             f"The body can't be read: {error}.", "Send JSON or a form.", field="body"
         ) from None
@@ -102,13 +103,37 @@ def _parse(raw: bytes, content_type: str) -> Any:
     return clean(json.loads(raw, strict=False))
 
 
-async def _multipart_fields(request: Request) -> list[tuple[str, str]]:
-    stream: Any = chunks(request, MAX_BODY_BYTES)
+def is_multipart(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
+@asynccontextmanager
+async def multipart(request: Request, limit: int) -> AsyncIterator[FormData]:
+    stream: Any = chunks(request, limit)
     parser = MultiPartParser(
         request.headers, stream, max_fields=MAX_FORM_FIELDS, max_part_size=MAX_BODY_BYTES
     )
-    form = await parser.parse()
     try:
+        form = await parser.parse()
+    except (MultiPartException, ValueError):
+        raise Invalid(
+            "The multipart form is damaged or too large.", "Send it again.", field="body"
+        ) from None
+    try:
+        yield form
+    finally:
+        await form.close()
+
+
+def uploaded_file(form: FormData) -> IO[bytes]:
+    for value in form.values():
+        if isinstance(value, UploadFile):
+            return value.file
+    raise Invalid("The form holds no file.", "Attach one.", field="file")
+
+
+async def _multipart_fields(request: Request) -> list[tuple[str, str]]:
+    async with multipart(request, MAX_BODY_BYTES) as form:
         return [
             (
                 name,
@@ -118,8 +143,6 @@ async def _multipart_fields(request: Request) -> list[tuple[str, str]]:
             )
             for name, value in form.multi_items()
         ]
-    finally:
-        await form.close()
 
 
 def _from_form(fields: list[tuple[str, str]]) -> Any:

@@ -42,4 +42,5 @@ def with_ids(admin, path):
         return path.format(id=admin.send_json("/apps", name="spare")["id"])
     if path.startswith("/reflections"):
         return path.format(id=admin.reflect()["id"])
-    return path.format(id=admin.write()["id"])
+    lesson = admin.send_json(f"/experiences/{admin.write()['id']}/triggers", text="Any news?")
+    return path.format(id=lesson["id"], trigger_id=lesson["triggers"][0]["id"])

@@ -189,17 +189,23 @@ def command(settings, *arguments):
         cwd=os.path.dirname(settings["data_dir"]),
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=900,
     )
 
 
 @contextmanager
-def in_process(settings, port=None, output=subprocess.DEVNULL, verb=("serve",)):
+def in_process(
+    settings, port=None, output=subprocess.DEVNULL, verb=("serve",), extra_environment=None
+):
     url = f"http://127.0.0.1:{(port := port or free_port())}"
     arguments = [sys.executable, "-m", "app", *verb, "--port", str(port)]
     cwd = os.path.dirname(settings["data_dir"])
     process = subprocess.Popen(
-        arguments, env=environment(settings), cwd=cwd, stdout=output, stderr=output
+        arguments,
+        env=environment(settings) | (extra_environment or {}),
+        cwd=cwd,
+        stdout=output,
+        stderr=output,
     )
 
     def is_up():

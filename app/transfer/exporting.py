@@ -1,0 +1,83 @@
+"""Writes a workspace's lessons out, a batch at a time."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.access.actor import Actor
+from app.db import Database
+from app.experiences import repository
+from app.experiences.models import Event, Experience
+from app.tabular import to_cell
+from app.text import as_text
+from app.transfer.records import COLUMNS, STATUS_LABELS, EventRecord, LessonRecord, WorkspaceRecord
+
+BATCH_SIZE = 500
+FileFormat = Literal["jsonl", "csv"]
+Language = Literal["en", "zh"]
+
+
+def export(
+    db: Database, actor: Actor, format: FileFormat, language: Language = "en"
+) -> Iterator[tuple[str, int]]:
+    """Pieces of the file, each with the number of lessons in it."""
+    query = repository.in_workspace(actor).order_by(Experience.id)
+    if format == "csv":
+        query = query.filter_by(kind="lesson")
+        header = [names.split()[0] if language == "zh" else name for name, names in COLUMNS.items()]
+        # Without the byte order mark, Excel garbles Chinese.
+        yield "\ufeff" + _csv([header]), 0
+    else:
+        yield (
+            WorkspaceRecord(rules=actor.rules, scenes=actor.scenes).model_dump_json(
+                exclude={"rules": _unchanged(actor)}
+            )
+            + "\n",
+            0,
+        )
+    cursor = ""
+    while True:
+        with db.read() as session:
+            batch = query.where(Experience.id > cursor).limit(BATCH_SIZE)
+            if not (lessons := session.scalars(batch).all()):
+                return
+            text = (
+                _csv([_cells(actor, x, language) for x in lessons])
+                if format == "csv"
+                else _jsonl(session, lessons)
+            )
+        cursor = lessons[-1].id
+        yield text, len(lessons)
+
+
+def _unchanged(actor: Actor) -> set[str]:
+    return type(actor.rules).model_fields.keys() - actor.rules.model_fields_set
+
+
+def _cells(actor: Actor, lesson: Experience, language: Language) -> list[str]:
+    values: dict[str, Any] = {name: getattr(lesson, name) for name in COLUMNS}
+    if language == "zh":
+        values |= {"scene": actor.scenes[lesson.scene], "status": STATUS_LABELS[lesson.status]}
+    return [to_cell(as_text(value)) for value in values.values()]
+
+
+def _csv(rows: Sequence[Sequence[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
+
+
+def _jsonl(session: Session, lessons: Sequence[Experience]) -> str:
+    events = defaultdict(list)
+    of_these = sa.select(Event).where(Event.experience_id.in_([lesson.id for lesson in lessons]))
+    for event in session.scalars(of_these.order_by(Event.version)):
+        events[event.experience_id].append(EventRecord.model_validate(event))
+    records = (
+        LessonRecord.model_validate(x).model_copy(update={"history": events[x.id]}) for x in lessons
+    )
+    return "".join(record.model_dump_json() + "\n" for record in records)

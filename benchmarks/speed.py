@@ -1,0 +1,190 @@
+"""Times /retrieve over HTTP as the store grows. No query is asked twice.
+
+    python -m tests.support.postgres python benchmarks/speed.py [--sizes ...] [--mem0-python PATH]
+
+Without the first three words it measures SQLite alone.
+"""
+
+import argparse
+import http.client
+import json
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+import corpus
+import numpy as np
+import sqlalchemy as sa
+
+from app.db import Database
+from app.experiences.models import Experience
+from app.providers import local_model
+from app.retrieval import vector_cache
+from app.retrieval.models import LessonVectors
+from app.settings import DEFAULT_EMBEDDING_MODEL
+from tests.support import service as harness
+from tests.support.provider import Provider
+
+QUERIES = iter(corpus.queries(40_000))
+LOAD_CLIENTS, LOAD_REQUESTS_EACH = 32, 40
+
+
+def timed_retrieve(connection, query):
+    headers = {"Authorization": f"Bearer {harness.ADMIN_KEY}", "Content-Type": "application/json"}
+    started = time.perf_counter()
+    connection.request("POST", "/retrieve", json.dumps({"query": query}).encode(), headers)
+    reply = connection.getresponse()
+    body = json.loads(reply.read())
+    return (time.perf_counter() - started) * 1000, reply.status == 200 and not body["degraded"]
+
+
+def connect(service):
+    return http.client.HTTPConnection(service.url.removeprefix("http://"))
+
+
+def latency(service, model):
+    """Each query is also embedded here, right after, so both meet the same machine."""
+    connection, over_http, bare = connect(service), [], []
+    for _ in range(320):
+        milliseconds, ok = timed_retrieve(connection, query := next(QUERIES))
+        assert ok
+        started = time.perf_counter()
+        model.embed([query])
+        bare.append((time.perf_counter() - started) * 1000)
+        over_http.append(milliseconds)
+    median, embedding = np.median(over_http[20:]), np.median(bare[20:])
+    return {
+        "median_ms": median,
+        "p99_ms": np.percentile(over_http[20:], 99),
+        "embedding_ms": embedding,
+        "ratio": median / embedding,
+    }
+
+
+def load(service, provider):
+    reflections = iter(corpus.queries(50_000)[40_000:])
+    provider.script(
+        lambda _: {
+            "experiences": [
+                {"problem": (text := next(reflections)), "right_action": f"Escalate: {text}"}
+            ]
+        }
+    )
+
+    def client(queries):
+        connection = connect(service)
+        return [timed_retrieve(connection, query) for query in queries]
+
+    batches = [[next(QUERIES) for _ in range(LOAD_REQUESTS_EACH)] for _ in range(LOAD_CLIENTS)]
+    started, reflected = time.perf_counter(), 0
+    with ThreadPoolExecutor(LOAD_CLIENTS) as pool:
+        running = [pool.submit(client, batch) for batch in batches]
+        while not all(future.done() for future in running):
+            reflected += service.operator.reflect(input=next(QUERIES))["status"] == "done"
+    times, oks = zip(*(result for future in running for result in future.result()), strict=True)
+    seconds = time.perf_counter() - started
+    return {
+        "requests_a_second": len(times) / seconds,
+        "p99_ms": np.percentile(times, 99),
+        "errors": oks.count(False),
+        "reflections": reflected,
+    }
+
+
+def settle(service):
+    harness.eventually(
+        lambda: time.sleep(1) or service.operator.read("/readyz")["index"] == "ok", 3600
+    )
+
+
+def report(database, size, what, figures):
+    rounded = {name: round(float(value), 2) for name, value in figures.items()}
+    print(
+        json.dumps({"database": database, "lessons": size, "measure": what, **rounded}), flush=True
+    )
+
+
+def measure(database, settings, size, model, provider):
+    started = time.perf_counter()
+    # With the hub at a closed port, a start that needed the network would fail.
+    with harness.in_process(
+        settings, extra_environment={"HF_ENDPOINT": f"http://127.0.0.1:{harness.free_port()}"}
+    ) as service:
+        start_seconds = time.perf_counter() - started
+        settle(service)
+        figures = latency(service, model)
+        resident = re.search(
+            r"VmRSS:\s+(\d+)", Path(f"/proc/{service.process.pid}/status").read_text()
+        )[1]
+        report(
+            database,
+            size,
+            "retrieve",
+            figures | {"start_seconds": start_seconds, "resident_mb": int(resident) / 1024},
+        )
+        if size == 10_000:
+            report(database, size, "32 clients", load(service, provider))
+
+
+def save_vectors(settings, lessons, path):
+    query = sa.select(Experience.problem, LessonVectors.packed).join(LessonVectors)
+    with Database(f"sqlite:///{settings['data_dir']}/hindsight.db").read() as session:
+        packed = dict(session.execute(query).all())
+    np.save(
+        path,
+        [vector_cache.unpack(packed[x["problem"]], [x["problem"]])[x["problem"]] for x in lessons],
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
+    parser.add_argument("--mem0-python", help="the Python of an environment that has Mem0")
+    args = parser.parse_args()
+    model = local_model.LocalModel(local_model.prepare(DEFAULT_EMBEDDING_MODEL), workers=1)
+    lessons, provider, held = corpus.lessons(max(args.sizes)), Provider(), 0
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        sqlite = harness.base_settings(folder / "sqlite", None, provider)
+        for size in args.sizes:
+            with harness.in_process(sqlite) as service:
+                started = time.perf_counter()
+                body = "\n".join(map(json.dumps, lessons[held:size]))
+                imported = service.operator.ok("POST", "/import", content=body, timeout=7200)[
+                    "imported"
+                ]
+                report(
+                    "sqlite",
+                    size,
+                    "import",
+                    {"lessons_a_second": imported / (time.perf_counter() - started)},
+                )
+                settle(service)
+            held = size
+            measure("sqlite", sqlite, size, model, provider)
+            with harness.new_database() as url:
+                if url:
+                    # A backup carries the embeddings, so they are not computed twice.
+                    postgres = harness.base_settings(folder / f"postgres-{size}", url, provider)
+                    harness.command(sqlite, "backup", folder / "backup.gz").check_returncode()
+                    harness.command(postgres, "restore", folder / "backup.gz").check_returncode()
+                    with harness.in_process(postgres) as service:
+                        settle(service)
+                    measure("postgresql", postgres, size, model, provider)
+        if args.mem0_python:
+            save_vectors(sqlite, lessons, folder / "vectors.npy")
+            script = Path(__file__).with_name("mem0_speed.py")
+            subprocess.run(
+                [args.mem0_python, script, folder / "vectors.npy", *map(str, args.sizes)],
+                check=True,
+            )
+
+
+if __name__ == "__main__":
+    main()
