@@ -12,6 +12,7 @@ from app.agent_tools.mcp_server import McpEndpoint
 from app.dify import endpoints as dify
 from app.experiences import endpoints as experiences
 from app.feedback import endpoints as feedback
+from app.insights import endpoints as insights
 from app.jobs import queue, schedule
 from app.jobs.worker import Worker
 from app.refinement import endpoints as refinement
@@ -31,6 +32,7 @@ FEATURES = (
     feedback,
     refinement,
     experiences,
+    insights,
     transfer,
     dify,
     tracing,

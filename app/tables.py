@@ -5,6 +5,7 @@ from app.db import Base
 from app.dify import models as dify
 from app.experiences import models as experiences
 from app.feedback import models as feedback
+from app.insights import models as insights
 from app.jobs import models as jobs
 from app.providers import usage
 from app.refinement import models as refinement
@@ -14,6 +15,7 @@ from app.tracing import models as tracing
 
 MODULES = (
     access,
+    insights,
     refinement,
     dify,
     tracing,

@@ -3,7 +3,8 @@
 from datetime import timedelta
 
 from app.dify import sync
-from app.experiences import decay
+from app.experiences import decay, hygiene
+from app.insights import suggesting
 from app.jobs import expiry
 from app.jobs.worker import Task
 from app.reflection import intake
@@ -18,6 +19,8 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         "reconsider": Task(intake.reconsider),
         "dify_sync": Task(sync.scheduled, every=timedelta(minutes=5)),
         "decay": Task(decay.scheduled, every=timedelta(days=1)),
+        "hygiene": Task(hygiene.scheduled, every=timedelta(hours=6)),
+        "suggest": Task(suggesting.scheduled, every=timedelta(days=1)),
         "expire": Task(expiry.expire, every=timedelta(hours=1)),
     }
     # Without an LLM these jobs stay in the queue, for a start that has one.

@@ -27,11 +27,11 @@ from app.retrieval.selection import RUNNER_UP_ODDS
 from app.retrieval.terms import keywords
 from app.settings import DEFAULT_EMBEDDING_MODEL
 
-RANK = ["centre", "words", "covered", "share", "learned", "counter", "length", "foreign", "hub"]
+RANK = ["centre", "words", "covered", "share", "learned", "counter", "length", "hub"]
 GATE = [*RANK, "nearest", "crowd", "explained", "missed", "taught", "against"]
 BY_KEYWORD = 3
 # How much each kind of store counts in the fit.
-STORE_WEIGHTS = {"cold": 1.0, "learned": 1.0, "tiny": 0.15, "crowded": 0.1}
+STORE_WEIGHTS = {"cold": 1.0, "learned": 1.0, "tiny": 0.3, "crowded": 0.1}
 # Once feedback comes, a wrong lesson is soon ruled out, while a missed one is never corrected.
 LEARNED_HIT_WEIGHT = 2.4
 RULES = Rules()

@@ -42,6 +42,9 @@ class Rules(Input):
     domain_half_life_days: Days = 90
     general_half_life_days: Days = 365
 
+    holdout_rate: Annotated[float, Field(ge=0, le=0.9), Share] = 0
+    promote_at_domains: int = Field(3, ge=2, le=12)
+
     pass_mark: int = Field(75, ge=0, le=100)
     max_revisions: int = Field(2, ge=0, le=5)
     evaluator_temperature: float = Field(0.1, ge=0, le=2)

@@ -10,9 +10,16 @@ SECONDS_A_DAY = 86_400
 
 def decayed(lesson: Any, rules: Rules, at: datetime) -> float:
     """Depends on elapsed time alone, not on how often it was computed."""
+    if lesson.verdict == "helps":
+        return float(lesson.confidence)
     half_life = rules.domain_half_life_days if lesson.domain else rules.general_half_life_days
     days = max((at - lesson.anchored_at).total_seconds(), 0) / SECONDS_A_DAY
     return round(float(lesson.anchor_confidence * 0.5 ** (days / half_life)), 4)
+
+
+def is_spared(lesson: Any, rules: Rules) -> bool:
+    """While it is measured, or once it has helped, the verdict decides and the steps don't."""
+    return bool(rules.holdout_rate) or lesson.verdict == "helps"
 
 
 def step_for(outcome: str, rules: Rules) -> float:

@@ -1,6 +1,6 @@
 """Lowers the confidence of lessons that nobody adopts, and archives those that fall too low."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -15,6 +15,7 @@ from app.jobs.models import Job
 from app.runtime import Runtime
 
 BATCH_SIZE = 500
+MEASURED_WHILE_USED_WITHIN = timedelta(days=30)
 MAX_REPORTED_CHANGES = 1000
 
 
@@ -42,7 +43,10 @@ def run(db: Database, actor: Actor, request: DecayRequest) -> DecayReport:
 
 def _due(actor: Actor, lesson: Experience, at: datetime) -> DecayChange | None:
     after = min(confidence.decayed(lesson, actor.rules, at), lesson.confidence)
-    archived = after < actor.rules.archive_below
+    in_use = lesson.verdict == "helps" or at - lesson.anchored_at < MEASURED_WHILE_USED_WITHIN
+    archived = after < actor.rules.archive_below and not (
+        in_use and confidence.is_spared(lesson, actor.rules)
+    )
     if after == lesson.confidence and not archived:
         return None
     return DecayChange(id=lesson.id, before=lesson.confidence, after=after, archived=archived)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from app.access.actor import Actor
 from app.db import now
 from app.errors import Conflict, Invalid, NotFound
-from app.experiences import confidence, gate, history, repository, triggers
+from app.experiences import confidence, gate, history, links, repository, triggers
 from app.experiences.models import Event, Experience
 from app.experiences.schemas import ExperienceUpdate, RestoreRequest, ReviewDecision, TriggerCreate
 from app.runtime import Runtime
@@ -57,7 +57,7 @@ def _apply(session: Session, actor: Actor, lesson: Experience, changes: dict[str
             )
 
 
-def _set_status(actor: Actor, lesson: Experience, status: str) -> None:
+def set_status(session: Session, actor: Actor, lesson: Experience, status: str) -> None:
     if status == "pending":
         if lesson.status != "pending":
             gate.hold(lesson, [gate.reason("held")])
@@ -65,7 +65,12 @@ def _set_status(actor: Actor, lesson: Experience, status: str) -> None:
     if status == "active" and (
         lesson.status != "active" or not lesson.reviewed or lesson.in_review
     ):
-        lesson.reviewed = True
+        lesson.reviewed, lesson.merged_into = True, None
+        if lesson.verdict == "harms":
+            lesson.start_experiment()
+        # Approved beside what it seemed to contradict, it is not to be held for that again.
+        for other in repository.opponents(session, lesson):
+            links.join(lesson, other, "distinct")
         # Below the threshold, the next decay would archive it again.
         fit = lesson.confidence >= actor.rules.archive_below
         confidence.anchor(
@@ -78,7 +83,7 @@ def update(rt: Runtime, actor: Actor, id: str, request: ExperienceUpdate) -> Exp
     with editing(rt, actor, id, "edited", request.note) as (session, lesson):
         _apply(session, actor, lesson, request.changes())
         if request.status:
-            _set_status(actor, lesson, request.status)
+            set_status(session, actor, lesson, request.status)
         elif (
             lesson.status == "active"
             and lesson.confidence < actor.rules.archive_below
@@ -95,7 +100,7 @@ def review(rt: Runtime, actor: Actor, id: str, request: ReviewDecision) -> Exper
         lesson,
     ):
         _apply(session, actor, lesson, request.changes())
-        _set_status(actor, lesson, "active" if approved else "rejected")
+        set_status(session, actor, lesson, "active" if approved else "rejected")
     return lesson
 
 
@@ -121,7 +126,7 @@ def restore(rt: Runtime, actor: Actor, id: str, request: RestoreRequest) -> Expe
             lesson,
             {name: event.after[name] for name in (*history.CONTENT, "confidence")},
         )
-        _set_status(actor, lesson, event.after["status"])
+        set_status(session, actor, lesson, event.after["status"])
     return lesson
 
 

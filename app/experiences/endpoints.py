@@ -2,8 +2,9 @@ from typing import Annotated
 
 from fastapi import Query, Response
 
-from app.experiences import decay, editing, reading, repository, writing
+from app.experiences import decay, editing, hygiene, linking, reading, repository, writing
 from app.experiences.schemas import (
+    ConflictOut,
     DecayReport,
     DecayRequest,
     EventOut,
@@ -12,6 +13,7 @@ from app.experiences.schemas import (
     ExperienceOut,
     ExperienceUpdate,
     HistoryRequest,
+    LinkCreate,
     RestoreRequest,
     ReviewDecision,
     TriggerCreate,
@@ -76,6 +78,23 @@ def add_trigger(rt: Rt, actor: Reviewer, id: str, body: TriggerCreate) -> Experi
 @router.delete("/experiences/{id}/triggers/{trigger_id}", status_code=204)
 def remove_trigger(rt: Rt, actor: Reviewer, id: str, trigger_id: str) -> None:
     editing.remove_trigger(rt, actor, id, trigger_id)
+
+
+@router.post("/experiences/{id}/links")
+def link_experiences(rt: Rt, actor: Reviewer, id: str, body: LinkCreate) -> ExperienceOut:
+    return ExperienceOut.model_validate(linking.link(rt, actor, id, body))
+
+
+@router.get("/conflicts")
+def list_conflicts(rt: Rt, actor: Reviewer) -> Page[ConflictOut]:
+    """Contradictions, side by side."""
+    return Page(items=linking.conflicts(rt.db, actor))
+
+
+@router.post("/hygiene")
+def run_hygiene(rt: Rt, actor: Reviewer) -> hygiene.HygieneReport:
+    """Merge duplicates, look for contradictions and propose general lessons now."""
+    return hygiene.run(rt, actor.workspace_id)
 
 
 @router.get("/review")

@@ -15,6 +15,9 @@ REASONS = {
     "recurred": "It was archived, and a new run taught it again.",
     "not_passed": "The revision was better than the draft, but did not pass.",
     "one_occasion": "It names a particular order, person or id.",
+    "harms": "Runs go worse with it than without it.",
+    "uneven_outcomes": "Runs with and without it report outcomes unevenly, so its effect can't be told.",
+    "general": "It was confirmed in several domains, and is proposed for the general layer.",
     "held": "A reviewer put it on hold.",
 }
 

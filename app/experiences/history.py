@@ -14,7 +14,18 @@ from app.text import digest, fold
 
 WORDING = ("problem", "wrong_action", "right_action", "tool")
 CONTENT = (*WORDING, "scene", "domain", "source_query", "parameters")
-_VERSIONED = (*CONTENT, "confidence", "status", "hit_count", "evidence", "reviewed", "in_review")
+_VERSIONED = (
+    *CONTENT,
+    "confidence",
+    "status",
+    "hit_count",
+    "evidence",
+    "reviewed",
+    "in_review",
+    "links",
+    "verdict",
+)
+_ADVICE = {"wrong_action", "right_action", "tool", "parameters"}
 _INDEXED = {*CONTENT, "status", "trigger_ids"}
 _TRAILING = " .。!！"
 
@@ -75,6 +86,8 @@ def change(
     new = snapshot(lesson)
     if not (before := {name: value for name, value in old.items() if new[name] != value}):
         return
+    if before.keys() & _ADVICE:
+        lesson.start_experiment()
     if before.keys() & _INDEXED:
         stamp(session, lesson)
     lesson.version += 1

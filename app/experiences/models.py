@@ -16,6 +16,7 @@ class Experience(Base):
         sa.Index(None, "workspace_id", "fingerprint"),
         sa.Index(None, "workspace_id", "run_id"),
         sa.Index(None, "workspace_id", "domain"),
+        sa.Index(None, "workspace_id", "has_tallies"),
         sa.Index(None, "workspace_id", "in_review", "id"),
         sa.Index(None, "workspace_id", "id"),
     )
@@ -51,6 +52,18 @@ class Experience(Base):
     failed: Mapped[int] = mapped_column(default=0)
     evidence: Mapped[int] = mapped_column(default=1)
 
+    # Counts up whenever the advice changes, so that outcomes of the old advice are left out.
+    experiment: Mapped[int] = mapped_column(default=0)
+    tallies: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    has_tallies: Mapped[bool] = mapped_column(default=False)
+    verdict: Mapped[str] = mapped_column(default="undecided")
+    uneven_reported: Mapped[bool] = mapped_column(default=False)
+
+    links: Mapped[list[Any]] = mapped_column(default=list)
+    # By lesson id, how often the two were adopted together.
+    companions: Mapped[dict[str, Any]] = mapped_column(default=dict)
+    merged_into: Mapped[str | None] = mapped_column(index=True)
+
     reviewed: Mapped[bool] = mapped_column(default=False)
     in_review: Mapped[bool] = mapped_column(default=False)
     review_reasons: Mapped[list[Any]] = mapped_column(default=list)
@@ -71,6 +84,11 @@ class Experience(Base):
         lazy="joined",
         viewonly=True,
     )
+
+    def start_experiment(self) -> None:
+        self.experiment += 1
+        self.tallies, self.verdict = {}, "undecided"
+        self.has_tallies = self.uneven_reported = False
 
     @property
     def retrieved(self) -> int:

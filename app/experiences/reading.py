@@ -32,5 +32,13 @@ def history_of(db: Database, actor: Actor, id: str, page: HistoryRequest) -> Pag
     with db.read() as session:
         repository.get(session, actor, id, even_deleted=True)
         events = list(map(EventOut.model_validate, session.scalars(query.limit(page.limit + 1))))
-    cursor = str(events[page.limit - 1].version) if len(events) > page.limit else None
-    return Page(items=events[: page.limit], next_cursor=cursor)
+        if len(events) > page.limit:
+            return Page(items=events[: page.limit], next_cursor=str(events[page.limit - 1].version))
+        # The last page goes on with the lessons that were merged into this one.
+        merged = (
+            sa.select(Event)
+            .join(Experience)
+            .filter_by(workspace_id=actor.workspace_id, merged_into=id)
+        )
+        earlier = session.scalars(merged.order_by(Event.created_at.desc()).limit(page.limit))
+        return Page(items=[*events, *map(EventOut.model_validate, earlier)])

@@ -1,5 +1,7 @@
 """Reads lessons, always within the actor's workspace."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
@@ -52,3 +54,18 @@ def filtered(actor: Actor, wanted: ExperienceFilter, kind: str = "lesson") -> sa
     for word in fold(wanted.q or "").split():
         query = query.where(Experience.search_text.contains(word, autoescape=True))
     return query
+
+
+def mentions(column: Any, text: str) -> sa.ColumnElement[bool]:
+    """A first sieve on a JSON column, the same on both databases."""
+    return sa.cast(column, sa.Text).contains(text, autoescape=True)
+
+
+def opponents(session: Session, lesson: Experience) -> list[Experience]:
+    """The active lessons that this one is held for contradicting."""
+    others = (
+        session.get(Experience, r["other_id"]) for r in lesson.review_reasons if r["other_id"]
+    )
+    return [
+        x for x in others if x and x.workspace_id == lesson.workspace_id and x.status == "active"
+    ]

@@ -4,6 +4,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
 
 from app.access.rules import Fraction
+from app.experiences import links
 from app.experiences.triggers import Kind, as_trigger
 from app.inputs import Folded, Input, Name, Structured, example
 from app.paging import PageRequest
@@ -151,7 +152,27 @@ class TriggerOut(BaseModel):
     kind: Kind
 
 
+class Link(BaseModel):
+    id: str
+    kind: links.Kind
+    learned: bool
+
+
+class LinkCreate(Input):
+    model_config = example(kind="goes_with", other_id="the id of another experience")
+
+    kind: Annotated[
+        Literal["goes_with", "supersedes", "conflicts", "distinct", "merge"], Folded
+    ] = Field(
+        description="`supersedes` rejects the other, `merge` takes it in, and `distinct` undoes a link."
+    )
+    other_id: Name
+
+
 class ExperienceOut(Lesson):
+    verdict: str
+    links: list[Link]
+    merged_into: str | None
     kind: str
     draft: str | None
     app_id: str | None
@@ -171,7 +192,13 @@ class ExperienceOut(Lesson):
     updated_at: datetime
 
 
+class ConflictOut(BaseModel):
+    lesson: ExperienceOut
+    other: ExperienceOut
+
+
 class EventOut(BaseModel, from_attributes=True):
+    experience_id: str
     version: int
     action: str
     actor: str

@@ -15,7 +15,8 @@ MAX_TRIGGER_CHARS = 300
 SERVED_COLUMNS = [
     Experience.__table__.c[name]
     for name in """id workspace_id kind status scene domain problem wrong_action right_action
-    source_query tool parameters triggers confidence hit_count app created_at updated_at""".split()  # noqa: SIM905
+    source_query tool parameters triggers confidence hit_count app links experiment verdict
+    created_at updated_at""".split()  # noqa: SIM905
 ]
 
 

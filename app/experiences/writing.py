@@ -26,6 +26,8 @@ def draft(actor: Actor, fields: ExperienceCreate, **extra: Any) -> Experience:
         "kind": "lesson",
         "status": "active",
         "triggers": [],
+        "links": [],
+        "verdict": "undecided",
         "hit_count": 0,
         "evidence": 1,
         "reviewed": actor.can("reviewer"),

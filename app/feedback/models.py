@@ -22,6 +22,7 @@ class Run(Base):
     conversation_id: Mapped[str | None]
     message_id: Mapped[str | None]
     question: Mapped[str | None]
+    counted_jointly: Mapped[bool] = mapped_column(default=False)
     has_trace: Mapped[bool] = mapped_column(default=False)
     disliked: Mapped[bool] = mapped_column(default=False)
     asked_again: Mapped[bool] = mapped_column(default=False)

@@ -7,9 +7,9 @@ from app.access import receipts
 from app.access.actor import Actor
 from app.db import Database, now
 from app.errors import Invalid, NotFound
-from app.experiences import history, repository
+from app.experiences import history, links, repository
 from app.experiences.models import Experience
-from app.feedback import steps, verdicts
+from app.feedback import holdout, steps, verdicts
 from app.feedback.models import Run
 from app.feedback.schemas import FeedbackReply, FeedbackRequest, LessonChange
 from app.feedback.verdicts import Source, Verdict
@@ -52,20 +52,29 @@ def judge(
     if run.displeased and run.has_trace and not is_repeat:
         queue.enqueue(session, actor.workspace_id, "reconsider", run.run_id)
 
-    served = log.served_in(log.of_run(session, actor.workspace_id, run.run_id))
+    retrievals = log.of_run(session, actor.workspace_id, run.run_id)
+    served, trials = log.served_in(retrievals), log.trials_in(retrievals)
     applied, changes = dict(run.applied), []
     why = ": ".join(filter(None, [counting.outcome, counting.comment]))
-    for lesson in session.scalars(
-        repository.in_workspace(actor).where(Experience.id.in_(served))
-    ).all():
+    lessons = session.scalars(
+        repository.in_workspace(actor).where(Experience.id.in_(served | trials))
+    ).all()
+    if counting.outcome == "success" and counting.adopted and not run.counted_jointly:
+        run.counted_jointly = True
+        links.note_joint_adoption([x for x in lessons if x.id in served and counting.adopts(x.id)])
+    for lesson in lessons:
         if is_repeat and lesson.id in applied:
             continue
-        before, version = lesson.confidence, lesson.version
+        before, version, earlier = lesson.confidence, lesson.version, applied.get(lesson.id, {})
         with history.change(session, actor, lesson, "feedback", why, run_id=run.run_id):
-            applied[lesson.id] = steps.step(
-                lesson, counting, applied.get(lesson.id, {}), actor.rules, now()
-            )
-            steps.teach(lesson, counting, served[lesson.id], run.run_id, actor.rules)
+            done = {}
+            if lesson.id in served:
+                done = steps.step(lesson, counting, earlier, actor.rules, now())
+                steps.teach(lesson, counting, served[lesson.id], run.run_id, actor.rules)
+            if lesson.id in trials:
+                holdout.count(lesson, trials[lesson.id], earlier.get("tallied"), counting.outcome)
+                done = done | {"tallied": counting.outcome}
+            applied[lesson.id] = done
         if lesson.version != version:
             changes.append(
                 LessonChange(

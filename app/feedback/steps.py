@@ -28,9 +28,9 @@ def step(
 
     current = confidence.decayed(lesson, rules, at)
     base = confidence.stepped(current, -earlier.get("step", 0), rules, reviewed=lesson.reviewed)
-    confidence.anchor(
-        lesson, confidence.stepped(base, intended, rules, reviewed=lesson.reviewed), at
-    )
+    moved = confidence.stepped(base, intended, rules, reviewed=lesson.reviewed)
+    spared = confidence.is_spared(lesson, rules)
+    confidence.anchor(lesson, max(moved, rules.archive_below) if spared else moved, at)
     done["step"] = round(lesson.confidence - base, 4)
     if lesson.confidence < rules.archive_below:
         gate.settle(lesson, "archived")

@@ -67,6 +67,8 @@ def run(rt: Runtime, job: Job) -> None:
         )
         reflection = session.get_one(Reflection, job.subject)
         reflection.findings = [finding.model_dump() for finding in findings]
+        repeats = any(finding.id and finding.result != "created" for finding in findings)
+        reflection.is_repeat = repeats and reflection.outcome != "success"
         reflection.status, reflection.finished_at = "done", now()
         reflection.reason = _summary([f.reason for f in findings if f.reason], len(findings))
     return None

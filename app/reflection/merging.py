@@ -110,7 +110,9 @@ def keep(
         )
         return Finding(result="created", id=lesson.id, lesson=proposal.wrote)
 
-    if known.status == "rejected":
+    if known.merged_into:
+        known = session.get(Experience, known.merged_into) or known
+    if known.status in ("rejected", "deleted"):
         reason = "It repeats a lesson that a reviewer rejected."
     elif known.id in spent or _is_quoted(known, trace):
         reason = "It repeats a lesson that this run was given or has taught already."

@@ -32,5 +32,6 @@ class Reflection(Base):
     timeouts: Mapped[int] = mapped_column(default=0)
     # One {result, id, reason, lesson} for each lesson that the model wrote.
     findings: Mapped[list[Any]] = mapped_column(default=list)
+    is_repeat: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[Created]
     finished_at: Mapped[datetime | None]

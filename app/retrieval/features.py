@@ -16,6 +16,7 @@ CANDIDATES = 12
 # Stands in for the rivals that a small store lacks.
 UNRELATED = 0.15
 RIVALS = 5
+MIN_SITUATIONS = 9
 SAME_SITUATION = 0.9
 
 Features = dict[str, Matrix]
@@ -106,37 +107,42 @@ def measure(query: str, candidates: Sequence[Candidate], meaning: Meaning | None
         return positive @ similarity[count, :count] / lengths, between / np.outer(lengths, lengths)
 
     centre, centres = map(rescale, to_centres(cosines))
-    centre_words, centres_words = to_centres(wording)
+    centre_words, _ = to_centres(wording)
     closeness = rescale(cosines[count, :count])
     nearest = (positive * closeness).max(axis=1)
     nearest_words = (positive * wording[count, :count]).max(axis=1)
     covered = mentions @ (asked * rarity) ** 2
-    twins = (centres >= SAME_SITUATION) & (centres_words >= 0.6) | np.eye(len(centre), dtype=bool)
+    plain = unit(positive @ counts[:count])
+    twins = (centres >= SAME_SITUATION) & (plain @ plain.T >= 0.6) | np.eye(len(centre), dtype=bool)
+    # Imagined unrelated lessons fill the neighbourhood, so a store of one looks like a store of many.
+    vacant = max(MIN_SITUATIONS - round(float((1 / twins.sum(axis=1)).sum())), 0)
 
     # Kernel regression rebuilds the query from the phrases; each lesson gets its phrases' part.
-    kernel = np.exp(2 * (0.7 * rescale(cosines) + 0.3 * wording - 1))
+    similarity = np.full((vacant + count + 1,) * 2, 0.7 * UNRELATED, np.float32)
+    similarity[vacant:, vacant:] = 0.7 * rescale(cosines) + 0.3 * wording
+    kernel = np.exp(2 * (similarity - 1))
     np.fill_diagonal(kernel, 1.2)
-    parts = np.linalg.solve(kernel[:count, :count], kernel[count, :count])
+    all_parts = np.linalg.solve(kernel[:-1, :-1], kernel[-1, :-1])
+    parts = all_parts[vacant:]
 
     blend = 0.35 * (centre + nearest) + 0.3 * nearest_words
     rivals = np.sort(np.concatenate([blend[~twins[blend.argmax()]], [UNRELATED] * RIVALS]))[::-1]
     learned = np.log1p([c.learned for c in candidates])
-    in_its_language = positive @ (np.array(chinese[:count]) == chinese[count]) > 0
     everywhere = np.ones_like(centre)
     return {
         # Meaning: the query against the lesson's mean phrase, and against its nearest one.
         "centre": centre,
         "nearest": nearest,
-        # Words, and an allowance for a lesson in the other language, which can share none.
+        # Words: those in common, and those of the query that only other lessons have.
         "words": np.sqrt(np.maximum(centre_words, 0)),
         "covered": np.log1p(covered / 6),
         "missed": np.log1p(~mentions @ (asked**2 * (holders > 0) / np.maximum(holders, 1))),
-        "foreign": ~in_its_language * centre,
         "length": np.log1p((counts[[position[c.phrases[0]] for c in candidates]] ** 2).sum(axis=1)),
         # The neighbourhood: a lesson near everything, or among close rivals, proves less.
         "share": ((twins @ positive) > 0) @ parts,
-        "explained": everywhere * parts.sum(),
-        "hub": centres.mean(axis=1),
+        "explained": everywhere * all_parts.sum(),
+        "hub": ((centres * ~twins).sum(axis=1) + UNRELATED * (vacant + 1))
+        / ((~twins).sum(axis=1) + vacant + 1),
         "crowd": everywhere * rivals[:RIVALS].mean(),
         # Feedback: more triggers mean more chance matches, so the bar rises with them.
         "learned": learned,

@@ -20,8 +20,9 @@ class Retrieval(Base):
     run_id: Mapped[str]
     query: Mapped[str]
     domain: Mapped[str | None]
-    # One {id, score, decision} for each lesson that was chosen, served or not.
+    # One {id, score, decision, trial} for each lesson that was chosen, served or not.
     chosen: Mapped[list[Any]]
+    relevant: Mapped[int]
     served: Mapped[int]
     by_knowledge_api: Mapped[bool]
     milliseconds: Mapped[float]
@@ -45,3 +46,14 @@ class LessonVectors(Base):
     experience_id: Mapped[str] = mapped_column(sa.ForeignKey("experiences.id"), primary_key=True)
     model: Mapped[str] = mapped_column(primary_key=True)
     packed: Mapped[bytes]
+
+
+class Exposure(Base):
+    """How many runs took part in an experiment, whether or not their outcome is known."""
+
+    __tablename__ = "exposures"
+
+    experience_id: Mapped[str] = mapped_column(primary_key=True)
+    experiment: Mapped[int] = mapped_column(primary_key=True)
+    shown: Mapped[int]
+    withheld: Mapped[int]

@@ -129,7 +129,7 @@ class Search:
             if words
             else []
         )
-        rows = self._load(alike)
+        rows = self.load(alike)
         if not self._embedding.done():
             # Lessons near in words are often near in meaning too.
             prepare(
@@ -142,12 +142,12 @@ class Search:
             nearest = self._propose(
                 self.space.follower, self.vectors[window], where, (CANDIDATES - BY_KEYWORD) * width
             )
-            rows |= self._load([id for id in nearest if id not in rows])
+            rows |= self.load([id for id in nearest if id not in rows])
         ids = dict.fromkeys(nearest + alike[: CANDIDATES * width - len(nearest)])
         admitted = [id for id in ids if id in rows and scope.admits(self.actor, rows[id])]
         return [rows[id] for id in sorted(admitted[:CANDIDATES])]
 
-    def _load(self, ids: list[str]) -> dict[str, Any]:
+    def load(self, ids: list[str]) -> dict[str, Any]:
         if not ids:
             return {}
         with self.rt.db.quick_read() as connection:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from app.access.rules import Rules
+from app.experiences import links
 from app.retrieval.scoring import Relevance
 from app.retrieval.terms import wording_overlap
 
@@ -19,7 +20,9 @@ Decision = Literal[
     "domain_first",
     "near_copy",
     "no_room",
+    "conflict",
     "shadow_mode",
+    "withheld",
 ]
 
 
@@ -70,6 +73,8 @@ def choose(
             match.decision = "no_room"
         elif any(_is_near_copy(match.lesson, other.lesson) for other in chosen):
             match.decision = "near_copy"
+        elif any(links.between(match.lesson, other.lesson) == "conflicts" for other in chosen):
+            match.decision = "conflict"
         else:
             match.decision = "served"
             chosen.append(match)

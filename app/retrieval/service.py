@@ -1,12 +1,14 @@
 """Serves the lessons that apply to a query."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 from app.access.actor import Actor
 from app.db import new_id
+from app.experiences import links, triggers
 from app.experiences.schemas import Lesson
 from app.retrieval import log
 from app.retrieval.prompt import prompt_block
@@ -17,11 +19,14 @@ from app.retrieval.schemas import (
     RetrieveRequest,
     ServedLesson,
 )
+from app.retrieval.scoring import Relevance
 from app.retrieval.search import Scope, Search
 from app.retrieval.selection import Match, choose
 from app.runtime import Runtime
 from app.text import digest, shorten
 from app.traces.redaction import redact
+
+COMPANION_SHARE = 0.5
 
 
 def find(
@@ -33,7 +38,32 @@ def find(
     layers = [replace(scope, domains=[layer]) for layer in (domain, None)] if domain else [scope]
     matches = [match for layer in layers for match in search.matches(layer)]
     top_k = min(top_k or rules.top_k, rules.top_k)
-    return choose(matches, rules, top_k=top_k, domain_first=bool(domain)), matches
+    chosen = choose(matches, rules, top_k=top_k, domain_first=bool(domain))
+    companions = list(islice(_companions(search, layers, chosen), top_k - len(chosen)))
+    taken = {match.lesson.id for match in companions}
+    return chosen + companions, [
+        match for match in matches if match.lesson.id not in taken
+    ] + companions
+
+
+def _companions(
+    search: Search, layers: Sequence[Scope], chosen: Sequence[Match]
+) -> Iterator[Match]:
+    """Lessons that go with a chosen one, for the places that are free."""
+    leaders = {
+        id: match for match in reversed(chosen) for id in links.of_kind(match.lesson, "goes_with")
+    }
+    for lesson in search.load(
+        list(leaders.keys() - {match.lesson.id for match in chosen})
+    ).values():
+        is_unwanted = triggers.as_trigger(search.query) in triggers.counter_examples(lesson) or any(
+            links.between(lesson, match.lesson) == "conflicts" for match in chosen
+        )
+        if not is_unwanted and any(layer.admits(search.actor, lesson) for layer in layers):
+            leader = leaders[lesson.id].relevance
+            yield Match(
+                lesson, Relevance(leader.score * COMPANION_SHARE, leader.certainty, {}), "served"
+            )
 
 
 def retrieve(rt: Runtime, actor: Actor, request: RetrieveRequest) -> RetrieveReply:

@@ -13,6 +13,7 @@ from app.access.actor import Actor
 from app.db import Database
 from app.experiences import repository
 from app.experiences.models import Event, Experience
+from app.retrieval.models import Exposure
 from app.tabular import to_cell
 from app.text import as_text
 from app.transfer.records import COLUMNS, STATUS_LABELS, EventRecord, LessonRecord, WorkspaceRecord
@@ -73,11 +74,17 @@ def _csv(rows: Sequence[Sequence[str]]) -> str:
 
 
 def _jsonl(session: Session, lessons: Sequence[Experience]) -> str:
-    events = defaultdict(list)
-    of_these = sa.select(Event).where(Event.experience_id.in_([lesson.id for lesson in lessons]))
-    for event in session.scalars(of_these.order_by(Event.version)):
+    ids, events = [lesson.id for lesson in lessons], defaultdict(list)
+    for event in session.scalars(
+        sa.select(Event).where(Event.experience_id.in_(ids)).order_by(Event.version)
+    ):
         events[event.experience_id].append(EventRecord.model_validate(event))
-    records = (
-        LessonRecord.model_validate(x).model_copy(update={"history": events[x.id]}) for x in lessons
-    )
+    counted = session.scalars(sa.select(Exposure).where(Exposure.experience_id.in_(ids)))
+    exposures = {(e.experience_id, e.experiment): (e.shown, e.withheld) for e in counted}
+    records = list(map(LessonRecord.model_validate, lessons))
+    for record in records:
+        record.history, record.exposures = (
+            events[record.id],
+            exposures.get((record.id, record.experiment)),
+        )
     return "".join(record.model_dump_json() + "\n" for record in records)

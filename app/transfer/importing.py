@@ -16,7 +16,7 @@ from app.errors import Invalid, Problem
 from app.experiences import gate, history, writing
 from app.experiences.models import Event, Experience
 from app.inputs import invalid
-from app.retrieval.models import RetrievedCount
+from app.retrieval.models import Exposure, RetrievedCount
 from app.tabular import Row, Table
 from app.text import digest
 from app.transfer.records import COLUMNS, LessonRecord, PlainRow, WorkspaceRecord
@@ -133,7 +133,7 @@ def _store(
     for (line, item), fingerprint in zip(parsed, prints, strict=True):
         if isinstance(item, LessonRecord):
             if owners.get(item.id, actor.workspace_id) != actor.workspace_id:
-                item.id = local_id(actor, item.id)
+                _rename(actor, item)
             # A rejected or merged twin of a lesson is part of the store's history, so it comes along.
             active_twin = standing.get((fingerprint, True)) if item.status == "active" else None
             twin = item.id if item.id in owners else active_twin
@@ -157,10 +157,20 @@ def local_id(actor: Actor, id: str) -> str:
     return id[:14] + digest(actor.workspace_id, id)[:18]
 
 
+def _rename(actor: Actor, record: LessonRecord) -> None:
+    record.id = local_id(actor, record.id)
+    record.merged_into = record.merged_into and local_id(actor, record.merged_into)
+    record.companions = {local_id(actor, id): count for id, count in record.companions.items()}
+    for link in record.links:
+        link.id = local_id(actor, link.id)
+    for reason in record.review_reasons:
+        reason.other_id = reason.other_id and local_id(actor, reason.other_id)
+
+
 def _restore(session: Session, actor: Actor, record: LessonRecord) -> None:
     lesson = Experience(
         workspace_id=actor.workspace_id,
-        **record.model_dump(exclude={"type", "history", "retrieved"}),
+        **record.model_dump(exclude={"type", "history", "retrieved", "exposures"}),
     )
     history.stamp(session, lesson)
     session.add_all(
@@ -169,5 +179,15 @@ def _restore(session: Session, actor: Actor, record: LessonRecord) -> None:
             *(Event(experience_id=lesson.id, **event.model_dump()) for event in record.history),
         ]
     )
+    if record.exposures:
+        shown, withheld = record.exposures
+        session.add(
+            Exposure(
+                experience_id=lesson.id,
+                experiment=lesson.experiment,
+                shown=shown,
+                withheld=withheld,
+            )
+        )
     if record.retrieved:
         session.add(RetrievedCount(experience_id=lesson.id, count=record.retrieved))

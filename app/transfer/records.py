@@ -7,8 +7,17 @@ from pydantic import AfterValidator, BaseModel, Field, field_validator
 
 from app.access.rules import Fraction, Rules
 from app.experiences import history
-from app.experiences.schemas import Domain, ExperienceCreate, Parameters, Reason, Status, Trigger
+from app.experiences.schemas import (
+    Domain,
+    ExperienceCreate,
+    Link,
+    Parameters,
+    Reason,
+    Status,
+    Trigger,
+)
 from app.experiences.triggers import Kind
+from app.feedback.statistics import Finding
 from app.inputs import Folded, Name
 from app.text import fold
 from app.traces.redaction import redact
@@ -113,6 +122,17 @@ class LessonRecord(BaseModel, from_attributes=True):
     failed: Count
     evidence: Count
     retrieved: Count
+    experiment: Count
+    tallies: dict[
+        Annotated[str, Field(pattern=r"^0\.\d*[1-9]\d*$|^[1-9](\.\d+)?e-\d\d$")],
+        tuple[Count, Count, Count, Count],
+    ]
+    has_tallies: bool
+    verdict: Finding
+    uneven_reported: bool
+    links: list[Link]
+    companions: dict[LessonId, Count]
+    merged_into: LessonId | None
     reviewed: bool
     in_review: bool
     review_reasons: list[Reason]
@@ -125,3 +145,5 @@ class LessonRecord(BaseModel, from_attributes=True):
     created_at: Moment
     updated_at: Moment
     history: list[EventRecord] = []
+    # Runs in the current experiment: shown, withheld.
+    exposures: tuple[Count, Count] | None = None

@@ -9,6 +9,14 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "exposures",
+        sa.Column("experience_id", sa.Text(), nullable=False),
+        sa.Column("experiment", sa.Integer(), nullable=False),
+        sa.Column("shown", sa.Integer(), nullable=False),
+        sa.Column("withheld", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("experience_id", "experiment", name=op.f("pk_exposures")),
+    )
+    op.create_table(
         "facts",
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("value", sa.Text(), nullable=False),
@@ -36,6 +44,16 @@ def upgrade() -> None:
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_workspaces")),
         sa.UniqueConstraint("name", name=op.f("uq_workspaces_name")),
+    )
+    op.create_table(
+        "app_prompts",
+        sa.Column("workspace_id", sa.Integer(), nullable=False),
+        sa.Column("app", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name=op.f("fk_app_prompts_workspace_id")
+        ),
+        sa.PrimaryKeyConstraint("workspace_id", "app", name=op.f("pk_app_prompts")),
     )
     op.create_table(
         "apps",
@@ -95,6 +113,14 @@ def upgrade() -> None:
         sa.Column("succeeded", sa.Integer(), nullable=False),
         sa.Column("failed", sa.Integer(), nullable=False),
         sa.Column("evidence", sa.Integer(), nullable=False),
+        sa.Column("experiment", sa.Integer(), nullable=False),
+        sa.Column("tallies", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("has_tallies", sa.Boolean(), nullable=False),
+        sa.Column("verdict", sa.Text(), nullable=False),
+        sa.Column("uneven_reported", sa.Boolean(), nullable=False),
+        sa.Column("links", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("companions", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("merged_into", sa.Text(), nullable=True),
         sa.Column("reviewed", sa.Boolean(), nullable=False),
         sa.Column("in_review", sa.Boolean(), nullable=False),
         sa.Column("review_reasons", sa.JSON(none_as_null=True), nullable=False),
@@ -114,6 +140,9 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("experiences", schema=None) as batch_op:
         batch_op.create_index(
+            batch_op.f("ix_experiences_merged_into"), ["merged_into"], unique=False
+        )
+        batch_op.create_index(
             batch_op.f("ix_experiences_workspace_id_domain"),
             ["workspace_id", "domain"],
             unique=False,
@@ -121,6 +150,11 @@ def upgrade() -> None:
         batch_op.create_index(
             batch_op.f("ix_experiences_workspace_id_fingerprint"),
             ["workspace_id", "fingerprint"],
+            unique=False,
+        )
+        batch_op.create_index(
+            batch_op.f("ix_experiences_workspace_id_has_tallies"),
+            ["workspace_id", "has_tallies"],
             unique=False,
         )
         batch_op.create_index(
@@ -254,6 +288,7 @@ def upgrade() -> None:
         sa.Column("unreadable_replies", sa.Integer(), nullable=False),
         sa.Column("timeouts", sa.Integer(), nullable=False),
         sa.Column("findings", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("is_repeat", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.Column("finished_at", sa.DateTime(), nullable=True),
         sa.ForeignKeyConstraint(
@@ -290,6 +325,7 @@ def upgrade() -> None:
         sa.Column("query", sa.Text(), nullable=False),
         sa.Column("domain", sa.Text(), nullable=True),
         sa.Column("chosen", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("relevant", sa.Integer(), nullable=False),
         sa.Column("served", sa.Integer(), nullable=False),
         sa.Column("by_knowledge_api", sa.Boolean(), nullable=False),
         sa.Column("milliseconds", sa.Double(), nullable=False),
@@ -319,6 +355,7 @@ def upgrade() -> None:
         sa.Column("conversation_id", sa.Text(), nullable=True),
         sa.Column("message_id", sa.Text(), nullable=True),
         sa.Column("question", sa.Text(), nullable=True),
+        sa.Column("counted_jointly", sa.Boolean(), nullable=False),
         sa.Column("has_trace", sa.Boolean(), nullable=False),
         sa.Column("disliked", sa.Boolean(), nullable=False),
         sa.Column("asked_again", sa.Boolean(), nullable=False),
@@ -368,6 +405,29 @@ def upgrade() -> None:
             batch_op.f("ix_spans_workspace_id_created_at"),
             ["workspace_id", "created_at"],
             unique=False,
+        )
+
+    op.create_table(
+        "suggestions",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("workspace_id", sa.Integer(), nullable=False),
+        sa.Column("app", sa.Text(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("status", sa.Text(), nullable=False),
+        sa.Column("title", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("replaces", sa.Text(), nullable=True),
+        sa.Column("sources", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("applied_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name=op.f("fk_suggestions_workspace_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_suggestions")),
+    )
+    with op.batch_alter_table("suggestions", schema=None) as batch_op:
+        batch_op.create_index(
+            batch_op.f("ix_suggestions_workspace_id"), ["workspace_id"], unique=False
         )
 
     op.create_table(

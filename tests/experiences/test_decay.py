@@ -60,7 +60,7 @@ def test_adoption_restarts_the_clock(service, reviewer):
 def test_the_schedule_archives_a_faded_lesson_and_runs_once_a_period(service, reviewer):
     lesson = reviewer.write(domain="finance")
     age(service, lesson, 200)
-    service.sql(sa.delete(Timer))
+    service.sql(sa.delete(Timer).filter_by(kind="decay"))
     schedule.enqueue_due(service.rt.db, tasks_for(service.rt), now())
     assert schedule.enqueue_due(service.rt.db, tasks_for(service.rt), now()) == []
     eventually(lambda: reviewer.lesson(lesson)["status"] == "archived")
@@ -71,7 +71,9 @@ def test_the_schedule_archives_a_faded_lesson_and_runs_once_a_period(service, re
 @given(st.floats(0, 1), st.floats(0, 2000), st.floats(0, 2000), st.sampled_from([None, "finance"]))
 def test_decay_in_two_stretches_equals_decay_in_one(start, first, second, domain):
     began = now()
-    lesson = SimpleNamespace(domain=domain, anchor_confidence=start, anchored_at=began)
+    lesson = SimpleNamespace(
+        verdict="undecided", domain=domain, anchor_confidence=start, anchored_at=began
+    )
     midway, end = began + timedelta(days=first), began + timedelta(days=first + second)
     at_once = confidence.decayed(lesson, Rules(), end)
     confidence.anchor(lesson, confidence.decayed(lesson, Rules(), midway), midway)

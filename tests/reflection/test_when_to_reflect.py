@@ -79,7 +79,7 @@ def test_traces_expire_but_not_one_that_still_waits(service, admin):
     waiting = admin.reflect(run_id="waiting")
     ours = Reflection.id.in_([done["id"], waiting["id"]])
     service.sql(sa.update(Reflection).where(ours).values(created_at=now() - timedelta(days=15)))
-    service.sql(sa.delete(Timer))
+    service.sql(sa.delete(Timer).filter_by(kind="expire"))
     schedule.enqueue_due(service.rt.db, tasks_for(service.rt), now())
     with_trace = sa.select(Reflection.id).where(ours, Reflection.trace.is_not(None))
     eventually(lambda: service.sql(with_trace) == [(waiting["id"],)])

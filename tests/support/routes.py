@@ -29,8 +29,15 @@ def operations(service):
             yield Operation(method.upper(), path, example)
 
 
-def with_ids(admin, path):
-    """Fill the path with the id of something new in the admin's workspace."""
+def prepared(admin, operation):
+    """The arguments for `request`, with the ids of new things in the admin's workspace."""
+    example = operation.example
+    if "other_id" in example.get("json", {}):
+        example = {"json": example["json"] | {"other_id": admin.write(problem="Another")["id"]}}
+    return {"method": operation.method, "url": _with_ids(admin, operation.path), **example}
+
+
+def _with_ids(admin, path):
     if "{" not in path:
         return path
     if "{name}" in path:
@@ -38,6 +45,10 @@ def with_ids(admin, path):
     if path.startswith("/dify/connections"):
         own_address = {"base_url": admin.url, "api_key": "app-none"}
         return path.format(id=admin.send_json("/dify/connections", **own_address)["id"])
+    if path.startswith("/suggestions"):
+        for number in range(3):
+            admin.write(problem=f"Case {number}")
+        return path.format(id=admin.send_json("/suggestions")["items"][0]["id"])
     if path.startswith("/apps"):
         return path.format(id=admin.send_json("/apps", name="spare")["id"])
     if path.startswith("/reflections"):

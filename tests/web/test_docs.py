@@ -2,7 +2,7 @@ import re
 
 import httpx2
 
-from tests.support.routes import operations, with_ids
+from tests.support.routes import operations, prepared
 
 
 def test_the_docs_page_needs_no_key_and_no_other_host(service):
@@ -18,7 +18,5 @@ def test_every_example_works(service, llm):
     llm.script({"experiences": [], "passed": True, "score": 90})
     for operation in operations(service):
         admin = service.new_workspace()
-        reply = admin.request(
-            operation.method, with_ids(admin, operation.path), **operation.example
-        )
+        reply = admin.request(**prepared(admin, operation))
         assert reply.is_success, (operation, reply.text)
