@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from sqlalchemy.exc import OperationalError
 
 from app import logs
-from app.commands import calibrate, dify, doctor, keys, serve, transfer
+from app.commands import calibrate, dify, doctor, keys, reindex, serve, transfer
 from app.errors import Problem
 from app.settings import Settings
 
@@ -23,6 +23,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     doctor.doctor,
     transfer.export,
     transfer.import_,
+    reindex.reindex,
     transfer.backup,
     transfer.restore,
     dify.backfill,

@@ -15,6 +15,7 @@ from app.feedback import endpoints as feedback
 from app.insights import endpoints as insights
 from app.jobs import queue, schedule
 from app.jobs.worker import Worker
+from app.operations import endpoints as operations
 from app.refinement import endpoints as refinement
 from app.reflection import endpoints as reflection
 from app.retrieval import endpoints as retrieval
@@ -24,6 +25,8 @@ from app.tasks import tasks_for
 from app.tracing import endpoints as tracing
 from app.transfer import endpoints as transfer
 from app.web import docs, health, problems
+from app.web.observing import Observing
+from app.web.rate_limit import RateLimit
 from app.web.slow_calls import SlowCalls
 
 FEATURES = (
@@ -37,6 +40,7 @@ FEATURES = (
     dify,
     tracing,
     access,
+    operations,
     health,
 )
 
@@ -56,10 +60,12 @@ def create_app(rt: Runtime) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.runtime = rt
+    app.state.rate_limit = RateLimit()
     app.state.slow_calls = SlowCalls()
     for feature in FEATURES:
         app.include_router(feature.router)
     app.router.routes.append(Route("/mcp", mcp))
+    app.add_middleware(Observing)
     problems.install(app)
     docs.install(app)
     return app

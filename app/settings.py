@@ -52,6 +52,7 @@ class Settings(BaseSettings):
     rerank_api_key: str | None = None
     rerank_model: str | None = None
 
+    requests_per_minute: int = Field(30_000, ge=1)
     workers: int = Field(3, ge=1, le=64)
     job_lease_seconds: float = Field(30, ge=1)
     retry_seconds: float = Field(5, gt=0)

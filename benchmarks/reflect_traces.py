@@ -70,6 +70,9 @@ def main():
     parser.add_argument("admin_key")
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--reflect", type=int, default=0)
+    parser.add_argument(
+        "--budget", type=int, default=Rules().trace_token_budget, help="for a slow model"
+    )
     args = parser.parse_args()
 
     def workspace(**rules):
@@ -89,7 +92,7 @@ def main():
         accepted = sum(idle.post("/reflect", json=run).status_code == 202 for run in runs)
         print(f"{path.name}: {accepted} of {len(rows)} accepted; {check_budget(rows)}", flush=True)
         for run in [run for run in runs if run["outcome"] == "failure"][: args.reflect]:
-            close_the_loop(workspace(), run)
+            close_the_loop(workspace(trace_token_budget=args.budget), run)
 
 
 if __name__ == "__main__":

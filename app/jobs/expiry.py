@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from app.access.actor import background_actor
 from app.access.models import Receipt
 from app.db import Database, now
+from app.experiences.models import Event, Experience
 from app.feedback.models import Run
 from app.jobs.models import Job
 from app.providers.usage import LlmCall
@@ -62,3 +63,11 @@ def expire(rt: Runtime, job: Job) -> None:
     ]
     for model, key, extra in logs:
         _in_batches(rt.db, sa.delete(model), key, *older(model, rules.log_retention_days), *extra)
+    # Versions that only moved the confidence come with every run; edits are kept for good.
+    ours = sa.select(Experience.id).filter_by(workspace_id=job.workspace_id)
+    routine = [
+        Event.action.in_(("feedback", "decayed")),
+        Event.experience_id.in_(ours),
+        Event.created_at < now() - timedelta(days=rules.log_retention_days),
+    ]
+    _in_batches(rt.db, sa.delete(Event), Event.experience_id, *routine)

@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -100,6 +101,8 @@ class Worker:
             pass
         except queue.Postpone as postpone:
             queue.release(db, job, seconds=postpone.seconds or backoff)
+        except CancelledError:
+            pass  # Shutdown cut its LLM call off, and has handed the job back.
         except Exception as error:
             log.exception("job_crashed", kind=job.kind, job=job.id)
             queue.release(db, job, seconds=backoff, crashed=not isinstance(error, OperationalError))

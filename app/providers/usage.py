@@ -4,12 +4,15 @@ from collections.abc import Iterable
 from datetime import datetime
 
 import sqlalchemy as sa
+from prometheus_client import Counter
 from pydantic import BaseModel
 from sqlalchemy.orm import Mapped, Session
 
 from app.access.actor import Actor
 from app.db import Base, Created, Database, Id, WorkspaceId
 from app.providers.llm import Reply
+
+_TOKENS = Counter("hindsight_llm_tokens", "Tokens spent.", ["purpose"])
 
 
 class LlmCall(Base):
@@ -49,6 +52,7 @@ def total(calls: Iterable[Reply | LlmCall]) -> Usage:
 
 
 def meter(db: Database, actor: Actor, purpose: str, subject: str, *replies: Reply) -> None:
+    _TOKENS.labels(purpose).inc(total(replies).total_tokens)
     with db.write(None) as session:
         session.add_all(
             LlmCall(

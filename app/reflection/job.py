@@ -57,6 +57,8 @@ def run(rt: Runtime, job: Job) -> None:
     proposals = [merging.propose(rt, actor, reflection, trace, item) for item in written]
     with rt.db.write(job.workspace_id) as session:
         queue.finish(session, job)
+        if session.get(Reflection, job.subject) is None:
+            return None  # Its run was erased while the model was writing.
         spent = {*queries, *_taught_by_this_run(session, reflection)}
         findings = []
         for proposal in proposals:
@@ -89,7 +91,8 @@ def _ask(
                 user,
                 # The same words at the same temperature would likely fail the same way.
                 temperature=0.2 + 0.3 * unreadable,
-                as_json=True,
+                # DeepSeek's JSON mode blanks a reply that is not JSON, so the last try goes without.
+                as_json=unreadable < MAX_UNREADABLE_REPLIES - 1,
                 seconds=rt.settings.llm_timeout_seconds,
             )
         except LlmUnavailable as error:

@@ -63,7 +63,7 @@ def propose(
     facts = {
         "scene": scene or "other",
         "domain": reflection.domain,
-        "run_id": reflection.run_id,
+        "run_id": reflection.run_id or reflection.id,
         "source_query": triggers.as_trigger(trace.task) or None,
     }
     lesson = writing.draft(
@@ -74,9 +74,7 @@ def propose(
         fault_step=written.step,
     )
     for text in written.triggers[: checks.MAX_WRITTEN_TRIGGERS]:
-        triggers.add(
-            lesson, text, "written", cap=actor.rules.max_triggers, run_id=reflection.run_id
-        )
+        triggers.add(lesson, text, "written", cap=actor.rules.max_triggers, run_id=lesson.run_id)
     scope = Scope(statuses=neighbours.ALL_STATUSES, domains=list({lesson.domain, None}))
     surveyed = neighbours.survey(rt, actor, lesson, scope, compare_advice=True)
     return Proposal(wrote, None, lesson, checks.suspicions(written, trace), surveyed)

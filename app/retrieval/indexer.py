@@ -198,19 +198,23 @@ class Indexer:
                     else earlier.follower.index
                 ).drop()
 
-    def _tidy(self, reconcile: bool) -> None:
-        request = self._fact(REINDEX_REQUEST)
+    def rebuild(self) -> None:
         for follower in self.followers:
             with self._surviving(follower):
-                if request != self._reindex_request:
-                    follower.clear()
-                elif reconcile:
+                follower.clear()
+
+    def _tidy(self, reconcile: bool) -> None:
+        if (request := self._fact(REINDEX_REQUEST)) != self._reindex_request:
+            self._reindex_request = request
+            self.rebuild()
+        for follower in self.followers:
+            with self._surviving(follower):
+                if reconcile:
                     follower.reconcile()
                 if follower.changes_since_optimizing >= OPTIMIZE_AFTER_CHANGES:
                     self._optimizing, follower.changes_since_optimizing = True, 0
                     follower.index.optimize()
             self._optimizing = False
-        self._reindex_request = request
 
     def _keep_up(self) -> None:
         reconciled_at = time.monotonic()

@@ -23,13 +23,17 @@ async def runtime_of(request: Request) -> Runtime:
 
 
 async def authenticate(request: Request) -> Actor:
-    rt = await runtime_of(request)
     key_hash = keys.hash_key(keys.bearer_key(request.headers.get("authorization")))
     # Headers arrive as Latin-1, and a workspace may have a Chinese name.
     workspace = request.headers.get("x-workspace", "").encode("latin-1").decode(errors="replace")
-    return await run_in_threadpool(
-        keys.authenticate, rt.db, rt.settings, key_hash, storable(workspace)
-    )
+    return await actor_with(request, key_hash, storable(workspace))
+
+
+async def actor_with(request: Request, key_hash: str, workspace: str | None) -> Actor:
+    rt = await runtime_of(request)
+    actor = await run_in_threadpool(keys.authenticate, rt.db, rt.settings, key_hash, workspace)
+    request.app.state.rate_limit.count(actor, rt.settings.requests_per_minute)
+    return actor
 
 
 class _ParsedRequest(Request):
