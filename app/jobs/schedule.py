@@ -23,6 +23,8 @@ def enqueue_due(db: Database, tasks: Mapping[str, Task], at: datetime) -> list[s
             if task.every is None or due_at.get(kind, at) > at:
                 continue
             session.merge(Timer(kind=kind, due_at=at + task.every))
+            if kind not in due_at:
+                continue  # A new store has nothing to tidy yet.
             jobs = [
                 {"id": new_id(), "workspace_id": id, "kind": kind, "subject": ""}
                 for id in session.scalars(sa.select(Workspace.id))

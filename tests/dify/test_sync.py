@@ -1,10 +1,5 @@
 import pytest
-import sqlalchemy as sa
 
-from app.db import now
-from app.jobs import schedule
-from app.jobs.models import Timer
-from app.tasks import tasks_for
 from tests.dify.fake_dify import KEY
 from tests.support.service import REFUND, REFUND_QUESTION, command, eventually
 
@@ -80,8 +75,7 @@ def test_the_schedule_syncs_and_a_dislike_of_an_unknown_run_teaches(service, adm
         "observation": "none",
     }
     dify.rate(dify.say(REFUND_QUESTION, agent_thoughts=[thought]), "dislike")
-    service.sql(sa.delete(Timer).filter_by(kind="dify_sync"))
-    schedule.enqueue_due(service.rt.db, tasks_for(service.rt), now())
+    service.make_due("dify_sync")
     assert eventually(admin.lessons)[0]["problem"] == REFUND["problem"]
 
 

@@ -11,7 +11,6 @@ from app.db import now
 from app.experiences import confidence
 from app.experiences.models import Experience
 from app.jobs import schedule
-from app.jobs.models import Timer
 from app.tasks import tasks_for
 from tests.support.service import eventually
 
@@ -60,8 +59,7 @@ def test_adoption_restarts_the_clock(service, reviewer):
 def test_the_schedule_archives_a_faded_lesson_and_runs_once_a_period(service, reviewer):
     lesson = reviewer.write(domain="finance")
     age(service, lesson, 200)
-    service.sql(sa.delete(Timer).filter_by(kind="decay"))
-    schedule.enqueue_due(service.rt.db, tasks_for(service.rt), now())
+    service.make_due("decay")
     assert schedule.enqueue_due(service.rt.db, tasks_for(service.rt), now()) == []
     eventually(lambda: reviewer.lesson(lesson)["status"] == "archived")
     assert reviewer.found() == []

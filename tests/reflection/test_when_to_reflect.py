@@ -5,11 +5,8 @@ import sqlalchemy as sa
 
 from app.access.rules import Rules
 from app.db import now
-from app.jobs import schedule
-from app.jobs.models import Timer
 from app.reflection import worth
 from app.reflection.models import Reflection
-from app.tasks import tasks_for
 from app.traces.trace import Trace
 from tests.support.service import REFUND, eventually, in_thread
 
@@ -79,7 +76,6 @@ def test_traces_expire_but_not_one_that_still_waits(service, admin):
     waiting = admin.reflect(run_id="waiting")
     ours = Reflection.id.in_([done["id"], waiting["id"]])
     service.sql(sa.update(Reflection).where(ours).values(created_at=now() - timedelta(days=15)))
-    service.sql(sa.delete(Timer).filter_by(kind="expire"))
-    schedule.enqueue_due(service.rt.db, tasks_for(service.rt), now())
+    service.make_due("expire")
     with_trace = sa.select(Reflection.id).where(ours, Reflection.trace.is_not(None))
     eventually(lambda: service.sql(with_trace) == [(waiting["id"],)])

@@ -13,9 +13,13 @@ import httpx2
 import sqlalchemy as sa
 
 from app.commands.serve import reserve, web_server
+from app.db import now
+from app.jobs import schedule
+from app.jobs.models import Timer
 from app.main import running
 from app.settings import Settings
 from app.tables import metadata
+from app.tasks import tasks_for
 
 ADMIN_KEY = "test-admin-key"
 POSTGRES_URL = os.environ.get("TEST_POSTGRES_URL")
@@ -117,6 +121,14 @@ class Service:
         with self.rt.db.write(None) as session:
             result = session.connection().execute(statement)
             return result.all() if result.returns_rows else None
+
+    def make_due(self, kind):
+        self.sql(
+            self.rt.db.insert(Timer)
+            .values(kind=kind, due_at=now())
+            .on_conflict_do_update(index_elements=["kind"], set_={"due_at": now()})
+        )
+        schedule.enqueue_due(self.rt.db, tasks_for(self.rt), now())
 
     def everything_stored(self):
         return repr([self.sql(sa.select(table)) for table in metadata.sorted_tables])
