@@ -18,6 +18,9 @@ install: .venv/.installed
 run: install
 	$(BIN)/hindsight-store serve $(ARGS)
 
+demo: install
+	$(BIN)/hindsight-store demo $(ARGS)
+
 test: .venv/.installed-dev
 	$(BIN)/pytest -q -n 2 $(ARGS)
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from sqlalchemy.exc import OperationalError
 
 from app import logs
-from app.commands import calibrate, dify, doctor, keys, reindex, serve, transfer
+from app.commands import calibrate, demo, dify, doctor, keys, reindex, serve, transfer
 from app.errors import Problem
 from app.settings import Settings
 
@@ -20,6 +20,7 @@ cli = typer.Typer(
 )
 COMMANDS: tuple[Callable[..., None], ...] = (
     serve.serve,
+    demo.demo,
     doctor.doctor,
     transfer.export,
     transfer.import_,

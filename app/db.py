@@ -127,7 +127,7 @@ class Database:
         """An INSERT that takes ON CONFLICT clauses."""
         return sqlite.insert(table) if self.is_sqlite else postgresql.insert(table)
 
-    def migrate(self) -> None:
+    def migrate(self, revision: str = "head") -> None:
         package = Path(__file__).parent
         # A wheel carries the migrations inside the package; a checkout keeps them beside it.
         folder = next(
@@ -137,7 +137,7 @@ class Database:
         config.set_main_option("script_location", str(folder).replace("%", "%%"))
         with self.write(STORE_LOCK) as session:
             config.attributes["connection"] = session.connection()
-            command.upgrade(config, "head")
+            command.upgrade(config, revision)
 
     def close(self) -> None:
         self.engine.dispose()

@@ -9,6 +9,7 @@ from starlette.routing import Route
 
 from app.access import endpoints as access
 from app.agent_tools.mcp_server import McpEndpoint
+from app.console import site as console
 from app.dify import endpoints as dify
 from app.experiences import endpoints as experiences
 from app.feedback import endpoints as feedback
@@ -68,6 +69,7 @@ def create_app(rt: Runtime) -> FastAPI:
     app.add_middleware(Observing)
     problems.install(app)
     docs.install(app)
+    console.install(app)
     return app
 
 

@@ -1,6 +1,7 @@
 """Imports every model, so that the metadata knows all tables."""
 
 from app.access import models as access
+from app.console import models as console
 from app.db import Base
 from app.dify import models as dify
 from app.experiences import models as experiences
@@ -15,6 +16,7 @@ from app.tracing import models as tracing
 
 MODULES = (
     access,
+    console,
     insights,
     refinement,
     dify,

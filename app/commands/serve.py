@@ -60,7 +60,7 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
         if not settings.admin_key and (key := keys.issue_admin_key(rt.db, replace=False)):
             print(f"\nYour admin key, shown only this once:\n\n    {key}\n")
         print(
-            f"Hindsight Store is at http://{host}:{listener.getsockname()[1]} (API docs: /docs)",
+            f"Hindsight Store is at http://{host}:{listener.getsockname()[1]} (console: /console, API docs: /docs)",
             flush=True,
         )
         run_until_stopped(web_server(rt), listener)

@@ -16,6 +16,7 @@ class Experience(Base):
         sa.Index(None, "workspace_id", "fingerprint"),
         sa.Index(None, "workspace_id", "run_id"),
         sa.Index(None, "workspace_id", "domain"),
+        sa.Index(None, "workspace_id", "proposed_scene"),
         sa.Index(None, "workspace_id", "has_tallies"),
         sa.Index(None, "workspace_id", "in_review", "id"),
         sa.Index(None, "workspace_id", "id"),

@@ -1,7 +1,9 @@
 """Runs a sentence-transformers BERT model on CTranslate2, in int8 and without PyTorch."""
 
+import ctypes
 import hashlib
 import json
+import platform
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +36,9 @@ class LocalModel:
             str(folder), compute_type="int8", inter_threads=workers, intra_threads=1
         )
 
+        del tokenizer
+        _return_freed_memory()
+
     def embed(self, texts: Sequence[str]) -> Matrix:
         """Return one mean-pooled unit vector for each text."""
         tokens = [list(self._tokenizer.encode(text).ids) for text in texts]
@@ -51,6 +56,12 @@ class LocalModel:
         return np.stack(
             [row[: len(ids)].mean(axis=0) for row, ids in zip(states, tokens, strict=True)]
         )
+
+
+def _return_freed_memory() -> None:
+    """Reading the tokenizer frees much memory that glibc would otherwise keep."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def cache_folder(model: str) -> Path:

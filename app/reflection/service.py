@@ -1,6 +1,6 @@
 """Takes in runs, and reports on their reflections."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -19,6 +19,7 @@ from app.reflection.schemas import ReflectionFilter, ReflectionOut, ReflectReque
 from app.runtime import Runtime
 from app.text import digest
 from app.traces import formats
+from app.traces.trace import Trace
 
 
 def reflect(
@@ -99,3 +100,21 @@ def _describe(rt: Runtime, session: Session, actor: Actor, reflection: Reflectio
     if reflection.status == "queued" and rt.llm("reflector") is None:
         stored["reason"] = f"{NOT_CONFIGURED} {HOW_TO_CONFIGURE} The trace is kept until then."
     return ReflectionOut.model_validate(stored | derived)
+
+
+def traces_of(session: Session, actor: Actor, ids: Collection[str | None]) -> dict[str, Trace]:
+    """The traces that have not expired, by the id of their reflection and of their run."""
+    wanted = [id for id in ids if id]
+    ours = sa.select(Reflection.id, Reflection.run_id, Reflection.trace).filter_by(
+        workspace_id=actor.workspace_id
+    )
+    rows = session.execute(
+        ours.where(Reflection.id.in_(wanted)).union_all(ours.where(Reflection.run_id.in_(wanted)))
+    )
+    return {
+        key: Trace.from_json(trace)
+        for id, run_id, trace in rows
+        if trace
+        for key in (id, run_id)
+        if key
+    }

@@ -23,7 +23,7 @@ def _encode(value: object) -> str:
     return base64.b64encode(value).decode() if isinstance(value, bytes) else str(value)
 
 
-def _decode(column: sa.Column[Any], value: Any) -> Any:
+def decode(column: sa.Column[Any], value: Any) -> Any:
     if value is not None and isinstance(column.type, UtcDateTime):
         return datetime.fromisoformat(value)
     return (
@@ -76,7 +76,7 @@ def read(db: Database, path: Path) -> Iterator[int]:
             for name, entries in groupby(lines, key=lambda entry: entry[0]):
                 table = metadata.tables[name]
                 rows = (
-                    {key: _decode(table.c[key], value) for key, value in row.items()}
+                    {key: decode(table.c[key], value) for key, value in row.items()}
                     for _, row in entries
                 )
                 while batch := list(islice(rows, BATCH_SIZE)):

@@ -16,18 +16,17 @@ from app.web.routing import Reviewer, Rt, api_router, raw_body
 
 router = api_router("Import and export")
 
-MAX_FILE_BYTES = 1024 * 2**20
 _EXAMPLE = "problem,right_action\nThe user asks when a refund will arrive,Call get_refund_status\n"
 
 
 async def _uploaded(request: Request, _: Reviewer) -> AsyncIterator[IO[bytes]]:
     """The body, or the file in a form, kept on disk while it is read."""
     if bodies.is_multipart(request):
-        async with bodies.multipart(request, MAX_FILE_BYTES) as form:
+        async with bodies.multipart(request, bodies.MAX_FILE_BYTES) as form:
             yield bodies.uploaded_file(form)
         return
     with SpooledTemporaryFile(2**20) as file:
-        async for chunk in bodies.chunks(request, MAX_FILE_BYTES):
+        async for chunk in bodies.chunks(request, bodies.MAX_FILE_BYTES):
             file.write(chunk)
         file.seek(0)
         yield file

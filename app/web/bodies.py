@@ -18,6 +18,7 @@ from app.inputs import TOO_DEEP, clean
 
 # URL-encoding triples the size of a 5 MB trace in Chinese.
 MAX_BODY_BYTES = 16 * 1024 * 1024
+MAX_FILE_BYTES = 1024 * 2**20
 MAX_FORM_FIELDS = 1000
 # Below this, parsing is quicker than handing the work to a thread.
 _INLINE_BYTES = 20_000

@@ -29,6 +29,14 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("experience_id", name=op.f("pk_retrieved_counts")),
     )
     op.create_table(
+        "sign_ins",
+        sa.Column("token_hash", sa.Text(), nullable=False),
+        sa.Column("key_hash", sa.Text(), nullable=False),
+        sa.Column("workspace", sa.Text(), nullable=True),
+        sa.Column("expires_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("token_hash", name=op.f("pk_sign_ins")),
+    )
+    op.create_table(
         "timers",
         sa.Column("kind", sa.Text(), nullable=False),
         sa.Column("due_at", sa.DateTime(), nullable=False),
@@ -168,6 +176,11 @@ def upgrade() -> None:
         batch_op.create_index(
             batch_op.f("ix_experiences_workspace_id_kind_status_id"),
             ["workspace_id", "kind", "status", "id"],
+            unique=False,
+        )
+        batch_op.create_index(
+            batch_op.f("ix_experiences_workspace_id_proposed_scene"),
+            ["workspace_id", "proposed_scene"],
             unique=False,
         )
         batch_op.create_index(

@@ -1,0 +1,61 @@
+// Comforts only: every page works without this script.
+const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+
+all("[data-back]").forEach((button) => button.addEventListener("click", () => history.back()));
+all("[data-submit]").forEach((field) => field.addEventListener("change", () => field.form.requestSubmit()));
+all("[data-select]").forEach((field) => field.addEventListener("focus", () => field.select()));
+all("[data-tick-all]").forEach((box) =>
+  box.addEventListener("change", () => all("[data-key=x]").forEach((one) => (one.checked = box.checked))),
+);
+all("form[data-confirm]").forEach((form) =>
+  form.addEventListener("submit", (event) => confirm(form.dataset.confirm) || event.preventDefault()),
+);
+all("button[data-busy]").forEach((button) =>
+  button.form.addEventListener("submit", (event) => {
+    if (event.submitter === button) button.textContent = button.dataset.busy;
+  }),
+);
+
+// The demo hands its key over in the fragment, which is never sent to a server.
+const keyField = document.querySelector("#key");
+if (keyField && location.hash.startsWith("#key=")) {
+  keyField.value = location.hash.slice(5);
+  history.replaceState(null, "", location.pathname);
+}
+
+all("[data-poll]").forEach((status) => {
+  const timer = setInterval(async () => {
+    const reply = await fetch(status.dataset.poll);
+    if (!reply.ok || reply.redirected) return clearInterval(timer);
+    if (await reply.json()) {
+      clearInterval(timer);
+      status.textContent = status.dataset.arrived;
+      status.className = "notice good";
+    }
+  }, 1500);
+});
+
+const cards = all(".queued");
+if (cards.length) {
+  let current = 0;
+  const choose = (position) => {
+    current = Math.max(0, Math.min(cards.length - 1, position));
+    cards.forEach((card, i) => card.classList.toggle("current", i === current));
+  };
+  choose(0);
+  cards.forEach((card, i) => card.addEventListener("focusin", () => choose(i)));
+  document.addEventListener("keydown", (event) => {
+    const isTyping = event.target.matches("textarea, select, input:not([type=checkbox])");
+    if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
+    const move = { j: 1, k: -1 }[event.key];
+    const control = all("[data-key]", cards[current]).find((one) => one.dataset.key === event.key);
+    if (move) {
+      choose(current + move);
+      cards[current].focus();
+    } else if (control && !event.repeat) {
+      event.preventDefault();
+      control.click();
+      if (event.key === "e") cards[current].querySelector("textarea").focus();
+    }
+  });
+}
