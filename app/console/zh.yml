@@ -42,6 +42,7 @@ These runs may differ in other ways. Only the holdout shows what a lesson causes
 What does it cost?: 花费多少？
 Tokens to reflect: 复盘用的 token
 Tokens to check answers: 检查回答用的 token
+No model was called in these days.: 这些天没有调用过模型。
 Tokens by day: 每日 token 用量
 "A retrieval took {} ms on average. Runs reflected on: {}. Mistakes repeated: {}.": 检索平均耗时 {} 毫秒；复盘过的运行占 {}；重复犯错 {} 次。
 Shown by experiment: 实验得出的结论
@@ -146,6 +147,12 @@ A lesson that goes with this one may fill a free place in the prompt.: 与它搭
 Takes in: 并入另一条
 The other's address: 另一条的网址
 History: 历史
+Hide feedback: 隐藏反馈
+Show feedback too: 同时显示反馈
+The user asks when a refund will arrive: 用户询问退款什么时候到账
+"Optional: the mistake to avoid": 选填：要避免的错误
+Call get_refund_status and give the expected date: 调用 get_refund_status，告知预计到账日期
+"Optional: a user's own words": 选填：用户的原话
 Restore: 恢复
 success: 成功
 failure: 失败

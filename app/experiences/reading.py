@@ -27,6 +27,8 @@ def review_queue(db: Database, actor: Actor, page: PageRequest) -> Page[Experien
 
 def history_of(db: Database, actor: Actor, id: str, page: HistoryRequest) -> Page[EventOut]:
     query = sa.select(Event).where(Event.experience_id == id).order_by(Event.version.desc())
+    if not page.feedback:
+        query = query.where(Event.action != "feedback")
     if page.cursor:
         query = query.where(Event.version < page.cursor)
     with db.read() as session:

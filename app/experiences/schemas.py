@@ -120,6 +120,7 @@ class ExperienceFilter(PageRequest):
 
 
 class HistoryRequest(Input):
+    feedback: bool = Field(True, description="False leaves out the versions that feedback made.")
     cursor: int | None = Field(None, ge=1, le=2**31 - 1)
     limit: int = Field(50, ge=1, le=500)
 

@@ -40,6 +40,8 @@ def prepared(admin, operation):
 def _with_ids(admin, path):
     if "{" not in path:
         return path
+    if path.startswith("/runs"):
+        return path.format(run_id=admin.reflect(run_id="r")["run_id"])
     if "{name}" in path:
         return path.format(name="chatflow")
     if path.startswith("/dify/connections"):

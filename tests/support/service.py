@@ -207,10 +207,15 @@ def command(settings, *arguments):
 
 @contextmanager
 def in_process(
-    settings, port=None, output=subprocess.DEVNULL, verb=("serve",), extra_environment=None
+    settings,
+    port=None,
+    output=subprocess.DEVNULL,
+    verb=("serve",),
+    extra_environment=None,
+    program=(sys.executable, "-m", "app"),
 ):
     url = f"http://127.0.0.1:{(port := port or free_port())}"
-    arguments = [sys.executable, "-m", "app", *verb, "--port", str(port)]
+    arguments = [*program, *verb, "--port", str(port)]
     cwd = os.path.dirname(settings["data_dir"])
     process = subprocess.Popen(
         arguments,

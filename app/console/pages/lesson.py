@@ -26,7 +26,8 @@ CHARTED_VERSIONS = 300
 def lesson_page(
     request: Request, rt: Rt, actor: Reviewer, id: str, wanted: Annotated[HistoryRequest, Query()]
 ) -> Response:
-    wanted.limit = 10
+    # Feedback comes with every run, and would bury the edits.
+    wanted.limit, wanted.feedback = 10, request.query_params.get("feedback") == "true"
     with rt.db.read() as session:
         lesson = repository.get(session, actor, id, even_deleted=True)
         linked = session.scalars(
