@@ -85,6 +85,10 @@ class Table:
         lines = self._lines()
         start = list(islice(lines, HEADER_SEARCH_LINES))
         first = next((line.strip() for line in start if line.strip()), "")
+        if first.startswith("```"):
+            raise Invalid(
+                "The rows stand in a Markdown fence.", "Remove the ``` lines.", field="file"
+            )
         if first.startswith("["):
             raise Invalid(
                 "The file is one JSON list.", "Put one object on each line (JSONL).", field="file"

@@ -21,7 +21,7 @@ import numpy as np
 from app.providers import local_model
 from app.providers.vectors import unit
 from app.retrieval import scoring
-from app.retrieval.calibration import calibrate
+from app.retrieval.calibration import PROBES, calibrate
 from app.retrieval.features import CANDIDATES, Candidate, Meaning, measure
 from app.retrieval.selection import RUNNER_UP_ODDS
 from app.retrieval.terms import keywords
@@ -216,7 +216,9 @@ def main():
         for name in ("problem", "source_query", "query")
     ]
     texts = sorted(set(texts) - {None})
-    meaning = Meaning(dict(zip(texts, model.embed(texts), strict=True)), calibrate(model.embed))
+    meaning = Meaning(
+        dict(zip(texts, model.embed(texts), strict=True)), calibrate(model.embed(PROBES))
+    )
 
     fitted = {}
     for mode, given in (("meaning", meaning), ("words", None)):

@@ -97,6 +97,28 @@ def load(service, provider):
     }
 
 
+def console(service):
+    """The median time of each page that reads the whole workspace."""
+    client, figures = service.operator, {}
+    client.post("/console/sign-in", data={"key": harness.ADMIN_KEY})
+    lesson = f"lessons/{client.lessons(limit=1)[0]['id']}"
+    for path in (
+        "",
+        "review",
+        "library",
+        "library?q=lease+overdue",
+        "library?q=nowhere",
+        "library?scene=tool_call",
+        lesson,
+    ):
+        times = [
+            client.get(f"/console/{path}").raise_for_status().elapsed.total_seconds()
+            for _ in range(5)
+        ]
+        figures[f"/{path.partition('/')[0]}"] = np.median(times) * 1000
+    return figures
+
+
 def settle(service):
     harness.eventually(
         lambda: time.sleep(1) or service.operator.read("/readyz")["index"] == "ok", 3600
@@ -128,6 +150,7 @@ def measure(database, settings, size, model, provider):
             "retrieve",
             figures | {"start_seconds": start_seconds, "resident_mb": int(resident) / 1024},
         )
+        report(database, size, "console, ms", console(service))
         if size == 10_000:
             report(database, size, "32 clients", load(service, provider))
 

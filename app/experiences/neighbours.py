@@ -37,7 +37,7 @@ def survey(
     nearness = {other.id: Nearness() for other in others}
     if not search.vectors:
         return nearness
-    calibration = search.space.calibration()
+    calibration = search.calibration
     vectors = dict(search.vectors)
     for other in others:
         vectors |= vector_cache.unpack(other.packed, [other.problem])

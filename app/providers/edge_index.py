@@ -19,16 +19,6 @@ VECTOR = "vector"
 SEARCH_BREADTH = 48
 
 
-@contextmanager
-def _reporting() -> Iterator[None]:
-    try:
-        yield
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:  # A Rust panic is not an Exception.
-        raise IndexUnavailable(f"The embedded index failed: {error}") from error
-
-
 def _native(vector: Vector) -> Any:
     if isinstance(vector, dict):
         return edge.SparseVector(list(vector), list(vector.values()))
@@ -39,14 +29,25 @@ class EdgeIndex:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._shard: edge.EdgeShard | None = None
+        self._has_failed = False
         self._changing = threading.RLock()
         if folder.exists():
             try:
-                with _reporting():
+                with self._reporting():
                     self._shard = edge.EdgeShard.load(str(folder))
             except IndexUnavailable as error:
                 log.warning("index_damaged", folder=folder.name, cause=str(error))
                 self.drop()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # A Rust panic is not an Exception.
+            self._has_failed = True
+            raise IndexUnavailable(f"The embedded index failed: {error}") from error
 
     def _create(self, sample: Vector) -> edge.EdgeShard:
         if isinstance(sample, dict):
@@ -80,12 +81,12 @@ class EdgeIndex:
             )
             for p in points
         ]
-        with self._changing, _reporting():
+        with self._changing, self._reporting():
             self._shard = self._shard or self._create(points[0].vector)
             self._shard.update(edge.UpdateOperation.upsert_points(native))
 
     def remove(self, ids: Sequence[str]) -> None:
-        with self._changing, _reporting():
+        with self._changing, self._reporting():
             if self._shard:
                 self._shard.update(edge.UpdateOperation.delete_points([UUID(id) for id in ids]))
 
@@ -103,13 +104,16 @@ class EdgeIndex:
             params=edge.SearchParams(hnsw_ef=max(SEARCH_BREADTH, limit)),
             with_payload=False,
         )
-        with _reporting():
+        with self._reporting():
             return [UUID(str(hit.id)).hex for hit in shard.search(request)]
 
     def revisions(self) -> dict[str, int]:
         found: dict[str, int] = {}
         offset = None
-        with _reporting():
+        # No network is involved, so a failure means damage, and the cure is to start again.
+        if self._has_failed:
+            self.drop()
+        with self._reporting():
             while self._shard:
                 request = edge.ScrollRequest(
                     offset, 5000, with_payload=["revision"], with_vector=False
@@ -123,7 +127,7 @@ class EdgeIndex:
         return found
 
     def optimize(self) -> None:
-        with _reporting():
+        with self._reporting():
             if shard := self._shard:
                 shard.optimize()
                 shard.flush()
@@ -132,9 +136,10 @@ class EdgeIndex:
         with self._changing:
             self.close()
             shutil.rmtree(self._folder, ignore_errors=True)
+            self._has_failed = False
 
     def close(self) -> None:
-        with self._changing, suppress(IndexUnavailable), _reporting():
+        with self._changing, suppress(IndexUnavailable), self._reporting():
             shard, self._shard = self._shard, None
             if shard:
                 shard.flush()

@@ -1,6 +1,6 @@
 """Puts any embedding model on one scale, by how it sees a fixed set of sentences."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -43,8 +43,8 @@ def _common_part(vectors: Matrix) -> Matrix:
     return mean * np.float32(max(0.0, 1 - by_chance / (mean @ mean + 1e-9)))
 
 
-def calibrate(embed: Callable[[Sequence[str]], Matrix]) -> Calibration:
-    vectors = embed(PROBES)
+def calibrate(vectors: Matrix) -> Calibration:
+    """`vectors` are the model's for PROBES."""
     chinese = np.array([is_chinese(probe) for probe in PROBES])
     centres = np.stack([_common_part(vectors[~chinese]), _common_part(vectors[chinese])])
     centred = unit(vectors - centres[chinese.astype(int)])

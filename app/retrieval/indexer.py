@@ -1,5 +1,6 @@
 """Opens the keyword index and the embedding model's index, and keeps them fed."""
 
+import random
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -162,7 +163,7 @@ class Indexer:
             self._resting_until[follower] = time.monotonic() + self._settings.retry_seconds
 
     def step(self) -> bool:
-        """One batch for each workspace in turn. Returns whether anything was indexed."""
+        """One batch for each workspace, in any order, so that one that keeps failing blocks none."""
         with self._db.read() as session:
             workspaces = session.execute(sa.select(Workspace.id, Workspace.revision)).all()
         worked = False
@@ -170,7 +171,7 @@ class Indexer:
             if self._resting_until.get(follower, 0) > time.monotonic():
                 continue
             with self._surviving(follower):
-                for workspace_id, revision in workspaces:
+                for workspace_id, revision in random.sample(workspaces, len(workspaces)):
                     worked |= follower.step(workspace_id, revision)
         return worked
 

@@ -114,7 +114,7 @@ class Search:
         """Empty when embeddings are unavailable."""
         try:
             embedded = self._embedding.result()
-            self._calibration = self.space.calibration()
+            self.calibration = self.space.calibration(embedded.shape[1])
         except EmbeddingsUnavailable as error:
             self.degraded.append(f"Matched by keywords only. {error}")
             return {}
@@ -199,7 +199,10 @@ class Search:
             phrases, against = triggers.phrases(lesson), triggers.counter_examples(lesson)
             own = vector_cache.unpack(lesson.packed, phrases + against) if self.vectors else {}
             # A lesson that still waits for its embedding is matched by its words.
-            if embedded := lesson.problem in own:
+            if (
+                embedded := lesson.problem in own
+                and own[lesson.problem].shape == vectors[window].shape
+            ):
                 vectors |= own
                 phrases, against = ([t for t in texts if t in own] for texts in (phrases, against))
             candidate = Candidate(
@@ -210,6 +213,6 @@ class Search:
         for embedded, group in groups.items():
             if group:
                 rows, candidates = zip(*group, strict=True)
-                meaning = Meaning(vectors, self._calibration) if embedded else None
+                meaning = Meaning(vectors, self.calibration) if embedded else None
                 matches += map(Match, rows, scoring.score(window, candidates, meaning))
         return matches

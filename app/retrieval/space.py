@@ -1,20 +1,25 @@
 """One embedding model with its own index, so that vectors of two models never mix."""
 
+import json
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
 
-from app.db import Database
+from app.access.models import Fact
+from app.db import STORE_LOCK, Database
 from app.experiences import triggers
 from app.providers.embeddings import Embedder
-from app.providers.index import Index, Vector
+from app.providers.index import Index, IndexUnavailable, Vector
 from app.providers.vectors import Matrix, unit
 from app.retrieval import vector_cache
-from app.retrieval.calibration import Calibration, calibrate
+from app.retrieval.calibration import PROBES, Calibration, calibrate
 from app.retrieval.follower import Follower
 from app.retrieval.models import LessonVectors
+
+SAME_MODEL = 0.95
 
 
 class Space:
@@ -25,11 +30,34 @@ class Space:
         self._db = db
         self._calibration: Calibration | None = None
 
-    def calibration(self) -> Calibration:
-        self._calibration = self._calibration or calibrate(self.embedder.embed)
+    def calibration(self, dimensions: int | None = None) -> Calibration:
+        """`dimensions` is the size of a vector that the model has just given."""
+        if self._calibration is None or dimensions not in (
+            None,
+            self._calibration.centres.shape[1],
+        ):
+            vectors = self.embedder.embed(PROBES)
+            self._notice_a_swap(vectors[0])
+            self._calibration = calibrate(vectors)
         return self._calibration
 
-    def stored(self, lessons: Sequence[Any]) -> dict[str, dict[str, Matrix]]:
+    def _notice_a_swap(self, probe: Matrix) -> None:
+        """A local server may put another model behind the same name. A known sentence shows it."""
+        with self._db.write(STORE_LOCK) as session:
+            fact = session.get(Fact, name := f"probe:{self.model}")
+            before = np.array(json.loads(fact.value)) if fact else probe
+            swapped = before.shape != probe.shape or before @ probe < SAME_MODEL
+            if swapped or not fact:
+                session.merge(
+                    Fact(name=name, value=json.dumps([round(x, 4) for x in probe.tolist()]))
+                )
+            if swapped:
+                session.execute(sa.delete(LessonVectors).filter_by(model=self.model))
+        if swapped:
+            with suppress(IndexUnavailable):
+                self.follower.clear()
+
+    def _stored(self, lessons: Sequence[Any]) -> dict[str, dict[str, Matrix]]:
         """By lesson id, the vector of each of its texts that has been embedded."""
         query = sa.select(LessonVectors.experience_id, LessonVectors.packed).where(
             LessonVectors.model == self.model,
@@ -41,7 +69,8 @@ class Space:
 
     def _centres(self, lessons: Sequence[Any]) -> list[Vector]:
         """A lesson's point is the mean of its triggers. Only new texts are embedded."""
-        stored = self.stored(lessons)
+        self.calibration()
+        stored = self._stored(lessons)
         lacking = [x for x in lessons if stored[x.id].keys() != set(triggers.all_texts(x))]
         texts = list({t for x in lacking for t in triggers.all_texts(x) if t not in stored[x.id]})
         if texts:

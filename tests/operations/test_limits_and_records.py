@@ -53,12 +53,13 @@ def test_logs_expire_and_the_lesson_stays(start, remote_embeddings):
 
 
 def test_erasing_a_run_leaves_nothing_of_it(service, admin, app, llm):
-    kept = app.write()
+    voucher = {"problem": "A voucher has expired", "right_action": "Offer the current promotion"}
+    kept, supported = app.write(), app.write(**voucher)
     llm.script(
         {
             "experiences": [
                 {"problem": "A zebra is lost", "right_action": "Ring the zebra keeper"},
-                REFUND,
+                voucher,
             ]
         }
     )
@@ -67,7 +68,7 @@ def test_erasing_a_run_leaves_nothing_of_it(service, admin, app, llm):
         "/feedback", run_id="run/1", outcome="success", adopted=[kept["id"]], comment="zebra"
     )
     taught, _ = app.reflect(input="My zebra is lost", run_id="run/1")["experiences"]
-    assert app.lesson(kept)["evidence"] == 2
+    assert app.lesson(supported)["evidence"] == 2
     assert admin.ok("DELETE", "/runs/run/1") == {
         "experiences": 1,
         "reflections": 1,
@@ -77,7 +78,7 @@ def test_erasing_a_run_leaves_nothing_of_it(service, admin, app, llm):
         "zebra" not in service.everything_stored().lower()
         and "run/1" not in service.everything_stored()
     )
-    assert (app.lesson(kept)["hit_count"], app.lesson(kept)["evidence"], app.found()) == (
+    assert (app.lesson(kept)["hit_count"], app.lesson(supported)["evidence"], app.found()) == (
         0,
         1,
         [kept["id"]],

@@ -79,3 +79,12 @@ def test_a_stale_index_never_serves_a_withdrawn_lesson(start, remote_embeddings,
         monkeypatch.setattr(follower.index, "upsert", lambda points: None)
     service.operator.edit(lesson, status="rejected")
     assert service.operator.found(SAME_WORDS) == []
+
+
+def test_a_model_swapped_behind_the_same_name_is_noticed(start, remote_embeddings, llm):
+    client = start(remote_embeddings).operator
+    lesson = client.write()
+    llm.dimensions = 96
+    assert client.found(SAME_WORDS) == [lesson["id"]]
+    eventually(lambda: llm.embedded.count(("first", REFUND["problem"])) == 2)
+    assert client.found(SAME_WORDS) == [lesson["id"]]

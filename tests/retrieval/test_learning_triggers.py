@@ -82,7 +82,7 @@ def test_calibration_undoes_a_model_that_finds_everything_alike():
     topics = chance.normal(size=(len(PROBES) // 2 + 2, 256)).repeat(2, axis=0)
     vectors = (6 + topics + 0.5 * chance.normal(size=topics.shape)).astype(np.float32)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-    calibration = calibrate(lambda probes: vectors[: len(probes)])
+    calibration = calibrate(vectors[: len(PROBES)])
     assert vectors[-1] @ vectors[-3] > 0.9
     assert calibration.cosine(vectors[-1], vectors[-3], [False, False]) < 0.2
     assert calibration.cosine(vectors[-1], vectors[-2], [False, False]) == pytest.approx(

@@ -94,6 +94,7 @@ def test_the_report_names_each_row_that_was_left_out(reviewer):
         (CLEAN.encode("gbk"), "gb18030"),
         (b"a,b\n1,2", "header"),
         (b"[{}]", "JSONL"),
+        (b"```csv\na,b", "fence"),
         (b"", "header"),
     ],
 )
