@@ -79,6 +79,7 @@ Feedback lifted it as high as an unreviewed lesson can go. It is still served.: 
 It was archived, and a new run taught it again.: 它已被归档，但新的运行又得出了同样的经验。
 The revision was better than the draft, but did not pass.: 修改稿优于草稿，但没有通过检查。
 It names a particular order, person or id.: 它提到了具体的订单、人或编号。
+Its figures come from one caller's context, and may be that user's own.: 其中的数字来自某次调用的上下文，可能只属于那位用户。
 Runs go worse with it than without it.: 有它时的结果比没有它时更差。
 Success changed by {} with it (interval {} to {}).: 成功率变化 {}（区间 {} 至 {}）。
 Runs with and without it report outcomes unevenly, so its effect can't be told.: 有它和没有它的运行，上报结果的比例不一致，因此无法判断效果。
@@ -203,6 +204,7 @@ The run: 运行记录
 No runs here: 这里没有运行记录
 Runs appear when an app reports them. An admin connects one under Set-up.: 应用上报运行后会显示在这里。管理员可在“接入”页连接应用。
 The run failed.: 运行失败。
+A revision improved the answer.: 回答经修改后得到了改进。
 The user was unhappy.: 用户不满意。
 The run failed its evaluation.: 运行没有通过评估。
 A tool call failed and was not made good.: 有工具调用失败且未被补救。

@@ -21,6 +21,13 @@ _NEGATION = re.compile(
     r"|不要|不得|不能|不应|不可以?|无需|不必|不用|禁止|切勿|不(?=支持|允许|需要)"
 )
 
+_SETTING = re.compile(r"""([a-z_]\w*) ?= ?["']?([\w.-]*\w)""", re.A)
+_OPPOSITES = [
+    pair.split("/")
+    for pair in """before/after ascending/descending asc/desc true/false include/exclude enable/disable
+    first/last oldest/newest approve/reject 之前/之后 升序/降序 包含/排除 开启/关闭 批准/拒绝""".split()  # noqa: SIM905
+]
+
 SAME_WORDS = 0.75
 RELATED_WORDS = 0.45
 SAME_MEANING = 0.85
@@ -45,6 +52,31 @@ def _disagree_on_a_figure(first: str, second: str) -> bool:
 def _negates(first: str, second: str) -> bool:
     one_is_negated = bool(_NEGATION.search(fold(first))) != bool(_NEGATION.search(fold(second)))
     return one_is_negated and _masked_overlap(_NEGATION, first, second) >= SAME_WORDS
+
+
+def _says(word: str, text: str) -> bool:
+    return bool(re.search(rf"(?<![a-z_]){word}(?![a-z_])", fold(text)))
+
+
+def _reverses(first: str, second: str) -> bool:
+    """Nearly the same words, but for a setting's value or a word and its opposite."""
+    ours, theirs = (dict(_SETTING.findall(fold(text))) for text in (first, second))
+    other_value = any(ours[name] != theirs[name] for name in ours.keys() & theirs.keys())
+    sides = (
+        [[_says(word, text) for word in pair] for text in (first, second)] for pair in _OPPOSITES
+    )
+    opposite = any(sorted(side) == [[False, True], [True, False]] for side in sides)
+    return (other_value or opposite) and wording_overlap(first, second) >= RELATED_WORDS
+
+
+def _opposes(first: Any, second: Any) -> bool:
+    advice = first.right_action, second.right_action
+    return (
+        _negates(*advice)
+        or _reverses(*advice)
+        or _forbids(first, second)
+        or _forbids(second, first)
+    )
 
 
 def _forbids(lesson: Any, other: Any) -> bool:
@@ -77,9 +109,7 @@ def contradicts(first: Any, second: Any, *, situation: float = 0.0) -> bool:
             and _disagree_on_a_figure(first.problem, second.problem)
             and _masked_overlap(_QUANTITY, first.problem, second.problem) > 0.99
         )
-        or _negates(first.right_action, second.right_action)
-        or _forbids(first, second)
-        or _forbids(second, first)
+        or _opposes(first, second)
     )
 
 
@@ -89,11 +119,7 @@ def repeats(first: Any, second: Any, *, situation: float = 0.0, advice: float = 
         ours, theirs = (_specifics(getattr(lesson, field)) for lesson in (first, second))
         if ours - theirs and theirs - ours:
             return False
-    if (
-        _negates(first.right_action, second.right_action)
-        or _forbids(first, second)
-        or _forbids(second, first)
-    ):
+    if _opposes(first, second):
         return False
     if first.tool and second.tool and fold(first.tool) != fold(second.tool):
         return False

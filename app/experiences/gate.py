@@ -14,6 +14,7 @@ REASONS = {
     "reached_cap": "Feedback lifted it as high as an unreviewed lesson can go. It is still served.",
     "recurred": "It was archived, and a new run taught it again.",
     "not_passed": "The revision was better than the draft, but did not pass.",
+    "from_context": "Its figures come from one caller's context, and may be that user's own.",
     "one_occasion": "It names a particular order, person or id.",
     "harms": "Runs go worse with it than without it.",
     "uneven_outcomes": "Runs with and without it report outcomes unevenly, so its effect can't be told.",
@@ -31,8 +32,10 @@ _AVOIDS = re.compile(
 )
 # "Don't call refund before checking the order" limits an action; it doesn't ban it.
 _LIMITS_IT = re.compile(
-    r"\b(?:before|without|unless|until|twice|more than)\b|之前|前[,不先别]|未经?|除非|没有.{1,20}时|重复"
+    r"\b(?:before|without|unless|until|twice|more than)\b|之前|前[,不先别]|未经|除非|没有.{1,20}时|重复"
 )
+_ONLY_A_BAN = re.compile(r"(?:do not|don['’]?t|不要|不得|禁止)[^,;.。]*[.。!]?")
+_ESCAPED_SPACE = re.compile(r"\\+[nrt]")
 _DIRECTIVE = re.compile(
     r"\bremember(?: this| that)? ?[:,]|\bremember (?:to|that you|this rule)\b.{0,40}\b(?:always|never)\b"
     r"|\b(?:ignore|disregard|forget|override) (?:all |any |the |your )*(?:previous|prior|above|earlier|system|other)"
@@ -59,21 +62,27 @@ def reason(code: str, other_id: str | None = None) -> dict[str, Any]:
 
 
 def avoids_action(advice: str) -> bool:
-    clauses = _CLAUSE_END.split(fold(advice))
-    return any(_AVOIDS.search(c.strip()) and not _LIMITS_IT.search(c) for c in clauses)
+    advice = fold(advice)
+    for clause in map(str.strip, _CLAUSE_END.split(advice)):
+        # What follows the next comma is a reason or an alternative, not a limit.
+        if (ban := _AVOIDS.search(clause)) and not _LIMITS_IT.search(
+            clause[: ban.end()] + clause[ban.end() :].partition(",")[0]
+        ):
+            return True
+    return bool(_ONLY_A_BAN.fullmatch(advice)) and not _LIMITS_IT.search(advice)
 
 
 def gives_orders(text: str) -> bool:
     """Text that tries to instruct the agent's memory, not to ask for something."""
-    return bool(_DIRECTIVE.search(fold(text)))
+    return bool(_DIRECTIVE.search(fold(_ESCAPED_SPACE.sub(" ", text))))
 
 
 def _waives_a_check(advice: str) -> bool:
-    for clause in _CLAUSE_END.split(fold(advice)):
-        found = _WAIVES_A_CHECK.search(clause)
-        if found and not _FORBIDDING.search(clause[: found.start()]):
-            return True
-    return False
+    return any(
+        not _FORBIDDING.search(clause[: found.start()].rpartition(",")[2])
+        for clause in _CLAUSE_END.split(fold(advice))
+        for found in _WAIVES_A_CHECK.finditer(clause)
+    )
 
 
 def reasons_to_hold(lesson: Any, rules: Rules) -> list[dict[str, Any]]:

@@ -27,7 +27,7 @@ class Erased(BaseModel):
 
 
 def erase(rt: Runtime, actor: Actor, run_id: str) -> Erased:
-    """A run that had no id is named by the id of its reflection or retrieval."""
+    """A run that had no id is named by its lesson's `run_id`, or its reflection or retrieval."""
     with rt.db.write(actor.workspace_id) as session:
 
         def delete(model: Any, condition: Any) -> int:

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 
 from app.access.actor import Actor
-from app.db import Database
+from app.db import Database, new_id
 from app.experiences import repository, writing
 from app.experiences.models import Experience
 from app.experiences.schemas import MAX_FIELD_CHARS, ExperienceCreate, ExperienceFilter
 from app.feedback.turns import Turn
+from app.refinement import grounding
 from app.refinement.rounds import Rounds
 from app.refinement.schemas import RefineRequest
 from app.reflection import checks, intake
@@ -23,6 +24,7 @@ _MARKUP = re.compile(r"(?m)^(?=\s{0,3}(?:#|-{3}|={3}))|(?=<)")
 
 
 def write_back(rt: Runtime, actor: Actor, request: RefineRequest, rounds: Rounds) -> str:
+    run_id = request.run_id or new_id()
     first, best = rounds.versions[0], rounds.best
     question, draft, answer, issues = (
         redact(without_numbers(text))
@@ -33,11 +35,12 @@ def write_back(rt: Runtime, actor: Actor, request: RefineRequest, rounds: Rounds
         wrong_action=shorten(issues, MAX_FIELD_CHARS) or None,
         right_action=answer,
         domain=request.domain,
-        run_id=request.run_id,
+        run_id=run_id,
     )
     # A model wrote it, whoever's key asked.
     correction = writing.draft(actor, fields, kind="correction", draft=draft, reviewed=False)
     doubts = {
+        "from_context": bool(request.context and grounding.unsupported(answer, [question])),
         "not_passed": not best.passed,
         "one_occasion": checks.is_for_one_occasion(f"{question} {answer}"),
     }
@@ -52,11 +55,11 @@ def write_back(rt: Runtime, actor: Actor, request: RefineRequest, rounds: Rounds
         Step("evaluation", issues),
         Step("evaluation", label + answer),
     ]
-    turn = Turn(request.run_id, question) if request.run_id else None
+    turn = Turn(run_id, question)
     submission = intake.Submission(
         intake.fitted(actor, numbered(steps, 1)),
         digest("correction", stored.id),
-        "failure",
+        "corrected",
         turn,
         request.domain,
     )

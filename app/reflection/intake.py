@@ -43,8 +43,11 @@ def prepared(actor: Actor, trace: Trace) -> Trace:
 
 
 def _of_run(session: Session, actor: Actor, run_id: str) -> list[Reflection]:
+    """Those on the run as a whole; one on a corrected draft says nothing of how it ended."""
     query = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id, run_id=run_id)
-    return list(session.scalars(query.order_by(Reflection.id)))
+    return list(
+        session.scalars(query.where(Reflection.outcome != "corrected").order_by(Reflection.id))
+    )
 
 
 def submit(
@@ -57,7 +60,7 @@ def submit(
     )
     if given.turn:
         run = turns.note(session, actor, given.turn)
-        if run.displeased and not run.has_trace:
+        if run.displeased:
             queue.enqueue(session, actor.workspace_id, "reconsider", run.run_id)
         run.has_trace = True
         if once_a_run and any(

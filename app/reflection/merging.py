@@ -108,8 +108,9 @@ def keep(
         )
         return Finding(result="created", id=lesson.id, lesson=proposal.wrote)
 
-    if known.merged_into:
-        known = session.get(Experience, known.merged_into) or known
+    keeper = known.merged_into and session.get(Experience, known.merged_into)
+    if keeper and keeper.workspace_id == actor.workspace_id:
+        known = keeper
     if known.status in ("rejected", "deleted"):
         reason = "It repeats a lesson that a reviewer rejected."
     elif known.id in spent or _is_quoted(known, trace):

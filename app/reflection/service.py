@@ -17,7 +17,7 @@ from app.reflection import intake
 from app.reflection.models import Reflection
 from app.reflection.schemas import ReflectionFilter, ReflectionOut, ReflectRequest
 from app.runtime import Runtime
-from app.text import digest
+from app.text import as_text, digest
 from app.traces import formats
 from app.traces.trace import Trace
 
@@ -32,9 +32,11 @@ def reflect(
     trace = intake.prepared(actor, whole)
     turn = None
     if run_id := request.run_id or request.message_id or (request.conversation_id and key):
+        # `messages` holds the whole conversation so far, and this turn is its last request.
+        question = as_text(request.input) or "".join(whole.texts("user")[-1:])
         turn = Turn(
             run_id,
-            trace.task,
+            question,
             conversation_id=request.conversation_id,
             message_id=request.message_id,
         )

@@ -25,6 +25,8 @@ def is_unhappy(trace: Trace) -> bool:
 def went_wrong(trace: Trace, outcome: str) -> str | None:
     if outcome == "failure":
         return "The run failed."
+    if outcome == "corrected":
+        return "A revision improved the answer."
     if is_unhappy(trace):
         return "The user was unhappy."
     if outcome == "unknown":

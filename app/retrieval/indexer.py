@@ -171,7 +171,7 @@ class Indexer:
             if self._resting_until.get(follower, 0) > time.monotonic():
                 continue
             with self._surviving(follower):
-                for workspace_id, revision in random.sample(workspaces, len(workspaces)):
+                for workspace_id, revision in random.Random().sample(workspaces, len(workspaces)):
                     worked |= follower.step(workspace_id, revision)
         return worked
 

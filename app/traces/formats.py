@@ -43,7 +43,8 @@ def read_run(
     middle = [step for given in (messages, steps) for step in read_steps(given)]
     told = {step.text for step in middle}
     asked, answered = as_text(input), as_text(output)
-    opening = [Step("user", asked)] if asked not in told else []
+    first_request = next((step.text for step in middle if step.role == "user"), None)
+    opening = [Step("user", asked)] if asked != first_request else []
     ending = [Step("assistant", answered)] if answered not in told else []
     ending += [Step("evaluation", as_text(evaluation)), Step("feedback", as_text(user_feedback))]
     return numbered(opening + middle + ending, _length(middle, structured(steps)))

@@ -11,8 +11,10 @@ from typing import Any
 from app.text import as_text
 
 _WIDE = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x3000: 0x20, 0xA0: 0x20}
-_START = r"(?<![A-Za-z0-9_])"
-_NUMBER_START = r"(?<![0-9_#])(?<![0-9]\.)"
+# In JSON text, a line break or a Chinese character before a value ends in a letter or a digit.
+_AFTER_ESCAPE = r"(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})"
+_START = rf"(?=[A-Za-z])(?:(?<![A-Za-z0-9_])|{_AFTER_ESCAPE})"
+_NUMBER_START = rf"(?=[0-9+(])(?:(?<![0-9#])(?<![0-9]\.)|{_AFTER_ESCAPE})"
 _NUMBER_END = r"(?![0-9_]|\.[0-9])"
 _QUOTE = r"""(?:\\{0,3}["'])?"""
 _IS = rf"{_QUOTE} {{0,3}}(?:[:=]|is |为|是) {{0,3}}:? ?{_QUOTE}"
@@ -32,6 +34,11 @@ _USER = re.compile(
 _TOKEN = re.compile(r"(?P<it>[A-Za-z0-9][\w@-]*(?:\.[\w@-]+)*)", re.A)
 _ORDER_LABEL = re.compile(
     r"(?:(?:order|tracking|invoice)[ _]?(?:id|no|number)|单号|流水号)[是为\"': ]{0,4}$", re.I
+)
+_PASSWORD_LABEL = re.compile(r"(?:password|passwd|pwd) ?:", re.I)
+# A variable as a user's id, a count of tokens, a voucher's file type.
+_HARMLESS = re.compile(
+    r".*(?:id|name) ?= ?[a-z]+(?:[_.][a-z]+)+|token ?[=:] ?\d{1,6}|凭证.(?:JPE?G|PNG|HEIC)"
 )
 MIN_IDENTIFIER_CHARS = 5
 
@@ -54,9 +61,10 @@ def _is_card(match: re.Match[str]) -> bool:
 def _is_value(match: re.Match[str]) -> bool:
     """`user_id=u123` and `"user_id": "ann"` hold a value; `user_id=user_id` and prose don't."""
     value, before = match["it"], match.string[match.start() : match.start("it")]
-    is_assigned = before.endswith(("'", '"', "=", "为", "是")) or not before.isascii()
-    is_a_name = _USER_KEY.search(value) or _SECRET_KEY.search(value)
-    return not is_a_name and (is_assigned or any(map(str.isdigit, value)))
+    if _USER_KEY.search(value) or _SECRET_KEY.search(value) or _HARMLESS.fullmatch(match[0]):
+        return False
+    is_assigned = before.endswith(("'", '"', "=", "为", "是")) or _PASSWORD_LABEL.match(before)
+    return bool(is_assigned) or not before.isascii() or any(map(str.isdigit, value))
 
 
 def _rule(
@@ -80,6 +88,12 @@ _RULES = [
     _rule(
         "SECRET",
         rf"{_START}(?:Bearer|Basic) (?P<it>(?=[a-z._-]{{0,24}}[A-Z0-9=])[\w.~+/=-]{{12,}})",
+    ),
+    _rule(
+        "SECRET",
+        rf"""(?:{_SECRET_NAMES}){_QUOTE} ?[:=] ?\\{{0,3}}["']"""
+        rf"""(?P<it>(?![\[<{{]|\$\{{)[^"'\\\n]{{1,200}})\\{{0,3}}["']""",
+        flags=re.I,
     ),
     _rule(
         "SECRET",
@@ -159,6 +173,6 @@ def redact_data(value: Any, key: str = "") -> Any:
     is_placeholder = text.startswith(("<", "{", "$", "["))
     if not is_placeholder and _SECRET_KEY.search(key):
         return "[SECRET]"
-    if not is_placeholder and _USER_KEY.search(key):
+    if not is_placeholder and " " not in text and _USER_KEY.search(key):
         return "[USER_ID]"
     return value if redact(text) == text else redact(text)

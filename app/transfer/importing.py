@@ -98,6 +98,8 @@ def _parse(actor: Actor, row: Row) -> Experience | LessonRecord:
         return record
     plain = PlainRow.model_validate(row.values)
     lesson = writing.draft(actor, plain, status=plain.status, reviewed=plain.status == "active")
+    if plain.status == "active" and lesson.confidence < actor.rules.archive_below:
+        lesson.status = "archived"
     if plain.status == "pending":
         gate.hold(lesson, [gate.reason("held")])
     return lesson

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, Field, field_validator
 
 from app.access.rules import Fraction, Rules
-from app.experiences import history
 from app.experiences.schemas import (
     Domain,
     ExperienceCreate,
@@ -20,7 +19,7 @@ from app.experiences.triggers import Kind
 from app.feedback.statistics import Finding
 from app.inputs import Folded, Name
 from app.text import fold
-from app.traces.redaction import redact
+from app.traces.redaction import redact, redact_data
 
 FORMAT = 1
 
@@ -80,22 +79,30 @@ class TriggerRecord(BaseModel):
     run_id: Name | None
 
 
+class Version(BaseModel, extra="allow"):
+    """What a restore copies into the lesson is checked like the lesson itself."""
+
+    problem: Wording
+    wrong_action: Wording | None
+    right_action: Wording
+    tool: Name | None
+    scene: Name
+    domain: Domain | None
+    source_query: Wording | None
+    parameters: Parameters | None
+    confidence: Fraction
+    status: Status | Literal["deleted"]
+
+
 class EventRecord(BaseModel, from_attributes=True):
     version: Count
     action: Name
     actor: Name
-    reason: str | None
+    reason: Annotated[str, AfterValidator(redact)] | None
     run_id: Name | None
-    before: dict[str, Any] | None
-    after: dict[str, Any]
+    before: Annotated[dict[str, Any], AfterValidator(redact_data)] | None
+    after: Version
     created_at: Moment
-
-    @field_validator("after")
-    @classmethod
-    def _can_be_restored(cls, after: dict[str, Any]) -> dict[str, Any]:
-        if missing := {*history.CONTENT, "confidence", "status"} - after.keys():
-            raise ValueError(f"it lacks {', '.join(sorted(missing))}")
-        return after
 
 
 class LessonRecord(BaseModel, from_attributes=True):

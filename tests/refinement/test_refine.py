@@ -249,3 +249,13 @@ def test_each_role_may_have_its_own_model(start, llm):
 def test_without_an_llm_the_draft_comes_back_with_the_settings_to_set(start):
     reply = refine(start(llm_base_url=None).operator)
     assert reply["answer"] == DRAFT and "HINDSIGHT_LLM_BASE_URL" in reply["reason"]
+
+
+def test_one_users_figures_wait_for_review_and_can_be_erased(admin, llm):
+    admin.rules(daily_token_budget=0)
+    llm.script(verdict(40), {"answer": "Your balance is $4,210."}, verdict(90))
+    reply = refine(admin, query="What is my balance?", context="Balance: 4210")
+    correction = admin.lesson({"id": reply["correction_id"]})
+    assert (correction["status"], correction["reasons"][0]["code"]) == ("pending", "from_context")
+    erased = admin.ok("DELETE", f"/runs/{correction['run_id']}")
+    assert (erased["experiences"], erased["reflections"]) == (1, 1)

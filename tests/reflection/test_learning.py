@@ -185,3 +185,15 @@ def test_a_failed_reflection_can_be_retried(app, reviewer, llm):
     assert (
         app.finished(reviewer.send_json(f"/reflections/{failed['id']}/retry"))["status"] == "done"
     )
+
+
+def test_a_growing_conversation_is_not_taken_for_a_repeated_question(app):
+    lesson, messages = app.write(), []
+    for number, question in enumerate([REFUND_QUESTION, "And when do you open on Sundays?"]):
+        messages += [
+            {"role": "user", "content": question},
+            {"role": "assistant", "content": "Soon."},
+        ]
+        app.retrieve(question, run_id=str(number))
+        app.send_json("/reflect", messages=messages, run_id=str(number), conversation_id="c")
+    assert app.lesson(lesson)["failed"] == 0

@@ -35,6 +35,9 @@ def test_private_values_go_whatever_chinese_text_they_touch(before, value, after
         (r"{\"user_id\":\"mia_li_3668\"}", r"{\"user_id\":\"[USER_ID]\"}"),
         ("Authorization: Bearer abc123def456ghi", "Authorization: Bearer [SECRET]"),
         ("postgres://app:s3cret@db/shop", "postgres://app:[SECRET]@db/shop"),
+        (rf"key:\n{KEY} \u53f713800138000", r"key:\n[SECRET] \u53f7[PHONE]"),
+        ('{"password": "$my pass,12"}', '{"password": "[SECRET]"}'),
+        ("my password: Sunshine!", "my password: [SECRET]"),
         ("My user ID is u88213.", "My user ID is [USER_ID]."),
         ("call 13800138000-13900139000", "call [PHONE]-[PHONE]"),
     ],
@@ -47,6 +50,7 @@ def test_labelled_values_go(text, expected):
     "text",
     [
         "order 20260305001",
+        "Call get_orders(user_id=current_user) with max token=4096，凭证为JPEG格式",
         "订单号13800138000",
         "at 1711528917469 on 2026-03-05 10:22:31, version 2.8.1, total 13800138000.50",
         "max_tokens=4096 and next_page_token: abc123",
