@@ -5,10 +5,9 @@ from contextlib import contextmanager
 from importlib.metadata import version
 
 from fastapi import FastAPI
-from starlette.routing import Route
 
 from app.access import endpoints as access
-from app.agent_tools.mcp_server import McpEndpoint
+from app.agent_tools import endpoints as mcp
 from app.console import site as console
 from app.dify import endpoints as dify
 from app.experiences import endpoints as experiences
@@ -47,12 +46,9 @@ FEATURES = (
 
 
 def create_app(rt: Runtime) -> FastAPI:
-    release = version("hindsight-store")
-    mcp = McpEndpoint(release)
     app = FastAPI(
         title="Hindsight Store",
-        version=release,
-        lifespan=lambda _: mcp.manager.run(),
+        version=version("hindsight-store"),
         description=docs.DESCRIPTION,
         docs_url=None,
         redoc_url=None,
@@ -65,7 +61,7 @@ def create_app(rt: Runtime) -> FastAPI:
     app.state.slow_calls = SlowCalls()
     for feature in FEATURES:
         app.include_router(feature.router)
-    app.router.routes.append(Route("/mcp", mcp))
+    app.router.routes.append(mcp.route)
     app.add_middleware(Observing)
     problems.install(app)
     docs.install(app)

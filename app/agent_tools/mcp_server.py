@@ -2,13 +2,11 @@
 
 from typing import Any
 
-from fastapi import Request
 from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from pydantic import ValidationError
-from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from app.agent_tools.catalog import TOOLS
@@ -48,20 +46,13 @@ def _result(text: str, **fields: Any) -> types.CallToolResult:
     return types.CallToolResult(content=[types.TextContent(text=text)], **fields)
 
 
-class McpEndpoint:
-    def __init__(self, version: str) -> None:
-        server: Server[Any] = Server(
-            "hindsight-store", version=version, on_list_tools=_list_tools, on_call_tool=_call_tool
-        )
-        # Without sessions, any replica can answer any call.
-        self.manager = StreamableHTTPSessionManager(
-            server, json_response=True, stateless=True, max_request_body_size=bodies.MAX_BODY_BYTES
-        )
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        request = Request(scope)
-        request.state.actor = await routing.authenticate(request)
-        # A GET would open a stream on which a server without sessions never sends anything.
-        if request.method != "POST":
-            raise HTTPException(405, headers={"Allow": "POST"})
-        await self.manager.handle_request(scope, receive, send)
+async def handle(version: str, scope: Scope, receive: Receive, send: Send) -> None:
+    server: Server[Any] = Server(
+        "hindsight-store", version=version, on_list_tools=_list_tools, on_call_tool=_call_tool
+    )
+    # Without sessions, any replica can answer any call.
+    manager = StreamableHTTPSessionManager(
+        server, json_response=True, stateless=True, max_request_body_size=bodies.MAX_BODY_BYTES
+    )
+    async with manager.run():
+        await manager.handle_request(scope, receive, send)

@@ -1,6 +1,9 @@
 """The index in process, on Qdrant Edge."""
 
+import secrets
 import shutil
+import subprocess
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -25,12 +28,28 @@ def _native(vector: Vector) -> Any:
     return vector.tolist()
 
 
+def _build(folder: Path, cancelled: threading.Event) -> bool:
+    script = "import sys, qdrant_edge as e; s = e.EdgeShard.load(sys.argv[1]); s.optimize(); s.flush(); s.close()"
+    with subprocess.Popen(
+        [sys.executable, "-c", script, folder], stderr=subprocess.DEVNULL
+    ) as builder:
+        while builder.poll() is None:
+            if cancelled.wait(0.1):
+                builder.kill()
+    return builder.returncode == 0
+
+
 class EdgeIndex:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._shard: edge.EdgeShard | None = None
         self._has_failed = False
         self._changing = threading.RLock()
+        self._searching = threading.RLock()
+        # While a copy is being optimized, the changes that it lacks.
+        self._missed: list[edge.UpdateOperation] | None = None
+        for abandoned in folder.parent.glob(f"{folder.name}.*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
         if folder.exists():
             try:
                 with self._reporting():
@@ -83,16 +102,13 @@ class EdgeIndex:
         ]
         with self._changing, self._reporting():
             self._shard = self._shard or self._create(points[0].vector)
-            self._shard.update(edge.UpdateOperation.upsert_points(native))
+            self._update(edge.UpdateOperation.upsert_points(native))
 
     def remove(self, ids: Sequence[str]) -> None:
         with self._changing, self._reporting():
-            if self._shard:
-                self._shard.update(edge.UpdateOperation.delete_points([UUID(id) for id in ids]))
+            self._update(edge.UpdateOperation.delete_points([UUID(id) for id in ids]))
 
     def search(self, vector: Vector, where: Filter, limit: int) -> list[str]:
-        if (shard := self._shard) is None:
-            return []
         conditions: list[Any] = [
             edge.FieldCondition(field, match=edge.MatchAny(list(values)))
             for field, values in where.items()
@@ -104,8 +120,12 @@ class EdgeIndex:
             params=edge.SearchParams(hnsw_ef=max(SEARCH_BREADTH, limit)),
             with_payload=False,
         )
-        with self._reporting():
-            return [UUID(str(hit.id)).hex for hit in shard.search(request)]
+        with self._searching, self._reporting():
+            return (
+                [UUID(str(hit.id)).hex for hit in self._shard.search(request)]
+                if self._shard
+                else []
+            )
 
     def revisions(self) -> dict[str, int]:
         found: dict[str, int] = {}
@@ -113,7 +133,7 @@ class EdgeIndex:
         # No network is involved, so a failure means damage, and the cure is to start again.
         if self._has_failed:
             self.drop()
-        with self._reporting():
+        with self._changing, self._reporting():
             while self._shard:
                 request = edge.ScrollRequest(
                     offset, 5000, with_payload=["revision"], with_vector=False
@@ -126,11 +146,32 @@ class EdgeIndex:
                     break
         return found
 
-    def optimize(self) -> None:
-        with self._reporting():
-            if shard := self._shard:
-                shard.optimize()
+    def optimize(self, cancelled: threading.Event) -> None:
+        """Edge holds Python's lock while it builds, so another process builds on a copy."""
+        copy = self._folder.with_name(f"{self._folder.name}.{secrets.token_hex(4)}")
+        try:
+            with self._changing, self._reporting():
+                if (shard := self._shard) is None:
+                    return
                 shard.flush()
+                shutil.copytree(self._folder, copy)
+                self._missed = []
+            if _build(copy, cancelled):
+                with self._changing, self._searching, self._reporting():
+                    if self._shard is shard:
+                        self.drop()
+                        self._shard = edge.EdgeShard.load(str(copy.rename(self._folder)))
+                        for operation in self._missed:
+                            self._shard.update(operation)
+        finally:
+            self._missed = None
+            shutil.rmtree(copy, ignore_errors=True)
+
+    def _update(self, operation: edge.UpdateOperation) -> None:
+        if self._shard:
+            self._shard.update(operation)
+        if self._missed is not None:
+            self._missed.append(operation)
 
     def drop(self) -> None:
         with self._changing:
@@ -139,7 +180,7 @@ class EdgeIndex:
             self._has_failed = False
 
     def close(self) -> None:
-        with self._changing, suppress(IndexUnavailable), self._reporting():
+        with self._changing, self._searching, suppress(IndexUnavailable), self._reporting():
             shard, self._shard = self._shard, None
             if shard:
                 shard.flush()

@@ -1,5 +1,6 @@
 """What the service asks of a search index. It only proposes; the database decides."""
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -40,7 +41,7 @@ class Index(Protocol):
     def revisions(self) -> dict[str, int]:
         """The revision of every point."""
 
-    def optimize(self) -> None: ...
+    def optimize(self, cancelled: threading.Event) -> None: ...
 
     def drop(self) -> None: ...
 

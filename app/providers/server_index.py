@@ -1,5 +1,6 @@
 """The index on a Qdrant server."""
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from uuid import UUID
@@ -118,7 +119,7 @@ class ServerIndex:
                     break
         return found
 
-    def optimize(self) -> None:
+    def optimize(self, cancelled: threading.Event) -> None:
         """The server optimizes by itself."""
 
     def drop(self) -> None:

@@ -214,7 +214,7 @@ class Indexer:
                     follower.reconcile()
                 if follower.changes_since_optimizing >= OPTIMIZE_AFTER_CHANGES:
                     self._optimizing, follower.changes_since_optimizing = True, 0
-                    follower.index.optimize()
+                    follower.index.optimize(self._stopping)
             self._optimizing = False
 
     def _keep_up(self) -> None:

@@ -1,5 +1,7 @@
 """One contract for both adapters. The server's runs on qdrant-client's local mode."""
 
+import threading
+
 import numpy as np
 import pytest
 from qdrant_client import QdrantClient
@@ -79,7 +81,7 @@ def test_points_are_replaced_removed_kept_and_dropped(reopen):
     index.upsert([point(A, dense(1, 0)), point(B, dense(0.8, 0.6)), point(C, dense(0.6, 0.8))])
     index.upsert([point(A, dense(0, 1), revision=7)])
     index.remove([B])
-    index.optimize()
+    index.optimize(threading.Event())
     index = reopen()
     assert (index.revisions(), index.search(dense(1, 0), {}, 5)) == ({A: 7, C: 1}, [C, A])
     index.drop()
@@ -98,3 +100,22 @@ def test_a_server_that_is_down_is_reported_with_the_setting():
     index = ServerIndex(connect(f"http://127.0.0.1:{free_port()}", None), "test")
     with pytest.raises(IndexUnavailable, match="HINDSIGHT_QDRANT_URL"):
         index.search(dense(1, 0), {}, 1)
+
+
+def test_the_embedded_index_serves_and_takes_changes_while_it_is_optimized(tmp_path):
+    index = EdgeIndex(tmp_path / "index")
+    index.upsert([point(A, dense(1, 0)), point(B, dense(0, 1))])
+
+    class Meanwhile(threading.Event):
+        def wait(self, seconds):
+            index.upsert([point(C, dense(1, 0))])
+            index.remove([A])
+            assert index.search(dense(1, 0), {}, 1) == [C]
+            return super().wait(seconds)
+
+    index.optimize(Meanwhile())
+    assert (index.revisions().keys(), [path.name for path in tmp_path.iterdir()]) == (
+        {B, C},
+        ["index"],
+    )
+    index.close()
