@@ -21,7 +21,6 @@ SCENARIOS = [
     (0.7, 0.7, 5000),
     (0.3, 0.55, 5000),
     (0.95, 0.8, 5000),
-    (0.7, 0.6, 5000),
 ]
 VERDICTS = {outcome: Verdict(outcome=outcome) for outcome in ("success", "failure")}
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from math import lgamma, log, sqrt
 from typing import Literal
 
-ERROR_RATE = 0.05
+# Half of the 5% that is promised: with few runs withheld, the normal approximation flatters.
+ERROR_RATE = 0.025
 # The size of lift that the interval is tuned to find soonest.
 EXPECTED_LIFT = 0.15
 MIN_RUNS_EACH = 20

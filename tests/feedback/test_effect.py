@@ -52,7 +52,7 @@ def test_a_harmful_lesson_is_withdrawn_with_its_evidence(measuring, without, wit
     lesson = measuring.write()
     traffic(
         measuring,
-        1000,
+        1500,
         without,
         with_it,
         stop=lambda: effect(measuring, lesson)["verdict"] != "undecided",
