@@ -19,7 +19,7 @@ from app.feedback.verdicts import Verdict
 SCENARIOS = [
     (0.7, 0.5, 1000),
     (0.7, 0.7, 5000),
-    (0.3, 0.55, 5000),
+    (0.3, 0.55, 2000),
     (0.95, 0.8, 5000),
 ]
 VERDICTS = {outcome: Verdict(outcome=outcome) for outcome in ("success", "failure")}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import lgamma, log, sqrt
 from typing import Literal
 
-# Half of the 5% that is promised: with few runs withheld, the normal approximation flatters.
+# Half of the 5% that is promised, to leave room for the normal approximation.
 ERROR_RATE = 0.025
 # The size of lift that the interval is tuned to find soonest.
 EXPECTED_LIFT = 0.15
@@ -26,10 +26,10 @@ class Estimate:
     uneven: bool = False
 
 
-def _variance(runs: int, successes: int) -> float:
+def _spread(runs: int, successes: int) -> float:
     # Two imagined runs each way keep a streak from looking certain.
     rate = (successes + 2) / (runs + 4)
-    return rate * (1 - rate) / runs
+    return rate * (1 - rate)
 
 
 def is_uneven(tallies: Tallies) -> bool:
@@ -59,12 +59,15 @@ def estimate(tallies: Tallies) -> Estimate:
         weight = shown * withheld / (shown + withheld)
         total += weight
         lift += weight * (shown_won / shown - withheld_won / withheld)
-        variance += weight**2 * (_variance(shown, shown_won) + _variance(withheld, withheld_won))
+        # A small side that was lucky also looks steady, so it gets at least both sides' spread.
+        pooled = _spread(shown + withheld, shown_won + withheld_won)
+        for runs, won in ((shown, shown_won), (withheld, withheld_won)):
+            variance += weight**2 * max(_spread(runs, won), pooled) / runs
     lift, variance = lift / total, variance / total**2
     if min(sum(tally[0] for tally in strata), sum(tally[2] for tally in strata)) < MIN_RUNS_EACH:
         return Estimate(lift=lift, uneven=uneven)
-    spread = 1 + EXPECTED_LIFT**2 / variance
-    radius = sqrt(variance * spread / (spread - 1) * log(spread / ERROR_RATE**2))
+    ratio = 1 + EXPECTED_LIFT**2 / variance
+    radius = sqrt(variance * ratio / (ratio - 1) * log(ratio / ERROR_RATE**2))
     low, high = max(lift - radius, -1.0), min(lift + radius, 1.0)
     verdict: Finding = (
         "undecided" if uneven or low <= 0 <= high else "helps" if low > 0 else "harms"
