@@ -58,10 +58,10 @@ def test_a_harmful_lesson_is_withdrawn_with_its_evidence(measuring, without, wit
         stop=lambda: effect(measuring, lesson)["verdict"] != "undecided",
     )
     [queued] = measuring.read("/review")["items"]
-    assert (queued["status"], queued["reasons"][0]["code"]) == (
+    assert (queued["status"], queued["reasons"][-1]["code"]) == (
         "pending",
         "harms",
-    ) and "interval" in queued["reasons"][0]["detail"]
+    ) and "interval" in queued["reasons"][-1]["detail"]
     low, high = effect(measuring, lesson)["interval"]
     assert low < with_it - without < high < 0.02
     measuring.send_json(f"/review/{lesson['id']}", decision="approve")
