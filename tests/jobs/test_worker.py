@@ -28,7 +28,8 @@ def test_a_worker_that_lost_its_lease_keeps_nothing(service, app, llm):
     )
     reflection = app.reflect(wait=False)
     eventually(lambda: llm.chats)
-    service.sql(sa.update(Job).values(run_at=now()))
+    # Under another name, or the first worker might renew it before a second one looks.
+    service.sql(sa.update(Job).values(run_at=now(), lease="expired"))
     app.finished(reflection)
     late.released.set()
     eventually(lambda: app.read(f"/reflections/{reflection['id']}")["usage"]["calls"] == 2)
