@@ -14,8 +14,11 @@ from typing import Annotated, Any, ClassVar
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from pydantic_core import from_json
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.orm import DeclarativeBase, Session, mapped_column
+
+from app.prepared import Prepared, Statement
 
 STORE_LOCK = 0
 # Keeps our advisory locks apart from those of other programs in the same database.
@@ -69,6 +72,7 @@ class Database:
         self.is_sqlite = url.startswith("sqlite")
         self.engine = self._connect(url, durable=True)
         self._quick = self._connect(url, durable=False)
+        self._prepared = Prepared(self._quick)
         # SQLite has one writer; queueing here is fairer and faster than its busy handler.
         self._writer: AbstractContextManager[Any] = (
             threading.RLock() if self.is_sqlite else nullcontext()
@@ -83,8 +87,9 @@ class Database:
             pool_pre_ping=durable and not self.is_sqlite,
             hide_parameters=True,
             json_serializer=partial(json.dumps, ensure_ascii=False),
+            json_deserializer=json.loads if durable else from_json,
             connect_args={"timeout": 30} if self.is_sqlite else {"connect_timeout": 5},
-            **({} if durable else {"isolation_level": "AUTOCOMMIT"}),
+            **({} if durable else {"isolation_level": "AUTOCOMMIT", "pool_reset_on_return": None}),
         )
 
         @sa.event.listens_for(engine, "connect")
@@ -94,6 +99,7 @@ class Database:
                 connection.execute("PRAGMA foreign_keys=ON")
                 connection.execute("PRAGMA secure_delete=ON")
                 connection.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+                connection.execute(f"PRAGMA mmap_size={0 if durable else 2**28}")
             elif not durable:
                 connection.execute("SET synchronous_commit=off")
                 connection.commit()
@@ -114,7 +120,7 @@ class Database:
             yield session
 
     def quick_read(self) -> sa.Connection:
-        """For the statements that stand before every answer: no ORM, no transaction."""
+        """No ORM and no transaction."""
         return self._quick.connect()
 
     @contextmanager
@@ -122,6 +128,13 @@ class Database:
         """For logs: survives a crash of this process, but does not wait for the disk."""
         with self._writer, self._quick.connect() as connection:
             yield connection
+
+    def run(self, statement: Statement, /, **values: Any) -> list[Any]:
+        """The quickest way, for a statement that is built once. A write needs `turn_to_write`."""
+        return self._prepared.run(statement, values)
+
+    def turn_to_write(self) -> AbstractContextManager[Any]:
+        return self._writer
 
     def insert(self, table: Any) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that takes ON CONFLICT clauses."""
@@ -141,4 +154,4 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
-        self._quick.dispose()
+        self._prepared.close()

@@ -20,6 +20,8 @@ _APP_BY_KEY = (
     .join_from(App, Workspace)
     .where(App.key_hash == sa.bindparam("key_hash"), App.revoked_at.is_(None))
 )
+_ADMIN_KEY_HASH = sa.select(Fact.value).where(Fact.name == ADMIN_KEY_FACT)
+_WORKSPACE = sa.select(Workspace.__table__).where(Workspace.name == sa.bindparam("name"))
 
 
 def new_key() -> str:
@@ -51,21 +53,20 @@ def bearer_key(header: str | None) -> str:
 
 
 def authenticate(db: Database, settings: Settings, key_hash: str, workspace: str | None) -> Actor:
-    with db.quick_read() as connection:
-        if app := connection.execute(_APP_BY_KEY, {"key_hash": key_hash}).first():
-            if workspace and fold(workspace) != app.name:
-                raise Forbidden(
-                    "This key belongs to another workspace.",
-                    "Leave the header out, or use the admin key.",
-                    field="X-Workspace",
-                )
-            return actor_in(app, name=app.app, role=app.role, app_id=app.app_id)
-        admin_hash = (
-            hash_key(settings.admin_key)
-            if settings.admin_key
-            else connection.scalar(sa.select(Fact.value).where(Fact.name == ADMIN_KEY_FACT))
-        )
-    if not secrets.compare_digest(key_hash, admin_hash or ""):
+    for app in db.run(_APP_BY_KEY, key_hash=key_hash):
+        if workspace and fold(workspace) != app.name:
+            raise Forbidden(
+                "This key belongs to another workspace.",
+                "Leave the header out, or use the admin key.",
+                field="X-Workspace",
+            )
+        return actor_in(app, name=app.app, role=app.role, app_id=app.app_id)
+    admin_hash = (
+        hash_key(settings.admin_key)
+        if settings.admin_key
+        else next((fact.value for fact in db.run(_ADMIN_KEY_HASH)), "")
+    )
+    if not secrets.compare_digest(key_hash, admin_hash):
         raise Unauthorized(
             "The key is unknown or was revoked.",
             "Ask an admin for one: POST /apps, or `hindsight-store keys create`.",
@@ -75,13 +76,11 @@ def authenticate(db: Database, settings: Settings, key_hash: str, workspace: str
 
 
 def operator_in(db: Database, workspace: str | None) -> Actor:
-    name = fold(workspace or DEFAULT_WORKSPACE)
-    with db.quick_read() as connection:
-        row = connection.execute(sa.select(Workspace).where(Workspace.name == name)).first()
-    if row is None:
+    rows = db.run(_WORKSPACE, name=fold(workspace or DEFAULT_WORKSPACE))
+    if not rows:
         raise NotFound(
             "There is no workspace of that name.",
             "Check the spelling, or create it with its first key.",
             field="X-Workspace",
         )
-    return actor_in(row, name="admin", role="admin", is_operator=True)
+    return actor_in(rows[0], name="admin", role="admin", is_operator=True)

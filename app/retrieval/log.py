@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.access.actor import Actor
-from app.db import Database
+from app.db import Database, now
 from app.experiences import triggers
 from app.experiences.models import Experience
 from app.feedback import holdout
@@ -27,36 +27,46 @@ class Entry:
     by_knowledge_api: bool = False
 
 
+_OF_RUN = sa.select(Retrieval.chosen).filter_by(
+    workspace_id=sa.bindparam("workspace_id"), run_id=sa.bindparam("run_id")
+)
+
+
 @cache
-def _statements(db: Database) -> tuple[sa.Executable, sa.Executable, sa.Executable]:
-    insert = db.insert(Retrieval.__table__).on_conflict_do_nothing().returning(Retrieval.id)
-    count = db.insert(RetrievedCount.__table__).on_conflict_do_update(
-        index_elements=["experience_id"], set_={"count": RetrievedCount.count + 1}
-    )
-    exposure = db.insert(Exposure.__table__)
-    sums = {
-        side: Exposure.__table__.c[side] + exposure.excluded[side] for side in ("shown", "withheld")
-    }
+def _insert(db: Database) -> sa.Insert:
+    return db.insert(Retrieval.__table__).on_conflict_do_nothing().returning(Retrieval.id)
+
+
+@cache
+def _count(db: Database, lessons: int) -> sa.Insert:
+    rows = [{"experience_id": sa.bindparam(f"id{i}"), "count": 1} for i in range(lessons)]
     return (
-        insert,
-        count,
-        exposure.on_conflict_do_update(index_elements=["experience_id", "experiment"], set_=sums),
+        db.insert(RetrievedCount.__table__)
+        .values(rows)
+        .on_conflict_do_update(
+            index_elements=["experience_id"], set_={"count": RetrievedCount.count + 1}
+        )
     )
+
+
+@cache
+def _expose(db: Database) -> sa.Insert:
+    insert = db.insert(Exposure.__table__)
+    sums = {
+        side: Exposure.__table__.c[side] + insert.excluded[side] for side in ("shown", "withheld")
+    }
+    return insert.on_conflict_do_update(index_elements=["experience_id", "experiment"], set_=sums)
 
 
 def _decide(
-    connection: sa.Connection, actor: Actor, entry: Entry
+    db: Database, actor: Actor, entry: Entry
 ) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
     """What to log of each chosen lesson, and the trials that begin with this retrieval."""
     earlier: dict[str, dict[str, Any] | None] = {}
     if actor.rules.holdout_rate and entry.chosen and entry.run_id != entry.id:
-        same_run = sa.select(Retrieval.chosen).filter_by(
-            workspace_id=actor.workspace_id, run_id=entry.run_id
-        )
+        same_run = db.run(_OF_RUN, workspace_id=actor.workspace_id, run_id=entry.run_id)
         # A run keeps its side, even if the rate has changed since its first retrieval.
-        earlier = {
-            item["id"]: item["trial"] for chosen in connection.scalars(same_run) for item in chosen
-        }
+        earlier = {item["id"]: item["trial"] for row in same_run for item in row.chosen}
     items, begun = [], []
     for match in entry.chosen:
         lesson, trial = match.lesson, None
@@ -80,47 +90,47 @@ def _decide(
 
 def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> list[tuple[Any, float]]:
     """Return the lessons to serve with their scores: on a repeat, those of the first call."""
-    insert, count, expose = _statements(db)
-    with db.quick_write() as connection:
-        items, begun = _decide(connection, actor, entry)
+    with db.turn_to_write():
+        items, begun = _decide(db, actor, entry)
         served = [
             (m.lesson, item["score"])
             for m, item in zip(entry.chosen, items, strict=True)
             if m.decision == "served"
         ]
-        row = {
-            "id": entry.id,
-            "workspace_id": actor.workspace_id,
-            "app": actor.name,
-            "run_id": entry.run_id,
-            "query": entry.query,
-            "domain": entry.domain,
-            "chosen": items,
-            "relevant": len(items),
-            "served": len(served),
-            "by_knowledge_api": entry.by_knowledge_api,
-            "milliseconds": seconds * 1000,
-        }
-        if connection.execute(insert, row).first() is None:
-            return [] if actor.rules.shadow_mode else _served_before(connection, entry.id)
-        if served:
-            connection.execute(
-                count, [{"experience_id": id, "count": 1} for id in sorted(x.id for x, _ in served)]
-            )
-        if begun:
-            connection.execute(expose, begun)
+        is_new = db.run(
+            _insert(db),
+            id=entry.id,
+            workspace_id=actor.workspace_id,
+            app=actor.name,
+            run_id=entry.run_id,
+            query=entry.query,
+            domain=entry.domain,
+            chosen=items,
+            relevant=len(items),
+            served=len(served),
+            by_knowledge_api=entry.by_knowledge_api,
+            milliseconds=seconds * 1000,
+            created_at=now(),
+        )
+        if not is_new:
+            return [] if actor.rules.shadow_mode else _served_before(db, entry.id)
+        if ids := sorted(lesson.id for lesson, _ in served):
+            db.run(_count(db, len(ids)), **{f"id{i}": id for i, id in enumerate(ids)})
+        for trial in begun:
+            db.run(_expose(db), **trial)
     return served
 
 
-def _served_before(connection: sa.Connection, retrieval_id: str) -> list[tuple[Any, float]]:
-    chosen = (
-        connection.scalar(sa.select(Retrieval.chosen).where(Retrieval.id == retrieval_id)) or []
-    )
-    scores = {item["id"]: item["score"] for item in chosen if item["decision"] == "served"}
-    still_active = sa.select(*triggers.SERVED_COLUMNS).where(
-        Experience.id.in_(scores), Experience.status == "active"
-    )
-    lessons = {row.id: row for row in connection.execute(still_active)}
+def _served_before(db: Database, retrieval_id: str) -> list[tuple[Any, float]]:
+    with db.quick_read() as connection:
+        chosen = connection.scalar(sa.select(Retrieval.chosen).where(Retrieval.id == retrieval_id))
+        scores = {
+            item["id"]: item["score"] for item in chosen or [] if item["decision"] == "served"
+        }
+        still_active = sa.select(*triggers.SERVED_COLUMNS).where(
+            Experience.id.in_(scores), Experience.status == "active"
+        )
+        lessons = {row.id: row for row in connection.execute(still_active)}
     return [(lessons[id], score) for id, score in scores.items() if id in lessons]
 
 
