@@ -7,8 +7,10 @@ import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import lru_cache
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 import qdrant_edge as edge
@@ -19,13 +21,36 @@ from app.providers.index import FILTER_FIELDS, Filter, IndexUnavailable, Point, 
 log = structlog.get_logger()
 
 VECTOR = "vector"
-SEARCH_BREADTH = 48
+SEARCH_BREADTH = 36
+# Every search names a workspace and a shelf, and one condition is checked sooner than two.
+PLACE = "place"
+# The graph is walked on 8-bit vectors, and the best are then compared in full.
+_RESCORED = edge.QuantizationSearchParams(rescore=True, oversampling=1.5)
 
 
 def _native(vector: Vector) -> Any:
     if isinstance(vector, dict):
         return edge.SparseVector(list(vector), list(vector.values()))
     return vector.tolist()
+
+
+@lru_cache(maxsize=256)
+def _filter(conditions: tuple[tuple[str, ...], ...], has_places: bool) -> edge.Filter:
+    """Each condition is a field, then the values that it may have."""
+    where = {field: values for field, *values in conditions}
+    if has_places and {"workspace", "shelf"} <= where.keys():
+        where[PLACE] = list(map(" ".join, product(where.pop("workspace"), where.pop("shelf"))))
+    return edge.Filter(
+        must=[
+            edge.FieldCondition(field, match=edge.MatchAny(values))
+            for field, values in where.items()
+        ]
+    )
+
+
+def _payload(point: Point) -> dict[str, Any]:
+    place = " ".join(point.fields.get(name, "") for name in ("workspace", "shelf"))
+    return {**point.fields, PLACE: place, "revision": point.revision}
 
 
 def _build(folder: Path, cancelled: threading.Event) -> bool:
@@ -44,6 +69,8 @@ class EdgeIndex:
         self._folder = folder
         self._shard: edge.EdgeShard | None = None
         self._has_failed = False
+        # An index from an earlier version has none until it is rebuilt.
+        self._has_places = True
         self._changing = threading.RLock()
         self._searching = threading.RLock()
         # While a copy is being optimized, the changes that it lacks.
@@ -54,6 +81,7 @@ class EdgeIndex:
             try:
                 with self._reporting():
                     self._shard = edge.EdgeShard.load(str(folder))
+                    self._has_places = PLACE in self._shard.info().payload_schema
             except IndexUnavailable as error:
                 log.warning("index_damaged", folder=folder.name, cause=str(error))
                 self.drop()
@@ -73,7 +101,13 @@ class EdgeIndex:
             sparse = edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)
             kind: dict[str, Any] = {"sparse_vectors": {VECTOR: sparse}}
         else:
-            kind = {"vectors": {VECTOR: edge.EdgeVectorParams(len(sample), edge.Distance.Dot)}}
+            dense = edge.EdgeVectorParams(
+                len(sample),
+                edge.Distance.Dot,
+                datatype=edge.VectorStorageDatatype.Float16,
+                quantization_config=edge.ScalarQuantizationConfig(edge.ScalarType.Int8),
+            )
+            kind = {"vectors": {VECTOR: dense}}
         self._folder.mkdir(parents=True, exist_ok=True)
         # No write-ahead log: whatever a crash loses comes back from the database.
         config = edge.EdgeConfig(
@@ -87,19 +121,15 @@ class EdgeIndex:
             max_search_threads=1,
         )
         shard = edge.EdgeShard.create(str(self._folder), config)
-        for field in FILTER_FIELDS:
+        self._has_places = True
+        for field in (*FILTER_FIELDS, PLACE):
             shard.update(
                 edge.UpdateOperation.create_field_index(field, edge.PayloadSchemaType.Keyword)
             )
         return shard
 
     def upsert(self, points: Sequence[Point]) -> None:
-        native = [
-            edge.Point(
-                UUID(p.id), {VECTOR: _native(p.vector)}, {**p.fields, "revision": p.revision}
-            )
-            for p in points
-        ]
+        native = [edge.Point(UUID(p.id), {VECTOR: _native(p.vector)}, _payload(p)) for p in points]
         with self._changing, self._reporting():
             self._shard = self._shard or self._create(points[0].vector)
             self._update(edge.UpdateOperation.upsert_points(native))
@@ -109,23 +139,18 @@ class EdgeIndex:
             self._update(edge.UpdateOperation.delete_points([UUID(id) for id in ids]))
 
     def search(self, vector: Vector, where: Filter, limit: int) -> list[str]:
-        conditions: list[Any] = [
-            edge.FieldCondition(field, match=edge.MatchAny(list(values)))
-            for field, values in where.items()
-        ]
         request = edge.SearchRequest(
             edge.Query.Nearest(_native(vector), using=VECTOR),
             limit,
-            filter=edge.Filter(must=conditions),
-            params=edge.SearchParams(hnsw_ef=max(SEARCH_BREADTH, limit)),
+            filter=_filter(
+                tuple((field, *values) for field, values in where.items()), self._has_places
+            ),
+            params=edge.SearchParams(hnsw_ef=max(SEARCH_BREADTH, limit), quantization=_RESCORED),
             with_payload=False,
         )
         with self._searching, self._reporting():
-            return (
-                [UUID(str(hit.id)).hex for hit in self._shard.search(request)]
-                if self._shard
-                else []
-            )
+            hits = self._shard.search(request) if self._shard else []
+        return [cast(UUID, hit.id).hex for hit in hits]
 
     def revisions(self) -> dict[str, int]:
         found: dict[str, int] = {}
