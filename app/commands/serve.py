@@ -50,6 +50,8 @@ def run_until_stopped(server: uvicorn.Server, listener: socket.socket) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # What start-up made lives for ever; left in, the collector walks it again and again.
     gc.freeze()
+    # By default it would run several times within each request.
+    gc.set_threshold(20_000)
     server.run(sockets=[listener])
 
 

@@ -14,6 +14,7 @@ from app.inputs import invalid
 from app.paging import Page
 from app.settings import WebAddress
 from app.web.downloads import download
+from app.web.head_start import Begun
 from app.web.routing import Admin, ApiRoute, Caller, Rt, api_router
 
 
@@ -63,10 +64,10 @@ _knowledge = APIRouter(route_class=KnowledgeRoute)
 
 @_knowledge.post("/dify/retrieval")
 def external_knowledge(
-    rt: Rt, actor: Caller, body: knowledge.KnowledgeRequest
+    rt: Rt, actor: Caller, body: knowledge.KnowledgeRequest, begun: Begun
 ) -> knowledge.KnowledgeReply:
     """Dify's External Knowledge API. In Dify, give the address that ends in `/dify`."""
-    return knowledge.retrieve(rt, actor, body)
+    return knowledge.retrieve(rt, actor, body, begun)
 
 
 router.include_router(_knowledge)

@@ -17,6 +17,7 @@ from app.inputs import Input, Structured, example
 from app.reflection.models import Reflection
 from app.retrieval import log, service
 from app.retrieval.prompt import describe, inert
+from app.retrieval.query_embedding import QueryEmbedding
 from app.retrieval.schemas import Query
 from app.retrieval.search import Scope, Search
 from app.runtime import Runtime
@@ -89,7 +90,9 @@ def _require_domain(rt: Runtime, actor: Actor, domain: str) -> None:
     )
 
 
-def retrieve(rt: Runtime, actor: Actor, request: KnowledgeRequest) -> KnowledgeReply:
+def retrieve(
+    rt: Runtime, actor: Actor, request: KnowledgeRequest, begun: QueryEmbedding | None = None
+) -> KnowledgeReply:
     # When an address is saved, Dify probes it with an empty query.
     if not request.query:
         return KnowledgeReply(records=[])
@@ -103,7 +106,7 @@ def retrieve(rt: Runtime, actor: Actor, request: KnowledgeRequest) -> KnowledgeR
         if conditions.conditions
         else None
     )
-    search = Search(rt, actor, redact(request.query))
+    search = Search(rt, actor, redact(request.query), begun=begun)
     found = [
         match
         for kind in ("lesson", "correction")

@@ -21,7 +21,7 @@ SERVED_COLUMNS = [
 
 
 def phrases(lesson: Any) -> list[str]:
-    extra = (item["text"] for item in lesson.triggers if item["kind"] != "counter")
+    extra = [item["text"] for item in lesson.triggers if item["kind"] != "counter"]
     return list(dict.fromkeys(filter(None, [lesson.problem, lesson.source_query, *extra])))
 
 

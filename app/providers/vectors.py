@@ -6,5 +6,5 @@ Matrix = NDArray[np.float32]
 
 def unit(vectors: Matrix) -> Matrix:
     """Scale each row to length 1; a zero row stays zero."""
-    lengths = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    lengths = np.sqrt(np.vecdot(vectors, vectors))[..., None]
     return np.asarray(vectors / np.maximum(lengths, 1e-9), np.float32)

@@ -5,15 +5,18 @@ from starlette.background import BackgroundTask
 from app.feedback import turns
 from app.retrieval import service
 from app.retrieval.schemas import RetrieveReply, RetrieveRequest
+from app.web.head_start import Begun
 from app.web.routing import Caller, Format, Rt, api_router
 
 router = api_router("Retrieval")
 
 
 @router.post("/retrieve", response_model=RetrieveReply)
-def retrieve(rt: Rt, actor: Caller, body: RetrieveRequest, format: Format = "json") -> Response:
+def retrieve(
+    rt: Rt, actor: Caller, body: RetrieveRequest, begun: Begun, format: Format = "json"
+) -> Response:
     """The lessons that apply, or none, and a block for the end of the system prompt."""
-    reply = service.retrieve(rt, actor, body)
+    reply = service.retrieve(rt, actor, body, begun)
     note = None
     if body.conversation_id:
         turn = turns.Turn(

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from math import log1p
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from app.providers.vectors import Matrix, unit
+from app.providers.vectors import Matrix
 from app.retrieval.calibration import Calibration
-from app.retrieval.terms import terms
-from app.text import is_chinese
+from app.retrieval.terms import TERM, Prepared, prepared
 
 CANDIDATES = 12
 # Stands in for the rivals that a small store lacks.
@@ -22,8 +21,7 @@ SAME_SITUATION = 0.9
 Features = dict[str, Matrix]
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     # The problem first, then the other triggers.
     phrases: Sequence[str]
     counter_examples: Sequence[str]
@@ -39,33 +37,36 @@ class Meaning:
     calibration: Calibration
 
 
-@lru_cache(maxsize=20_000)
-def _prepared(text: str) -> tuple[NDArray[np.uint32], Matrix, bool]:
-    weights = terms(text)
-    ids = np.fromiter(weights, np.uint32, len(weights))
-    return ids, np.fromiter(weights.values(), np.float32, len(weights)), is_chinese(text)
-
-
 def prepare(texts: Iterable[str]) -> None:
     """Do ahead of time what `measure` would do for these texts."""
     for text in texts:
-        _prepared(text)
+        prepared(text)
 
 
-def _term_matrix(texts: Sequence[str]) -> Matrix:
-    ids, weights, _ = zip(*map(_prepared, texts), strict=True)
-    vocabulary, columns = np.unique(np.concatenate(ids), return_inverse=True)
-    matrix = np.zeros((len(texts), len(vocabulary)), np.float32)
-    rows = np.repeat(np.arange(len(texts)), [len(row) for row in ids])
-    matrix[rows, columns] = np.concatenate(weights)
+def _term_matrix(texts: Sequence[Prepared]) -> Matrix:
+    found = np.frombuffer(
+        b"".join([text.terms for text in texts]), [("id", "=u4"), ("weight", "=f4")]
+    )
+    ids = found["id"].tolist()
+    columns = dict(zip(dict.fromkeys(ids), range(len(ids)), strict=False))
+    matrix = np.zeros((len(texts), len(columns)), np.float32)
+    rows = np.arange(len(texts)).repeat([len(text.terms) // TERM.size for text in texts])
+    matrix[rows, np.fromiter(map(columns.__getitem__, ids), int, len(ids))] = found["weight"]
     return matrix
 
 
 def _membership(groups: Sequence[Sequence[str]], position: dict[str, int]) -> Matrix:
     matrix = np.zeros((len(groups), len(position)), np.float32)
-    rows = [row for row, texts in enumerate(groups) for _ in texts]
-    matrix[rows, [position[text] for texts in groups for text in texts]] = 1
+    for row, texts in enumerate(groups):
+        for text in texts:
+            matrix[row, position[text]] = 1
     return matrix
+
+
+def _cosines(products: Matrix) -> Matrix:
+    """From the dot products of some vectors with one another."""
+    lengths = np.sqrt(np.maximum(products.diagonal(), 1e-18))
+    return np.asarray(products / lengths / lengths[:, None], np.float32)
 
 
 def measure(query: str, candidates: Sequence[Candidate], meaning: Meaning | None) -> Features:
@@ -73,81 +74,86 @@ def measure(query: str, candidates: Sequence[Candidate], meaning: Meaning | None
 
     Nothing here depends on the rest of the store, so a score means the same at any size.
     """
-    texts = list(dict.fromkeys(t for c in candidates for t in (*c.phrases, *c.counter_examples)))
+    texts = list(dict.fromkeys([t for c in candidates for t in (*c.phrases, *c.counter_examples)]))
     position = {text: i for i, text in enumerate(texts)}
-    positive = _membership([c.phrases for c in candidates], position)
-    negative = _membership([c.counter_examples for c in candidates], position)
-    count = len(texts)
+    count, lessons = len(texts), len(candidates)
+    # The query follows the texts, and is one more group after the lessons.
+    groups = np.zeros((lessons + 1, count + 1), np.float32)
+    groups[-1, -1] = 1
+    groups[:-1, :-1] = positive = _membership([c.phrases for c in candidates], position)
 
-    counts = _term_matrix([*texts, query, *(c.advice for c in candidates)])
-    asked = counts[count]
-    mentions = (positive @ counts[:count] + counts[count + 1 :]) > 0
-    holders = mentions.sum(axis=0, dtype=np.float32)
+    ready = list(map(prepared, [*texts, query, *[c.advice for c in candidates]]))
+    counts = _term_matrix(ready)
+    asked, own = counts[count], positive @ counts[:count]
+    mentions = np.sign(own + counts[count + 1 :])
+    holders = mentions.sum(axis=0)
     # A word that all the neighbours share can't tell them apart.
     rarity = np.log((CANDIDATES + 2) / (np.minimum(holders, CANDIDATES) + 1))
-    words = unit(counts[: count + 1] * rarity)
-    wording = words @ words.T
+    words = counts[: count + 1] * rarity
+    wording = _cosines(words @ words.T)
 
-    chinese = [_prepared(text)[2] for text in (*texts, query)]
+    # The cosines of the lessons' mean phrases and the query.
+    centres = by_words = _cosines(groups @ wording @ groups.T)
+    closeness = wording
     if meaning:
         vectors = meaning.calibration.centre(
-            np.array([meaning.vectors[text] for text in (*texts, query)]), chinese
+            np.array([meaning.vectors[text] for text in (*texts, query)]),
+            [text.chinese for text in ready[: count + 1]],
         )
         cosines = vectors @ vectors.T
-    else:
-        cosines = wording
+        centres = meaning.calibration.rescale(_cosines(groups @ cosines @ groups.T))
+        closeness = meaning.calibration.rescale(cosines)
+    centre, centres = centres[-1, :-1], centres[:-1, :-1]
+    nearest = (positive * closeness[-1, :-1]).max(axis=1)
+    nearest_words = (positive * wording[-1, :-1]).max(axis=1)
 
-    def rescale(values: Matrix) -> Matrix:
-        return meaning.calibration.rescale(values) if meaning else values
-
-    def to_centres(similarity: Matrix) -> tuple[Matrix, Matrix]:
-        """How near the query is to each lesson's mean phrase, and those to one another."""
-        between = positive @ similarity[:count, :count] @ positive.T
-        lengths = np.sqrt(np.maximum(between.diagonal(), 1e-9))
-        return positive @ similarity[count, :count] / lengths, between / np.outer(lengths, lengths)
-
-    centre, centres = map(rescale, to_centres(cosines))
-    centre_words, _ = to_centres(wording)
-    closeness = rescale(cosines[count, :count])
-    nearest = (positive * closeness).max(axis=1)
-    nearest_words = (positive * wording[count, :count]).max(axis=1)
-    covered = mentions @ (asked * rarity) ** 2
-    plain = unit(positive @ counts[:count])
-    twins = (centres >= SAME_SITUATION) & (plain @ plain.T >= 0.6) | np.eye(len(centre), dtype=bool)
+    twins = (centres >= SAME_SITUATION) & (_cosines(own @ own.T) >= 0.6)
+    twins.flat[:: lessons + 1] = True
+    alike = twins.sum(axis=1)
     # Imagined unrelated lessons fill the neighbourhood, so a store of one looks like a store of many.
-    vacant = max(MIN_SITUATIONS - round(float((1 / twins.sum(axis=1)).sum())), 0)
-
-    # Kernel regression rebuilds the query from the phrases; each lesson gets its phrases' part.
-    similarity = np.full((vacant + count + 1,) * 2, 0.7 * UNRELATED, np.float32)
-    similarity[vacant:, vacant:] = 0.7 * rescale(cosines) + 0.3 * wording
-    kernel = np.exp(2 * (similarity - 1))
-    np.fill_diagonal(kernel, 1.2)
-    all_parts = np.linalg.solve(kernel[:-1, :-1], kernel[-1, :-1])
+    vacant = max(MIN_SITUATIONS - round(sum([1 / n for n in alike.tolist()])), 0)
+    all_parts = _parts(0.7 * closeness + 0.3 * wording, vacant)
     parts = all_parts[vacant:]
 
     blend = 0.35 * (centre + nearest) + 0.3 * nearest_words
-    rivals = np.sort(np.concatenate([blend[~twins[blend.argmax()]], [UNRELATED] * RIVALS]))[::-1]
-    learned = np.log1p([c.learned for c in candidates])
-    everywhere = np.ones_like(centre)
-    return {
+    rivals = sorted([*blend[~twins[blend.argmax()]].tolist(), *[UNRELATED] * RIVALS])[-RIVALS:]
+    learned = [log1p(c.learned) for c in candidates]
+    counter = against = np.zeros(lessons, np.float32)
+    if any(c.counter_examples for c in candidates):
+        negative = _membership([c.counter_examples for c in candidates], position)
+        nearer = (negative * closeness[-1, :-1]).max(axis=1) - nearest
+        counter, against = negative.any(axis=1) * np.maximum(nearer + 0.1, 0), negative @ parts
+    columns = {
         # Meaning: the query against the lesson's mean phrase, and against its nearest one.
         "centre": centre,
         "nearest": nearest,
         # Words: those in common, and those of the query that only other lessons have.
-        "words": np.sqrt(np.maximum(centre_words, 0)),
-        "covered": np.log1p(covered / 6),
-        "missed": np.log1p(~mentions @ (asked**2 * (holders > 0) / np.maximum(holders, 1))),
-        "length": np.log1p((counts[[position[c.phrases[0]] for c in candidates]] ** 2).sum(axis=1)),
+        "words": np.sqrt(by_words[-1, :-1]),
+        "covered": np.log(1 + mentions @ (words[-1] * words[-1]) / 6),
+        "missed": np.log(
+            1 + (1 - mentions) @ (asked * asked * np.sign(holders) / np.maximum(holders, 1))
+        ),
+        "length": [log1p(ready[position[c.phrases[0]]].size) for c in candidates],
         # The neighbourhood: a lesson near everything, or among close rivals, proves less.
-        "share": ((twins @ positive) > 0) @ parts,
-        "explained": everywhere * all_parts.sum(),
+        "share": np.sign(twins @ positive) @ parts,
+        "explained": [sum(all_parts.tolist())] * lessons,
         "hub": ((centres * ~twins).sum(axis=1) + UNRELATED * (vacant + 1))
-        / ((~twins).sum(axis=1) + vacant + 1),
-        "crowd": everywhere * rivals[:RIVALS].mean(),
+        / (lessons + vacant + 1 - alike),
+        "crowd": [sum(rivals) / RIVALS] * lessons,
         # Feedback: more triggers mean more chance matches, so the bar rises with them.
         "learned": learned,
-        "taught": everywhere * learned.mean(),
-        "counter": negative.any(axis=1)
-        * np.maximum((negative * closeness).max(axis=1) - nearest + 0.1, 0),
-        "against": negative @ parts,
+        "taught": [sum(learned) / lessons] * lessons,
+        "counter": counter,
+        "against": against,
     }
+    return dict(zip(columns, np.array(list(columns.values()), np.float32), strict=True))
+
+
+def _parts(similarity: Matrix, vacant: int) -> Matrix:
+    """Kernel regression rebuilds the last text from the others; each gets its part in that."""
+    size = vacant + len(similarity)
+    padded = np.full((size, size), 0.7 * UNRELATED, np.float32)
+    padded[vacant:, vacant:] = similarity
+    kernel = np.exp(2 * padded - 2)
+    kernel.flat[:: size + 1] = 1.2
+    return np.asarray(np.linalg.solve(kernel[:-1, :-1], kernel[-1, :-1]), np.float32)

@@ -19,6 +19,7 @@ from app.providers import local_model
 from app.providers.edge_index import EdgeIndex
 from app.providers.embeddings import Embedder, EmbeddingsUnavailable, LocalEmbedder, RemoteEmbedder
 from app.providers.index import Index, IndexUnavailable, Vector
+from app.retrieval import rows
 from app.retrieval.follower import Follower
 from app.retrieval.models import LessonVectors
 from app.retrieval.space import Space
@@ -218,6 +219,8 @@ class Indexer:
             self._optimizing = False
 
     def _keep_up(self) -> None:
+        with self._surviving(self.keywords):
+            rows.prepare_newest(self._db)
         reconciled_at = time.monotonic()
         while not self._stopping.is_set():
             try:

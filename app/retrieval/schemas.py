@@ -9,7 +9,12 @@ from app.text import shorten
 
 MAX_QUERY_CHARS = 2000
 
-Query = Annotated[str, AfterValidator(lambda text: shorten(text.strip(), MAX_QUERY_CHARS))]
+
+def as_query(text: str) -> str:
+    return shorten(text.strip(), MAX_QUERY_CHARS)
+
+
+Query = Annotated[str, AfterValidator(as_query)]
 
 
 class RetrieveRequest(Input):

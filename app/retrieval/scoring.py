@@ -1,10 +1,11 @@
 """Turns features into relevance: one function, whichever index proposed the candidates."""
 
 import json
+import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,8 +20,7 @@ NAMED_RELEVANCE = 0.9
 Weights = dict[str, dict[str, float]]
 
 
-@dataclass(frozen=True)
-class Relevance:
+class Relevance(NamedTuple):
     score: float
     # How sure we are that the best candidate applies. The floor is held against this.
     certainty: float
@@ -32,49 +32,49 @@ class Relevance:
 
 def combine(features: Features, weights: Weights) -> tuple[float, list[float]]:
     """How sure it is that the best candidate applies, and each one's odds against the best."""
-    ranks = np.sum([features[name] * weight for name, weight in weights["rank"].items()], axis=0)
+    ranks = np.dot(list(weights["rank"].values()), [features[name] for name in weights["rank"]])
     best = int(ranks.argmax())
     logit = sum(
         weight * (1 if name == "bias" else float(features[name][best]))
         for name, weight in weights["gate"].items()
     )
-    return float(1 / (1 + np.exp(-logit))), np.exp(ranks - ranks[best]).tolist()
+    return (1 + math.tanh(logit / 2)) / 2, np.exp(ranks - ranks[best]).tolist()
 
 
 def score(query: str, candidates: Sequence[Candidate], meaning: Meaning | None) -> list[Relevance]:
     """Relevance from 0 to 1 for each candidate; by words alone when there is no `meaning`."""
-    asked = identifiers(query)
-    ruled_out = [_is_ruled_out(query, asked, candidate) for candidate in candidates]
+    folded, asked = fold(query), identifiers(query)
+    ruled_out = [_is_ruled_out(folded, asked, candidate) for candidate in candidates]
     results = [Relevance(0.0, 0.0, {})] * len(candidates)
     running = [i for i, out in enumerate(ruled_out) if not out]
     if not running:
         return results
     features = measure(query, [candidates[i] for i in running], meaning)
     certainty, odds = combine(features, WEIGHTS["meaning" if meaning else "words"])
-    columns = {name: values.tolist() for name, values in features.items()}
-    for row, i in enumerate(running):
-        least = NAMED_RELEVANCE if _is_named(query, asked, candidates[i]) else 0.0
-        measured = {name: values[row] for name, values in columns.items()}
-        results[i] = Relevance(max(certainty * odds[row], least), max(certainty, least), measured)
+    rows = zip(*[values.tolist() for values in features.values()], strict=True)
+    for i, share, row in zip(running, odds, rows, strict=True):
+        least = NAMED_RELEVANCE if _is_named(folded, asked, candidates[i]) else 0.0
+        measured = dict(zip(features, row, strict=True))
+        results[i] = Relevance(max(certainty * share, least), max(certainty, least), measured)
     return results
 
 
-def _is_named(query: str, asked: set[str], candidate: Candidate) -> bool:
+def _is_named(folded: str, asked: set[str], candidate: Candidate) -> bool:
     """The query is one of the lesson's triggers, or names its error code or tool."""
-    if fold(query) in map(fold, candidate.phrases):
+    if folded in map(fold, candidate.phrases):
         return True
     if not asked:
         return False
     # Advice is full of names like order_id, so there only a code counts, or a name asked alone.
-    telling = {name for name in asked if re.search(r"\d", name) or name == fold(query)}
+    telling = {name for name in asked if re.search(r"\d", name) or name == folded}
     return bool(
         asked & identifiers(candidate.phrases[0]) or telling & identifiers(candidate.advice)
     )
 
 
-def _is_ruled_out(query: str, asked: set[str], candidate: Candidate) -> bool:
+def _is_ruled_out(folded: str, asked: set[str], candidate: Candidate) -> bool:
     """The query was called irrelevant to this lesson, or asks for ERR_4013 and not ERR_4012."""
-    if fold(query) in map(fold, candidate.counter_examples):
+    if folded in map(fold, candidate.counter_examples):
         return True
     if not asked:
         return False

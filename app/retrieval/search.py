@@ -1,53 +1,28 @@
 """Asks the indexes for candidates, checks them against the database and scores them."""
 
-import re
-from collections import namedtuple
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import sqlalchemy as sa
-
 from app.access.actor import Actor
 from app.experiences import triggers
-from app.experiences.models import Experience
 from app.providers.embeddings import EmbeddingsUnavailable
 from app.providers.index import Filter, IndexUnavailable, Vector
 from app.providers.reranker import RerankerUnavailable
 from app.providers.vectors import Matrix
-from app.retrieval import scoring, vector_cache
+from app.retrieval import rows, scoring, vector_cache
 from app.retrieval.features import CANDIDATES, Candidate, Meaning, prepare
 from app.retrieval.follower import Follower, domain_field, shelf
-from app.retrieval.models import LessonVectors
+from app.retrieval.query_embedding import QueryEmbedding
 from app.retrieval.selection import Match
 from app.retrieval.terms import keywords
 from app.runtime import Runtime
-from app.text import estimate_tokens
 
 BY_KEYWORD = 3
 WIDER_SEARCH = 10
-LONG_MESSAGE_TOKENS = 48
-MIN_SENTENCE_TOKENS = 4
 # A match on one sentence of many is a little more likely to be chance.
 SENTENCE_DISCOUNT = 0.85
-_SENTENCE_END = re.compile(r"(?<=[.?!])\s+|(?<=[。？！；\n])")
-
-_LESSONS = (
-    sa.select(*triggers.SERVED_COLUMNS, LessonVectors.packed)
-    .outerjoin(
-        LessonVectors,
-        (LessonVectors.experience_id == Experience.id)
-        & (LessonVectors.model == sa.bindparam("model")),
-    )
-    .where(Experience.id.in_(sa.bindparam("ids", expanding=True)))
-)
-
-
-# Its fields are read some hundred times a query, and a tuple's are quicker than a Row's.
-_Row = namedtuple("_Row", list(_LESSONS.selected_columns.keys()))  # type: ignore[misc]
-_EMBEDDERS = ThreadPoolExecutor(64, thread_name_prefix="embed")
 
 
 @dataclass(frozen=True)
@@ -82,16 +57,6 @@ class Scope:
         )
 
 
-def windows(query: str) -> list[str]:
-    """The message and, if it is long, the sentences most likely to hold its question."""
-    if estimate_tokens(query) <= LONG_MESSAGE_TOKENS:
-        return [query]
-    parts = (part.strip() for part in _SENTENCE_END.split(query))
-    sentences = [part for part in parts if estimate_tokens(part) > MIN_SENTENCE_TOKENS]
-    questions = [sentence for sentence in sentences if sentence.endswith(("?", "？"))]
-    return list(dict.fromkeys([query, *questions[-2:], *sentences[-2:], *sentences[:1]]))
-
-
 @dataclass
 class Search:
     """One query, embedded once, that can be put to several scopes."""
@@ -101,13 +66,15 @@ class Search:
     query: str
     # What was missing, in words for the caller.
     degraded: list[str] = field(default_factory=list)
+    # Used if it is the embedding of this very query.
+    begun: QueryEmbedding | None = None
 
     def __post_init__(self) -> None:
+        if not self.begun or self.begun.query != self.query:
+            self.begun = QueryEmbedding(self.rt.indexer.space, self.query)
+        self.space, self.windows = self.begun.space, self.begun.windows
+        self._embedding = self.begun.vectors
         self.rt.indexer.catch_up(self.actor.workspace_id, self.actor.revision)
-        self.space = self.rt.indexer.space
-        self.windows = windows(self.query)
-        # Embedding takes most of the time, so the keyword search is done meanwhile.
-        self._embedding = _EMBEDDERS.submit(self.space.embedder.embed, self.windows)
 
     @cached_property
     def vectors(self) -> dict[str, Matrix]:
@@ -129,30 +96,22 @@ class Search:
             if words
             else []
         )
-        rows = self.load(alike)
+        found = self.load(alike)
         if not self._embedding.done():
             # Lessons near in words are often near in meaning too.
-            prepare(
-                text
-                for row in rows.values()
-                for text in (*triggers.all_texts(row), triggers.advice(row))
-            )
+            prepare([window, *rows.texts_of(found.values())])
         nearest = []
         if self.vectors:
             nearest = self._propose(
                 self.space.follower, self.vectors[window], where, (CANDIDATES - BY_KEYWORD) * width
             )
-            rows |= self.load([id for id in nearest if id not in rows])
+            found |= self.load([id for id in nearest if id not in found])
         ids = dict.fromkeys(nearest + alike[: CANDIDATES * width - len(nearest)])
-        admitted = [id for id in ids if id in rows and scope.admits(self.actor, rows[id])]
-        return [rows[id] for id in sorted(admitted[:CANDIDATES])]
+        admitted = [id for id in ids if id in found and scope.admits(self.actor, found[id])]
+        return [found[id] for id in sorted(admitted[:CANDIDATES])]
 
     def load(self, ids: list[str]) -> dict[str, Any]:
-        if not ids:
-            return {}
-        with self.rt.db.quick_read() as connection:
-            rows = connection.execute(_LESSONS, {"ids": ids, "model": self.space.model}).all()
-        return {row[0]: _Row._make(row) for row in rows}
+        return rows.load(self.rt.db, ids, self.space.model)
 
     def _propose(self, follower: Follower, vector: Vector, where: Filter, limit: int) -> list[str]:
         try:
@@ -190,29 +149,31 @@ class Search:
             return
         for match, score in zip(matches, scores, strict=True):
             share = (score + 1e-9) / (max(scores) + 1e-9)
-            match.relevance = replace(match.relevance, score=match.relevance.certainty * share)
+            match.relevance = match.relevance._replace(score=match.relevance.certainty * share)
 
     def _score(self, window: str, lessons: Sequence[Any]) -> list[Match]:
-        vectors = dict(self.vectors)
+        size = len(self.vectors[window]) if self.vectors else None
+        stored: dict[str, bytes] = {}
         groups: dict[bool, list[tuple[Any, Candidate]]] = {True: [], False: []}
         for lesson in lessons:
             phrases, against = triggers.phrases(lesson), triggers.counter_examples(lesson)
-            own = vector_cache.unpack(lesson.packed, phrases + against) if self.vectors else {}
+            own = vector_cache.split(lesson.packed, phrases + against)
             # A lesson that still waits for its embedding is matched by its words.
-            if (
-                embedded := lesson.problem in own
-                and own[lesson.problem].shape == vectors[window].shape
-            ):
-                vectors |= own
-                phrases, against = ([t for t in texts if t in own] for texts in (phrases, against))
+            if embedded := vector_cache.dimensions(own.get(lesson.problem, b"")) == size:
+                stored |= own
+                phrases, against = (
+                    [t for t in phrases if t in own],
+                    [t for t in against if t in own],
+                )
             candidate = Candidate(
                 phrases, against, triggers.taught(lesson), triggers.advice(lesson)
             )
             groups[embedded].append((lesson, candidate))
+        vectors = self.vectors | vector_cache.widen(stored)
         matches: list[Match] = []
         for embedded, group in groups.items():
             if group:
-                rows, candidates = zip(*group, strict=True)
+                members, candidates = zip(*group, strict=True)
                 meaning = Meaning(vectors, self.calibration) if embedded else None
-                matches += map(Match, rows, scoring.score(window, candidates, meaning))
+                matches += map(Match, members, scoring.score(window, candidates, meaning))
         return matches

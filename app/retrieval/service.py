@@ -12,6 +12,7 @@ from app.experiences import links, triggers
 from app.experiences.schemas import Lesson
 from app.retrieval import log
 from app.retrieval.prompt import prompt_block
+from app.retrieval.query_embedding import QueryEmbedding
 from app.retrieval.schemas import (
     MAX_QUERY_CHARS,
     Considered,
@@ -66,12 +67,14 @@ def _companions(
             )
 
 
-def retrieve(rt: Runtime, actor: Actor, request: RetrieveRequest) -> RetrieveReply:
+def retrieve(
+    rt: Runtime, actor: Actor, request: RetrieveRequest, begun: QueryEmbedding | None = None
+) -> RetrieveReply:
     started = time.perf_counter()
     # Lessons are redacted, so a redacted query is also the one that matches them best.
     query = redact(request.query)
     scope = Scope(scene=actor.scene(request.scene) if request.scene else None)
-    search = Search(rt, actor, query)
+    search = Search(rt, actor, query, begun=begun)
     chosen, considered = find(search, scope, request.domain, request.top_k)
 
     same = (actor.workspace_id, request.run_id, request.query, request.scene, request.domain)

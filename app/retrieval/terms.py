@@ -1,14 +1,16 @@
 """The words of a text, in English and Chinese, as weighted ids."""
 
 import re
+import struct
 import threading
 from functools import lru_cache
-from itertools import pairwise
+from itertools import pairwise, starmap
+from typing import NamedTuple
 from zlib import crc32
 
 import Stemmer
 
-from app.text import HAN, fold
+from app.text import HAN, fold, is_chinese
 
 _WORD = re.compile(rf"[^\W{HAN}]+(?:[-.]\d+)*")
 _HAN_RUN = re.compile(f"[{HAN}]+")
@@ -26,6 +28,10 @@ _HAN_FILLER = re.compile(
 _local = threading.local()
 
 Terms = dict[int, float]
+# An id and its weight.
+TERM = struct.Struct("=If")
+# About 20 MB.
+PREPARED_TEXTS = 32_000
 
 
 @lru_cache(maxsize=50_000)
@@ -59,7 +65,6 @@ def keywords(text: str) -> Terms:
     return {crc32(word.encode()): 1.0 for word in words}
 
 
-@lru_cache(maxsize=2000)
 def terms(text: str) -> Terms:
     """What scoring compares: also single characters, and pairs of words for their order."""
     stems, runs = _split(text)
@@ -67,6 +72,21 @@ def terms(text: str) -> Terms:
     for run in runs:
         weights |= dict.fromkeys(run, 0.5) | dict.fromkeys(_pairs(run), 0.7)
     return {crc32(term.encode()): weight for term, weight in weights.items()}
+
+
+class Prepared(NamedTuple):
+    # Packed as TERM: a tenth of a dict's memory, and those of many texts join in one step.
+    terms: bytes
+    # The sum of the squared weights.
+    size: float
+    chinese: bool
+
+
+@lru_cache(maxsize=PREPARED_TEXTS)
+def prepared(text: str) -> Prepared:
+    weights = terms(text)
+    packed = b"".join(starmap(TERM.pack, weights.items()))
+    return Prepared(packed, sum(w * w for w in weights.values()), is_chinese(text))
 
 
 def identifiers(text: str) -> set[str]:
@@ -83,4 +103,6 @@ def overlap(first: Terms, second: Terms) -> float:
 
 
 def wording_overlap(first: str, second: str) -> float:
-    return 1.0 if fold(first) == fold(second) else overlap(terms(first), terms(second))
+    if fold(first) == fold(second):
+        return 1.0
+    return overlap(*(dict(TERM.iter_unpack(prepared(text).terms)) for text in (first, second)))

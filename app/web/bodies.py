@@ -92,6 +92,12 @@ async def read_data(request: Request) -> Any:
         ) from None
 
 
+def is_small(request: Request) -> bool:
+    size = request.headers.get("content-length", "")
+    is_plain = "content-encoding" not in request.headers
+    return is_plain and size.isdecimal() and int(size) < _INLINE_BYTES
+
+
 def _parse(raw: bytes, content_type: str) -> Any:
     if not raw.strip():
         return {}
