@@ -27,8 +27,15 @@ from app.retrieval.selection import RUNNER_UP_ODDS
 from app.retrieval.terms import keywords
 from app.settings import DEFAULT_EMBEDDING_MODEL
 
-RANK = ["centre", "words", "covered", "share", "learned", "counter", "length", "hub"]
-GATE = [*RANK, "nearest", "crowd", "explained", "missed", "taught", "against"]
+# The features that rank the candidates, and the further ones that judge the best. With embeddings,
+# those that are missing here made the sets that were left out worse.
+FEATURES = {
+    "meaning": ("centre covered share learned counter length", "crowd explained taught against"),
+    "words": (
+        "centre words covered share learned counter length hub",
+        "nearest crowd explained missed taught against",
+    ),
+}
 BY_KEYWORD = 3
 # How much each kind of store counts in the fit.
 STORE_WEIGHTS = {"cold": 1.0, "learned": 1.0, "tiny": 0.3, "crowded": 0.1}
@@ -75,7 +82,9 @@ class Store:
             by_meaning = np.argsort(-self.centres @ self.meaning.vectors[row["query"]])
             near = list(dict.fromkeys([*by_meaning[: CANDIDATES - BY_KEYWORD], *near[:BY_KEYWORD]]))
         features = (
-            measure(row["query"], [self.candidates[i] for i in near], self.meaning) if near else {}
+            dict(measure(row["query"], [self.candidates[i] for i in near], self.meaning))
+            if near
+            else {}
         )
         ids = [self.ids[i] for i in near]
         right = np.array([id in row["relevant"] for id in ids], dtype=bool)
@@ -128,7 +137,7 @@ def newton(gradient_and_curvature, size, penalty):
     return weights
 
 
-def fit_rank(groups):
+def fit_rank(groups, names):
     """A softmax over the candidates of each query that has a right one among them."""
     rows = [
         (c, STORE_WEIGHTS[kind] * 300 / len(cases))
@@ -136,11 +145,11 @@ def fit_rank(groups):
         for c in cases
         if c.right.any()
     ]
-    x = np.zeros((len(rows), CANDIDATES, len(RANK)))
+    x = np.zeros((len(rows), CANDIDATES, len(names)))
     target, present = np.zeros((2, len(rows), CANDIDATES))
     for i, (case, _) in enumerate(rows):
         count = len(case.ids)
-        x[i, :count] = np.column_stack([case.features[name] for name in RANK])
+        x[i, :count] = np.column_stack([case.features[name] for name in names])
         target[i, :count], present[i, :count] = case.right / case.right.sum(), 1
     weight = np.array([w for _, w in rows])
 
@@ -151,10 +160,10 @@ def fit_rank(groups):
         spread = np.einsum("qc,qcf,qcg->fg", p * weight[:, None], x, x) - (mean.T * weight) @ mean
         return np.einsum("qc,qcf->f", (p - target) * weight[:, None], x), spread
 
-    return dict(zip(RANK, newton(derivatives, len(RANK), 0.5), strict=True))
+    return dict(zip(names, newton(derivatives, len(names), 0.5), strict=True))
 
 
-def fit_gate(groups, rank):
+def fit_gate(groups, rank, names):
     """A logistic regression in which a hit and a right silence count the same."""
     rows = []
     for kind, cases in groups:
@@ -162,7 +171,7 @@ def fit_gate(groups, rank):
         for case in (case for case in cases if case.ids):
             order = np.argsort(-sum(case.features[name] * w for name, w in rank.items()))
             if case.right[order[: RULES.top_k]].any() or not case.answerable:
-                values = [case.features[name][order[0]] for name in GATE]
+                values = [case.features[name][order[0]] for name in names]
                 weight = STORE_WEIGHTS[kind] * 150 / sizes[case.answerable]
                 weight *= LEARNED_HIT_WEIGHT if kind == "learned" and case.answerable else 1
                 rows.append([*values, 1, case.answerable, weight])
@@ -173,13 +182,14 @@ def fit_gate(groups, rank):
         p = 1 / (1 + np.exp(-x @ weights))
         return x.T @ (weight * (p - y)), (x.T * (weight * p * (1 - p))) @ x
 
-    return dict(zip([*GATE, "bias"], newton(derivatives, x.shape[1], 0.1), strict=True))
+    return dict(zip([*names, "bias"], newton(derivatives, x.shape[1], 0.1), strict=True))
 
 
-def fit(sets):
+def fit(sets, mode):
     groups = [group for cases in sets for group in cases.items()]
-    rank = fit_rank(groups)
-    parts = {"rank": rank, "gate": fit_gate(groups, rank)}
+    ranking, judging = map(str.split, FEATURES[mode])
+    rank = fit_rank(groups, ranking)
+    parts = {"rank": rank, "gate": fit_gate(groups, rank, ranking + judging)}
     return {part: {k: round(float(v), 2) for k, v in w.items()} for part, w in parts.items()}
 
 
@@ -226,9 +236,11 @@ def main():
         if args.model:
             report(mode, cases, dict.fromkeys(cases, scoring.WEIGHTS[mode]))
             return
-        fitted[mode] = fit(cases.values())
+        fitted[mode] = fit(cases.values(), mode)
         report(f"{mode}, all sets", cases, dict.fromkeys(cases, fitted[mode]))
-        left_out = {name: fit([c for other, c in cases.items() if other != name]) for name in cases}
+        left_out = {
+            name: fit([c for other, c in cases.items() if other != name], mode) for name in cases
+        }
         report(f"{mode}, left out", cases, left_out)
     if args.write:
         path = Path(scoring.__file__).with_name("weights.json")

@@ -1,11 +1,12 @@
 """What can be measured about a query and the lessons near it. Pure arithmetic."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import log1p
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from app.providers.vectors import Matrix
 from app.retrieval.calibration import Calibration
@@ -18,7 +19,24 @@ RIVALS = 5
 MIN_SITUATIONS = 9
 SAME_SITUATION = 0.9
 
-Features = dict[str, Matrix]
+
+class Features(Mapping[str, Matrix]):
+    """Each is worked out when it is first read, since not every score uses all of them."""
+
+    def __init__(self, recipes: dict[str, Callable[[], ArrayLike]]) -> None:
+        self._recipes = recipes
+        self._values: dict[str, Matrix] = {}
+
+    def __getitem__(self, name: str) -> Matrix:
+        if name not in self._values:
+            self._values[name] = np.asarray(self._recipes[name](), np.float32)
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._recipes)
+
+    def __len__(self) -> int:
+        return len(self._recipes)
 
 
 class Candidate(NamedTuple):
@@ -92,17 +110,19 @@ def measure(query: str, candidates: Sequence[Candidate], meaning: Meaning | None
     words = counts[: count + 1] * rarity
     wording = _cosines(words @ words.T)
 
-    # The cosines of the lessons' mean phrases and the query.
-    centres = by_words = _cosines(groups @ wording @ groups.T)
-    closeness = wording
+    def among_centres(similarity: Matrix) -> Matrix:
+        """The cosines of the lessons' mean phrases and the query."""
+        return _cosines(groups @ similarity @ groups.T)
+
     if meaning:
         vectors = meaning.calibration.centre(
             np.array([meaning.vectors[text] for text in (*texts, query)]),
             [text.chinese for text in ready[: count + 1]],
         )
         cosines = vectors @ vectors.T
-        centres = meaning.calibration.rescale(_cosines(groups @ cosines @ groups.T))
-        closeness = meaning.calibration.rescale(cosines)
+        closeness, centres = map(meaning.calibration.rescale, (cosines, among_centres(cosines)))
+    else:
+        closeness, centres = wording, among_centres(wording)
     centre, centres = centres[-1, :-1], centres[:-1, :-1]
     nearest = (positive * closeness[-1, :-1]).max(axis=1)
     nearest_words = (positive * wording[-1, :-1]).max(axis=1)
@@ -123,30 +143,33 @@ def measure(query: str, candidates: Sequence[Candidate], meaning: Meaning | None
         negative = _membership([c.counter_examples for c in candidates], position)
         nearer = (negative * closeness[-1, :-1]).max(axis=1) - nearest
         counter, against = negative.any(axis=1) * np.maximum(nearer + 0.1, 0), negative @ parts
-    columns = {
-        # Meaning: the query against the lesson's mean phrase, and against its nearest one.
-        "centre": centre,
-        "nearest": nearest,
-        # Words: those in common, and those of the query that only other lessons have.
-        "words": np.sqrt(by_words[-1, :-1]),
-        "covered": np.log(1 + mentions @ (words[-1] * words[-1]) / 6),
-        "missed": np.log(
-            1 + (1 - mentions) @ (asked * asked * np.sign(holders) / np.maximum(holders, 1))
-        ),
-        "length": [log1p(ready[position[c.phrases[0]]].size) for c in candidates],
-        # The neighbourhood: a lesson near everything, or among close rivals, proves less.
-        "share": np.sign(twins @ positive) @ parts,
-        "explained": [sum(all_parts.tolist())] * lessons,
-        "hub": ((centres * ~twins).sum(axis=1) + UNRELATED * (vacant + 1))
-        / (lessons + vacant + 1 - alike),
-        "crowd": [sum(rivals) / RIVALS] * lessons,
-        # Feedback: more triggers mean more chance matches, so the bar rises with them.
-        "learned": learned,
-        "taught": [sum(learned) / lessons] * lessons,
-        "counter": counter,
-        "against": against,
-    }
-    return dict(zip(columns, np.array(list(columns.values()), np.float32), strict=True))
+    return Features(
+        {
+            # Meaning: the query against the lesson's mean phrase, and against its nearest one.
+            "centre": lambda: centre,
+            "nearest": lambda: nearest,
+            # Words: those in common, and those of the query that only other lessons have.
+            "words": lambda: np.sqrt(among_centres(wording)[-1, :-1]),
+            "covered": lambda: np.log1p(mentions @ words[-1] ** 2 / 6),
+            "missed": lambda: np.log1p(
+                (1 - mentions) @ (asked**2 * (holders > 0) / np.maximum(holders, 1))
+            ),
+            "length": lambda: [log1p(ready[position[c.phrases[0]]].size) for c in candidates],
+            # The neighbourhood: a lesson near everything, or among close rivals, proves less.
+            "share": lambda: np.sign(twins @ positive) @ parts,
+            "explained": lambda: [sum(all_parts.tolist())] * lessons,
+            "hub": lambda: (
+                ((centres * ~twins).sum(axis=1) + UNRELATED * (vacant + 1))
+                / (lessons + vacant + 1 - alike)
+            ),
+            "crowd": lambda: [sum(rivals) / RIVALS] * lessons,
+            # Feedback: more triggers mean more chance matches, so the bar rises with them.
+            "learned": lambda: learned,
+            "taught": lambda: [sum(learned) / lessons] * lessons,
+            "counter": lambda: counter,
+            "against": lambda: against,
+        }
+    )
 
 
 def _parts(similarity: Matrix, vacant: int) -> Matrix:

@@ -3,13 +3,14 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from app.retrieval.features import Candidate, Features, Meaning, measure
+from app.providers.vectors import Matrix
+from app.retrieval.features import Candidate, Meaning, measure
 from app.retrieval.terms import identifiers
 from app.text import fold
 
@@ -24,13 +25,19 @@ class Relevance(NamedTuple):
     score: float
     # How sure we are that the best candidate applies. The floor is held against this.
     certainty: float
-    features: dict[str, float]
+    # Of all the candidates that were scored together, this one being `row`.
+    measured: Mapping[str, Matrix]
+    row: int = 0
+
+    @property
+    def features(self) -> dict[str, float]:
+        return {name: float(values[self.row]) for name, values in self.measured.items()}
 
     def discounted(self, factor: float) -> "Relevance":
-        return Relevance(self.score * factor, self.certainty * factor, self.features)
+        return self._replace(score=self.score * factor, certainty=self.certainty * factor)
 
 
-def combine(features: Features, weights: Weights) -> tuple[float, list[float]]:
+def combine(features: Mapping[str, Matrix], weights: Weights) -> tuple[float, list[float]]:
     """How sure it is that the best candidate applies, and each one's odds against the best."""
     ranks = np.dot(list(weights["rank"].values()), [features[name] for name in weights["rank"]])
     best = int(ranks.argmax())
@@ -51,11 +58,11 @@ def score(query: str, candidates: Sequence[Candidate], meaning: Meaning | None) 
         return results
     features = measure(query, [candidates[i] for i in running], meaning)
     certainty, odds = combine(features, WEIGHTS["meaning" if meaning else "words"])
-    rows = zip(*[values.tolist() for values in features.values()], strict=True)
-    for i, share, row in zip(running, odds, rows, strict=True):
+    for row, i in enumerate(running):
         least = NAMED_RELEVANCE if _is_named(folded, asked, candidates[i]) else 0.0
-        measured = dict(zip(features, row, strict=True))
-        results[i] = Relevance(max(certainty * share, least), max(certainty, least), measured)
+        results[i] = Relevance(
+            max(certainty * odds[row], least), max(certainty, least), features, row
+        )
     return results
 
 

@@ -9,7 +9,6 @@ from typing import Any
 from app.access.actor import Actor
 from app.db import new_id
 from app.experiences import links, triggers
-from app.experiences.schemas import Lesson
 from app.retrieval import log
 from app.retrieval.prompt import prompt_block
 from app.retrieval.query_embedding import QueryEmbedding
@@ -91,9 +90,7 @@ def retrieve(
 
 
 def _served(lesson: Any, score: float) -> ServedLesson:
-    return ServedLesson(
-        **{name: getattr(lesson, name) for name in Lesson.model_fields}, score=score
-    )
+    return ServedLesson(**lesson._asdict(), score=score)
 
 
 def explanation(matches: list[Match]) -> list[Considered]:

@@ -21,7 +21,9 @@ def dense(*values):
 
 
 def point(id, vector, revision=1, **fields):
-    return Point(id, revision, vector, {"workspace": "1", "shelf": "open", "scene": "other"} | fields)
+    return Point(
+        id, revision, vector, {"workspace": "1", "shelf": "open", "scene": "other"} | fields
+    )
 
 
 @pytest.fixture(params=["edge", "server"])
