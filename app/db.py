@@ -99,7 +99,6 @@ class Database:
                 connection.execute("PRAGMA foreign_keys=ON")
                 connection.execute("PRAGMA secure_delete=ON")
                 connection.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
-                connection.execute(f"PRAGMA mmap_size={0 if durable else 2**28}")
             elif not durable:
                 connection.execute("SET synchronous_commit=off")
                 connection.commit()

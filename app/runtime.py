@@ -94,10 +94,12 @@ def open_runtime(settings: Settings) -> Iterator[Runtime]:
         db = stack.enter_context(open_database(settings))
         indexer = Indexer(db, settings)
         stack.callback(indexer.stop)
+        # Opened while the embedding model loads.
+        llms = stack.enter_context(open_llms(settings))
         indexer.start()
         reranker = None
         if url := settings.rerank_base_url:
             reranker = Reranker(
                 url, settings.rerank_api_key, settings.rerank_model, 2 * settings.retry_seconds
             )
-        yield Runtime(settings, db, indexer, stack.enter_context(open_llms(settings)), reranker)
+        yield Runtime(settings, db, indexer, llms, reranker)

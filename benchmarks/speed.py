@@ -48,6 +48,11 @@ def connect(service):
     return http.client.HTTPConnection(service.url.removeprefix("http://"))
 
 
+def resident_mb(service):
+    status = Path(f"/proc/{service.process.pid}/status").read_text()
+    return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024
+
+
 def latency(service, model):
     """Each query is also embedded here, right after, so both meet the same machine."""
     connection, over_http, bare = connect(service), [], []
@@ -94,6 +99,7 @@ def load(service, provider):
         "p99_ms": np.percentile(times, 99),
         "errors": oks.count(False),
         "reflections": reflected,
+        "resident_mb": resident_mb(service),
     }
 
 
@@ -141,15 +147,8 @@ def measure(database, settings, size, model, provider):
         start_seconds = time.perf_counter() - started
         settle(service)
         figures = latency(service, model)
-        resident = re.search(
-            r"VmRSS:\s+(\d+)", Path(f"/proc/{service.process.pid}/status").read_text()
-        )[1]
-        report(
-            database,
-            size,
-            "retrieve",
-            figures | {"start_seconds": start_seconds, "resident_mb": int(resident) / 1024},
-        )
+        figures |= {"start_seconds": start_seconds, "resident_mb": resident_mb(service)}
+        report(database, size, "retrieve", figures)
         report(database, size, "console, ms", console(service))
         if size == 10_000:
             report(database, size, "32 clients", load(service, provider))

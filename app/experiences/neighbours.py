@@ -40,7 +40,8 @@ def survey(
     calibration = search.calibration
     vectors = dict(search.vectors)
     for other in others:
-        vectors |= vector_cache.unpack(other.packed, [other.problem])
+        if stored := other.vectors.get(other.problem):
+            vectors |= vector_cache.widen({other.problem: stored})
 
     def cosine(first: str, second: str) -> float:
         if first not in vectors or second not in vectors:

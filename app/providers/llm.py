@@ -1,12 +1,12 @@
 """Chat completions from any OpenAI-compatible endpoint."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 import anyio
-import openai
 from anyio.from_thread import BlockingPortal
 
 from app.text import estimate_tokens, storable
@@ -61,6 +61,9 @@ class Llm:
     def __init__(
         self, portal: BlockingPortal, base_url: str, api_key: str | None, model: str
     ) -> None:
+        # It takes a second and 50 MB to import, which a store without an LLM is spared.
+        import openai
+
         self.model = model
         self.is_failing = False
         self._portal = portal
@@ -88,6 +91,8 @@ class Llm:
         return reply
 
     def _complete(self, system: str, user: str, options: dict[str, Any], seconds: float) -> Reply:
+        import openai
+
         started = time.monotonic()
         try:
             body = self._portal.call(self._negotiate, system, user, options, seconds)
@@ -109,7 +114,7 @@ class Llm:
         except openai.APIStatusError as error:
             advice = _ADVICE.get(error.status_code, "")
             message = f"The LLM answered {error.status_code}. {advice}".strip()
-            raise LlmUnavailable(message, _retry_after(error)) from None
+            raise LlmUnavailable(message, _retry_after(error.response.headers)) from None
         except openai.APIConnectionError:
             raise LlmUnavailable(
                 "The LLM can't be reached. Check HINDSIGHT_LLM_BASE_URL."
@@ -121,6 +126,8 @@ class Llm:
         self, system: str, user: str, options: dict[str, Any], seconds: float
     ) -> Any:
         """Ask again without what the provider refuses, and remember that once it has worked."""
+        import openai
+
         messages: Any = [{"role": "system", "content": system}, {"role": "user", "content": user}]
         dropped, needed = set(self._unsupported), dict(self._needed)
         with anyio.fail_after(seconds):
@@ -154,8 +161,8 @@ def _content(content: Any) -> str:
     return str(content or "")
 
 
-def _retry_after(error: openai.APIStatusError) -> float | None:
-    value = error.response.headers.get("retry-after", "")
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    value = headers.get("retry-after", "")
     try:
         is_number = value.replace(".", "", 1).isdigit()
         seconds = (

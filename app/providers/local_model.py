@@ -13,7 +13,6 @@ import ctranslate2
 import numpy as np
 from ctranslate2 import specs
 from filelock import FileLock
-from huggingface_hub import snapshot_download
 from platformdirs import user_cache_path
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer, Truncation
@@ -79,6 +78,9 @@ def prepare(model: str, hub_url: str | None = None) -> Path:
             return target
         source = Path(model).expanduser()
         if not source.is_dir():
+            # Slow to import, and needed once.
+            from huggingface_hub import snapshot_download
+
             source = Path(snapshot_download(model, allow_patterns=SOURCE_FILES, endpoint=hub_url))
         partial = Path(f"{target}.partial")
         partial.mkdir(exist_ok=True)

@@ -1,6 +1,6 @@
 """What can be measured about a query and the lessons near it. Pure arithmetic."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from math import log1p
 from typing import NamedTuple
@@ -45,6 +45,14 @@ class Candidate(NamedTuple):
     counter_examples: Sequence[str]
     learned: int
     advice: str
+
+    def limited_to(self, texts: Collection[str]) -> "Candidate":
+        if len(texts) == len(self.phrases) + len(self.counter_examples):
+            return self
+        return self._replace(
+            phrases=[text for text in self.phrases if text in texts],
+            counter_examples=[text for text in self.counter_examples if text in texts],
+        )
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,6 @@ from app.providers import local_model
 from app.providers.edge_index import EdgeIndex
 from app.providers.embeddings import Embedder, EmbeddingsUnavailable, LocalEmbedder, RemoteEmbedder
 from app.providers.index import Index, IndexUnavailable, Vector
-from app.retrieval import rows
 from app.retrieval.follower import Follower
 from app.retrieval.models import LessonVectors
 from app.retrieval.space import Space
@@ -219,12 +218,11 @@ class Indexer:
             self._optimizing = False
 
     def _keep_up(self) -> None:
-        with self._surviving(self.keywords):
-            rows.prepare_newest(self._db)
+        warming = self.space.lessons.warm_up()
         reconciled_at = time.monotonic()
         while not self._stopping.is_set():
             try:
-                if self.step():
+                if self.step() or next(warming, False):
                     continue
                 if is_due := time.monotonic() - reconciled_at > self._settings.reconcile_seconds:
                     reconciled_at = time.monotonic()

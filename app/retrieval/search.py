@@ -6,12 +6,11 @@ from functools import cached_property
 from typing import Any
 
 from app.access.actor import Actor
-from app.experiences import triggers
 from app.providers.embeddings import EmbeddingsUnavailable
 from app.providers.index import Filter, IndexUnavailable, Vector
 from app.providers.reranker import RerankerUnavailable
 from app.providers.vectors import Matrix
-from app.retrieval import rows, scoring, vector_cache
+from app.retrieval import scoring, vector_cache
 from app.retrieval.features import CANDIDATES, Candidate, Meaning, prepare
 from app.retrieval.follower import Follower, domain_field, shelf
 from app.retrieval.query_embedding import QueryEmbedding
@@ -96,10 +95,9 @@ class Search:
             if words
             else []
         )
+        # Done while the embedding is under way.
         found = self.load(alike)
-        if not self._embedding.done():
-            # Lessons near in words are often near in meaning too.
-            prepare([window, *rows.texts_of(found.values())])
+        prepare([window])
         nearest = []
         if self.vectors:
             nearest = self._propose(
@@ -111,7 +109,7 @@ class Search:
         return [found[id] for id in sorted(admitted[:CANDIDATES])]
 
     def load(self, ids: list[str]) -> dict[str, Any]:
-        return rows.load(self.rt.db, ids, self.space.model)
+        return self.space.lessons.load(ids)
 
     def _propose(self, follower: Follower, vector: Vector, where: Filter, limit: int) -> list[str]:
         try:
@@ -156,18 +154,11 @@ class Search:
         stored: dict[str, bytes] = {}
         groups: dict[bool, list[tuple[Any, Candidate]]] = {True: [], False: []}
         for lesson in lessons:
-            phrases, against = triggers.phrases(lesson), triggers.counter_examples(lesson)
-            own = vector_cache.split(lesson.packed, phrases + against)
+            candidate, own = lesson.candidate, lesson.vectors
             # A lesson that still waits for its embedding is matched by its words.
             if embedded := vector_cache.dimensions(own.get(lesson.problem, b"")) == size:
                 stored |= own
-                phrases, against = (
-                    [t for t in phrases if t in own],
-                    [t for t in against if t in own],
-                )
-            candidate = Candidate(
-                phrases, against, triggers.taught(lesson), triggers.advice(lesson)
-            )
+                candidate = candidate.limited_to(own)
             groups[embedded].append((lesson, candidate))
         vectors = self.vectors | vector_cache.widen(stored)
         matches: list[Match] = []

@@ -17,6 +17,7 @@ from app.providers.vectors import Matrix, unit
 from app.retrieval import vector_cache
 from app.retrieval.calibration import PROBES, Calibration, calibrate
 from app.retrieval.follower import Follower
+from app.retrieval.lesson_cache import LessonCache
 from app.retrieval.models import LessonVectors
 
 SAME_MODEL = 0.95
@@ -27,6 +28,7 @@ class Space:
         self.model = embedder.model
         self.embedder = embedder
         self.follower = Follower(db, index, self._centres)
+        self.lessons = LessonCache(db, self.model)
         self._db = db
         self._calibration: Calibration | None = None
 
@@ -54,6 +56,7 @@ class Space:
             if swapped:
                 session.execute(sa.delete(LessonVectors).filter_by(model=self.model))
         if swapped:
+            self.lessons.clear()
             with suppress(IndexUnavailable):
                 self.follower.clear()
 
@@ -78,7 +81,11 @@ class Space:
             for lesson in lacking:
                 known = stored[lesson.id]
                 known |= {t: fresh[t] for t in triggers.all_texts(lesson) if t not in known}
-            self._keep({lesson.id: vector_cache.pack(stored[lesson.id]) for lesson in lacking})
+        packed = {lesson.id: vector_cache.pack(stored[lesson.id]) for lesson in lessons}
+        if texts:
+            self._keep({lesson.id: packed[lesson.id] for lesson in lacking})
+        for lesson in lessons:
+            self.lessons.keep(lesson, packed[lesson.id])
         return [
             unit(np.mean([stored[x.id][t] for t in triggers.phrases(x)], axis=0)) for x in lessons
         ]
