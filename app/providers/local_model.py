@@ -15,32 +15,26 @@ from ctranslate2 import specs
 from filelock import FileLock
 from platformdirs import user_cache_path
 from safetensors.numpy import load_file
-from tokenizers import Tokenizer, Truncation
 
+from app.providers import tokenizer
 from app.providers.vectors import Matrix, unit
 
-MAX_TOKENS = 128
 BATCH_SIZE = 16
 SOURCE_FILES = ["config.json", "tokenizer.json", "model.safetensors"]
 
 
 class LocalModel:
     def __init__(self, folder: Path, *, workers: int) -> None:
-        tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        tokenizer.padding = None
-        tokenizer.truncation = Truncation(MAX_TOKENS)
-        self._tokenizer = tokenizer.compile()
+        self._encode = tokenizer.load(folder)
         self._threads = ThreadPoolExecutor(workers)
         self._encoder = ctranslate2.Encoder(
             str(folder), compute_type="int8", inter_threads=workers, intra_threads=1
         )
-
-        del tokenizer
         _return_freed_memory()
 
     def embed(self, texts: Sequence[str]) -> Matrix:
         """Return one mean-pooled unit vector for each text."""
-        tokens = [list(self._tokenizer.encode(text).ids) for text in texts]
+        tokens = list(map(self._encode, texts))
         # Texts of like length share a batch, so little time goes into padding.
         order = sorted(range(len(texts)), key=lambda i: len(tokens[i]))
         batches = [order[start : start + BATCH_SIZE] for start in range(0, len(order), BATCH_SIZE)]
@@ -58,7 +52,7 @@ class LocalModel:
 
 
 def _return_freed_memory() -> None:
-    """Reading the tokenizer frees much memory that glibc would otherwise keep."""
+    """Loading frees much memory that glibc would otherwise keep."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
@@ -74,19 +68,24 @@ def prepare(model: str, hub_url: str | None = None) -> Path:
     target = cache_folder(model)
     target.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{target}.lock"):
-        if target.exists():
-            return target
-        source = Path(model).expanduser()
-        if not source.is_dir():
-            # Slow to import, and needed once.
-            from huggingface_hub import snapshot_download
+        if not target.exists():
+            partial = Path(f"{target}.partial")
+            partial.mkdir(exist_ok=True)
+            source = _fetch(model, hub_url)
+            _convert(source, partial)
+            shutil.copyfile(source / tokenizer.SOURCE, partial / tokenizer.SOURCE)
+            partial.rename(target)
+        tokenizer.convert(target)
+    return target
 
-            source = Path(snapshot_download(model, allow_patterns=SOURCE_FILES, endpoint=hub_url))
-        partial = Path(f"{target}.partial")
-        partial.mkdir(exist_ok=True)
-        _convert(source, partial)
-        shutil.copyfile(source / "tokenizer.json", partial / "tokenizer.json")
-        return partial.rename(target)
+
+def _fetch(model: str, hub_url: str | None) -> Path:
+    if (folder := Path(model).expanduser()).is_dir():
+        return folder
+    # Slow to import, and needed once.
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(model, allow_patterns=SOURCE_FILES, endpoint=hub_url))
 
 
 def _convert(source: Path, target: Path) -> None:
