@@ -23,6 +23,7 @@ from app.prepared import Prepared, Statement
 STORE_LOCK = 0
 # Keeps our advisory locks apart from those of other programs in the same database.
 LOCK_SPACE = 0x48534854
+QUICK_CACHE_KB = 24_000
 
 
 def now() -> datetime:
@@ -99,6 +100,8 @@ class Database:
                 connection.execute("PRAGMA foreign_keys=ON")
                 connection.execute("PRAGMA secure_delete=ON")
                 connection.execute(f"PRAGMA synchronous={'FULL' if durable else 'NORMAL'}")
+                if not durable:
+                    connection.execute(f"PRAGMA cache_size=-{QUICK_CACHE_KB}")
             elif not durable:
                 connection.execute("SET synchronous_commit=off")
                 connection.commit()

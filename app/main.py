@@ -25,7 +25,6 @@ from app.tasks import tasks_for
 from app.tracing import endpoints as tracing
 from app.transfer import endpoints as transfer
 from app.web import docs, health, problems
-from app.web.head_start import HeadStart
 from app.web.observing import Observing
 from app.web.rate_limit import RateLimit
 from app.web.slow_calls import SlowCalls
@@ -63,7 +62,6 @@ def create_app(rt: Runtime) -> FastAPI:
     for feature in FEATURES:
         app.include_router(feature.router)
     app.router.routes.append(mcp.route)
-    app.add_middleware(HeadStart, rt)
     app.add_middleware(Observing)
     problems.install(app)
     docs.install(app)

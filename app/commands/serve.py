@@ -14,6 +14,7 @@ from app.errors import Conflict
 from app.main import create_app, running
 from app.runtime import Runtime
 from app.settings import Settings
+from app.web.head_start import HeadStart
 
 SHUTDOWN_SECONDS = 20
 
@@ -37,9 +38,10 @@ def reserve(host: str, port: int) -> socket.socket:
 
 def web_server(rt: Runtime) -> uvicorn.Server:
     config = uvicorn.Config(
-        create_app(rt),
+        HeadStart(create_app(rt), rt),
         log_config=None,
         access_log=False,
+        server_header=False,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     return uvicorn.Server(config)
@@ -50,8 +52,6 @@ def run_until_stopped(server: uvicorn.Server, listener: socket.socket) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # What start-up made lives for ever; left in, the collector walks it again and again.
     gc.freeze()
-    # By default it would run several times within each request.
-    gc.set_threshold(20_000)
     server.run(sockets=[listener])
 
 

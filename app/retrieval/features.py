@@ -18,6 +18,7 @@ UNRELATED = 0.15
 RIVALS = 5
 MIN_SITUATIONS = 9
 SAME_SITUATION = 0.9
+_TERMS = np.dtype([("id", "=u4"), ("weight", "=f4")])
 
 
 class Features(Mapping[str, Matrix]):
@@ -70,14 +71,14 @@ def prepare(texts: Iterable[str]) -> None:
 
 
 def _term_matrix(texts: Sequence[Prepared]) -> Matrix:
-    found = np.frombuffer(
-        b"".join([text.terms for text in texts]), [("id", "=u4"), ("weight", "=f4")]
-    )
-    ids = found["id"].tolist()
-    columns = dict(zip(dict.fromkeys(ids), range(len(ids)), strict=False))
-    matrix = np.zeros((len(texts), len(columns)), np.float32)
+    """A row for each text, and a column for each term that any of them has."""
+    found = np.frombuffer(b"".join([text.terms for text in texts]), _TERMS)
     rows = np.arange(len(texts)).repeat([len(text.terms) // TERM.size for text in texts])
-    matrix[rows, np.fromiter(map(columns.__getitem__, ids), int, len(ids))] = found["weight"]
+    ids = found["id"].copy()
+    ids.sort()
+    vocabulary = ids[1:][ids[1:] != ids[:-1]]
+    matrix = np.zeros((len(texts), len(vocabulary) + 1), np.float32)
+    matrix[rows, vocabulary.searchsorted(found["id"], "right")] = found["weight"]
     return matrix
 
 

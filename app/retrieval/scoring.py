@@ -11,8 +11,7 @@ import numpy as np
 
 from app.providers.vectors import Matrix
 from app.retrieval.features import Candidate, Meaning, measure
-from app.retrieval.terms import identifiers
-from app.text import fold
+from app.retrieval.terms import identifiers, prepared
 
 # Written by benchmarks/fit_relevance.py.
 WEIGHTS = json.loads(Path(__file__).with_name("weights.json").read_text(encoding="utf-8"))
@@ -50,7 +49,7 @@ def combine(features: Mapping[str, Matrix], weights: Weights) -> tuple[float, li
 
 def score(query: str, candidates: Sequence[Candidate], meaning: Meaning | None) -> list[Relevance]:
     """Relevance from 0 to 1 for each candidate; by words alone when there is no `meaning`."""
-    folded, asked = fold(query), identifiers(query)
+    folded, asked = prepared(query).folded, identifiers(query)
     ruled_out = [_is_ruled_out(folded, asked, candidate) for candidate in candidates]
     results = [Relevance(0.0, 0.0, {})] * len(candidates)
     running = [i for i, out in enumerate(ruled_out) if not out]
@@ -66,9 +65,13 @@ def score(query: str, candidates: Sequence[Candidate], meaning: Meaning | None) 
     return results
 
 
+def _is_among(folded: str, texts: Sequence[str]) -> bool:
+    return folded in [prepared(text).folded for text in texts]
+
+
 def _is_named(folded: str, asked: set[str], candidate: Candidate) -> bool:
     """The query is one of the lesson's triggers, or names its error code or tool."""
-    if folded in map(fold, candidate.phrases):
+    if _is_among(folded, candidate.phrases):
         return True
     if not asked:
         return False
@@ -81,7 +84,7 @@ def _is_named(folded: str, asked: set[str], candidate: Candidate) -> bool:
 
 def _is_ruled_out(folded: str, asked: set[str], candidate: Candidate) -> bool:
     """The query was called irrelevant to this lesson, or asks for ERR_4013 and not ERR_4012."""
-    if folded in map(fold, candidate.counter_examples):
+    if _is_among(folded, candidate.counter_examples):
         return True
     if not asked:
         return False

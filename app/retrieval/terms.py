@@ -30,7 +30,7 @@ _local = threading.local()
 Terms = dict[int, float]
 # An id and its weight.
 TERM = struct.Struct("=If")
-# About 20 MB.
+# About 25 MB.
 PREPARED_TEXTS = 32_000
 
 
@@ -80,13 +80,14 @@ class Prepared(NamedTuple):
     # The sum of the squared weights.
     size: float
     chinese: bool
+    folded: str
 
 
 @lru_cache(maxsize=PREPARED_TEXTS)
 def prepared(text: str) -> Prepared:
     weights = terms(text)
     packed = b"".join(starmap(TERM.pack, weights.items()))
-    return Prepared(packed, sum(w * w for w in weights.values()), is_chinese(text))
+    return Prepared(packed, sum(w * w for w in weights.values()), is_chinese(text), fold(text))
 
 
 def identifiers(text: str) -> set[str]:
@@ -103,6 +104,7 @@ def overlap(first: Terms, second: Terms) -> float:
 
 
 def wording_overlap(first: str, second: str) -> float:
-    if fold(first) == fold(second):
+    one, other = prepared(first), prepared(second)
+    if one.folded == other.folded:
         return 1.0
-    return overlap(*(dict(TERM.iter_unpack(prepared(text).terms)) for text in (first, second)))
+    return overlap(dict(TERM.iter_unpack(one.terms)), dict(TERM.iter_unpack(other.terms)))
