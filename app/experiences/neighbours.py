@@ -11,7 +11,6 @@ from app.access.actor import Actor
 from app.experiences import comparison
 from app.experiences.models import Experience
 from app.providers.embeddings import EmbeddingsUnavailable
-from app.retrieval import vector_cache
 from app.retrieval.search import Scope, Search
 from app.runtime import Runtime
 from app.text import is_chinese
@@ -40,8 +39,7 @@ def survey(
     calibration = search.calibration
     vectors = dict(search.vectors)
     for other in others:
-        if stored := other.vectors.get(other.problem):
-            vectors |= vector_cache.widen({other.problem: stored})
+        vectors |= other.vectors
 
     def cosine(first: str, second: str) -> float:
         if first not in vectors or second not in vectors:

@@ -19,7 +19,7 @@ from app.retrieval import vector_cache
 from app.retrieval.features import Candidate, prepare
 from app.retrieval.models import LessonVectors
 
-MAX_BYTES = 40 * 2**20
+MAX_BYTES = 64 * 2**20
 # What Python's objects add to a lesson's texts and vectors.
 OVERHEAD_BYTES = 1500
 WARMING_BATCH = 120
@@ -88,11 +88,11 @@ class LessonCache:
         phrases, against = triggers.phrases(lesson), triggers.counter_examples(lesson)
         candidate = Candidate(phrases, against, triggers.taught(lesson), triggers.advice(lesson))
         prepare(texts := [*phrases, *against, candidate.advice])
-        vectors = vector_cache.split(packed, phrases + against)
+        vectors = vector_cache.unpack(packed, phrases + against)
         content = _Content(
             lesson.revision,
             (*[getattr(lesson, name) for name in _FIXED], candidate, vectors),
-            OVERHEAD_BYTES + len(packed or b"") + 3 * sum(map(len, texts)),
+            OVERHEAD_BYTES + 2 * len(packed or b"") + 3 * sum(map(len, texts)),
         )
         # An embedding can arrive without a new revision.
         if vectors.keys() == {*phrases, *against}:

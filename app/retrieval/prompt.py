@@ -31,12 +31,12 @@ _WORDS = {
 _BLOCK = re.compile(
     "(?:{})\n.*(?:\n(?:\\d+\\. |   ).*)*".format("|".join(w["heading"] for w in _WORDS.values()))
 )
-_TEMPLATE_MARK = re.compile(r"\{(?=[{%#])|<(?=\|)")
+_TEMPLATE_MARK = re.compile(r"(?<=\{)(?=[{%#])|(?<=<)(?=\|)")
 
 
 def inert(text: str) -> str:
     """On one line a lesson can't start a heading; with a space, `{{#x#}}` is no variable."""
-    return _TEMPLATE_MARK.sub(r"\g<0> ", one_line(text))
+    return _TEMPLATE_MARK.sub(" ", one_line(text))
 
 
 def describe(lesson: Any, *, chinese: bool) -> list[str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from app.providers.vectors import Matrix
 from app.retrieval.features import Candidate, Meaning, measure
-from app.retrieval.terms import identifiers, prepared
+from app.retrieval.terms import prepared
 
 # Written by benchmarks/fit_relevance.py.
 WEIGHTS = json.loads(Path(__file__).with_name("weights.json").read_text(encoding="utf-8"))
@@ -49,7 +49,7 @@ def combine(features: Mapping[str, Matrix], weights: Weights) -> tuple[float, li
 
 def score(query: str, candidates: Sequence[Candidate], meaning: Meaning | None) -> list[Relevance]:
     """Relevance from 0 to 1 for each candidate; by words alone when there is no `meaning`."""
-    folded, asked = prepared(query).folded, identifiers(query)
+    folded, asked = prepared(query).folded, _identifiers(query)
     ruled_out = [_is_ruled_out(folded, asked, candidate) for candidate in candidates]
     results = [Relevance(0.0, 0.0, {})] * len(candidates)
     running = [i for i, out in enumerate(ruled_out) if not out]
@@ -65,6 +65,10 @@ def score(query: str, candidates: Sequence[Candidate], meaning: Meaning | None) 
     return results
 
 
+def _identifiers(text: str) -> set[str]:
+    return set(prepared(text).identifiers)
+
+
 def _is_among(folded: str, texts: Sequence[str]) -> bool:
     return folded in [prepared(text).folded for text in texts]
 
@@ -78,7 +82,7 @@ def _is_named(folded: str, asked: set[str], candidate: Candidate) -> bool:
     # Advice is full of names like order_id, so there only a code counts, or a name asked alone.
     telling = {name for name in asked if re.search(r"\d", name) or name == folded}
     return bool(
-        asked & identifiers(candidate.phrases[0]) or telling & identifiers(candidate.advice)
+        asked & _identifiers(candidate.phrases[0]) or telling & _identifiers(candidate.advice)
     )
 
 
@@ -88,9 +92,9 @@ def _is_ruled_out(folded: str, asked: set[str], candidate: Candidate) -> bool:
         return True
     if not asked:
         return False
-    named = identifiers(candidate.phrases[0])
+    named = _identifiers(candidate.phrases[0])
     siblings = _families(asked) & _families(named)
-    return bool(siblings) and not asked & (named | identifiers(candidate.advice))
+    return bool(siblings) and not asked & (named | _identifiers(candidate.advice))
 
 
 def _families(names: set[str]) -> set[str]:

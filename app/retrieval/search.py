@@ -10,7 +10,7 @@ from app.providers.embeddings import EmbeddingsUnavailable
 from app.providers.index import Filter, IndexUnavailable, Vector
 from app.providers.reranker import RerankerUnavailable
 from app.providers.vectors import Matrix
-from app.retrieval import scoring, vector_cache
+from app.retrieval import scoring
 from app.retrieval.features import CANDIDATES, Candidate, Meaning, prepare
 from app.retrieval.follower import Follower, domain_field, shelf
 from app.retrieval.query_embedding import QueryEmbedding
@@ -150,17 +150,17 @@ class Search:
             match.relevance = match.relevance._replace(score=match.relevance.certainty * share)
 
     def _score(self, window: str, lessons: Sequence[Any]) -> list[Match]:
-        size = len(self.vectors[window]) if self.vectors else None
-        stored: dict[str, bytes] = {}
+        vectors = dict(self.vectors)
         groups: dict[bool, list[tuple[Any, Candidate]]] = {True: [], False: []}
         for lesson in lessons:
             candidate, own = lesson.candidate, lesson.vectors
             # A lesson that still waits for its embedding is matched by its words.
-            if embedded := vector_cache.dimensions(own.get(lesson.problem, b"")) == size:
-                stored |= own
+            if embedded := bool(vectors) and len(own.get(lesson.problem, ())) == len(
+                vectors[window]
+            ):
+                vectors |= own
                 candidate = candidate.limited_to(own)
             groups[embedded].append((lesson, candidate))
-        vectors = self.vectors | vector_cache.widen(stored)
         matches: list[Match] = []
         for embedded, group in groups.items():
             if group:

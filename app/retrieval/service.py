@@ -74,10 +74,10 @@ def retrieve(
     query = redact(request.query)
     scope = Scope(scene=actor.scene(request.scene) if request.scene else None)
     search = Search(rt, actor, query, begun=begun)
-    chosen, considered = find(search, scope, request.domain, request.top_k)
-
     same = (actor.workspace_id, request.run_id, request.query, request.scene, request.domain)
     retrieval_id = digest(*same) if request.run_id else new_id()
+
+    chosen, considered = find(search, scope, request.domain, request.top_k)
     entry = log.Entry(retrieval_id, request.run_id or retrieval_id, query, request.domain, chosen)
     served = log.record(rt.db, actor, entry, seconds=time.perf_counter() - started)
     return RetrieveReply(

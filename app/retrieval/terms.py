@@ -30,8 +30,7 @@ _local = threading.local()
 Terms = dict[int, float]
 # An id and its weight.
 TERM = struct.Struct("=If")
-# About 25 MB.
-PREPARED_TEXTS = 32_000
+SHORT_TEXT_CHARS = 300
 
 
 @lru_cache(maxsize=50_000)
@@ -81,13 +80,27 @@ class Prepared(NamedTuple):
     size: float
     chinese: bool
     folded: str
+    identifiers: tuple[str, ...]
 
 
-@lru_cache(maxsize=PREPARED_TEXTS)
-def prepared(text: str) -> Prepared:
+def _prepare(text: str) -> Prepared:
     weights = terms(text)
     packed = b"".join(starmap(TERM.pack, weights.items()))
-    return Prepared(packed, sum(w * w for w in weights.values()), is_chinese(text), fold(text))
+    return Prepared(
+        packed,
+        sum(w * w for w in weights.values()),
+        is_chinese(text),
+        fold(text),
+        tuple(identifiers(text)),
+    )
+
+
+# Long texts have a small cache of their own, or long messages would fill the memory.
+_prepare_short, _prepare_long = lru_cache(40_000)(_prepare), lru_cache(1000)(_prepare)
+
+
+def prepared(text: str) -> Prepared:
+    return _prepare_short(text) if len(text) <= SHORT_TEXT_CHARS else _prepare_long(text)
 
 
 def identifiers(text: str) -> set[str]:

@@ -1,6 +1,5 @@
 """Packs a lesson's vectors into one value, each under a checksum of its text."""
 
-import struct
 from collections.abc import Iterable, Mapping
 from zlib import crc32
 
@@ -8,37 +7,18 @@ import numpy as np
 
 from app.providers.vectors import Matrix
 
-_STORED = np.dtype("<f2")
-
 
 def pack(vectors: Mapping[str, Matrix]) -> bytes:
     header = np.array([len(vectors), *(crc32(text.encode()) for text in vectors)], "<u4")
-    return header.tobytes() + np.array(list(vectors.values()), _STORED).tobytes()
-
-
-def split(packed: bytes | None, texts: Iterable[str]) -> dict[str, bytes]:
-    """The vectors of those texts that have one, for `widen` to read all at once."""
-    if not packed:
-        return {}
-    count = int.from_bytes(packed[:4], "little")
-    start = 4 + 4 * count
-    size = (len(packed) - start) // count
-    checksums = struct.unpack_from(f"<{count}I", packed, 4)
-    starts = dict(zip(checksums, range(start, len(packed), size), strict=True))
-    return {t: packed[at : at + size] for t in texts if (at := starts.get(crc32(t.encode())))}
-
-
-def widen(vectors: Mapping[str, bytes]) -> dict[str, Matrix]:
-    if not vectors:
-        return {}
-    rows = np.frombuffer(b"".join(vectors.values()), _STORED).astype(np.float32)
-    return dict(zip(vectors, rows.reshape(len(vectors), -1), strict=True))
-
-
-def dimensions(vector: bytes) -> int:
-    return len(vector) // _STORED.itemsize
+    return header.tobytes() + np.array(list(vectors.values()), "<f2").tobytes()
 
 
 def unpack(packed: bytes | None, texts: Iterable[str]) -> dict[str, Matrix]:
     """The vectors of those texts that have one."""
-    return widen(split(packed, texts))
+    if not packed:
+        return {}
+    count = int.from_bytes(packed[:4], "little")
+    checksums = np.frombuffer(packed, "<u4", count, offset=4).tolist()
+    rows = np.frombuffer(packed, "<f2", offset=4 + 4 * count).astype(np.float32).reshape(count, -1)
+    by_checksum = dict(zip(checksums, rows, strict=True))
+    return {t: row for t in texts if (row := by_checksum.get(crc32(t.encode()))) is not None}
