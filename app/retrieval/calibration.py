@@ -48,5 +48,7 @@ def calibrate(vectors: Matrix) -> Calibration:
     chinese = np.array([is_chinese(probe) for probe in PROBES])
     centres = np.stack([_common_part(vectors[~chinese]), _common_part(vectors[chinese])])
     centred = unit(vectors - centres[chinese.astype(int)])
-    paraphrases = np.clip((centred[0::2] * centred[1::2]).sum(axis=1).mean(), 0.2, 0.9)
+    pairs, in_chinese = (centred[0::2] * centred[1::2]).sum(axis=1), chinese[0::2]
+    # A language that the model doesn't know would make every other cosine look large.
+    paraphrases = np.clip(max(pairs[in_chinese].mean(), pairs[~in_chinese].mean()), 0.2, 0.9)
     return Calibration(centres, float(np.log(PARAPHRASE_SIMILARITY) / np.log(paraphrases)))
