@@ -65,6 +65,15 @@ class Prepared:
 
     def run(self, statement: Statement, values: Mapping[str, Any]) -> list[Any]:
         """The rows, as named tuples. Columns' defaults are not applied."""
+        try:
+            return self._run(statement, values)
+        except sa.exc.DBAPIError as error:
+            # The server may have restarted since the connection was last used.
+            if error.connection_invalidated and statement.is_select:
+                return self._run(statement, values)
+            raise
+
+    def _run(self, statement: Statement, values: Mapping[str, Any]) -> list[Any]:
         dialect = self._engine.dialect
         if (compiled := self._compiled.get(statement)) is None:
             compiled = self._compiled[statement] = _Compiled(statement, dialect)
@@ -75,13 +84,19 @@ class Prepared:
             cursor.execute(compiled.sql, compiled.encode(values))
             return compiled.decode(cursor) if compiled.columns else []
         except dialect.loaded_dbapi.Error as error:
-            if connection and dialect.is_disconnect(error, connection, None):
-                # After a restart of the server, every connection is dead.
+            is_dead = bool(connection and dialect.is_disconnect(error, connection, None))
+            if connection and is_dead:
                 connection.invalidate()
                 connection = None
+                # The others are then likely to be dead too.
                 self.close()
             raise sa.exc.DBAPIError.instance(
-                compiled.sql, None, error, dialect.loaded_dbapi.Error, dialect=dialect
+                compiled.sql,
+                None,
+                error,
+                dialect.loaded_dbapi.Error,
+                connection_invalidated=is_dead,
+                dialect=dialect,
             ) from error
         finally:
             if connection and self._spare:

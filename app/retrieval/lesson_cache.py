@@ -77,14 +77,15 @@ class LessonCache:
             if all(kept[x.id].revision == x.revision for x in live):
                 return {x.id: Row._make(kept[x.id].values + x) for x in live}
         whole = self._db.run(_whole(len(places)), model=self._model, **places)
-        return {x.id: Row._make(self._content(x, x.packed).values + x[: len(_LIVE)]) for x in whole}
+        return {x.id: Row._make(self._current(x).values + x[: len(_LIVE)]) for x in whole}
 
-    def keep(self, lesson: Any, packed: bytes) -> None:
-        self._content(lesson, packed)
-
-    def _content(self, lesson: Any, packed: bytes | None) -> _Content:
-        if (kept := self._kept.get(lesson.id)) and kept.revision == lesson.revision:
+    def _current(self, lesson: Any) -> _Content:
+        kept = self._kept.get(lesson.id)
+        if kept and kept.revision == lesson.revision:
             return kept
+        return self.keep(lesson, lesson.packed)
+
+    def keep(self, lesson: Any, packed: bytes | None) -> _Content:
         phrases, against = triggers.phrases(lesson), triggers.counter_examples(lesson)
         candidate = Candidate(phrases, against, triggers.taught(lesson), triggers.advice(lesson))
         prepare(texts := [*phrases, *against, candidate.advice])

@@ -55,8 +55,10 @@ class Space:
                 )
             if swapped:
                 session.execute(sa.delete(LessonVectors).filter_by(model=self.model))
-        if swapped:
+        # Another replica may have noticed the swap first.
+        if swapped or self._calibration:
             self.lessons.clear()
+        if swapped:
             with suppress(IndexUnavailable):
                 self.follower.clear()
 

@@ -64,6 +64,20 @@ def test_dense_search_orders_filters_and_limits(reopen):
     assert index.search(dense(1, 0), {"workspace": ["2"], "scene": ["工具"]}, 5) == []
 
 
+def test_the_workspace_and_the_shelf_filter_together(reopen):
+    index = reopen()
+    index.upsert(
+        [
+            point(A, dense(1, 0), workspace="2"),
+            point(B, dense(0.8, 0.6), shelf="closed"),
+            point(C, dense(0, 1)),
+        ]
+    )
+    index = reopen()
+    assert index.search(dense(1, 0), {"workspace": ["1"], "shelf": ["open"]}, 5) == [C]
+    assert index.search(dense(1, 0), {"workspace": ["1"], "shelf": ["open", "closed"]}, 5) == [B, C]
+
+
 def test_keyword_search_favours_the_rare_word_and_needs_a_shared_one(reopen):
     index = reopen()
     index.upsert(

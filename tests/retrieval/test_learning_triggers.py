@@ -3,9 +3,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.providers.vectors import unit
 from app.retrieval import scoring
 from app.retrieval.calibration import PROBES, calibrate
 from app.retrieval.features import Candidate
+from app.text import is_chinese
 from tests.support.loopback import Http
 from tests.support.service import REFUND, REFUND_QUESTION
 
@@ -106,4 +108,15 @@ def test_any_texts_get_scores_between_zero_and_one(query, lessons):
     assert all(
         0 <= relevance.score <= relevance.certainty <= 1
         for relevance in scoring.score(query, candidates, None)
+    )
+
+
+def test_a_language_that_the_model_does_not_know_leaves_the_scale_alone():
+    chance = np.random.default_rng(0)
+    topics = chance.normal(size=(len(PROBES) // 2, 384)).repeat(2, axis=0)
+    knows_both = unit(topics + 0.8 * chance.normal(size=topics.shape))
+    chinese = np.array([[is_chinese(probe)] for probe in PROBES])
+    knows_english = np.where(chinese, unit(chance.normal(size=topics.shape)), knows_both)
+    assert calibrate(knows_english).exponent == pytest.approx(
+        calibrate(knows_both).exponent, abs=0.05
     )
