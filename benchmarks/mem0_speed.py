@@ -52,7 +52,7 @@ def main(vectors_file, *sizes):
                 vectors[held:size].tolist(), payloads, [str(uuid.uuid4()) for _ in payloads]
             )
             held, times = size, []
-            for _ in range(31 if size <= 10_000 else 7):
+            for _ in range(101 if size <= 10_000 else 11):
                 started = time.perf_counter()
                 found = memory.search(next(queries), top_k=3, filters={"user_id": "bench"})
                 times.append(time.perf_counter() - started)

@@ -32,6 +32,7 @@ from tests.support import service as harness
 from tests.support.provider import Provider
 
 QUERIES = iter(corpus.queries(40_000))
+WARMING_QUERIES, TIMED_QUERIES = 20, 1000
 LOAD_CLIENTS, LOAD_REQUESTS_EACH = 32, 40
 
 
@@ -56,17 +57,17 @@ def resident_mb(service):
 def latency(service, model):
     """Each query is also embedded here, right after, so both meet the same machine."""
     connection, over_http, bare = connect(service), [], []
-    for _ in range(320):
+    for _ in range(WARMING_QUERIES + TIMED_QUERIES):
         milliseconds, ok = timed_retrieve(connection, query := next(QUERIES))
         assert ok
         started = time.perf_counter()
         model.embed([query])
         bare.append((time.perf_counter() - started) * 1000)
         over_http.append(milliseconds)
-    median, embedding = np.median(over_http[20:]), np.median(bare[20:])
+    median, embedding = np.median(over_http[WARMING_QUERIES:]), np.median(bare[WARMING_QUERIES:])
     return {
         "median_ms": median,
-        "p99_ms": np.percentile(over_http[20:], 99),
+        "p99_ms": np.percentile(over_http[WARMING_QUERIES:], 99),
         "embedding_ms": embedding,
         "ratio": median / embedding,
     }
@@ -152,6 +153,7 @@ def measure(database, settings, size, model, provider):
         report(database, size, "console, ms", console(service))
         if size == 10_000:
             report(database, size, "32 clients", load(service, provider))
+    return figures["median_ms"]
 
 
 def save_vectors(settings, lessons, path):
@@ -162,6 +164,21 @@ def save_vectors(settings, lessons, path):
         path,
         [vector_cache.unpack(packed[x["problem"]], [x["problem"]])[x["problem"]] for x in lessons],
     )
+
+
+def compare_with_mem0(python, settings, lessons, our_ms):
+    vectors = settings["data_dir"].with_name("vectors.npy")
+    save_vectors(settings, lessons, vectors)
+    script = Path(__file__).with_name("mem0_speed.py")
+    output = subprocess.check_output([python, script, vectors, str(len(lessons))])
+    figures = json.loads(output.splitlines()[-1])
+    median = figures[f"median_ms_at_{len(lessons)}"]
+    compared = {
+        "median_ms": median,
+        "times_ours": median / our_ms,
+        "adds_a_second": figures["adds_a_second"],
+    }
+    report("mem0", len(lessons), "search", compared)
 
 
 def main():
@@ -189,7 +206,10 @@ def main():
                 )
                 settle(service)
             held = size
-            measure("sqlite", sqlite, size, model, provider)
+            median = measure("sqlite", sqlite, size, model, provider)
+            if args.mem0_python:
+                # At once, since a shared machine's speed drifts.
+                compare_with_mem0(args.mem0_python, sqlite, lessons[:size], median)
             with harness.new_database() as url:
                 if url:
                     # A backup carries the embeddings, so they are not computed twice.
@@ -199,13 +219,6 @@ def main():
                     with harness.in_process(postgres) as service:
                         settle(service)
                     measure("postgresql", postgres, size, model, provider)
-        if args.mem0_python:
-            save_vectors(sqlite, lessons, folder / "vectors.npy")
-            script = Path(__file__).with_name("mem0_speed.py")
-            subprocess.run(
-                [args.mem0_python, script, folder / "vectors.npy", *map(str, args.sizes)],
-                check=True,
-            )
 
 
 if __name__ == "__main__":
