@@ -1,26 +1,29 @@
 import math
 import time
 
-from limits import RateLimitItemPerMinute
-from limits.storage import MemoryStorage
-from limits.strategies import FixedWindowRateLimiter
-
 from app.access.actor import Actor
 from app.errors import TooManyRequests
 
 
 class RateLimit:
-    """Counts each key's requests in this process."""
+    """Counts each key's requests in this process, on the event loop.
+
+    The `limits` package would start a thread for nearly every request.
+    """
 
     def __init__(self) -> None:
-        self._limiter = FixedWindowRateLimiter(MemoryStorage())
+        # By key: when its minute ends, and its requests within that minute.
+        self._minutes: dict[str, tuple[float, int]] = {}
 
     def count(self, actor: Actor, per_minute: int) -> None:
-        limit, key = RateLimitItemPerMinute(per_minute), actor.app_id or "admin"
-        if not self._limiter.hit(limit, key):
-            wait = self._limiter.get_window_stats(limit, key).reset_time - time.time()
+        key, now = actor.app_id or "admin", time.monotonic()
+        end, requests = self._minutes.get(key, (now, 0))
+        if now >= end:
+            end, requests = now + 60, 0
+        if requests >= per_minute:
             raise TooManyRequests(
                 f"This key has made {per_minute} requests within a minute.",
                 "Wait, or raise HINDSIGHT_REQUESTS_PER_MINUTE.",
-                retry_after=max(math.ceil(wait), 1),
+                retry_after=math.ceil(end - now),
             )
+        self._minutes[key] = end, requests + 1
