@@ -23,6 +23,7 @@ from app.prepared import Prepared, Statement
 STORE_LOCK = 0
 # Keeps our advisory locks apart from those of other programs in the same database.
 LOCK_SPACE = 0x48534854
+# For each connection. It holds the pages of 10,000 lessons.
 QUICK_CACHE_KB = 24_000
 
 
@@ -127,12 +128,12 @@ class Database:
 
     @contextmanager
     def quick_write(self) -> Iterator[sa.Connection]:
-        """For logs: survives a crash of this process, but does not wait for the disk."""
+        """Survives a crash of this process, but does not wait for the disk."""
         with self._writer, self._quick.connect() as connection:
             yield connection
 
     def run(self, statement: Statement, /, **values: Any) -> list[Any]:
-        """The quickest way, for a statement that is built once. A write needs `turn_to_write`."""
+        """Quicker still, for a statement that is built once. A write needs `turn_to_write`."""
         return self._prepared.run(statement, values)
 
     def turn_to_write(self) -> AbstractContextManager[Any]:

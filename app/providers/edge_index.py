@@ -53,6 +53,11 @@ def _payload(point: Point) -> dict[str, Any]:
     return {**point.fields, PLACE: place, "revision": point.revision}
 
 
+def _all_have_places(shard: edge.EdgeShard) -> bool:
+    lacking = edge.CountRequest(filter=edge.Filter(must=[edge.IsEmptyCondition(PLACE)]), exact=True)
+    return PLACE in shard.info().payload_schema and not shard.count(lacking)
+
+
 def _build(folder: Path, cancelled: threading.Event) -> bool:
     script = "import sys, qdrant_edge as e; s = e.EdgeShard.load(sys.argv[1]); s.optimize(); s.flush(); s.close()"
     with subprocess.Popen(
@@ -69,7 +74,7 @@ class EdgeIndex:
         self._folder = folder
         self._shard: edge.EdgeShard | None = None
         self._has_failed = False
-        # An index from an earlier version has none until it is rebuilt.
+        # Points that an earlier version wrote have none.
         self._has_places = True
         self._changing = threading.RLock()
         self._searching = threading.RLock()
@@ -81,7 +86,7 @@ class EdgeIndex:
             try:
                 with self._reporting():
                     self._shard = edge.EdgeShard.load(str(folder))
-                    self._has_places = PLACE in self._shard.info().payload_schema
+                    self._has_places = _all_have_places(self._shard)
             except IndexUnavailable as error:
                 log.warning("index_damaged", folder=folder.name, cause=str(error))
                 self.drop()

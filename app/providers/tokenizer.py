@@ -39,9 +39,11 @@ def convert(folder: Path) -> None:
     if (folder / CONVERTED).exists():
         return
     source = json.loads((folder / SOURCE).read_bytes())
-    special = {token["content"] for token in source["added_tokens"]}
+    special = {token["content"] for token in source["added_tokens"] if token["special"]}
     charsmap = (source["normalizer"] or {}).get("precompiled_charsmap")
-    if not (source["model"].get("type") == "Unigram" and charsmap and {"<s>", "</s>"} <= special):
+    # Words that a fine-tune added are matched by rules that SentencePiece doesn't have.
+    is_plain = {"<s>", "</s>"} <= special and len(special) == len(source["added_tokens"])
+    if not (source["model"].get("type") == "Unigram" and charsmap and is_plain):
         return
     from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from app.providers.vectors import Matrix
 from app.retrieval.calibration import Calibration
-from app.retrieval.terms import TERM, Prepared, prepared
+from app.retrieval.terms import TERM, PreparedText, prepared
 
 CANDIDATES = 12
 # Stands in for the rivals that a small store lacks.
@@ -70,7 +70,7 @@ def prepare(texts: Iterable[str]) -> None:
         prepared(text)
 
 
-def _term_matrix(texts: Sequence[Prepared]) -> Matrix:
+def _term_matrix(texts: Sequence[PreparedText]) -> Matrix:
     """A row for each text, and a column for each term that any of them has."""
     found = np.frombuffer(b"".join([text.terms for text in texts]), _TERMS)
     rows = np.arange(len(texts)).repeat([len(text.terms) // TERM.size for text in texts])

@@ -84,6 +84,7 @@ class Indexer:
         # Queries go to the earlier model until the new one's index is whole.
         self.space = self._earlier_space() or self._target
         self._switched = False
+        self._probe: str | None = None
 
     def _fact(self, name: str) -> str | None:
         with self._db.read() as session:
@@ -128,6 +129,7 @@ class Indexer:
             self.space.embedder.first_attempt_over.wait(MODEL_WAIT_SECONDS)
         with self._surviving(self.space.follower):
             self.space.calibration()
+        self._probe = self._fact(self.space.probe_fact)
         self._thread.start()
 
     def stop(self) -> None:
@@ -183,6 +185,7 @@ class Indexer:
         ):
             return
         earlier, self.space = self.space, self._target
+        self._probe = self._fact(self.space.probe_fact)
         serving = f"{_origin(self._settings)} {self.space.model}"
         with self._db.write(STORE_LOCK) as session:
             outdated = (self._fact(SERVING_MODEL) or serving).partition(" ")[2]
@@ -191,6 +194,7 @@ class Indexer:
                 session.execute(sa.delete(LessonVectors).where(LessonVectors.model == outdated))
         self._switched = True
         if outdated != self.space.model:
+            earlier.lessons.clear()
             log.info("embedding_model_switched", model=self.space.model)
             with suppress(IndexUnavailable):
                 (
@@ -208,6 +212,10 @@ class Indexer:
         if (request := self._fact(REINDEX_REQUEST)) != self._reindex_request:
             self._reindex_request = request
             self.rebuild()
+        if (probe := self._fact(self.space.probe_fact)) != self._probe:
+            # A replica has found another model behind the name, and replaces the stored vectors.
+            self._probe = probe
+            self.space.lessons.clear()
         for follower in self.followers:
             with self._surviving(follower):
                 if reconcile:

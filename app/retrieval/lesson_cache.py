@@ -1,7 +1,7 @@
 """Reads the lessons that an index proposed, ready to be scored.
 
 What a revision fixes is kept in memory. The revision itself, the status and all else that can
-change are read from the database for every search.
+change are read from the database for every search. The least recently used make room.
 """
 
 import threading
@@ -71,7 +71,10 @@ class LessonCache:
             return {}
         padded = [*ids, *[ids[0]] * (-len(ids) % BLOCK)]
         places = {f"id{i}": id for i, id in enumerate(padded)}
-        kept = {id: content for id in ids if (content := self._kept.get(id))}
+        with self._lock:
+            kept = {id: content for id in ids if (content := self._kept.get(id))}
+            for id in kept:
+                self._kept.move_to_end(id)
         if len(kept) == len(ids):
             live = self._db.run(_live(len(places)), **places)
             if all(kept[x.id].revision == x.revision for x in live):
@@ -93,7 +96,10 @@ class LessonCache:
         content = _Content(
             lesson.revision,
             (*[getattr(lesson, name) for name in _FIXED], candidate, vectors),
-            OVERHEAD_BYTES + 2 * len(packed or b"") + 3 * sum(map(len, texts)),
+            OVERHEAD_BYTES
+            + 2 * len(packed or b"")
+            + 3 * sum(map(len, texts))
+            + len(str(lesson.parameters)),
         )
         # An embedding can arrive without a new revision.
         if vectors.keys() == {*phrases, *against}:

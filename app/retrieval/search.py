@@ -65,13 +65,14 @@ class Search:
     query: str
     # What was missing, in words for the caller.
     degraded: list[str] = field(default_factory=list)
-    # Used if it is the embedding of this very query.
+    # Used if it is the embedding of this very query, by the model that serves now.
     begun: QueryEmbedding | None = None
 
     def __post_init__(self) -> None:
-        if not self.begun or self.begun.query != self.query:
-            self.begun = QueryEmbedding(self.rt.indexer.space, self.query)
-        self.space, self.windows = self.begun.space, self.begun.windows
+        self.space = self.rt.indexer.space
+        if not self.begun or (self.begun.space, self.begun.query) != (self.space, self.query):
+            self.begun = QueryEmbedding(self.space, self.query)
+        self.windows = self.begun.windows
         self._embedding = self.begun.vectors
         self.rt.indexer.catch_up(self.actor.workspace_id, self.actor.revision)
 

@@ -28,7 +28,7 @@ Decision = Literal[
 
 @dataclass
 class Match:
-    # A row of the experiences table.
+    # A row of the lesson cache.
     lesson: Any
     relevance: Relevance
     decision: Decision = "not_relevant"

@@ -26,6 +26,7 @@ SAME_MODEL = 0.95
 class Space:
     def __init__(self, db: Database, embedder: Embedder, index: Index) -> None:
         self.model = embedder.model
+        self.probe_fact = f"probe:{self.model}"
         self.embedder = embedder
         self.follower = Follower(db, index, self._centres)
         self.lessons = LessonCache(db, self.model)
@@ -46,19 +47,20 @@ class Space:
     def _notice_a_swap(self, probe: Matrix) -> None:
         """A local server may put another model behind the same name. A known sentence shows it."""
         with self._db.write(STORE_LOCK) as session:
-            fact = session.get(Fact, name := f"probe:{self.model}")
+            fact = session.get(Fact, self.probe_fact)
             before = np.array(json.loads(fact.value)) if fact else probe
             swapped = before.shape != probe.shape or before @ probe < SAME_MODEL
             if swapped or not fact:
                 session.merge(
-                    Fact(name=name, value=json.dumps([round(x, 4) for x in probe.tolist()]))
+                    Fact(
+                        name=self.probe_fact,
+                        value=json.dumps([round(x, 4) for x in probe.tolist()]),
+                    )
                 )
             if swapped:
                 session.execute(sa.delete(LessonVectors).filter_by(model=self.model))
-        # Another replica may have noticed the swap first.
-        if swapped or self._calibration:
-            self.lessons.clear()
         if swapped:
+            self.lessons.clear()
             with suppress(IndexUnavailable):
                 self.follower.clear()
 

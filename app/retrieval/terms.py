@@ -73,7 +73,7 @@ def terms(text: str) -> Terms:
     return {crc32(term.encode()): weight for term, weight in weights.items()}
 
 
-class Prepared(NamedTuple):
+class PreparedText(NamedTuple):
     # Packed as TERM: a tenth of a dict's memory, and those of many texts join in one step.
     terms: bytes
     # The sum of the squared weights.
@@ -83,10 +83,10 @@ class Prepared(NamedTuple):
     identifiers: tuple[str, ...]
 
 
-def _prepare(text: str) -> Prepared:
+def _prepare(text: str) -> PreparedText:
     weights = terms(text)
     packed = b"".join(starmap(TERM.pack, weights.items()))
-    return Prepared(
+    return PreparedText(
         packed,
         sum(w * w for w in weights.values()),
         is_chinese(text),
@@ -99,7 +99,7 @@ def _prepare(text: str) -> Prepared:
 _prepare_short, _prepare_long = lru_cache(40_000)(_prepare), lru_cache(1000)(_prepare)
 
 
-def prepared(text: str) -> Prepared:
+def prepared(text: str) -> PreparedText:
     return _prepare_short(text) if len(text) <= SHORT_TEXT_CHARS else _prepare_long(text)
 
 

@@ -15,6 +15,8 @@ from app.traces.redaction import redact
 from app.web import bodies
 
 SEARCHES = ("/retrieve", "/dify/retrieval")
+# With more searches than this, no core is idle, and a head start gains nothing.
+MAX_UNDER_WAY = 8
 
 
 class HeadStart:
@@ -24,20 +26,16 @@ class HeadStart:
         self._app = app
         self._rt = rt
         self._answered: set[str] = set()
+        self._under_way = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or scope["path"] not in SEARCHES:
             await self._app(scope, receive, send)
             return
         request = Request(scope, receive)
-        key_hash = keys.hash_key(request.headers.get("authorization", ""))
+        key_hash = keys.hash_key(request.headers.get("authorization", "").rpartition(" ")[2])
+        is_welcome = key_hash in self._answered and self._under_way < MAX_UNDER_WAY
         read: list[Message] = []
-        if key_hash in self._answered and bodies.is_small(request):
-            try:
-                read.append({"type": "http.request", "body": await request.body()})
-            except ClientDisconnect:
-                return
-            request.state.embedding = await self._begin(request)
 
         async def receive_again() -> Message:
             return read.pop() if read else await receive()
@@ -49,7 +47,16 @@ class HeadStart:
                 )
             await send(message)
 
-        await self._app(scope, receive_again, send_and_note)
+        self._under_way += 1
+        try:
+            if is_welcome and bodies.is_small(request):
+                read.append({"type": "http.request", "body": await request.body()})
+                request.state.embedding = await self._begin(request)
+            await self._app(scope, receive_again, send_and_note)
+        except ClientDisconnect:
+            return
+        finally:
+            self._under_way -= 1
 
     async def _begin(self, request: Request) -> QueryEmbedding | None:
         try:

@@ -2,9 +2,10 @@ import threading
 from uuid import UUID
 
 import numpy as np
+import pytest
 import qdrant_edge as edge
 
-from app.providers.edge_index import VECTOR, EdgeIndex
+from app.providers.edge_index import PLACE, VECTOR, EdgeIndex
 from app.providers.index import FILTER_FIELDS, Point
 from app.providers.vectors import unit
 
@@ -12,12 +13,13 @@ FIELDS = {"workspace": "1", "shelf": "open"}
 WHERE = {name: [value] for name, value in FIELDS.items()}
 
 
-def test_an_index_without_places_is_searched_and_added_to_as_it_is(tmp_path):
+@pytest.mark.parametrize("indexed", [FILTER_FIELDS, (*FILTER_FIELDS, PLACE)])
+def test_points_that_an_earlier_version_wrote_without_places_are_found(tmp_path, indexed):
     config = edge.EdgeConfig(
         vectors={VECTOR: edge.EdgeVectorParams(2, edge.Distance.Dot)}, wal_enabled=False
     )
     shard, old, new = edge.EdgeShard.create(str(tmp_path), config), UUID(int=1), UUID(int=2)
-    for field in FILTER_FIELDS:
+    for field in indexed:
         shard.update(edge.UpdateOperation.create_field_index(field, edge.PayloadSchemaType.Keyword))
     shard.update(edge.UpdateOperation.upsert_points([edge.Point(old, {VECTOR: [1, 0]}, FIELDS)]))
     shard.flush()

@@ -51,3 +51,13 @@ def test_another_kind_of_tokenizer_is_left_as_it_is(tmp_path):
     (tmp_path / tokenizer.SOURCE).write_text(json.dumps(source))
     tokenizer.convert(tmp_path)
     assert tokenizer.load(tmp_path)("refund") == [1, 2]
+
+
+def test_a_vocabulary_with_added_words_is_left_as_it_is(tmp_path):
+    source = json.loads(
+        (local_model.prepare(DEFAULT_EMBEDDING_MODEL) / tokenizer.SOURCE).read_bytes()
+    )
+    source["added_tokens"].append({"id": 250_002, "content": "Dify", "special": False})
+    (tmp_path / tokenizer.SOURCE).write_text(json.dumps(source))
+    tokenizer.convert(tmp_path)
+    assert not (tmp_path / tokenizer.CONVERTED).exists()

@@ -1,6 +1,7 @@
 import pytest
 import sqlalchemy as sa
 
+from app.access.models import Fact
 from app.experiences.models import Experience
 from app.retrieval import lesson_cache
 from tests.support.loopback import Http
@@ -56,3 +57,12 @@ def test_connections_that_the_server_closed_cost_no_retrieval(start):
         sa.text(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
     )
     assert service.operator.found() == [lesson["id"]]
+
+
+def test_a_model_swap_that_another_replica_noticed_empties_it(start, remote_embeddings):
+    service = start(remote_embeddings)
+    service.operator.write()
+    space = service.rt.indexer.space
+    assert space.lessons._kept
+    service.sql(sa.update(Fact).filter_by(name=space.probe_fact).values(value="[1]"))
+    eventually(lambda: not space.lessons._kept)

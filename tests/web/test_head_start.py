@@ -36,7 +36,7 @@ def test_the_redacted_query_is_embedded_once_and_before_the_key_is_checked(
     assert [text for text in embedded(llm) if "Call" in text] == ["Call [PHONE]"]
 
 
-def test_a_stranger_causes_no_embedding_and_a_revoked_key_one_at_most(
+def test_a_stranger_causes_no_embedding_and_a_refused_key_no_further_one(
     start, remote_embeddings, llm
 ):
     operator = start(remote_embeddings).operator
