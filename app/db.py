@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -88,7 +87,7 @@ class Database:
             pool_use_lifo=True,
             pool_pre_ping=durable and not self.is_sqlite,
             hide_parameters=True,
-            json_serializer=partial(json.dumps, ensure_ascii=False),
+            json_serializer=json.JSONEncoder(ensure_ascii=False).encode,
             json_deserializer=json.loads if durable else from_json,
             connect_args={"timeout": 30} if self.is_sqlite else {"connect_timeout": 5},
             **({} if durable else {"isolation_level": "AUTOCOMMIT", "pool_reset_on_return": None}),

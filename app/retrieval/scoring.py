@@ -70,7 +70,7 @@ def _identifiers(text: str) -> set[str]:
 
 
 def _is_among(folded: str, texts: Sequence[str]) -> bool:
-    return folded in [prepared(text).folded for text in texts]
+    return bool(texts) and folded in [prepared(text).folded for text in texts]
 
 
 def _is_named(folded: str, asked: set[str], candidate: Candidate) -> bool:

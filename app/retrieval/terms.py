@@ -5,6 +5,7 @@ import struct
 import threading
 from functools import lru_cache
 from itertools import pairwise, starmap
+from math import sqrt
 from typing import NamedTuple
 from zlib import crc32
 
@@ -109,15 +110,10 @@ def identifiers(text: str) -> set[str]:
     return {w for w in words if len(w) < 80 and _IDENTIFIER.match(w) and not _QUANTITY.fullmatch(w)}
 
 
-def overlap(first: Terms, second: Terms) -> float:
-    """The cosine of two texts' terms."""
-    shared = sum(first[term] ** 2 for term in first.keys() & second.keys())
-    sizes = sum(w * w for w in first.values()) * sum(w * w for w in second.values())
-    return float(shared / sizes**0.5) if shared else 0.0
-
-
 def wording_overlap(first: str, second: str) -> float:
+    """The cosine of two texts' terms."""
     one, other = prepared(first), prepared(second)
     if one.folded == other.folded:
         return 1.0
-    return overlap(dict(TERM.iter_unpack(one.terms)), dict(TERM.iter_unpack(other.terms)))
+    shared = set(TERM.iter_unpack(one.terms)).intersection(TERM.iter_unpack(other.terms))
+    return sum([w * w for _, w in shared]) / sqrt(one.size * other.size) if shared else 0.0
