@@ -28,7 +28,7 @@ from app.retrieval.terms import keywords
 from app.settings import DEFAULT_EMBEDDING_MODEL
 
 # The features that rank the candidates, and the further ones that judge the best. With embeddings,
-# those that are missing here made the sets that were left out worse.
+# those that are missing here did not help on the sets that were left out.
 FEATURES = {
     "meaning": ("centre covered share learned counter length", "crowd explained taught against"),
     "words": (
