@@ -7,10 +7,10 @@ import typer
 from pydantic import ValidationError
 from sqlalchemy.exc import OperationalError
 
-from app import logs
-from app.commands import calibrate, demo, dify, doctor, keys, reindex, serve, transfer
-from app.errors import Problem
-from app.settings import Settings
+from app.entry.commands import calibrate, demo, dify, doctor, keys, reindex, serve, transfer
+from app.kit import logs
+from app.kit.errors import Problem
+from app.kit.settings import Settings
 
 cli = typer.Typer(
     help="A memory that stops AI agents from repeating their mistakes.",

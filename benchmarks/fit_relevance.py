@@ -12,20 +12,18 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from sets import as_lesson, read_sets
 
-from app.access.rules import Rules  # isort: split
-
-import numpy as np
-
-from app.providers import local_model
-from app.providers.vectors import unit
-from app.retrieval import scoring
-from app.retrieval.calibration import PROBES, calibrate
-from app.retrieval.features import CANDIDATES, Candidate, Meaning, measure
-from app.retrieval.selection import RUNNER_UP_ODDS
-from app.retrieval.terms import keywords
-from app.settings import DEFAULT_EMBEDDING_MODEL
+from app.adapters.embeddings import local_model
+from app.adapters.vectors import unit
+from app.core.workspaces.rules import Rules
+from app.features.serving.selection import RUNNER_UP_ODDS
+from app.kit.settings import DEFAULT_EMBEDDING_MODEL
+from app.kit.terms import keywords
+from app.search.scoring import relevance as scoring
+from app.search.scoring.calibration import PROBES, calibrate
+from app.search.scoring.features import CANDIDATES, Candidate, Meaning, measure
 
 # The features that rank the candidates, and the further ones that judge the best. With embeddings,
 # those that are missing here did not help on the sets that were left out.

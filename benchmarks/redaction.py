@@ -2,7 +2,7 @@
 
 import time
 
-from app.traces.redaction import redact
+from app.kit.redaction import redact
 
 UNITS = [
     "1",

@@ -16,9 +16,9 @@ from pathlib import Path
 import httpx2
 from sets import read_rows
 
-from app.access.rules import Rules
-from app.text import estimate_tokens
-from app.traces import budget, formats
+from app.core.traces import budget, formats
+from app.core.workspaces.rules import Rules
+from app.kit.text import estimate_tokens
 
 
 def as_run(row):

@@ -10,10 +10,10 @@ import random
 from statistics import median
 from types import SimpleNamespace
 
-from app.access.rules import Rules
-from app.db import now
-from app.feedback import holdout, steps
-from app.feedback.verdicts import Verdict
+from app.core.runs.verdicts import Verdict
+from app.core.workspaces.rules import Rules
+from app.features.feedback import holdout, steps
+from app.kit.clock import now
 
 # Success without the lesson and with it, and how many runs are simulated.
 SCENARIOS = [

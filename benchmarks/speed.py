@@ -22,12 +22,12 @@ import corpus
 import numpy as np
 import sqlalchemy as sa
 
-from app.db import Database
-from app.experiences.models import Experience
-from app.providers import local_model
-from app.retrieval import vector_cache
-from app.retrieval.models import LessonVectors
-from app.settings import DEFAULT_EMBEDDING_MODEL
+from app.adapters.embeddings import local_model
+from app.core.lessons.models import Lesson
+from app.kit.database.engine import Database
+from app.kit.settings import DEFAULT_EMBEDDING_MODEL
+from app.search import stored_vectors
+from app.search.stored_vectors import LessonVectors
 from tests.support import service as harness
 from tests.support.provider import Provider
 
@@ -157,12 +157,15 @@ def measure(database, settings, size, model, provider):
 
 
 def save_vectors(settings, lessons, path):
-    query = sa.select(Experience.problem, LessonVectors.packed).join(LessonVectors)
+    query = sa.select(Lesson.problem, LessonVectors.packed).join(LessonVectors)
     with Database(f"sqlite:///{settings['data_dir']}/hindsight.db").read() as session:
         packed = dict(session.execute(query).all())
     np.save(
         path,
-        [vector_cache.unpack(packed[x["problem"]], [x["problem"]])[x["problem"]] for x in lessons],
+        [
+            stored_vectors.unpack(packed[x["problem"]], [x["problem"]])[x["problem"]]
+            for x in lessons
+        ],
     )
 
 

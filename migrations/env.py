@@ -2,9 +2,10 @@
 
 from alembic import context
 
-from app.db import Database, UtcDateTime
-from app.settings import Settings
-from app.tables import metadata
+from app.kit.database.columns import UtcDateTime
+from app.kit.database.engine import Database
+from app.kit.database.migrations import changing_tables
+from app.kit.settings import Settings
 
 
 def render_item(kind, item, _):
@@ -12,7 +13,7 @@ def render_item(kind, item, _):
     return "sa.DateTime()" if kind == "type" and isinstance(item, UtcDateTime) else False
 
 
-def run(connection):
+def run(connection, metadata=None):
     context.configure(
         connection=connection,
         target_metadata=metadata,
@@ -25,5 +26,7 @@ def run(connection):
 if connection := context.config.attributes.get("connection"):
     run(connection)
 else:
-    with Database(Settings().effective_database_url).engine.begin() as connection:
-        run(connection)
+    from app.entry.wiring.tables import metadata
+
+    with changing_tables(Database(Settings().effective_database_url)) as connection:
+        run(connection, metadata)

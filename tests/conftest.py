@@ -5,11 +5,11 @@ import pytest
 import sqlalchemy as sa
 from hypothesis import settings as hypothesis
 
-from app.dify.models import Connection
-from app.jobs.models import Job
-from app.providers import local_model
-from app.settings import DEFAULT_EMBEDDING_MODEL
-from tests.dify.fake_dify import FakeDify
+from app.adapters.embeddings import local_model
+from app.core.workspaces.models import DifyConnection
+from app.kit.jobs.models import Job
+from app.kit.settings import DEFAULT_EMBEDDING_MODEL
+from tests.support.fake_dify import FakeDify
 from tests.support.provider import Provider
 from tests.support.service import base_settings, in_thread, new_database
 
@@ -48,7 +48,7 @@ def shared_service(tmp_path_factory, shared_provider):
 def service(shared_service, llm):
     """One service for most tests; each has its own workspace."""
     yield shared_service
-    for table in (Job, Connection):
+    for table in (Job, DifyConnection):
         shared_service.sql(sa.delete(table))
 
 

@@ -88,7 +88,7 @@ def breaking_changes(old, new):
 
 
 if __name__ == "__main__":
-    from app.main import create_app
+    from app.entry.wiring.application import create_app
 
     SNAPSHOT.write_text(
         json.dumps(create_app(None).openapi(), indent=1, ensure_ascii=False) + "\n",

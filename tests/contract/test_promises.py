@@ -3,12 +3,9 @@ import json
 from pathlib import Path
 
 import pytest
-import sqlalchemy as sa
 
-from app.db import Database, UtcDateTime
-from app.settings import Settings
-from app.transfer.backup import decode
 from tests.contract.breaking import SNAPSHOT, breaking_changes
+from tests.support.backups import load_as_it_was
 from tests.support.service import REFUND_QUESTION, Client
 
 RELEASED = json.loads(SNAPSHOT.read_text(encoding="utf-8"))
@@ -35,34 +32,10 @@ def test_a_breaking_change_is_noticed(damage):
     assert list(breaking_changes(RELEASED, changed))
 
 
-def load_as_it_was(settings, folder):
-    """Build the tables of that format, by its own migrations, and put the stored rows in."""
-    settings["data_dir"].mkdir()
-    db = Database(Settings(_env_file=None, **settings).effective_database_url)
-    db.migrate(folder.name)
-    tables = sa.MetaData()
-    tables.reflect(db.engine)
-    with db.engine.begin() as connection:
-        for name, row in map(
-            json.loads, (folder / "rows.jsonl").read_text(encoding="utf-8").splitlines()
-        ):
-            table = tables.tables[name]
-            for column in table.columns:
-                column.type = UtcDateTime() if isinstance(column.type, sa.DateTime) else column.type
-            connection.execute(
-                sa.insert(table),
-                {
-                    key: decode(table.c[key], value)
-                    for key, value in row.items()
-                    if value is not None
-                },
-            )
-    db.close()
-
-
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 def test_a_store_of_each_released_format_opens_whole(own, start, folder):
-    load_as_it_was(own, folder)
+    rows = (folder / "rows.jsonl").read_text(encoding="utf-8").splitlines()
+    load_as_it_was(own, folder.name, map(json.loads, rows))
     service = start()
     client = Client(service.url, (folder / "key.txt").read_text().strip())
     then, now = (

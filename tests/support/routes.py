@@ -29,7 +29,7 @@ def operations(service):
             yield Operation(method.upper(), path, example)
 
 
-def prepared(admin, operation):
+def request_for(admin, operation):
     """The arguments for `request`, with the ids of new things in the admin's workspace."""
     example = operation.example
     if "other_id" in example.get("json", {}):

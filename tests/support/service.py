@@ -12,14 +12,14 @@ from contextlib import contextmanager, suppress
 import httpx2
 import sqlalchemy as sa
 
-from app.commands.serve import reserve, web_server
-from app.db import now
-from app.jobs import schedule
-from app.jobs.models import Timer
-from app.main import running
-from app.settings import Settings
-from app.tables import metadata
-from app.tasks import tasks_for
+from app.entry.commands.serve import reserve, web_server
+from app.entry.wiring.application import running
+from app.entry.wiring.tables import metadata
+from app.entry.wiring.tasks import tasks_for
+from app.kit.clock import now
+from app.kit.jobs import schedule
+from app.kit.jobs.models import Timer
+from app.kit.settings import Settings
 
 ADMIN_KEY = "test-admin-key"
 POSTGRES_URL = os.environ.get("TEST_POSTGRES_URL")
@@ -29,6 +29,10 @@ REFUND = {
     "problem": "The user asks when a refund will arrive",
     "wrong_action": "Explain how to return an item",
     "right_action": "Call get_refund_status(order_id) and give the expected date",
+}
+REWORDED = REFUND | {
+    "problem": "A user asks when their refund is going to arrive",
+    "right_action": "Call get_refund_status(order_id) and tell them the expected date",
 }
 REFUND_QUESTION = "When will I get my refund?"
 FAILED_RUN = {

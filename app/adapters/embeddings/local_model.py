@@ -1,0 +1,141 @@
+"""Runs a sentence-transformers BERT model on CTranslate2, in int8 and without PyTorch."""
+
+import ctypes
+import hashlib
+import json
+import platform
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import ctranslate2
+import numpy as np
+from ctranslate2 import specs
+from filelock import FileLock
+from platformdirs import user_cache_path
+from safetensors.numpy import load_file
+
+from app.adapters.embeddings import tokenizer
+from app.adapters.vectors import Matrix, unit
+
+BATCH_SIZE = 16
+SOURCE_FILES = ["config.json", "tokenizer.json", "model.safetensors"]
+
+
+class LocalModel:
+    def __init__(self, folder: Path, *, workers: int) -> None:
+        self._encode = tokenizer.load(folder)
+        self._threads = ThreadPoolExecutor(workers)
+        self._encoder = ctranslate2.Encoder(
+            str(folder), compute_type="int8", inter_threads=workers, intra_threads=1
+        )
+        _return_freed_memory()
+
+    def embed(self, texts: Sequence[str]) -> Matrix:
+        """Return one mean-pooled unit vector for each text."""
+        tokens = list(map(self._encode, texts))
+        # Texts of like length share a batch, so little time goes into padding.
+        order = sorted(range(len(texts)), key=lambda i: len(tokens[i]))
+        batches = [order[start : start + BATCH_SIZE] for start in range(0, len(order), BATCH_SIZE)]
+        run = self._threads.map if len(batches) > 1 else map
+        pooled = np.concatenate(
+            list(run(self._pool, ([tokens[i] for i in batch] for batch in batches)))
+        )
+        return unit(pooled[np.argsort(order)])
+
+    def _pool(self, tokens: list[list[int]]) -> Matrix:
+        states = np.asarray(self._encoder.forward_batch(tokens).last_hidden_state)
+        return np.stack(
+            [row[: len(ids)].mean(axis=0) for row, ids in zip(states, tokens, strict=True)]
+        )
+
+
+def _return_freed_memory() -> None:
+    """Loading frees much memory that glibc would otherwise keep."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def cache_folder(model: str) -> Path:
+    """Where the converted model is kept; it exists only once it is whole."""
+    digest = hashlib.sha256(model.encode()).hexdigest()[:8]
+    return user_cache_path("hindsight-store") / "models" / f"{Path(model).name}-{digest}"
+
+
+def prepare(model: str, hub_url: str | None = None) -> Path:
+    """Fetch and convert a hub model or a local folder, unless that was done before."""
+    target = cache_folder(model)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{target}.lock"):
+        if not target.exists():
+            partial = Path(f"{target}.partial")
+            partial.mkdir(exist_ok=True)
+            source = _fetch(model, hub_url)
+            _convert(source, partial)
+            shutil.copyfile(source / tokenizer.SOURCE, partial / tokenizer.SOURCE)
+            partial.rename(target)
+        tokenizer.convert(target)
+    return target
+
+
+def _fetch(model: str, hub_url: str | None) -> Path:
+    if (folder := Path(model).expanduser()).is_dir():
+        return folder
+    # Slow to import, and needed once.
+    from huggingface_hub import snapshot_download
+
+    return Path(snapshot_download(model, allow_patterns=SOURCE_FILES, endpoint=hub_url))
+
+
+def _convert(source: Path, target: Path) -> None:
+    config = json.loads((source / "config.json").read_text(encoding="utf-8"))
+    if config["model_type"] != "bert":
+        raise ValueError(
+            f"only BERT models run in process, and this one is {config['model_type']}: "
+            "serve it behind HINDSIGHT_EMBEDDING_BASE_URL"
+        )
+    weights = load_file(source / "model.safetensors")
+
+    def joined(part: str, names: Sequence[str]) -> Matrix:
+        return np.concatenate([weights[f"{name}.{part}"] for name in names], dtype=np.float32)
+
+    def fill_linear(spec: specs.LayerSpec, *names: str) -> None:
+        spec.weight, spec.bias = joined("weight", names), joined("bias", names)
+
+    def fill_norm(spec: specs.LayerSpec, name: str) -> None:
+        spec.gamma, spec.beta = joined("weight", [name]), joined("bias", [name])
+
+    encoder = specs.TransformerEncoderSpec(
+        config["num_hidden_layers"],
+        config["num_attention_heads"],
+        pre_norm=False,
+        activation=specs.Activation.GELU,
+        layernorm_embedding=True,
+    )
+    encoder.scale_embeddings = False
+    encoder.embeddings[0].weight = joined("weight", ["embeddings.word_embeddings"])
+    # Every token is of type 0, so that type's vector can be added to the positions once.
+    encoder.position_encodings.encodings = (
+        joined("weight", ["embeddings.position_embeddings"])
+        + joined("weight", ["embeddings.token_type_embeddings"])[0]
+    )
+    fill_norm(encoder.layernorm_embedding, "embeddings.LayerNorm")
+    for number, layer in enumerate(encoder.layer):
+        at = f"encoder.layer.{number}"
+        projections = (f"{at}.attention.self.{name}" for name in ("query", "key", "value"))
+        fill_linear(layer.self_attention.linear[0], *projections)
+        fill_linear(layer.self_attention.linear[1], f"{at}.attention.output.dense")
+        fill_norm(layer.self_attention.layer_norm, f"{at}.attention.output.LayerNorm")
+        fill_linear(layer.ffn.linear_0, f"{at}.intermediate.dense")
+        fill_linear(layer.ffn.linear_1, f"{at}.output.dense")
+        fill_norm(layer.ffn.layer_norm, f"{at}.output.LayerNorm")
+
+    spec = specs.TransformerEncoderModelSpec(encoder)
+    spec.config.layer_norm_epsilon = config["layer_norm_eps"]
+    # The encoder is given token ids, so its vocabulary only needs the right length.
+    spec.config.unk_token = spec.config.bos_token = spec.config.eos_token = "0"
+    spec.register_vocabulary([str(i) for i in range(config["vocab_size"])])
+    spec.validate()
+    spec.optimize(quantization="int8")
+    spec.save(str(target))

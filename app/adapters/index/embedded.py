@@ -1,0 +1,224 @@
+"""The index in process, on Qdrant Edge."""
+
+import secrets
+import shutil
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, cast
+from uuid import UUID
+
+import qdrant_edge as edge
+import structlog
+
+from app.adapters.index.interface import FILTER_FIELDS, Filter, IndexUnavailable, Point, Vector
+
+log = structlog.get_logger()
+
+VECTOR = "vector"
+SEARCH_BREADTH = 36
+# The graph is walked on 8-bit vectors, and the best are then compared in full.
+_RESCORED = edge.QuantizationSearchParams(rescore=True, oversampling=1.5)
+
+
+def _native(vector: Vector) -> Any:
+    if isinstance(vector, dict):
+        return edge.SparseVector(list(vector), list(vector.values()))
+    return vector.tolist()
+
+
+def _filter(where: Filter) -> edge.Filter:
+    return edge.Filter(
+        must=[
+            edge.FieldCondition(field, match=edge.MatchAny(list(values)))
+            for field, values in where.items()
+        ]
+    )
+
+
+def _payload(point: Point) -> dict[str, Any]:
+    return {**point.fields, "revision": point.revision}
+
+
+def _revisions(records: Sequence[edge.Record]) -> dict[str, int]:
+    return {UUID(str(r.id)).hex: (r.payload or {}).get("revision", 0) for r in records}
+
+
+def _build(folder: Path, cancelled: threading.Event) -> bool:
+    script = "import sys, qdrant_edge as e; s = e.EdgeShard.load(sys.argv[1]); s.optimize(); s.flush(); s.close()"
+    with subprocess.Popen(
+        [sys.executable, "-c", script, folder], stderr=subprocess.DEVNULL
+    ) as builder:
+        while builder.poll() is None:
+            if cancelled.wait(0.1):
+                builder.kill()
+    return builder.returncode == 0
+
+
+class EdgeIndex:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._shard: edge.EdgeShard | None = None
+        self._has_failed = False
+        self._changing = threading.RLock()
+        self._searching = threading.RLock()
+        # While a copy is being optimized, the changes that it lacks.
+        self._missed: list[edge.UpdateOperation] | None = None
+        for abandoned in folder.parent.glob(f"{folder.name}.*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
+        if folder.exists():
+            try:
+                with self._reporting():
+                    self._shard = edge.EdgeShard.load(str(folder))
+            except IndexUnavailable as error:
+                log.warning("index_damaged", folder=folder.name, cause=str(error))
+                self._discard()
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # A Rust panic is not an Exception.
+            self._has_failed = True
+            raise IndexUnavailable(f"The embedded index failed: {error}") from error
+
+    def _create(self, sample: Vector) -> edge.EdgeShard:
+        if isinstance(sample, dict):
+            sparse = edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)
+            kind: dict[str, Any] = {"sparse_vectors": {VECTOR: sparse}}
+        else:
+            dense = edge.EdgeVectorParams(
+                len(sample),
+                edge.Distance.Dot,
+                datatype=edge.VectorStorageDatatype.Float16,
+                quantization_config=edge.ScalarQuantizationConfig(edge.ScalarType.Int8),
+            )
+            kind = {"vectors": {VECTOR: dense}}
+        self._folder.mkdir(parents=True, exist_ok=True)
+        # No write-ahead log: whatever a crash loses comes back from the database.
+        config = edge.EdgeConfig(
+            **kind,
+            optimizers=edge.EdgeOptimizersConfig(default_segment_number=1, indexing_threshold=700),
+            # Sizes are in kB. The default scans up to 6,000 vectors, which takes several milliseconds.
+            hnsw_config=edge.HnswIndexConfig(
+                m=16, ef_construct=80, full_scan_threshold=500, max_indexing_threads=1
+            ),
+            wal_enabled=False,
+            max_search_threads=1,
+        )
+        shard = edge.EdgeShard.create(str(self._folder), config)
+        for field in FILTER_FIELDS:
+            shard.update(
+                edge.UpdateOperation.create_field_index(field, edge.PayloadSchemaType.Keyword)
+            )
+        return shard
+
+    def upsert(self, points: Sequence[Point]) -> None:
+        native = [edge.Point(UUID(p.id), {VECTOR: _native(p.vector)}, _payload(p)) for p in points]
+        with self._changing, self._reporting():
+            self._shard = self._shard or self._create(points[0].vector)
+            self._update(edge.UpdateOperation.upsert_points(native))
+
+    def remove(self, ids: Sequence[str]) -> None:
+        with self._changing, self._reporting():
+            self._update(edge.UpdateOperation.delete_points([UUID(id) for id in ids]))
+
+    def search(self, vector: Vector, where: Filter, limit: int) -> list[str]:
+        request = edge.SearchRequest(
+            edge.Query.Nearest(_native(vector), using=VECTOR),
+            limit,
+            filter=_filter(where),
+            params=edge.SearchParams(hnsw_ef=max(SEARCH_BREADTH, limit), quantization=_RESCORED),
+            with_payload=False,
+        )
+        with self._searching, self._reporting():
+            hits = self._shard.search(request) if self._shard else []
+        return [cast(UUID, hit.id).hex for hit in hits]
+
+    def revisions(self, ids: Sequence[str] | None = None) -> dict[str, int]:
+        if ids is None:
+            return self._all_revisions()
+        wanted: list[Any] = [UUID(id) for id in ids]
+        with self._changing, self._reporting():
+            records = self._shard.retrieve(wanted, ["revision"], False) if self._shard else []
+        return _revisions(records)
+
+    def _all_revisions(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        offset = None
+        # No network is involved, so a failure means damage, and the cure is to start again.
+        if self._has_failed:
+            self._discard()
+        with self._changing, self._reporting():
+            while self._shard:
+                request = edge.ScrollRequest(
+                    offset, 5000, with_payload=["revision"], with_vector=False
+                )
+                records, offset = self._shard.scroll(request)
+                found |= _revisions(records)
+                if offset is None:
+                    break
+        return found
+
+    def optimize(self, cancelled: threading.Event) -> None:
+        """Edge holds Python's lock while it builds, so another process builds on a copy."""
+        copy = self._folder.with_name(f"{self._folder.name}.{secrets.token_hex(4)}")
+        try:
+            with self._changing, self._reporting():
+                if (shard := self._shard) is None:
+                    return
+                shard.flush()
+                shutil.copytree(self._folder, copy)
+                self._missed = []
+            if _build(copy, cancelled):
+                with self._changing, self._searching, self._reporting():
+                    if self._shard is shard:
+                        self._discard()
+                        self._shard = edge.EdgeShard.load(str(copy.rename(self._folder)))
+                        for operation in self._missed:
+                            self._shard.update(operation)
+        finally:
+            self._missed = None
+            shutil.rmtree(copy, ignore_errors=True)
+
+    def _update(self, operation: edge.UpdateOperation) -> None:
+        if self._shard:
+            self._shard.update(operation)
+        if self._missed is not None:
+            self._missed.append(operation)
+
+    def _discard(self) -> None:
+        with self._changing:
+            self.close()
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._has_failed = False
+
+    def close(self) -> None:
+        with self._changing, self._searching, suppress(IndexUnavailable), self._reporting():
+            shard, self._shard = self._shard, None
+            if shard:
+                shard.flush()
+                shard.close()
+
+
+class EdgeStore:
+    """A folder that holds a subfolder for each index."""
+
+    is_shared = False
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def open(self, name: str) -> EdgeIndex:
+        return EdgeIndex(self._folder / name)
+
+    def names(self) -> set[str]:
+        return {path.name for path in self._folder.glob("*")}
+
+    def delete(self, name: str) -> None:
+        shutil.rmtree(self._folder / name, ignore_errors=True)

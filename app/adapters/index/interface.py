@@ -1,0 +1,60 @@
+"""What the service asks of a search index. It only proposes; the database decides."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from app.adapters.vectors import Matrix
+
+# A dense vector, or the weights of keyword ids.
+Vector = Matrix | dict[int, float]
+FILTER_FIELDS = ("partition", "scene", "domain")
+Filter = Mapping[str, Sequence[str]]
+
+
+class IndexUnavailable(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Point:
+    id: str
+    revision: int
+    vector: Vector
+    fields: dict[str, str]
+
+
+class Index(Protocol):
+    """A collection of points, all dense or all sparse. The first upsert creates it.
+
+    Every method raises IndexUnavailable when the engine fails.
+    """
+
+    def upsert(self, points: Sequence[Point]) -> None: ...
+
+    def remove(self, ids: Sequence[str]) -> None: ...
+
+    def search(self, vector: Vector, where: Filter, limit: int) -> list[str]:
+        """Ids, nearest first, of points whose every named field has one of the given values."""
+
+    def revisions(self, ids: Sequence[str] | None = None) -> dict[str, int]:
+        """The revision of each of these points that exists, or of every point."""
+
+    def optimize(self, cancelled: threading.Event) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class IndexStore(Protocol):
+    """Where a store's indexes are kept: a folder, or a Qdrant server."""
+
+    # Whether other replicas write to the same indexes.
+    is_shared: bool
+
+    def open(self, name: str) -> Index: ...
+
+    def names(self) -> set[str]: ...
+
+    def delete(self, name: str) -> None:
+        """Remove an index that is not open."""

@@ -1,0 +1,170 @@
+"""The index on a Qdrant server."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from uuid import UUID
+
+from qdrant_client import QdrantClient, models
+from qdrant_client.common.client_exceptions import QdrantException
+from qdrant_client.http.exceptions import ApiException
+
+from app.adapters.index.interface import FILTER_FIELDS, Filter, IndexUnavailable, Point, Vector
+
+VECTOR = "vector"
+
+
+def connect(url: str, api_key: str | None) -> QdrantClient:
+    # Without port=None the client adds 6333 to an address such as https://qdrant.example.
+    return QdrantClient(url=url, port=None, api_key=api_key, timeout=4, check_compatibility=False)
+
+
+def _native(vector: Vector) -> models.SparseVector | list[float]:
+    if isinstance(vector, dict):
+        return models.SparseVector(indices=list(vector), values=list(vector.values()))
+    return list(vector.tolist())
+
+
+@contextmanager
+def _reporting_failures() -> Iterator[None]:
+    try:
+        yield
+    except (ApiException, QdrantException) as error:
+        raise IndexUnavailable(
+            f"Qdrant failed ({type(error).__name__}). Check that it runs at "
+            "HINDSIGHT_QDRANT_URL, and HINDSIGHT_QDRANT_API_KEY if it needs one."
+        ) from error
+
+
+def _revisions(records: Sequence[models.Record]) -> dict[str, int]:
+    return {UUID(str(r.id)).hex: (r.payload or {}).get("revision", 0) for r in records}
+
+
+class ServerIndex:
+    def __init__(self, client: QdrantClient, collection: str) -> None:
+        self._client = client
+        self._collection = collection
+        self._is_known_to_exist = False
+        self._is_set_up = False
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            with _reporting_failures():
+                yield
+        except IndexUnavailable:
+            # The collection may be what went missing.
+            self._is_known_to_exist = self._is_set_up = False
+            raise
+
+    def _exists(self) -> bool:
+        self._is_known_to_exist = self._is_known_to_exist or self._client.collection_exists(
+            self._collection
+        )
+        return self._is_known_to_exist
+
+    def _set_up(self, sample: Vector) -> None:
+        if not self._exists():
+            dense, sparse = {}, None
+            if isinstance(sample, dict):
+                sparse = {VECTOR: models.SparseVectorParams(modifier=models.Modifier.IDF)}
+            else:
+                dense = {
+                    VECTOR: models.VectorParams(size=len(sample), distance=models.Distance.DOT)
+                }
+            self._client.create_collection(self._collection, dense, sparse_vectors_config=sparse)
+        # Repeating these is harmless, and completes a creation that was cut short.
+        for field in FILTER_FIELDS:
+            self._client.create_payload_index(
+                self._collection, field, models.PayloadSchemaType.KEYWORD
+            )
+        self._is_set_up = True
+
+    def upsert(self, points: Sequence[Point]) -> None:
+        native = [
+            models.PointStruct(
+                id=str(UUID(point.id)),
+                vector={VECTOR: _native(point.vector)},
+                payload={**point.fields, "revision": point.revision},
+            )
+            for point in points
+        ]
+        with self._reporting():
+            if not self._is_set_up:
+                self._set_up(points[0].vector)
+            self._client.upsert(self._collection, native, wait=True)
+
+    def remove(self, ids: Sequence[str]) -> None:
+        with self._reporting():
+            if self._exists():
+                selector = models.PointIdsList(points=[str(UUID(id)) for id in ids])
+                self._client.delete(self._collection, selector, wait=True)
+
+    def search(self, vector: Vector, where: Filter, limit: int) -> list[str]:
+        conditions: list[models.Condition] = [
+            models.FieldCondition(key=field, match=models.MatchAny(any=list(values)))
+            for field, values in where.items()
+        ]
+        with self._reporting():
+            if not self._exists():
+                return []
+            reply = self._client.query_points(
+                self._collection,
+                _native(vector),
+                using=VECTOR,
+                query_filter=models.Filter(must=conditions),
+                limit=limit,
+                with_payload=False,
+            )
+        return [UUID(str(hit.id)).hex for hit in reply.points]
+
+    def revisions(self, ids: Sequence[str] | None = None) -> dict[str, int]:
+        if ids is None:
+            return self._all_revisions()
+        with self._reporting():
+            if not self._exists():
+                return {}
+            wanted = [str(UUID(id)) for id in ids]
+            return _revisions(self._client.retrieve(self._collection, wanted, ["revision"]))
+
+    def _all_revisions(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        offset = None
+        self._is_known_to_exist = self._is_set_up = False
+        with self._reporting():
+            while self._exists():
+                records, offset = self._client.scroll(
+                    self._collection, limit=2000, offset=offset, with_payload=["revision"]
+                )
+                found |= _revisions(records)
+                if offset is None:
+                    break
+        return found
+
+    def optimize(self, cancelled: threading.Event) -> None:
+        """The server optimizes by itself."""
+
+    def close(self) -> None:
+        """The client is shared by all collections and holds nothing that must be saved."""
+
+
+class ServerStore:
+    """The collections whose names start with one prefix. Several stores may share a server."""
+
+    is_shared = True
+
+    def __init__(self, client: QdrantClient, prefix: str) -> None:
+        self._client = client
+        self._prefix = prefix
+
+    def open(self, name: str) -> ServerIndex:
+        return ServerIndex(self._client, self._prefix + name)
+
+    def names(self) -> set[str]:
+        with _reporting_failures():
+            found = [collection.name for collection in self._client.get_collections().collections]
+        return {name.removeprefix(self._prefix) for name in found if name.startswith(self._prefix)}
+
+    def delete(self, name: str) -> None:
+        with _reporting_failures():
+            self._client.delete_collection(self._prefix + name)

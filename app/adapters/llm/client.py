@@ -1,0 +1,179 @@
+"""Chat completions from any OpenAI-compatible endpoint."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any, Literal
+
+import anyio
+from anyio.from_thread import BlockingPortal
+
+from app.kit.text import estimate_tokens, storable
+
+LlmRole = Literal["drafter", "evaluator", "reflector"]
+
+NOT_CONFIGURED = "No LLM is configured."
+HOW_TO_CONFIGURE = (
+    "Set HINDSIGHT_LLM_BASE_URL, HINDSIGHT_LLM_MODEL and HINDSIGHT_LLM_API_KEY, then restart."
+)
+MAX_REPLY_TOKENS = 4096
+MAX_RETRY_AFTER_SECONDS = 3600
+_ADVICE = {
+    401: "Check HINDSIGHT_LLM_API_KEY.",
+    402: "Check the account's balance.",
+    403: "Check HINDSIGHT_LLM_API_KEY and its rights.",
+    404: "Check HINDSIGHT_LLM_MODEL, and HINDSIGHT_LLM_BASE_URL, which usually ends in /v1.",
+}
+
+
+class LlmError(Exception):
+    pass
+
+
+class LlmUnavailable(LlmError):
+    """The same request may work later."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class LlmTimeout(LlmUnavailable):
+    pass
+
+
+class LlmRefused(LlmError):
+    """The provider objects to this request itself: its length, say, or its content."""
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    model: str
+    prompt_tokens: int
+    completion_tokens: int
+    seconds: float
+    cut_off: bool
+
+
+class Llm:
+    """Calls run on an event loop: only there can a reply that trickles in be cut off on time."""
+
+    def __init__(
+        self, portal: BlockingPortal, base_url: str, api_key: str | None, model: str
+    ) -> None:
+        # It takes a second and 50 MB to import, which a store without an LLM is spared.
+        import openai
+
+        self.model = model
+        self.is_failing = False
+        self._portal = portal
+        self._client = openai.AsyncOpenAI(
+            base_url=base_url,
+            api_key=api_key or "unused",
+            max_retries=0,
+            timeout=None,
+            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
+        )
+        self._unsupported: set[str] = set()
+        self._needed: dict[str, Any] = {}
+
+    def complete(
+        self, system: str, user: str, *, temperature: float, as_json: bool, seconds: float
+    ) -> Reply:
+        options: dict[str, Any] = {"response_format": {"type": "json_object"}} if as_json else {}
+        options |= {"temperature": temperature, "max_tokens": MAX_REPLY_TOKENS}
+        try:
+            reply = self._complete(system, user, options, seconds)
+        except LlmUnavailable:
+            self.is_failing = True
+            raise
+        self.is_failing = False
+        return reply
+
+    def _complete(self, system: str, user: str, options: dict[str, Any], seconds: float) -> Reply:
+        import openai
+
+        started = time.monotonic()
+        try:
+            body = self._portal.call(self._negotiate, system, user, options, seconds)
+            choice = body["choices"][0]
+            text = _content(choice["message"].get("content"))
+            usage = body.get("usage") or {}
+            return Reply(
+                text=storable(text),
+                model=self.model,
+                prompt_tokens=int(usage.get("prompt_tokens") or estimate_tokens(system + user)),
+                completion_tokens=int(
+                    usage.get("completion_tokens") or estimate_tokens(storable(text))
+                ),
+                seconds=time.monotonic() - started,
+                cut_off=choice.get("finish_reason") == "length",
+            )
+        except TimeoutError:
+            raise LlmTimeout(f"The LLM did not answer within {seconds:.3g} s.") from None
+        except openai.APIStatusError as error:
+            advice = _ADVICE.get(error.status_code, "")
+            message = f"The LLM answered {error.status_code}. {advice}".strip()
+            raise LlmUnavailable(message, _retry_after(error.response.headers)) from None
+        except openai.APIConnectionError:
+            raise LlmUnavailable(
+                "The LLM can't be reached. Check HINDSIGHT_LLM_BASE_URL."
+            ) from None
+        except (ValueError, LookupError, TypeError, AttributeError):
+            raise LlmUnavailable(f"The LLM's reply is no chat completion. {_ADVICE[404]}") from None
+
+    async def _negotiate(
+        self, system: str, user: str, options: dict[str, Any], seconds: float
+    ) -> Any:
+        """Ask again without what the provider refuses, and remember that once it has worked."""
+        import openai
+
+        messages: Any = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+        dropped, needed = set(self._unsupported), dict(self._needed)
+        with anyio.fail_after(seconds):
+            while True:
+                sent = {name: value for name, value in options.items() if name not in dropped}
+                try:
+                    raw = await self._client.chat.completions.with_raw_response.create(
+                        model=self.model, messages=messages, extra_body=needed, **sent
+                    )
+                except openai.APIStatusError as error:
+                    if error.status_code not in (400, 413, 422):
+                        raise
+                    # Open Qwen3 models on DashScope think only when streaming.
+                    if "enable_thinking" in error.message and not needed:
+                        needed = {"enable_thinking": False}
+                    elif sent:
+                        named = [name for name in sent if name in error.message]
+                        dropped.add((named or list(sent))[0])
+                    else:
+                        raise LlmRefused(
+                            f"The LLM refused the request: {error.message[:300]}"
+                        ) from None
+                else:
+                    self._unsupported, self._needed = dropped, needed
+                    return raw.http_response.json()
+
+
+def _content(content: Any) -> str:
+    if isinstance(content, list):
+        return "".join(part.get("text", "") for part in content if part.get("type") == "text")
+    return str(content or "")
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    value = headers.get("retry-after", "")
+    try:
+        is_number = value.replace(".", "", 1).isdigit()
+        seconds = (
+            float(value) if is_number else parsedate_to_datetime(value).timestamp() - time.time()
+        )
+    except ValueError:
+        return None
+    return min(max(seconds, 0), MAX_RETRY_AFTER_SECONDS)
+
+
+class Llms(dict[LlmRole, Llm]):
+    """The model for each role. Empty when no LLM is configured."""

@@ -1,0 +1,48 @@
+"""Finds the answer among a model's thoughts, prose and code fences."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from app.kit.inputs import clean
+
+_OBJECT_START = re.compile(r'\{\s*"')
+_DECODER = json.JSONDecoder(strict=False)
+MAX_STARTS = 50_000
+
+
+class UnreadableReply(Exception):
+    pass
+
+
+def without_thoughts(text: str) -> str:
+    """Some chat templates open the thought themselves, so the reply holds only its end."""
+    opened = text.lstrip().startswith("<think>")
+    before, closed, after = text.partition("</think>")
+    if closed and (opened or ("<think>" not in before and not before.lstrip().startswith("{"))):
+        return after.strip()
+    return "" if opened else text.strip()
+
+
+def json_objects(text: str, *, nested: bool = False) -> Iterator[dict[str, Any]]:
+    """Each whole JSON object. Nothing is repaired: half an answer is no answer."""
+    covered = 0
+    for start in islice(_OBJECT_START.finditer(text), MAX_STARTS):
+        if nested or start.start() >= covered:
+            with suppress(ValueError, RecursionError):
+                found, covered = _DECODER.raw_decode(text, start.start())
+                yield clean(found)
+
+
+def object_with(key: str, text: str, *, quoted: str = "") -> dict[str, Any]:
+    """The last object with that key, but for any that the model only repeats from `quoted`."""
+    planted = list(json_objects(quoted, nested=True))
+    found = [
+        item for item in json_objects(without_thoughts(text)) if key in item and item not in planted
+    ]
+    if not found:
+        raise UnreadableReply(f'The model\'s reply holds no whole JSON object with "{key}".')
+    return found[-1]

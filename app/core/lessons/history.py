@@ -1,0 +1,116 @@
+"""Every change to a lesson goes through here, and leaves an event."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from sqlalchemy.orm import Session
+
+from app.core.lessons.models import Event, Lesson
+from app.core.workspaces.actor import Actor
+from app.core.workspaces.models import Workspace
+from app.kit.clock import new_id, now
+from app.kit.text import digest, fold
+
+WORDING = ("problem", "wrong_action", "right_action", "tool")
+CONTENT = (*WORDING, "scene", "domain", "source_query", "parameters")
+_VERSIONED = (
+    *CONTENT,
+    "confidence",
+    "status",
+    "hit_count",
+    "evidence",
+    "reviewed",
+    "in_review",
+    "links",
+    "verdict",
+)
+_ADVICE = {"wrong_action", "right_action", "tool", "parameters"}
+_INDEXED = {*CONTENT, "status", "trigger_ids"}
+_TRAILING = " .。!！"
+
+
+class Content(Protocol):
+    """A lesson, or an exported record of one."""
+
+    @property
+    def scene(self) -> str: ...
+    @property
+    def domain(self) -> str | None: ...
+    @property
+    def parameters(self) -> dict[str, Any] | None: ...
+
+
+def snapshot(lesson: Lesson) -> dict[str, Any]:
+    # Triggers are users' words, so they are named here but kept in one place only.
+    ids = [f"{item['kind']}:{item['id']}" for item in lesson.triggers]
+    return {name: getattr(lesson, name) for name in _VERSIONED} | {"trigger_ids": ids}
+
+
+def fingerprint(lesson: Content) -> str:
+    """Equal for lessons that differ at most in spacing, letter case or a closing full stop."""
+    wording = [fold(getattr(lesson, name) or "").rstrip(_TRAILING) for name in WORDING]
+    return digest(wording, lesson.scene, lesson.domain, lesson.parameters or None)
+
+
+def stamp(session: Session, lesson: Lesson) -> None:
+    """Derive what follows from the lesson's content, and queue it for the index."""
+    with session.no_autoflush:
+        workspace = session.get_one(Workspace, lesson.workspace_id)
+    # The session would otherwise forget the workspace and load it again for each lesson.
+    session.info["workspace"] = workspace
+    lesson.revision = workspace.revision = workspace.revision + 1
+    lesson.fingerprint = fingerprint(lesson)
+    texts = (getattr(lesson, name) for name in (*WORDING, "source_query"))
+    lesson.search_text = fold(" ".join(filter(None, texts)))
+
+
+def add(session: Session, actor: Actor, lesson: Lesson, reason: str | None = None) -> None:
+    lesson.id = lesson.id or new_id()
+    lesson.version = 1
+    stamp(session, lesson)
+    event = Event(
+        lesson_id=lesson.id,
+        version=1,
+        action="created",
+        actor=actor.name,
+        reason=reason,
+        run_id=lesson.run_id,
+        after=snapshot(lesson),
+    )
+    session.add_all([lesson, event])
+
+
+@contextmanager
+def change(
+    session: Session,
+    actor: Actor,
+    lesson: Lesson,
+    action: str,
+    reason: str | None = None,
+    *,
+    run_id: str | None = None,
+) -> Iterator[None]:
+    """Record what the block does to the lesson. The workspace's lock must be held."""
+    old = snapshot(lesson)
+    yield
+    new = snapshot(lesson)
+    if not (before := {name: value for name, value in old.items() if new[name] != value}):
+        return
+    if before.keys() & _ADVICE:
+        lesson.start_experiment()
+    if before.keys() & _INDEXED:
+        stamp(session, lesson)
+    lesson.version += 1
+    lesson.updated_at = now()
+    event = Event(
+        lesson_id=lesson.id,
+        version=lesson.version,
+        action=action,
+        actor=actor.name,
+        reason=reason,
+        run_id=run_id,
+        before=before,
+        after=new,
+    )
+    session.add(event)

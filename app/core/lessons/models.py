@@ -1,0 +1,166 @@
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId
+
+# "written" by reflection or a reviewer, "learned" from feedback, or a "counter"-example.
+TriggerKind = Literal["written", "learned", "counter"]
+# "distinct" records a reviewer's word that two lessons have nothing to do with each other.
+LinkKind = Literal["goes_with", "supersedes", "superseded_by", "conflicts", "distinct"]
+
+
+class StoredTrigger(TypedDict):
+    id: str
+    text: str
+    kind: TriggerKind
+    run_id: str | None
+
+
+class StoredLink(TypedDict):
+    id: str
+    kind: LinkKind
+    learned: bool
+
+
+class ReviewReason(TypedDict):
+    code: str
+    detail: str
+    other_id: str | None
+
+
+class RetrievedCount(Base):
+    """Apart from the lesson's row, so that retrieval never waits for a write to a lesson."""
+
+    __tablename__ = "retrieved_counts"
+
+    lesson_id: Mapped[str] = mapped_column("experience_id", primary_key=True)
+    count: Mapped[int]
+
+
+class Lesson(Base):
+    """A lesson or a correction. The API, and so the table, calls it an experience."""
+
+    __tablename__ = "experiences"
+    __table_args__ = (
+        sa.Index(None, "workspace_id", "kind", "status", "id"),
+        sa.Index(None, "workspace_id", "revision"),
+        sa.Index(None, "workspace_id", "fingerprint"),
+        sa.Index(None, "workspace_id", "run_id"),
+        sa.Index(None, "workspace_id", "domain"),
+        sa.Index(None, "workspace_id", "proposed_scene"),
+        sa.Index(None, "workspace_id", "has_tallies"),
+        sa.Index(None, "workspace_id", "in_review", "id"),
+        sa.Index(None, "workspace_id", "id"),
+    )
+
+    id: Mapped[Id]
+    workspace_id: Mapped[WorkspaceId]
+    kind: Mapped[str] = mapped_column(default="lesson")
+    # Besides the public ones there is "deleted": hidden, but its history can restore it.
+    status: Mapped[str]
+
+    scene: Mapped[str]
+    proposed_scene: Mapped[str | None]
+    domain: Mapped[str | None]
+    problem: Mapped[str]
+    wrong_action: Mapped[str | None]
+    right_action: Mapped[str]
+    source_query: Mapped[str | None]
+    # A correction is a question (problem), its draft, the issues (wrong) and the answer (right).
+    draft: Mapped[str | None]
+    tool: Mapped[str | None]
+    parameters: Mapped[dict[str, Any] | None]
+    triggers: Mapped[list[StoredTrigger]] = mapped_column(JSON, default=list)
+    fingerprint: Mapped[str]
+    # The lesson's words, folded, for the library's search box.
+    search_text: Mapped[str]
+
+    confidence: Mapped[float]
+    # Decay counts from here: the last adoption or approval, and the confidence at that time.
+    anchor_confidence: Mapped[float]
+    anchored_at: Mapped[datetime]
+    hit_count: Mapped[int] = mapped_column(default=0)
+    succeeded: Mapped[int] = mapped_column(default=0)
+    failed: Mapped[int] = mapped_column(default=0)
+    evidence: Mapped[int] = mapped_column(default=1)
+
+    # Counts up whenever the advice changes, so that outcomes of the old advice are left out.
+    experiment: Mapped[int] = mapped_column(default=0)
+    # By holdout rate: runs shown, their successes, runs withheld, their successes.
+    tallies: Mapped[dict[str, list[int]]] = mapped_column(JSON, default=dict)
+    has_tallies: Mapped[bool] = mapped_column(default=False)
+    verdict: Mapped[str] = mapped_column(default="undecided")
+    uneven_reported: Mapped[bool] = mapped_column(default=False)
+
+    links: Mapped[list[StoredLink]] = mapped_column(JSON, default=list)
+    # By lesson id, how often the two were adopted together.
+    companions: Mapped[dict[str, int]] = mapped_column(JSON, default=dict)
+    merged_into: Mapped[str | None] = mapped_column(index=True)
+
+    reviewed: Mapped[bool] = mapped_column(default=False)
+    in_review: Mapped[bool] = mapped_column(default=False)
+    review_reasons: Mapped[list[ReviewReason]] = mapped_column(JSON, default=list)
+
+    app: Mapped[str]
+    app_id: Mapped[str | None]
+    run_id: Mapped[str | None]
+    reflection_id: Mapped[str | None]
+    fault_step: Mapped[int | None]
+
+    version: Mapped[int] = mapped_column(default=0)
+    revision: Mapped[int] = mapped_column(sa.BigInteger)
+    created_at: Mapped[Created]
+    updated_at: Mapped[Created]
+
+    _retrieved: Mapped[RetrievedCount | None] = relationship(
+        primaryjoin="foreign(RetrievedCount.lesson_id) == Lesson.id",
+        lazy="joined",
+        viewonly=True,
+    )
+
+    def start_experiment(self) -> None:
+        self.experiment += 1
+        self.tallies, self.verdict = {}, "undecided"
+        self.has_tallies = self.uneven_reported = False
+
+    @property
+    def retrieved(self) -> int:
+        # A lesson made in this session has not loaded its count, and has none.
+        counted = self.__dict__.get("_retrieved")
+        return counted.count if counted else 0
+
+
+class Event(Base):
+    __tablename__ = "events"
+    __table_args__ = (sa.Index(None, "action", "created_at"), sa.Index(None, "run_id"))
+
+    lesson_id: Mapped[str] = mapped_column(
+        "experience_id", sa.ForeignKey("experiences.id"), primary_key=True
+    )
+    version: Mapped[int] = mapped_column(primary_key=True)
+    action: Mapped[str]
+    actor: Mapped[str]
+    reason: Mapped[str | None]
+    run_id: Mapped[str | None]
+    # The old values of the fields that changed.
+    before: Mapped[dict[str, Any] | None]
+    # The whole version, so that it can be restored.
+    after: Mapped[dict[str, Any]]
+    created_at: Mapped[Created]
+
+    # Tells the session to insert a lesson before its events.
+    lesson: Mapped[Lesson] = relationship()
+
+
+class Exposure(Base):
+    """How many runs took part in an experiment, whether or not their outcome is known."""
+
+    __tablename__ = "exposures"
+
+    lesson_id: Mapped[str] = mapped_column("experience_id", primary_key=True)
+    experiment: Mapped[int] = mapped_column(primary_key=True)
+    shown: Mapped[int]
+    withheld: Mapped[int]

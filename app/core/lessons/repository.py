@@ -1,0 +1,69 @@
+"""Reads lessons, always within the actor's workspace."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.core.lessons import history
+from app.core.lessons.models import Lesson
+from app.core.lessons.schemas import ExperienceFilter
+from app.core.workspaces.actor import Actor
+from app.kit.errors import NotFound
+from app.kit.text import fold
+
+
+def in_workspace(actor: Actor) -> sa.Select[Lesson]:
+    return sa.select(Lesson).where(
+        Lesson.workspace_id == actor.workspace_id, Lesson.status != "deleted"
+    )
+
+
+def get(session: Session, actor: Actor, id: str, *, even_deleted: bool = False) -> Lesson:
+    lesson = session.get(Lesson, id)
+    if (
+        lesson is None
+        or lesson.workspace_id != actor.workspace_id
+        or (lesson.status == "deleted" and not even_deleted)
+    ):
+        raise NotFound(
+            "This workspace has no such experience.", "List them with GET /experiences.", field="id"
+        )
+    return lesson
+
+
+def twin_of(session: Session, actor: Actor, lesson: Lesson) -> Lesson | None:
+    same = in_workspace(actor).where(Lesson.fingerprint == history.fingerprint(lesson))
+    with session.no_autoflush:
+        twins = [x for x in session.scalars(same) if x is not lesson and x.kind == lesson.kind]
+    return min(twins, key=lambda twin: twin.status != "active", default=None)
+
+
+def filtered(actor: Actor, wanted: ExperienceFilter, kind: str = "lesson") -> sa.Select[Lesson]:
+    equal = {
+        "kind": kind,
+        "status": wanted.status,
+        "scene": wanted.scene and actor.scene(wanted.scene),
+        "domain": wanted.domain,
+        "app": wanted.app,
+    }
+    query = in_workspace(actor).filter_by(**{name: value for name, value in equal.items() if value})
+    if wanted.layer:
+        general = Lesson.domain.is_(None)
+        query = query.where(general if wanted.layer == "general" else ~general)
+    for word in fold(wanted.q or "").split():
+        query = query.where(Lesson.search_text.contains(word, autoescape=True))
+    return query
+
+
+def mentions(column: Any, text: str) -> sa.ColumnElement[bool]:
+    """A first sieve on a JSON column, the same on both databases."""
+    return sa.cast(column, sa.Text).contains(text, autoescape=True)
+
+
+def opponents(session: Session, lesson: Lesson) -> list[Lesson]:
+    """The active lessons that this one is held for contradicting."""
+    others = (session.get(Lesson, r["other_id"]) for r in lesson.review_reasons if r["other_id"])
+    return [
+        x for x in others if x and x.workspace_id == lesson.workspace_id and x.status == "active"
+    ]

@@ -1,0 +1,120 @@
+from datetime import datetime
+from typing import Any, Literal, TypedDict
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, mapped_column
+
+from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId
+
+Decision = Literal[
+    "served",
+    "not_relevant",
+    "far_behind",
+    "domain_first",
+    "near_copy",
+    "no_room",
+    "conflict",
+    "shadow_mode",
+    "withheld",
+]
+
+
+class Assignment(TypedDict):
+    """A run's side in one lesson's experiment."""
+
+    experiment: int
+    rate: float
+    withheld: bool
+
+
+class Choice(TypedDict):
+    """A lesson that a retrieval chose, whether it was then served or withheld."""
+
+    id: str
+    score: float
+    decision: Decision
+    trial: Assignment | None
+
+
+class Run(Base):
+    """What is known about how one run went."""
+
+    __tablename__ = "runs"
+    __table_args__ = (
+        sa.Index(None, "workspace_id", "created_at"),
+        sa.Index(None, "workspace_id", "conversation_id"),
+        sa.Index(None, "workspace_id", "message_id"),
+    )
+
+    workspace_id: Mapped[int] = mapped_column(sa.ForeignKey("workspaces.id"), primary_key=True)
+    run_id: Mapped[str] = mapped_column(primary_key=True)
+    app: Mapped[str]
+    conversation_id: Mapped[str | None]
+    message_id: Mapped[str | None]
+    question: Mapped[str | None]
+    counted_jointly: Mapped[bool] = mapped_column(default=False)
+    has_trace: Mapped[bool] = mapped_column(default=False)
+    disliked: Mapped[bool] = mapped_column(default=False)
+    asked_again: Mapped[bool] = mapped_column(default=False)
+    # The latest verdict from each source. The weightiest one counts.
+    verdicts: Mapped[dict[str, Any]]
+    outcome: Mapped[str]
+    # By lesson id, what the counting verdict did, so that a later one can take it back.
+    applied: Mapped[dict[str, Any]]
+    created_at: Mapped[Created]
+
+    @property
+    def displeased(self) -> bool:
+        return self.outcome == "failure" and (self.disliked or self.asked_again)
+
+
+class Retrieval(Base):
+    __tablename__ = "retrievals"
+    __table_args__ = (
+        sa.Index(None, "workspace_id", "run_id"),
+        sa.Index(None, "workspace_id", "created_at"),
+    )
+
+    id: Mapped[Id]
+    workspace_id: Mapped[WorkspaceId]
+    app: Mapped[str]
+    # The caller's run id, or else this retrieval's own id.
+    run_id: Mapped[str]
+    query: Mapped[str]
+    domain: Mapped[str | None]
+    chosen: Mapped[list[Choice]] = mapped_column(JSON)
+    relevant: Mapped[int]
+    served: Mapped[int]
+    by_knowledge_api: Mapped[bool]
+    milliseconds: Mapped[float]
+    created_at: Mapped[Created]
+
+
+class StoredSpan(Base):
+    """A redacted span that waits for the rest of its trace."""
+
+    __tablename__ = "spans"
+    __table_args__ = (sa.Index(None, "workspace_id", "created_at"),)
+
+    workspace_id: Mapped[int] = mapped_column(sa.ForeignKey("workspaces.id"), primary_key=True)
+    trace_id: Mapped[str] = mapped_column(primary_key=True)
+    span_id: Mapped[str] = mapped_column(primary_key=True)
+    app: Mapped[str]
+    app_id: Mapped[str | None]
+    run_id: Mapped[str | None]
+    piece: Mapped[dict[str, Any]]
+    created_at: Mapped[Created]
+
+
+class DifyRating(Base):
+    """The rating last seen on a message, by which edits and revocations are noticed."""
+
+    __tablename__ = "dify_ratings"
+
+    connection_id: Mapped[str] = mapped_column(
+        sa.ForeignKey("dify_connections.id", ondelete="CASCADE"), primary_key=True
+    )
+    message_id: Mapped[str] = mapped_column(primary_key=True)
+    fingerprint: Mapped[str]
+    run_id: Mapped[str | None]
+    rated_at: Mapped[datetime]

@@ -1,0 +1,82 @@
+"""Who is acting, and in which workspace."""
+
+from dataclasses import dataclass
+
+from sqlalchemy.orm import Session
+
+from app.core.workspaces.models import Role, Workspace
+from app.core.workspaces.rules import Rules
+from app.kit.errors import Forbidden, Invalid
+from app.kit.text import fold
+
+ROLES: tuple[Role, ...] = ("app", "reviewer", "admin")
+
+
+@dataclass(frozen=True)
+class Actor:
+    name: str
+    role: Role
+    workspace_id: int
+    workspace: str
+    rules: Rules
+    scenes: dict[str, str]
+    revision: int
+    app_id: str | None = None
+    # Only the operator's admin key reaches across workspaces.
+    is_operator: bool = False
+
+    def can(self, role: Role) -> bool:
+        return ROLES.index(self.role) >= ROLES.index(role)
+
+    def require(self, role: Role) -> None:
+        if not self.can(role):
+            raise Forbidden(
+                f"This key has the role {self.role}.",
+                f"Use a key with the role {role}.",
+                field="Authorization",
+            )
+
+    def find_scene(self, name: str) -> str | None:
+        wanted = scene_slug(name)
+        matches = (s for s, label in self.scenes.items() if wanted in (s, scene_slug(label)))
+        return next(matches, None)
+
+    def scene(self, name: str) -> str:
+        if slug := self.find_scene(name):
+            return slug
+        choices = ", ".join(f"{slug} ({label})" for slug, label in self.scenes.items())
+        raise Invalid(
+            "This workspace has no such scene.",
+            f"Use one of {choices}, or have a reviewer add it with POST /scenes.",
+            field="scene",
+        )
+
+
+def scene_slug(name: str) -> str:
+    return fold(name).replace(" ", "_").replace("-", "_")
+
+
+def actor_in(
+    workspace: Workspace,
+    *,
+    name: str,
+    role: Role,
+    app_id: str | None = None,
+    is_operator: bool = False,
+) -> Actor:
+    return Actor(
+        name=name,
+        role=role,
+        workspace_id=workspace.id,
+        workspace=workspace.name,
+        rules=Rules.model_validate(workspace.rules),
+        scenes=workspace.scenes,
+        revision=workspace.revision,
+        app_id=app_id,
+        is_operator=is_operator,
+    )
+
+
+def background_actor(session: Session, workspace_id: int, name: str) -> Actor:
+    """Jobs act with an app's rights: nothing they write counts as reviewed."""
+    return actor_in(session.get_one(Workspace, workspace_id), name=name, role="app")

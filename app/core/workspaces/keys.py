@@ -1,0 +1,85 @@
+"""Makes keys and finds out whose they are."""
+
+import hashlib
+import secrets
+
+import sqlalchemy as sa
+
+from app.core.workspaces import repository
+from app.core.workspaces.actor import Actor, actor_in
+from app.core.workspaces.models import App, Workspace
+from app.kit.database import facts
+from app.kit.database.engine import STORE_LOCK, Database
+from app.kit.errors import Forbidden, NotFound, Unauthorized
+from app.kit.settings import Settings
+from app.kit.text import fold
+
+DEFAULT_WORKSPACE = "default"
+ADMIN_KEY_FACT = "admin_key_hash"
+
+_APP_BY_KEY = (
+    sa.select(App, Workspace)
+    .join_from(App, Workspace)
+    .where(App.key_hash == sa.bindparam("key_hash"), App.revoked_at.is_(None))
+)
+
+
+def new_key() -> str:
+    return f"hs_{secrets.token_urlsafe(32)}"
+
+
+def hash_key(key: str) -> str:
+    # Keys are long and random, so a slow hash would add nothing but latency.
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+def issue_admin_key(db: Database, *, replace: bool) -> str | None:
+    """Return a new admin key, or None if there is one and it is not to be replaced."""
+    with db.write(STORE_LOCK) as session:
+        if facts.get(session, ADMIN_KEY_FACT) and not replace:
+            return None
+        key = new_key()
+        facts.put(session, ADMIN_KEY_FACT, hash_key(key))
+        return key
+
+
+def bearer_key(header: str | None) -> str:
+    scheme, _, key = (header or "").strip().partition(" ")
+    if scheme.lower() != "bearer" or not key.strip():
+        raise Unauthorized(
+            "The request has no key.", "Send `Authorization: Bearer KEY`.", field="Authorization"
+        )
+    return key.strip()
+
+
+def authenticate(db: Database, settings: Settings, key_hash: str, workspace: str | None) -> Actor:
+    with db.read() as session:
+        for app, own in session.execute(_APP_BY_KEY, {"key_hash": key_hash}).all():
+            if workspace and fold(workspace) != own.name:
+                raise Forbidden(
+                    "This key belongs to another workspace.",
+                    "Leave the header out, or use the admin key.",
+                    field="X-Workspace",
+                )
+            return actor_in(own, name=app.name, role=app.role, app_id=app.id)
+        configured = settings.admin_key and hash_key(settings.admin_key)
+        admin_hash = configured or facts.get(session, ADMIN_KEY_FACT)
+    if not secrets.compare_digest(key_hash, admin_hash):
+        raise Unauthorized(
+            "The key is unknown or was revoked.",
+            "Ask an admin for one: POST /apps, or `hindsight-store keys create`.",
+            field="Authorization",
+        )
+    return operator_in(db, workspace)
+
+
+def operator_in(db: Database, workspace: str | None) -> Actor:
+    with db.read() as session:
+        found = repository.named(session, fold(workspace or DEFAULT_WORKSPACE))
+    if found is None:
+        raise NotFound(
+            "There is no workspace of that name.",
+            "Check the spelling, or create it with its first key.",
+            field="X-Workspace",
+        )
+    return actor_in(found, name="admin", role="admin", is_operator=True)

@@ -1,0 +1,56 @@
+"""The numbers that a workspace can change."""
+
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from app.kit.inputs import Input, Name, Share, Structured
+
+Fraction = Annotated[float, Field(ge=0, le=1), Share]
+Days = Annotated[float, Field(ge=1, le=36_500)]
+
+
+class Dimension(Input):
+    """Something more that the evaluator checks."""
+
+    name: Name
+    description: str = Field("", max_length=500)
+
+
+class Rules(Input):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, json_schema_extra={"examples": [{"shadow_mode": False}]}
+    )
+
+    shadow_mode: bool = False
+    top_k: int = Field(3, ge=1, le=10)
+    relevance_floor: Fraction = 0.4
+    domain_confidence: Fraction = 0.7
+    max_triggers: int = Field(16, ge=0, le=50)
+
+    reflect_above_steps: int = Field(8, ge=0, le=10_000)
+    reflect_sample_rate: Fraction = 0.1
+    max_lessons_per_run: int = Field(3, ge=1, le=10)
+    trace_token_budget: int = Field(4000, ge=500, le=50_000)
+    daily_token_budget: int = Field(1_000_000, ge=0, le=10**12)
+
+    default_confidence: Fraction = 0.6
+    review_above: Fraction = 0.8
+    archive_below: Fraction = 0.3
+    success_step: Fraction = 0.02
+    failure_step: Fraction = 0.05
+    domain_half_life_days: Days = 90
+    general_half_life_days: Days = 365
+
+    holdout_rate: Annotated[float, Field(ge=0, le=0.9), Share] = 0
+    promote_at_domains: int = Field(3, ge=2, le=12)
+
+    pass_mark: int = Field(75, ge=0, le=100)
+    max_revisions: int = Field(2, ge=0, le=5)
+    evaluator_temperature: float = Field(0.1, ge=0, le=2)
+    call_timeout_seconds: float = Field(30, gt=0, le=3600)
+    request_timeout_seconds: float = Field(100, gt=0, le=3600)
+    dimensions: Annotated[list[Dimension], Structured] = Field(default_factory=list, max_length=20)
+
+    trace_retention_days: Days = 14
+    log_retention_days: Days = 90

@@ -1,0 +1,55 @@
+"""Shows the loop on a scratch store, with no LLM."""
+
+import threading
+import time
+import webbrowser
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+
+from app.core.workspaces import keys
+from app.entry.commands.serve import Port, reserve, run_until_stopped, web_server
+from app.entry.demo import traffic
+from app.entry.wiring.application import running
+from app.kit import logs
+from app.kit.settings import Settings
+
+
+def demo(
+    port: Port = 8000, browser: Annotated[bool, typer.Option(help="Open the console.")] = True
+) -> None:
+    """Open the console on example lessons and simulated traffic. Nothing is kept."""
+    key = keys.new_key()
+    with (
+        TemporaryDirectory(prefix="hindsight-demo-") as folder,
+        reserve("127.0.0.1", port) as listener,
+    ):
+        # Only the embedding settings carry over: the real store and its LLM stay out of it.
+        apart = dict.fromkeys(
+            ["database_url", "qdrant_url", "llm_base_url", "rerank_base_url", "public_url"]
+        )
+        settings = Settings().model_copy(
+            update=apart | {"data_dir": Path(folder), "admin_key": key}
+        )
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with running(settings) as rt:
+            server = web_server(rt)
+
+            def show() -> None:
+                while not server.started:
+                    time.sleep(0.05)
+                traffic.play(url, key)
+                traffic.spread_over_days(rt.db)
+                address = f"{url}/console/sign-in#key={key}"
+                print(
+                    f"\nThe lessons are examples and the traffic is simulated. Ctrl+C ends it.\n\n    {address}\n",
+                    flush=True,
+                )
+                if browser:
+                    webbrowser.open(address)
+
+            logs.configure("warning")
+            threading.Thread(target=show, daemon=True).start()
+            run_until_stopped(server, listener)

@@ -1,0 +1,103 @@
+"""Checks each part that the service depends on, and says how to mend it."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+
+import sqlalchemy as sa
+import typer
+from sqlalchemy.exc import DatabaseError
+
+from app.adapters.embeddings.embedder import EmbeddingsUnavailable, open_embedder
+from app.adapters.index.interface import IndexUnavailable
+from app.adapters.llm.client import HOW_TO_CONFIGURE, NOT_CONFIGURED, LlmError
+from app.core.lessons.models import Lesson
+from app.core.workspaces.models import DifyConnection
+from app.entry.dify import connections
+from app.entry.wiring.runtime import open_database, open_index_store, open_llms, own_data_folder
+from app.kit.database.engine import Database
+from app.kit.errors import Conflict
+from app.kit.settings import Settings
+from app.search import generations
+
+# The mark ("ok", "off" or "FAIL"), the part, and what was found.
+Finding = tuple[str, str, str]
+
+
+def _index(db: Database, settings: Settings) -> Finding:
+    with db.read() as session:
+        lessons = session.scalar(sa.select(sa.func.count()).where(Lesson.status != "deleted"))
+        recipe = generations.serving_recipe(session) or generations.wanted_recipe(
+            session, settings.embedding_base_url, settings.embedding_model
+        )
+    try:
+        with ExitStack() as stack:
+            if not settings.qdrant_url:
+                stack.enter_context(own_data_folder(settings))
+            index = open_index_store(db, settings).open(recipe.keywords_name)
+            stack.callback(index.close)
+            held = len(index.revisions())
+    except Conflict:
+        return "ok", "index", "The running service has it open; its /readyz says how it is."
+    except IndexUnavailable as error:
+        return "FAIL", "index", str(error)
+    rest = "" if held == lessons else " The service indexes the rest by itself."
+    return "ok", "index", f"It holds {held} of {lessons} lessons.{rest}"
+
+
+def _embeddings(settings: Settings) -> Finding:
+    embedder = open_embedder(settings, settings.embedding_model)
+    embedder.wait_until_loaded()
+    try:
+        return (
+            "ok",
+            "embeddings",
+            f"{embedder.model}, {embedder.embed(['test']).shape[1]} dimensions.",
+        )
+    except EmbeddingsUnavailable as error:
+        return "FAIL", "embeddings", str(error)
+
+
+def _llms(settings: Settings) -> Iterator[Finding]:
+    with open_llms(settings) as llms:
+        if not llms:
+            yield "off", "LLM", f"{NOT_CONFIGURED} {HOW_TO_CONFIGURE}"
+        for llm in {llm.model: llm for llm in llms.values()}.values():
+            try:
+                reply = llm.complete(
+                    "Reply with one word.", "Say OK.", temperature=0, as_json=False, seconds=60
+                )
+                yield "ok", "LLM", f"{llm.model} answered in {reply.seconds:.1f} s."
+            except LlmError as error:
+                yield "FAIL", "LLM", f"{llm.model}: {error}"
+
+
+def _dify(db: Database) -> Iterator[Finding]:
+    with db.read() as session:
+        connected = session.scalars(sa.select(DifyConnection)).all()
+    if not connected:
+        yield "off", "Dify", "No ratings are pulled. Connect an app with POST /dify/connections."
+    for connection in connected:
+        trouble = connections.trouble_with(connection)
+        yield "FAIL" if trouble else "ok", "Dify", f"{connection.name}: {trouble or 'It answers.'}"
+
+
+def _findings(settings: Settings) -> Iterator[Finding]:
+    try:
+        with open_database(settings) as db:
+            yield "ok", "database", f"{db.engine.url.render_as_string()} is up to date."
+            yield _index(db, settings)
+            yield from _dify(db)
+    except (DatabaseError, OSError) as error:
+        cause = str(getattr(error, "orig", error)).splitlines()[0]
+        yield "FAIL", "database", f"{cause}. Check HINDSIGHT_DATABASE_URL and HINDSIGHT_DATA_DIR."
+    yield _embeddings(settings)
+    yield from _llms(settings)
+
+
+def doctor() -> None:
+    """Check the database, the index, embeddings, the LLM and Dify."""
+    failed = False
+    for mark, part, text in _findings(Settings()):
+        print(f"{mark:5}{part:11}{text}", flush=True)
+        failed |= mark == "FAIL"
+    raise typer.Exit(int(failed))

@@ -1,0 +1,67 @@
+"""Runs the service."""
+
+import gc
+import signal
+import socket
+import sys
+from typing import Annotated
+
+import typer
+import uvicorn
+
+from app.core.workspaces import keys
+from app.entry.wiring.application import create_app, running
+from app.entry.wiring.runtime import Runtime
+from app.kit.errors import Conflict
+from app.kit.settings import Settings
+
+SHUTDOWN_SECONDS = 20
+
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535)]
+
+
+def reserve(host: str, port: int) -> socket.socket:
+    """Bound before anything slow, so that a taken port is the first thing that is said."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise Conflict(
+            f"Can't listen on {host}:{port}: {error.strerror}.", "Choose another --port or --host."
+        ) from None
+    return listener
+
+
+def web_server(rt: Runtime) -> uvicorn.Server:
+    config = uvicorn.Config(
+        create_app(rt),
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
+    )
+    return uvicorn.Server(config)
+
+
+def run_until_stopped(server: uvicorn.Server, listener: socket.socket) -> None:
+    # Uvicorn raises the signal again when it is done; by default that would skip our own clean-up.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    # What start-up made lives for ever; left in, the collector walks it again and again.
+    gc.freeze()
+    server.run(sockets=[listener])
+
+
+def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Run the API and the background jobs."""
+    settings = Settings()
+    with reserve(host, port) as listener, running(settings) as rt:
+        if not settings.admin_key and (key := keys.issue_admin_key(rt.db, replace=False)):
+            print(f"\nYour admin key, shown only this once:\n\n    {key}\n")
+        print(
+            f"Hindsight Store is at http://{host}:{listener.getsockname()[1]} (console: /console, API docs: /docs)",
+            flush=True,
+        )
+        run_until_stopped(web_server(rt), listener)

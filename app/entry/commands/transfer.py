@@ -1,0 +1,87 @@
+"""Moves lessons, or the whole store, in and out. All work beside a running service but restore."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from tqdm import tqdm
+
+from app.core.workspaces import keys
+from app.core.workspaces.repository import ensure_workspace
+from app.entry.commands.options import Encoding, Workspace
+from app.entry.wiring.runtime import open_database, own_data_folder
+from app.entry.wiring.tables import metadata
+from app.features.transfer import backup as whole_store
+from app.features.transfer import exporting, importing
+from app.kit.database.engine import STORE_LOCK
+from app.kit.settings import Settings
+from app.kit.text import fold
+
+
+def export(
+    file: Annotated[
+        Path | None, typer.Argument(help="A .jsonl or .csv file. Default: standard output.")
+    ] = None,
+    workspace: Workspace = keys.DEFAULT_WORKSPACE,
+    format: Annotated[
+        exporting.FileFormat | None, typer.Option(help="Default: by the file's name.")
+    ] = None,
+    language: Annotated[exporting.Language, typer.Option(help="Of a CSV's headers.")] = "en",
+) -> None:
+    """Write a workspace's lessons to a file."""
+    format = format or ("csv" if file and file.suffix.lower() == ".csv" else "jsonl")
+    with open_database(Settings()) as db, ExitStack() as stack:
+        actor = keys.operator_in(db, workspace)
+        output = stack.enter_context(file.open("wb")) if file else sys.stdout.buffer
+        bar = stack.enter_context(tqdm(unit=" lessons", disable=None))
+        for text, count in exporting.export(db, actor, format, language):
+            output.write(text.encode())
+            bar.update(count)
+
+
+def import_(
+    file: Path, workspace: Workspace = keys.DEFAULT_WORKSPACE, encoding: Encoding = "utf-8-sig"
+) -> None:
+    """Read lessons from JSONL or CSV. The service indexes them, now or at its next start."""
+    report = importing.ImportReport()
+    with open_database(Settings()) as db, file.open("rb") as stream:
+        with db.write(STORE_LOCK) as session:
+            ensure_workspace(session, fold(workspace))
+        try:
+            with tqdm(total=file.stat().st_size, unit="B", unit_scale=True, disable=None) as bar:
+                for _ in importing.import_file(
+                    db, keys.operator_in(db, workspace), stream, encoding, report
+                ):
+                    bar.update(stream.tell() - bar.n)
+        finally:
+            for row in report.rows:
+                print(f"Line {row.line}: {row.result}. {row.message}")
+            if report.ignored_columns:
+                print(f"Ignored columns: {', '.join(report.ignored_columns)}")
+            print(
+                f"{report.imported} imported, {report.duplicates} duplicates, {report.failed} failed."
+            )
+    raise typer.Exit(int(report.failed > 0))
+
+
+def backup(file: Path) -> None:
+    """Write the whole store to one file: every workspace, key, job and log."""
+    with open_database(Settings()) as db, tqdm(unit=" rows", disable=None) as bar:
+        for count in whole_store.write(db, metadata, file):
+            bar.update(count)
+    print(f"Saved to {file}.")
+
+
+def restore(file: Path) -> None:
+    """Fill an empty store from a backup of this or any earlier version. The index rebuilds at the next start."""
+    settings = Settings()
+    with (
+        own_data_folder(settings),
+        open_database(settings) as db,
+        tqdm(unit=" rows", disable=None) as bar,
+    ):
+        for count in whole_store.restore(db, metadata, file):
+            bar.update(count)
+    print("Restored.")

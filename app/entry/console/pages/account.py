@@ -1,0 +1,77 @@
+"""Signing in and out, and choosing a language or a workspace."""
+
+from urllib.parse import urlsplit
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from app.core.workspaces import keys
+from app.entry.console import language, sign_ins
+from app.entry.console.rendering import go_to, page
+from app.entry.console.routing import Form, console_router
+from app.features.api.dependencies import DatabaseDep, SettingsDep
+from app.features.api.routing import Admin
+from app.kit.errors import Forbidden, Problem
+from app.kit.web import bodies
+
+router = APIRouter()
+_signed_in = console_router()
+
+
+@router.get("/sign-in")
+def sign_in_page(request: Request) -> Response:
+    return page(request, "sign_in")
+
+
+@router.post("/sign-in")
+async def sign_in(request: Request, db: DatabaseDep, settings: SettingsDep) -> Response:
+    try:
+        # There is no token to check yet, so the browser's word on where the form came from serves.
+        origin = urlsplit(request.headers.get("origin", "")).netloc or request.url.netloc
+        if request.headers.get(
+            "sec-fetch-site", "same-origin" if origin == request.url.netloc else ""
+        ) not in ("same-origin", "none"):
+            raise Forbidden("This form has expired.", "Reload the page and try again.")
+        form = await bodies.read_data(request, may_be_dify=False)
+        key = str(form.get("key", "")) if isinstance(form, dict) else ""
+        token = await run_in_threadpool(sign_ins.begin, db, settings, key)
+    except Problem as problem:
+        return page(request, "sign_in", status=problem.status, problem=problem)
+    response = go_to("/")
+    seconds = int(sign_ins.LIFETIME.total_seconds())
+    response.set_cookie(
+        sign_ins.COOKIE,
+        token,
+        seconds,
+        path="/console",
+        httponly=True,
+        secure=request.url.scheme == "https",
+    )
+    return response
+
+
+@router.get("/language/{code}")
+def choose_language(code: str, back: str = "") -> Response:
+    response = go_to("/" + back.removeprefix("/console").lstrip("/"))
+    response.set_cookie(
+        language.COOKIE, "zh" if code == "zh" else "en", 365 * 86_400, path="/console"
+    )
+    return response
+
+
+@_signed_in.post("/sign-out")
+def sign_out(request: Request, db: DatabaseDep) -> Response:
+    sign_ins.end(db, request.cookies[sign_ins.COOKIE])
+    return go_to("/sign-in")
+
+
+@_signed_in.post("/workspace")
+def switch_workspace(request: Request, db: DatabaseDep, actor: Admin, form: Form) -> Response:
+    if not actor.is_operator:
+        raise Forbidden("This key manages its own workspace only.", "Use the admin key.")
+    chosen = keys.operator_in(db, str(form.get("workspace", "")))
+    sign_ins.switch(db, request.cookies[sign_ins.COOKIE], chosen.workspace)
+    return go_to("/")
+
+
+router.include_router(_signed_in)

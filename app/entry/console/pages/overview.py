@@ -1,0 +1,106 @@
+"""Is it helping, what does it cost, and what waits for me?"""
+
+from datetime import timedelta
+from typing import Annotated
+
+import sqlalchemy as sa
+from fastapi import Query, Request, Response
+
+from app.core.lessons import repository
+from app.core.lessons.models import Lesson
+from app.entry.console.rendering import go_to, page
+from app.entry.console.routing import Form, console_router
+from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep
+from app.features.api.routing import Reviewer
+from app.features.insights import report, suggesting, suggestions
+from app.features.insights.models import Suggestion
+from app.features.insights.schemas import InsightsRequest, PeriodFigures
+from app.features.reflection import service as reflections
+from app.features.reflection.models import Reflection
+from app.features.reflection.schemas import ReflectionFilter
+from app.kit.clock import now
+
+router = console_router()
+
+
+@router.get("/")
+def overview(
+    request: Request,
+    db: DatabaseDep,
+    actor: Reviewer,
+    days: Annotated[int, Query(ge=2, le=90)] = 14,
+) -> Response:
+    found = report.insights(db, actor, InsightsRequest(days=days, period="day"))
+    by_day = {figures.start: figures for figures in found.by_period}
+    dates = [now().date() - timedelta(days=back) for back in reversed(range(days))]
+    with db.read() as session:
+        counts = {
+            name: session.scalar(
+                sa.select(sa.func.count()).where(
+                    model.workspace_id == actor.workspace_id, model.status == status
+                )
+            )
+            for name, model, status in (
+                ("failed", Reflection, "failed"),
+                ("suggestions", Suggestion, "open"),
+            )
+        }
+        has_lessons = session.scalar(repository.in_workspace(actor).limit(1)) is not None
+        measured = (
+            repository.in_workspace(actor)
+            .filter_by(has_tallies=True)
+            .where(Lesson.verdict != "undecided")
+        )
+        decided = session.scalars(measured.order_by(Lesson.updated_at.desc()).limit(6)).all()
+    daily = [by_day.get(date) or PeriodFigures(app=None, start=date) for date in dates]
+    return page(
+        request,
+        "overview",
+        report=found,
+        daily=daily,
+        days=days,
+        counts=counts,
+        decided=decided,
+        has_lessons=has_lessons,
+    )
+
+
+@router.get("/suggestions")
+def suggestion_list(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
+    return page(request, "suggestions", suggestions=suggestions.listed(db, actor))
+
+
+@router.post("/suggestions")
+def look_for_suggestions(
+    db: DatabaseDep, searcher: SearcherDep, llms: LlmsDep, actor: Reviewer, form: Form
+) -> Response:
+    wanted = suggestions.SuggestRequest.model_validate(form)
+    suggesting.suggest(db, searcher, llms, actor, wanted.app or "", wanted.system_prompt)
+    return go_to("/suggestions")
+
+
+@router.post("/suggestions/{id}")
+def decide_on_suggestion(db: DatabaseDep, actor: Reviewer, id: str, form: Form) -> Response:
+    suggestions.decide(db, actor, id, suggestions.Decision.model_validate(form))
+    return go_to("/suggestions", "saved")
+
+
+@router.get("/reflections")
+def reflection_list(
+    request: Request,
+    db: DatabaseDep,
+    llms: LlmsDep,
+    actor: Reviewer,
+    wanted: Annotated[ReflectionFilter, Query()],
+) -> Response:
+    wanted.limit = 20
+    found = reflections.page_of(db, llms, actor, wanted)
+    with db.read() as session:
+        traces = reflections.traces_of(session, actor, [item.id for item in found.items])
+    return page(request, "reflections", found=found, wanted=wanted, traces=traces)
+
+
+@router.post("/reflections/{id}/retry")
+def retry_reflection(db: DatabaseDep, llms: LlmsDep, actor: Reviewer, id: str) -> Response:
+    reflections.retry(db, llms, actor, id)
+    return go_to("/reflections", "queued")

@@ -1,0 +1,68 @@
+"""Fills a scratch store through its API, with example lessons and simulated runs."""
+
+import random
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import httpx2
+import sqlalchemy as sa
+import yaml
+from tqdm import tqdm
+
+from app.core.lessons.models import Event
+from app.core.runs.models import Retrieval
+from app.kit.clock import now
+from app.kit.database.engine import Database
+
+APP_NAME = "example"
+SIMULATED_DAYS = 13
+
+
+def play(url: str, admin_key: str) -> None:
+    examples = yaml.safe_load(Path(__file__).with_name("examples.yml").read_text(encoding="utf-8"))
+    chance = random.Random(0)
+    with httpx2.Client(base_url=url, timeout=60, trust_env=False) as client:
+
+        def send(path: str, body: object, key: str, method: str = "POST") -> Any:
+            return (
+                client.request(method, path, json=body, headers={"Authorization": f"Bearer {key}"})
+                .raise_for_status()
+                .json()
+            )
+
+        # Larger than a real holdout, so that verdicts come within seconds.
+        send("/settings", {"holdout_rate": 0.4}, admin_key, "PATCH")
+        key = send("/apps", {"name": APP_NAME}, admin_key)["key"]
+        for number, example in enumerate(examples["served"] + examples["held"]):
+            run_id = {"run_id": f"example-{number}"}
+            example["id"] = send("/experiences", example["lesson"] | run_id, key)["id"]
+            if "run" in example:
+                send("/reflect", example["run"] | run_id, key)
+
+        runs = [example for example in examples["served"] for _ in range(example.get("runs", 0))]
+        runs += [{"questions": examples["unanswered"], "odds": [0.5, 0.5], "id": None}] * 14
+        chance.shuffle(runs)
+        for example in tqdm(runs, desc="Simulated runs", disable=None):
+            reply = send("/retrieve", {"query": chance.choice(example["questions"])}, key)
+            shown = any(lesson["id"] == example["id"] for lesson in reply["experiences"])
+            outcome = "success" if chance.random() < example["odds"][shown] else "failure"
+            send("/feedback", {"retrieval_id": reply["retrieval_id"], "outcome": outcome}, key)
+        send(
+            "/suggestions",
+            {"system_prompt": "You are the assistant of a web shop.\nAnswer briefly."},
+            admin_key,
+        )
+
+
+def spread_over_days(db: Database) -> None:
+    """Stretch the seconds that the traffic took, so that the charts have days to show."""
+    with db.write(None) as session:
+        rows: list[Any] = [
+            *session.scalars(sa.select(Retrieval)),
+            *session.scalars(sa.select(Event)),
+        ]
+        end = now()
+        stretch = timedelta(days=SIMULATED_DAYS) / (end - min(row.created_at for row in rows))
+        for row in rows:
+            row.created_at = end - (end - row.created_at) * stretch

@@ -1,0 +1,131 @@
+"""Serves lessons as Dify's External Knowledge API expects them."""
+
+import time
+from dataclasses import replace
+from typing import Annotated, Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+
+from app.core.lessons.models import Lesson
+from app.core.lessons.prompt import describe, inert
+from app.core.lessons.schemas import Domain
+from app.core.workspaces.actor import Actor
+from app.entry.dify.conditions import Conditions
+from app.features.reflection.models import Reflection
+from app.features.serving import log, service
+from app.features.serving.schemas import Query
+from app.kit.clock import new_id
+from app.kit.database.engine import Database
+from app.kit.errors import NotFound
+from app.kit.inputs import Input, Structured, example
+from app.kit.redaction import redact
+from app.kit.text import is_chinese, shorten
+from app.search.scope import Scope
+from app.search.searcher import Searcher
+
+EVERYTHING = "all"
+_METADATA = (
+    "kind",
+    "scene",
+    "domain",
+    "tool",
+    "app",
+    "confidence",
+    "hit_count",
+    "created_at",
+    "updated_at",
+)
+
+
+class RetrievalSetting(Input):
+    top_k: int | None = Field(None, ge=0)
+    score_threshold: float = 0
+
+
+class KnowledgeRequest(Input):
+    model_config = example(
+        knowledge_id="all",
+        query="When will I get my refund?",
+        retrieval_setting={"top_k": 3, "score_threshold": 0},
+    )
+
+    knowledge_id: Domain = Field(EVERYTHING, description="A domain, or `all`.")
+    query: Query = ""
+    retrieval_setting: Annotated[RetrievalSetting, Structured] = RetrievalSetting()
+    metadata_condition: Annotated[Conditions, Structured] = Conditions()
+
+
+class Record(BaseModel):
+    content: str
+    score: float
+    title: str
+    metadata: dict[str, Any]
+
+
+class KnowledgeReply(BaseModel):
+    records: list[Record]
+
+
+def _metadata(lesson: Lesson) -> dict[str, Any]:
+    return {"document_id": lesson.id} | {name: getattr(lesson, name) for name in _METADATA}
+
+
+def _require_domain(db: Database, actor: Actor, domain: str) -> None:
+    """A misspelt id would otherwise serve the general layer for ever, and nobody would notice."""
+    with db.read() as session:
+        for model in (Lesson, Reflection):
+            if session.scalar(
+                sa.select(
+                    sa.exists().where(
+                        model.workspace_id == actor.workspace_id, model.domain == domain
+                    )
+                )
+            ):
+                return
+    raise NotFound(
+        "No lesson or run has this domain yet.",
+        "Check the spelling, or use `all`.",
+        field="knowledge_id",
+    )
+
+
+def retrieve(
+    db: Database, searcher: Searcher, actor: Actor, request: KnowledgeRequest
+) -> KnowledgeReply:
+    # When an address is saved, Dify probes it with an empty query.
+    if not request.query:
+        return KnowledgeReply(records=[])
+    started = time.perf_counter()
+    domain = None if request.knowledge_id == EVERYTHING else request.knowledge_id
+    if domain:
+        _require_domain(db, actor, domain)
+    conditions, setting = request.metadata_condition, request.retrieval_setting
+    scope = Scope(
+        accepts=(lambda lesson: conditions.hold(_metadata(lesson)))
+        if conditions.conditions
+        else None
+    )
+    search = searcher.search(actor, redact(request.query))
+    found = [
+        match
+        for kind in ("lesson", "correction")
+        for match in service.find(search, replace(scope, kind=kind), domain)[0]
+    ]
+    chosen = [match for match in found if match.relevance.score >= setting.score_threshold]
+    chosen = sorted(chosen, key=lambda match: -match.relevance.score)[
+        : min(setting.top_k or actor.rules.top_k, actor.rules.top_k)
+    ]
+    id = new_id()
+    entry = log.Entry(id, id, search.query, domain, chosen, by_knowledge_api=True)
+    served = log.record(db, actor, entry, seconds=time.perf_counter() - started)
+    records = [
+        Record(
+            content="\n".join(describe(lesson, chinese=is_chinese(request.query))),
+            score=score,
+            title=shorten(inert(lesson.problem), 80),
+            metadata=_metadata(lesson) | {"retrieval_id": id},
+        )
+        for lesson, score in served.lessons
+    ]
+    return KnowledgeReply(records=records)

@@ -1,0 +1,31 @@
+from fastapi import Request, Response
+from fastapi.concurrency import run_in_threadpool
+
+from app.entry.otlp import service
+from app.features.api.dependencies import DatabaseDep, SettingsDep
+from app.features.api.routing import Caller, api_router, raw_body
+from app.kit.web import bodies
+
+router = api_router("Tracing")
+
+_SPAN = {
+    "traceId": "5b8efff798038103d269b633813fc60c",
+    "spanId": "eee19b7ec3c1b174",
+    "name": "agent",
+    "attributes": [{"key": "input.value", "value": {"stringValue": "Where is my refund?"}}],
+}
+_EXAMPLE = {"resourceSpans": [{"scopeSpans": [{"spans": [_SPAN]}]}]}
+
+
+@router.post("/v1/traces", openapi_extra=raw_body("application/json", _EXAMPLE))
+async def receive_traces(
+    db: DatabaseDep, settings: SettingsDep, actor: Caller, request: Request
+) -> Response:
+    """OTLP over HTTP, as protobuf or JSON, with or without gzip."""
+    is_json = "json" in request.headers.get("content-type", "").lower()
+    await run_in_threadpool(
+        service.receive, db, settings, actor, await bodies.read_bytes(request), is_json=is_json
+    )
+    if is_json:
+        return Response("{}", media_type="application/json")
+    return Response(media_type="application/x-protobuf")

@@ -1,0 +1,109 @@
+"""Collects spans that come one at a time, late, twice or never, and makes runs of them."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from app.core.runs.models import StoredSpan
+from app.core.runs.verdicts import Verdict
+from app.core.traces.trace import Trace
+from app.core.workspaces.actor import Actor, background_actor
+from app.entry.otlp import decoding as otlp
+from app.entry.otlp import spans
+from app.features.feedback import service as feedback
+from app.features.feedback.turns import Turn
+from app.features.reflection import intake
+from app.kit.clock import now
+from app.kit.database.engine import Database
+from app.kit.jobs import queue
+from app.kit.jobs.models import Job
+from app.kit.settings import Settings
+from app.kit.text import digest
+
+MAX_SPANS_A_RUN = 2000
+RECHECK_SECONDS = 10
+
+
+def receive(db: Database, settings: Settings, actor: Actor, body: bytes, *, is_json: bool) -> None:
+    rows = []
+    for span in otlp.decode(body, is_json=is_json):
+        if piece := spans.read(span):
+            piece.steps = intake.redacted_and_fitted(actor, Trace(piece.steps)).steps
+            keys = {
+                "workspace_id": actor.workspace_id,
+                "trace_id": span.trace_id,
+                "span_id": span.span_id,
+            }
+            rows.append(
+                keys
+                | {
+                    "app": actor.name,
+                    "app_id": actor.app_id,
+                    "run_id": piece.run_id,
+                    "piece": piece.model_dump(),
+                }
+            )
+    if not rows:
+        return
+    with db.write(actor.workspace_id) as session:
+        session.execute(db.insert(StoredSpan).on_conflict_do_nothing(), rows)
+        for trace_id in {str(row["trace_id"]) for row in rows}:
+            queue.enqueue(
+                session,
+                actor.workspace_id,
+                "assemble",
+                trace_id,
+                delay=settings.span_settle_seconds,
+            )
+
+
+def assemble(db: Database, settings: Settings, job: Job) -> None:
+    """Runs again for every late span. Each thing it does is the same when repeated."""
+    with db.write(job.workspace_id) as session:
+        query = sa.select(StoredSpan).filter_by(workspace_id=job.workspace_id, trace_id=job.subject)
+        stored = session.scalars(
+            query.order_by(StoredSpan.created_at.desc()).limit(MAX_SPANS_A_RUN)
+        ).all()
+        if not stored:
+            return
+        pieces = [spans.Piece.model_validate(row.piece) for row in stored]
+        closing = spans.closing(pieces)
+        patience = settings.span_settle_seconds if closing else settings.span_patience_seconds
+        if (left := patience - (now() - stored[0].created_at).total_seconds()) > 0:
+            raise queue.Postpone(min(left, RECHECK_SECONDS))
+        queue.finish(session, job)
+        trace = spans.assemble(pieces).redacted()
+        if not trace.steps:
+            return
+
+        actor = replace(
+            background_actor(session, job.workspace_id, stored[0].app), app_id=stored[0].app_id
+        )
+        frame = closing or next((piece for piece in pieces if piece.part == "root"), None)
+        outcome = frame.outcome if frame else "unknown"
+        turn = _turn(job.subject, [frame, *pieces] if frame else pieces, trace)
+        submission = intake.Submission(
+            intake.fitted(actor, trace), digest("otlp", job.subject), outcome, turn
+        )
+        intake.submit(session, actor, submission, once_a_run=True)
+        if outcome != "unknown":
+            run = feedback.run_of(session, actor, turn.run_id)
+            feedback.judge(
+                session, actor, run, "trace", Verdict.model_validate({"outcome": outcome})
+            )
+
+
+def _turn(trace_id: str, pieces: Sequence[spans.Piece], trace: Trace) -> Turn:
+    def known(name: str) -> str | None:
+        return next(filter(None, (getattr(piece, name) for piece in pieces)), None)
+
+    started = min(filter(None, (piece.start_nanos for piece in pieces)), default=0)
+    return Turn(
+        run_id=known("run_id") or known("message_id") or trace_id,
+        question=trace.task,
+        asked_at=datetime.fromtimestamp(started / 1e9, UTC) if started else now(),
+        conversation_id=known("conversation_id"),
+        message_id=known("message_id"),
+    )

@@ -1,0 +1,107 @@
+"""Puts the routes and the background work together."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from importlib.metadata import version
+
+from fastapi import FastAPI
+
+from app.entry.agent_tools import endpoints as mcp
+from app.entry.agent_tools.catalog import ToolHandlers
+from app.entry.console import site as console
+from app.entry.dify import endpoints as dify
+from app.entry.monitoring import health, metrics
+from app.entry.otlp import endpoints as otlp
+from app.entry.wiring.runtime import Runtime, open_runtime
+from app.entry.wiring.tasks import tasks_for
+from app.features.access import endpoints as access
+from app.features.api.rate_limit import RateLimit
+from app.features.curation import endpoints as curation
+from app.features.feedback import endpoints as feedback
+from app.features.feedback.service import give
+from app.features.insights import endpoints as insights
+from app.features.refinement import endpoints as refinement
+from app.features.refinement.service import Refiner
+from app.features.reflection import endpoints as reflection
+from app.features.reflection.service import reflect
+from app.features.retention import endpoints as retention
+from app.features.serving import endpoints as serving
+from app.features.serving.service import retrieve
+from app.features.transfer import endpoints as transfer
+from app.kit.jobs import queue, schedule
+from app.kit.jobs.worker import Worker
+from app.kit.settings import Settings
+from app.kit.web import docs, problems
+from app.kit.web.observing import Observing
+from app.kit.web.slow_calls import SlowCalls
+
+ROUTES = (
+    serving,
+    reflection,
+    feedback,
+    refinement,
+    curation,
+    insights,
+    transfer,
+    dify,
+    otlp,
+    access,
+    retention,
+    metrics,
+    health,
+)
+
+
+def _parts(rt: Runtime) -> dict[type, object]:
+    """What a route can ask for, by type."""
+    refiner = Refiner(rt.db, rt.searcher, rt.writer, rt.llms)
+    tools = ToolHandlers(
+        retrieve=partial(retrieve, rt.db, rt.searcher),
+        reflect=partial(reflect, rt.db, rt.llms),
+        feedback=partial(give, rt.db),
+        refine=refiner.refine,
+        evaluate=refiner.evaluate,
+    )
+    shared = (rt.settings, rt.db, rt.searcher, rt.writer, rt.llms)
+    return {type(part): part for part in (*shared, refiner, tools, RateLimit(), SlowCalls())}
+
+
+def create_app(rt: Runtime | None) -> FastAPI:
+    """Without a runtime, the app can only describe itself."""
+    app = FastAPI(
+        title="Hindsight Store",
+        version=version("hindsight-store"),
+        description=docs.DESCRIPTION,
+        docs_url=None,
+        redoc_url=None,
+        generate_unique_id_function=lambda route: route.name,
+        # FastAPI would otherwise export to any OTEL_* address in the environment.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.parts = _parts(rt) if rt else {}
+    for module in ROUTES:
+        app.include_router(module.router)
+    app.router.routes.append(mcp.route)
+    app.add_middleware(Observing)
+    problems.install(app)
+    docs.install(app)
+    console.install(app)
+    return app
+
+
+@contextmanager
+def running(settings: Settings) -> Iterator[Runtime]:
+    """The runtime, with its worker and its schedule at work."""
+    with open_runtime(settings) as rt:
+        if rt.db.is_sqlite:
+            queue.expire_leases(rt.db)
+        tasks = tasks_for(rt)
+        worker = Worker(rt.db, rt.settings, tasks)
+        worker.start()
+        scheduler = schedule.start(rt.db, tasks)
+        try:
+            yield rt
+        finally:
+            scheduler.shutdown()
+            worker.stop()

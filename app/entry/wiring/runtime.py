@@ -1,0 +1,117 @@
+"""The parts that services work with, opened once for each process."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from anyio.from_thread import start_blocking_portal
+from filelock import FileLock, Timeout
+
+from app.adapters.index.embedded import EdgeStore
+from app.adapters.index.interface import IndexStore
+from app.adapters.llm.client import Llm, LlmRole, Llms
+from app.adapters.reranker import Reranker
+from app.core.workspaces.keys import DEFAULT_WORKSPACE
+from app.core.workspaces.repository import ensure_workspace
+from app.kit.clock import new_id
+from app.kit.database import facts, migrations
+from app.kit.database.engine import STORE_LOCK, Database
+from app.kit.errors import Conflict
+from app.kit.settings import Settings
+from app.search.searcher import Searcher
+from app.search.writer import IndexWriter
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Every part of the service. Only the wiring and the commands see it whole."""
+
+    settings: Settings
+    db: Database
+    searcher: Searcher
+    writer: IndexWriter
+    llms: Llms
+
+
+@contextmanager
+def open_database(settings: Settings) -> Iterator[Database]:
+    """Safe beside a running service: it touches no index."""
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    db = Database(settings.effective_database_url)
+    try:
+        migrations.migrate(db)
+        with db.write(STORE_LOCK) as session:
+            ensure_workspace(session, DEFAULT_WORKSPACE)
+        yield db
+    finally:
+        db.close()
+
+
+@contextmanager
+def own_data_folder(settings: Settings) -> Iterator[None]:
+    """The embedded index can be open in one process only."""
+    settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+    lock = FileLock(settings.data_dir / "service.lock", thread_local=False)
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise Conflict(
+            f"Another Hindsight Store is running on the data folder {settings.data_dir}.",
+            "Stop it, or give this one its own HINDSIGHT_DATA_DIR. Replicas need PostgreSQL.",
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def open_llms(settings: Settings) -> Iterator[Llms]:
+    if not (settings.llm_base_url and settings.llm_model):
+        yield Llms()
+        return
+    with start_blocking_portal() as portal:
+        models: dict[LlmRole, str] = {
+            "drafter": settings.drafter_model or settings.llm_model,
+            "evaluator": settings.evaluator_model or settings.llm_model,
+            "reflector": settings.reflector_model or settings.llm_model,
+        }
+        # Roles with the same model share what was learned about its options.
+        llms = {
+            m: Llm(portal, settings.llm_base_url, settings.llm_api_key, m)
+            for m in set(models.values())
+        }
+        yield Llms({role: llms[model] for role, model in models.items()})
+        portal.call(portal.stop, True)
+
+
+def open_index_store(db: Database, settings: Settings) -> IndexStore:
+    if not settings.qdrant_url:
+        return EdgeStore(settings.data_dir / "index")
+    # The client takes a second to import, and the default set-up has no use for it.
+    from app.adapters.index import server
+
+    with db.write(STORE_LOCK) as session:
+        store_id = facts.get(session, "store_id") or new_id()
+        facts.put(session, "store_id", store_id)
+    client = server.connect(settings.qdrant_url, settings.qdrant_api_key)
+    return server.ServerStore(client, prefix=f"hindsight-{store_id[-8:]}-")
+
+
+@contextmanager
+def open_runtime(settings: Settings) -> Iterator[Runtime]:
+    with ExitStack() as stack:
+        if not settings.qdrant_url or settings.effective_database_url.startswith("sqlite"):
+            stack.enter_context(own_data_folder(settings))
+        db = stack.enter_context(open_database(settings))
+        writer = IndexWriter(db, settings, open_index_store(db, settings))
+        stack.callback(writer.stop)
+        # Opened while the embedding model loads.
+        llms = stack.enter_context(open_llms(settings))
+        writer.start()
+        reranker = None
+        if url := settings.rerank_base_url:
+            reranker = Reranker(
+                url, settings.rerank_api_key, settings.rerank_model, 2 * settings.retry_seconds
+            )
+        yield Runtime(settings, db, Searcher(db, lambda: writer.live, reranker), writer, llms)

@@ -1,0 +1,29 @@
+"""Imports every model, so that the metadata knows all tables."""
+
+from app.core.lessons import models as lessons
+from app.core.runs import models as runs
+from app.core.runs import usage
+from app.core.workspaces import models as workspaces
+from app.entry.console import models as console
+from app.features.insights import models as insights
+from app.features.refinement import models as refinement
+from app.features.reflection import models as reflection
+from app.kit.database import facts
+from app.kit.database.columns import Base
+from app.kit.jobs import models as jobs
+from app.search import stored_vectors
+
+MODULES = (
+    facts,
+    jobs,
+    workspaces,
+    lessons,
+    runs,
+    usage,
+    stored_vectors,
+    reflection,
+    refinement,
+    insights,
+    console,
+)
+metadata = Base.metadata

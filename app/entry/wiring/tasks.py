@@ -1,0 +1,33 @@
+"""Every kind of background job, the parts that it gets, and how often the schedule starts it."""
+
+from datetime import timedelta
+from functools import partial
+
+from app.entry.dify import sync
+from app.entry.otlp import service as otlp
+from app.entry.wiring.runtime import Runtime
+from app.features.curation import decay, hygiene
+from app.features.insights import suggesting
+from app.features.reflection import intake
+from app.features.reflection.job import Reflector
+from app.features.retention import expiry
+from app.kit.jobs.worker import Task
+
+MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
+
+
+def tasks_for(rt: Runtime) -> dict[str, Task]:
+    tasks = {
+        "assemble": Task(partial(otlp.assemble, rt.db, rt.settings)),
+        "reconsider": Task(partial(intake.reconsider, rt.db)),
+        "dify_sync": Task(partial(sync.scheduled, rt.db), every=5 * MINUTE),
+        "decay": Task(partial(decay.scheduled, rt.db), every=DAY),
+        "hygiene": Task(partial(hygiene.scheduled, rt.db, rt.searcher), every=6 * HOUR),
+        "suggest": Task(partial(suggesting.scheduled, rt.db, rt.searcher, rt.llms), every=DAY),
+        "expire": Task(partial(expiry.expire, rt.db), every=HOUR),
+    }
+    # Without an LLM these jobs stay in the queue, for a start that has one.
+    if llm := rt.llms.get("reflector"):
+        reflector = Reflector(rt.db, rt.searcher, llm, rt.settings.llm_timeout_seconds)
+        tasks["reflect"] = Task(reflector.run, give_up=reflector.give_up)
+    return tasks

@@ -1,0 +1,65 @@
+"""Workspaces, their apps, their rules and their scenes."""
+
+import sqlalchemy as sa
+
+from app.core.workspaces.actor import Actor, scene_slug
+from app.core.workspaces.keys import hash_key, new_key
+from app.core.workspaces.models import App, Workspace
+from app.core.workspaces.repository import ensure_workspace
+from app.core.workspaces.rules import Rules
+from app.features.access.schemas import AppCreate, AppCreated, AppOut, Scene
+from app.kit.clock import now
+from app.kit.database.engine import STORE_LOCK, Database
+from app.kit.errors import Forbidden, Invalid, NotFound
+from app.kit.jobs import queue
+
+
+def create_app(db: Database, actor: Actor, request: AppCreate) -> AppCreated:
+    name = request.workspace or actor.workspace
+    if name != actor.workspace and not actor.is_operator:
+        raise Forbidden(
+            "This key manages its own workspace only.", "Use the admin key.", field="workspace"
+        )
+    key = new_key()
+    with db.write(STORE_LOCK) as session:
+        workspace = ensure_workspace(session, name)
+        app = App(
+            workspace_id=workspace.id, name=request.name, role=request.role, key_hash=hash_key(key)
+        )
+        session.add(app)
+    return AppCreated(**dict(AppOut.model_validate(app)), workspace=name, key=key)
+
+
+def list_apps(db: Database, actor: Actor) -> list[AppOut]:
+    query = sa.select(App).where(App.workspace_id == actor.workspace_id).order_by(App.id)
+    with db.read() as session:
+        return [AppOut.model_validate(app) for app in session.scalars(query)]
+
+
+def revoke_app(db: Database, actor: Actor, app_id: str) -> None:
+    with db.write(actor.workspace_id) as session:
+        app = session.get(App, app_id)
+        if app is None or not (actor.is_operator or app.workspace_id == actor.workspace_id):
+            raise NotFound("There is no such app.", "List them with GET /apps.", field="id")
+        app.revoked_at = app.revoked_at or now()
+
+
+def change_rules(db: Database, actor: Actor, changes: dict[str, object]) -> Rules:
+    with db.write(actor.workspace_id) as session:
+        workspace = session.get_one(Workspace, actor.workspace_id)
+        rules = Rules.model_validate(workspace.rules | changes)
+        if rules.archive_below > rules.review_above:
+            raise Invalid("It is above `review_above`.", "Lower it.", field="archive_below")
+        workspace.rules = rules.model_dump(mode="json", exclude_defaults=True)
+        if "daily_token_budget" in changes:
+            queue.hurry(session, actor.workspace_id, "reflect")
+    return rules
+
+
+def add_scene(db: Database, actor: Actor, scene: Scene) -> Scene:
+    slug = actor.find_scene(scene.slug) or scene_slug(scene.slug)
+    with db.write(actor.workspace_id) as session:
+        workspace = session.get_one(Workspace, actor.workspace_id)
+        label = scene.label or workspace.scenes.get(slug, scene.slug)
+        workspace.scenes = workspace.scenes | {slug: label}
+    return Scene(slug=slug, label=label)

@@ -1,0 +1,99 @@
+"""What every API route shares: the key is checked first, and the body may be JSON or a form."""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.routing import APIRoute
+
+from app.core.workspaces import keys
+from app.core.workspaces.actor import Actor
+from app.core.workspaces.models import Role
+from app.features.api.dependencies import part
+from app.features.api.rate_limit import RateLimit
+from app.kit.database.engine import Database
+from app.kit.errors import Invalid
+from app.kit.inputs import Folded
+from app.kit.settings import Settings
+from app.kit.text import storable
+from app.kit.web import bodies
+
+
+async def authenticate(request: Request) -> Actor:
+    key_hash = keys.hash_key(keys.bearer_key(request.headers.get("authorization")))
+    # Headers arrive as Latin-1, and a workspace may have a Chinese name.
+    workspace = request.headers.get("x-workspace", "").encode("latin-1").decode(errors="replace")
+    return await actor_with(request, key_hash, storable(workspace))
+
+
+async def actor_with(request: Request, key_hash: str, workspace: str | None) -> Actor:
+    db, settings = part(request, Database), part(request, Settings)
+    actor = await run_in_threadpool(keys.authenticate, db, settings, key_hash, workspace)
+    part(request, RateLimit).count(actor, settings.requests_per_minute)
+    return actor
+
+
+class _ParsedRequest(Request):
+    """Shows FastAPI any body as the JSON that it knows how to validate."""
+
+    def __init__(self, request: Request, data: Any) -> None:
+        headers = [
+            (name, value) for name, value in request.scope["headers"] if name != b"content-type"
+        ]
+        request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
+        super().__init__(request.scope, request.receive)
+        self._data = data
+
+    async def body(self) -> bytes:
+        return b"{}"
+
+    async def json(self) -> Any:
+        return self._data
+
+
+class ApiRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+
+        async def checked(request: Request) -> Response:
+            request.state.actor = await authenticate(request)
+            refuse_nul(request)
+            if self.body_field:
+                request = _ParsedRequest(request, await bodies.read_data(request))
+            return await handle(request)
+
+        return checked
+
+
+def refuse_nul(request: Request) -> None:
+    if "\0" in request.scope["path"] or b"%00" in request.scope["query_string"]:
+        raise Invalid("The address holds a NUL character.", "Remove it.", field="url")
+
+
+def api_router(tag: str) -> APIRouter:
+    return APIRouter(route_class=ApiRoute, tags=[tag])
+
+
+def raw_body(media_type: str, example: object) -> dict[str, Any]:
+    """Documents the body of a route that reads it itself."""
+    schema = {"type": "string" if isinstance(example, str) else "object", "examples": [example]}
+    return {"requestBody": {"content": {media_type: {"schema": schema}}}}
+
+
+def _with_role(role: Role) -> Callable[[Request], Awaitable[Actor]]:
+    async def actor_of(request: Request) -> Actor:
+        actor: Actor = request.state.actor
+        actor.require(role)
+        return actor
+
+    return actor_of
+
+
+Caller = Annotated[Actor, Depends(_with_role("app"))]
+Reviewer = Annotated[Actor, Depends(_with_role("reviewer"))]
+Admin = Annotated[Actor, Depends(_with_role("admin"))]
+IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", max_length=500)]
+Format = Annotated[
+    Literal["json", "text"], Folded, Query(description="`text` gives the text alone.")
+]

@@ -1,0 +1,78 @@
+"""Lowers the confidence of lessons that nobody adopts, and archives those that fall too low."""
+
+from datetime import UTC, datetime, timedelta
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.core.lessons import confidence, gate, history
+from app.core.lessons.models import Lesson
+from app.core.lessons.schemas import DecayChange, DecayReport, DecayRequest
+from app.core.workspaces.actor import Actor, background_actor
+from app.kit.clock import now
+from app.kit.database.engine import Database
+from app.kit.errors import Invalid
+from app.kit.jobs.models import Job
+
+BATCH_SIZE = 500
+MEASURED_WHILE_USED_WITHIN = timedelta(days=30)
+MAX_REPORTED_CHANGES = 1000
+
+
+def run(db: Database, actor: Actor, request: DecayRequest) -> DecayReport:
+    if request.as_of and not request.dry_run:
+        raise Invalid("A date is for dry runs only.", "Add `dry_run: true`.", field="as_of")
+    at = request.as_of or now()
+    at = at if at.tzinfo else at.replace(tzinfo=UTC)
+    report = DecayReport(dry_run=request.dry_run)
+    active = sa.select(Lesson).filter_by(workspace_id=actor.workspace_id, status="active")
+    cursor = ""
+    while True:
+        # A batch a transaction, so that feedback never waits long for the lock.
+        with db.read() if request.dry_run else db.write(actor.workspace_id) as session:
+            batch = active.where(Lesson.id > cursor).order_by(Lesson.id).limit(BATCH_SIZE)
+            if not (lessons := session.scalars(batch).all()):
+                return report
+            cursor = lessons[-1].id
+            for change, lesson in ((_due(actor, lesson, at), lesson) for lesson in lessons):
+                if change:
+                    _count(report, change)
+                if change and not request.dry_run:
+                    _apply(session, actor, lesson, change)
+
+
+def _due(actor: Actor, lesson: Lesson, at: datetime) -> DecayChange | None:
+    after = min(confidence.decayed(lesson, actor.rules, at), lesson.confidence)
+    in_use = lesson.verdict == "helps" or at - lesson.anchored_at < MEASURED_WHILE_USED_WITHIN
+    archived = after < actor.rules.archive_below and not (
+        in_use and confidence.is_spared(lesson, actor.rules)
+    )
+    if after == lesson.confidence and not archived:
+        return None
+    return DecayChange(id=lesson.id, before=lesson.confidence, after=after, archived=archived)
+
+
+def _count(report: DecayReport, change: DecayChange) -> None:
+    report.decayed += change.after < change.before
+    report.archived += change.archived
+    if len(report.changes) < MAX_REPORTED_CHANGES:
+        report.changes.append(change)
+
+
+def _apply(session: Session, actor: Actor, lesson: Lesson, change: DecayChange) -> None:
+    # A daily event for the fourth decimal would bury the history.
+    if not change.archived and round(change.after, 2) == round(change.before, 2):
+        lesson.confidence = change.after
+        return
+    with history.change(
+        session, actor, lesson, "archived" if change.archived else "decayed", "Not adopted lately"
+    ):
+        lesson.confidence = change.after
+        if change.archived:
+            gate.settle(lesson, "archived")
+
+
+def scheduled(db: Database, job: Job) -> None:
+    with db.read() as session:
+        actor = background_actor(session, job.workspace_id, "schedule")
+    run(db, actor, DecayRequest())

@@ -1,0 +1,140 @@
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from app.core.lessons import admission, repository
+from app.core.lessons.schemas import (
+    ConflictOut,
+    DecayReport,
+    DecayRequest,
+    EventOut,
+    ExperienceCreate,
+    ExperienceFilter,
+    ExperienceOut,
+    ExperienceUpdate,
+    HistoryRequest,
+    LinkCreate,
+    RestoreRequest,
+    ReviewDecision,
+    TriggerCreate,
+)
+from app.core.workspaces import receipts
+from app.features.api.dependencies import DatabaseDep, SearcherDep, WriterDep
+from app.features.api.routing import Caller, IdempotencyKey, Reviewer, api_router
+from app.features.curation import decay, editing, hygiene, linking, reading, writing
+from app.kit.paging import Page, PageRequest
+
+router = api_router("Experiences")
+
+
+@router.post("/experiences", status_code=201, responses={200: {"model": ExperienceOut}})
+def create_experience(
+    db: DatabaseDep,
+    searcher: SearcherDep,
+    writer: WriterDep,
+    actor: Caller,
+    body: ExperienceCreate,
+    response: Response,
+    key: IdempotencyKey = None,
+) -> ExperienceOut:
+    """Write a lesson. An exact duplicate answers 200 with the one that stands."""
+    keyed = receipts.keyed(actor, "experiences", key, body)
+    lesson, is_new = writing.create(
+        db, searcher, writer, actor, admission.draft(actor, body), keyed
+    )
+    response.status_code = 201 if is_new else 200
+    return ExperienceOut.model_validate(lesson)
+
+
+@router.get("/experiences")
+def list_experiences(
+    db: DatabaseDep, actor: Caller, wanted: Annotated[ExperienceFilter, Query()]
+) -> Page[ExperienceOut]:
+    return reading.page_of(db, repository.filtered(actor, wanted), wanted)
+
+
+@router.get("/experiences/{id}")
+def get_experience(db: DatabaseDep, actor: Caller, id: str) -> ExperienceOut:
+    return reading.one(db, actor, id)
+
+
+@router.patch("/experiences/{id}")
+def edit_experience(
+    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: ExperienceUpdate
+) -> ExperienceOut:
+    return ExperienceOut.model_validate(editing.update(db, writer, actor, id, body))
+
+
+@router.delete("/experiences/{id}", status_code=204)
+def delete_experience(db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str) -> None:
+    """Take it out of the lists and the index. Its history can still restore it."""
+    editing.delete(db, writer, actor, id)
+
+
+@router.get("/experiences/{id}/history")
+def get_history(
+    db: DatabaseDep, actor: Caller, id: str, page: Annotated[HistoryRequest, Query()]
+) -> Page[EventOut]:
+    return reading.history_of(db, actor, id, page)
+
+
+@router.post("/experiences/{id}/restore")
+def restore_version(
+    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: RestoreRequest
+) -> ExperienceOut:
+    return ExperienceOut.model_validate(editing.restore(db, writer, actor, id, body))
+
+
+@router.post("/experiences/{id}/triggers")
+def add_trigger(
+    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: TriggerCreate
+) -> ExperienceOut:
+    """Add a way to ask for this lesson or, as `counter`, a question that it does not fit."""
+    return ExperienceOut.model_validate(editing.add_trigger(db, writer, actor, id, body))
+
+
+@router.delete("/experiences/{id}/triggers/{trigger_id}", status_code=204)
+def remove_trigger(
+    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, trigger_id: str
+) -> None:
+    editing.remove_trigger(db, writer, actor, id, trigger_id)
+
+
+@router.post("/experiences/{id}/links")
+def link_experiences(
+    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: LinkCreate
+) -> ExperienceOut:
+    return ExperienceOut.model_validate(linking.link(db, writer, actor, id, body))
+
+
+@router.get("/conflicts")
+def list_conflicts(db: DatabaseDep, actor: Reviewer) -> Page[ConflictOut]:
+    """Contradictions, side by side."""
+    return Page(items=linking.conflicts(db, actor))
+
+
+@router.post("/hygiene")
+def run_hygiene(db: DatabaseDep, searcher: SearcherDep, actor: Reviewer) -> hygiene.HygieneReport:
+    """Merge equal lessons, look for contradictions and propose general lessons now."""
+    return hygiene.run(db, searcher, actor.workspace_id)
+
+
+@router.get("/review")
+def get_review_queue(
+    db: DatabaseDep, actor: Reviewer, page: Annotated[PageRequest, Query()]
+) -> Page[ExperienceOut]:
+    """The lessons that wait for a person, each with its `reasons`."""
+    return reading.review_queue(db, actor, page)
+
+
+@router.post("/review/{id}")
+def review(
+    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: ReviewDecision
+) -> ExperienceOut:
+    return ExperienceOut.model_validate(editing.review(db, writer, actor, id, body))
+
+
+@router.post("/decay")
+def run_decay(db: DatabaseDep, actor: Reviewer, body: DecayRequest) -> DecayReport:
+    """Run the daily decay now, or preview it."""
+    return decay.run(db, actor, body)

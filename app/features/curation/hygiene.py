@@ -1,0 +1,120 @@
+"""Merges equal lessons, finds contradictions, and proposes lessons for the general layer."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+from sqlalchemy.orm import Session
+
+from app.core.lessons import admission, comparison, gate, history, links
+from app.core.lessons.comparison import Nearness
+from app.core.lessons.models import Lesson
+from app.core.lessons.schemas import ExperienceCreate
+from app.core.workspaces.actor import Actor, background_actor
+from app.features.curation import linking, neighbours
+from app.kit.database import facts
+from app.kit.database.engine import Database
+from app.kit.jobs.models import Job
+from app.search.scope import Scope
+from app.search.searcher import Searcher
+
+ACTOR = "hygiene"
+LESSONS_A_PASS = 1000
+
+
+class HygieneReport(BaseModel):
+    checked: int = 0
+    merged: int = 0
+    conflicts: int = 0
+    proposed: int = 0
+
+
+def scheduled(db: Database, searcher: Searcher, job: Job) -> None:
+    run(db, searcher, job.workspace_id)
+
+
+def run(db: Database, searcher: Searcher, workspace_id: int) -> HygieneReport:
+    """Looks at the lessons that changed since the last pass, oldest change first."""
+    cursor, report = f"hygiene:{workspace_id}", HygieneReport()
+    with db.read() as session:
+        mark = facts.get(session, cursor)
+        since = datetime.fromisoformat(mark) if mark else datetime.fromtimestamp(0, UTC)
+        changed = sa.select(Lesson).filter_by(
+            workspace_id=workspace_id, kind="lesson", status="active"
+        )
+        lessons = session.scalars(
+            changed.where(Lesson.updated_at > since)
+            .order_by(Lesson.updated_at)
+            .limit(LESSONS_A_PASS)
+        ).all()
+    for seen in lessons:
+        with db.read() as session:
+            actor = background_actor(session, workspace_id, ACTOR)
+        surveyed = neighbours.survey(
+            searcher, actor, seen, Scope(statuses=neighbours.ALL_STATUSES), compare_advice=True
+        )
+        with db.write(workspace_id) as session:
+            lesson = session.get_one(Lesson, seen.id)
+            if lesson.status == "active" and lesson.fingerprint == seen.fingerprint:
+                near = [
+                    pair
+                    for pair in neighbours.current(session, actor, "lesson", surveyed)
+                    if pair[0] is not lesson
+                ]
+                _tidy(session, actor, lesson, near, report)
+            facts.put(session, cursor, seen.updated_at.isoformat())
+        report.checked += 1
+    return report
+
+
+def _tidy(
+    session: Session,
+    actor: Actor,
+    lesson: Lesson,
+    near: list[tuple[Lesson, Nearness]],
+    report: HygieneReport,
+) -> None:
+    alike = [x for x, n in near if comparison.look_alike(lesson, x, n)]
+    for other, nearness in near:
+        if not (lesson.status == other.status == "active") or links.between(lesson, other) not in (
+            None,
+            "goes_with",
+        ):
+            continue
+        if comparison.contradicts(lesson, other, situation=nearness.situation):
+            older, newer = sorted((lesson, other), key=lambda x: x.id)
+            with history.change(session, actor, newer, "linked", f"conflicts {older.id}"):
+                links.join(newer, older, "conflicts", learned=True)
+                gate.hold(newer, [gate.reason("conflict", older.id)], still_served=True)
+            report.conflicts += 1
+        elif other.fingerprint == lesson.fingerprint:
+            keeper, copy = sorted(
+                (lesson, other),
+                key=lambda x: (x.verdict != "helps", not x.reviewed, -x.hit_count, x.id),
+            )
+            with history.change(session, actor, keeper, "merged", f"With {copy.id}"):
+                linking.merge(session, actor, keeper, copy)
+            report.merged += 1
+
+    confirmed = {
+        x.domain
+        for x in (lesson, *alike)
+        if x.status == "active" and (x.reviewed or x.succeeded > x.failed)
+    }
+    # A general copy in any state, a rejected one too, means the question has been put.
+    if all(x.domain for x in (lesson, *alike)) and len(confirmed) >= actor.rules.promote_at_domains:
+        fields: dict[str, Any] = {name: getattr(lesson, name) for name in history.CONTENT} | {
+            "domain": None,
+            "run_id": lesson.run_id,
+        }
+        general = admission.draft(actor, ExperienceCreate.model_construct(**fields))
+        admission.admit(
+            session,
+            actor,
+            general,
+            near,
+            doubts=[gate.reason("general")],
+            why=f"Confirmed in {', '.join(sorted(map(str, confirmed)))}",
+        )
+        report.proposed += 1

@@ -1,0 +1,69 @@
+"""What a reviewer does with two lessons: link them, or let one take the other's place."""
+
+from sqlalchemy.orm import Session
+
+from app.core.lessons import gate, history, links, repository, triggers
+from app.core.lessons.models import Lesson
+from app.core.lessons.schemas import ConflictOut, ExperienceOut, LinkCreate
+from app.core.workspaces.actor import Actor
+from app.features.curation import editing
+from app.kit.database.engine import Database
+from app.kit.errors import Invalid
+from app.search.writer import IndexWriter
+
+MAX_CONFLICTS = 200
+
+
+def link(db: Database, writer: IndexWriter, actor: Actor, id: str, request: LinkCreate) -> Lesson:
+    why = f"{request.kind} {request.other_id}"
+    with editing.editing(db, writer, actor, id, "linked", why) as (session, lesson):
+        other = repository.get(session, actor, request.other_id)
+        if other is lesson or other.kind != lesson.kind:
+            raise Invalid("It can't be linked to that.", "Name another lesson.", field="other_id")
+        if request.kind == "merge":
+            merge(session, actor, lesson, other)
+            return lesson
+        with history.change(session, actor, other, "linked", f"{id} {why}"):
+            links.join(lesson, other, request.kind)
+            if request.kind == "supersedes":
+                # Rejected, so that reflection does not bring it back.
+                gate.settle(other, "rejected")
+                editing.set_status(session, actor, lesson, "active")
+    return lesson
+
+
+def merge(session: Session, actor: Actor, keeper: Lesson, copy: Lesson) -> None:
+    """Call it within a recorded change to the keeper. The copy's history shows in the keeper's."""
+    if copy.merged_into:
+        return
+    for count in ("hit_count", "succeeded", "failed", "evidence"):
+        setattr(keeper, count, getattr(keeper, count) + getattr(copy, count))
+    cap = actor.rules.max_triggers
+    for text in filter(None, (copy.problem, copy.source_query)):
+        triggers.add(keeper, text, "written", cap=cap, run_id=copy.run_id)
+    for item in copy.triggers:
+        triggers.add(keeper, item["text"], item["kind"], cap=cap, run_id=item["run_id"])
+    with history.change(session, actor, copy, "merged", f"Into {keeper.id}"):
+        links.join(keeper, copy, "supersedes")
+        copy.merged_into = keeper.id
+        gate.settle(copy, "archived")
+
+
+def conflicts(db: Database, actor: Actor) -> list[ConflictOut]:
+    """Each lesson in the queue for a conflict, beside the active one that it contradicts."""
+    queued = repository.in_workspace(actor).filter_by(in_review=True).order_by(Lesson.id.desc())
+    found = []
+    with db.read() as session:
+        for lesson in session.scalars(
+            queued.where(repository.mentions(Lesson.review_reasons, '"conflict"')).limit(
+                MAX_CONFLICTS
+            )
+        ).all():
+            for other in repository.opponents(session, lesson):
+                found.append(
+                    ConflictOut(
+                        lesson=ExperienceOut.model_validate(lesson),
+                        other=ExperienceOut.model_validate(other),
+                    )
+                )
+    return found

@@ -1,0 +1,34 @@
+"""Scenes that the model asked for, which only a reviewer can add."""
+
+import sqlalchemy as sa
+
+from app.core.lessons import history, repository
+from app.core.lessons.models import Lesson
+from app.core.workspaces.actor import Actor
+from app.features.access import service as access
+from app.features.access.schemas import Scene
+from app.kit.database.engine import Database
+
+
+def listed(db: Database, actor: Actor) -> list[tuple[str | None, int]]:
+    """Each name with the number of lessons that asked for it."""
+    query = sa.select(Lesson.proposed_scene, sa.func.count()).where(
+        Lesson.workspace_id == actor.workspace_id,
+        Lesson.proposed_scene > "",
+        Lesson.status != "deleted",
+    )
+    with db.read() as session:
+        return [
+            (name, count)
+            for name, count in session.execute(query.group_by(Lesson.proposed_scene).limit(20))
+        ]
+
+
+def decide(db: Database, actor: Actor, name: str, *, accept: bool) -> None:
+    slug = access.add_scene(db, actor, Scene(slug=name)).slug if accept else None
+    with db.write(actor.workspace_id) as session:
+        for lesson in session.scalars(
+            repository.in_workspace(actor).filter_by(proposed_scene=name)
+        ).all():
+            with history.change(session, actor, lesson, "edited"):
+                lesson.scene, lesson.proposed_scene = slug or lesson.scene, None

@@ -1,0 +1,41 @@
+"""Stores a lesson that a caller has written."""
+
+from collections.abc import Sequence
+
+from app.core.lessons import admission, repository
+from app.core.lessons.models import Lesson, ReviewReason
+from app.core.workspaces import receipts
+from app.core.workspaces.actor import Actor
+from app.core.workspaces.receipts import KeyedRequest
+from app.features.curation import neighbours
+from app.kit.database.engine import Database
+from app.search.scope import Scope
+from app.search.searcher import Searcher
+from app.search.writer import IndexWriter
+
+
+def create(
+    db: Database,
+    searcher: Searcher,
+    writer: IndexWriter,
+    actor: Actor,
+    lesson: Lesson,
+    keyed: KeyedRequest | None = None,
+    *,
+    doubts: Sequence[ReviewReason] = (),
+) -> tuple[Lesson, bool]:
+    """Return the stored lesson, and whether it is new. An equal one is not stored twice."""
+    scope = Scope(lesson.kind, domains=[lesson.domain])
+    surveyed = {} if lesson.reviewed else neighbours.survey(searcher, actor, lesson, scope)
+    with db.write(actor.workspace_id) as session:
+        if earlier := receipts.find(session, keyed):
+            existing: Lesson | None = repository.get(session, actor, earlier)
+        else:
+            existing = repository.twin_of(session, actor, lesson)
+        if existing is None:
+            near = neighbours.current(session, actor, lesson.kind, surveyed)
+            admission.admit(session, actor, lesson, near, doubts=doubts)
+        stored = existing or lesson
+        receipts.keep(session, keyed, stored.id)
+    writer.wait_for(actor.workspace_id, [stored.id])
+    return stored, existing is None

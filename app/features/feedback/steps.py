@@ -1,0 +1,51 @@
+"""What a run's verdict does to one lesson that was served in it. No database here."""
+
+from datetime import datetime
+from typing import Any
+
+from app.core.lessons import confidence, gate, triggers
+from app.core.lessons.models import Lesson
+from app.core.runs.verdicts import Verdict
+from app.core.workspaces.rules import Rules
+
+
+def step(
+    lesson: Lesson, verdict: Verdict, earlier: dict[str, Any], rules: Rules, at: datetime
+) -> dict[str, Any]:
+    """Take back what an earlier verdict did, apply this one, and return what it did."""
+    adopted = verdict.adopts(lesson.id)
+    outcome = verdict.outcome if adopted else None
+    intended = confidence.step_for(outcome or "", rules) * (0.5 if verdict.weak else 1)
+    if (earlier.get("outcome"), earlier.get("intended", 0)) == (outcome, intended):
+        return earlier
+    for sign, counted in ((-1, earlier.get("outcome")), (1, outcome)):
+        lesson.hit_count += sign * (counted is not None)
+        lesson.succeeded += sign * (counted == "success")
+        lesson.failed += sign * (counted == "failure")
+    done = {"outcome": outcome, "intended": intended, "step": 0.0}
+    if lesson.status != "active" and not (lesson.status == "archived" and earlier.get("archived")):
+        return earlier | done | {"step": earlier.get("step", 0.0)}
+
+    current = confidence.decayed(lesson, rules, at)
+    base = confidence.stepped(current, -earlier.get("step", 0), rules, reviewed=lesson.reviewed)
+    moved = confidence.stepped(base, intended, rules, reviewed=lesson.reviewed)
+    spared = confidence.is_spared(lesson, rules)
+    confidence.anchor(lesson, max(moved, rules.archive_below) if spared else moved, at)
+    done["step"] = round(lesson.confidence - base, 4)
+    if lesson.confidence < rules.archive_below:
+        gate.settle(lesson, "archived")
+        return done | {"archived": True}
+    lesson.status = "active"
+    if intended > 0 and not lesson.reviewed and lesson.confidence >= rules.review_above:
+        gate.hold(lesson, [gate.reason("reached_cap")], still_served=True)
+    return done
+
+
+def teach(lesson: Lesson, verdict: Verdict, query: str, run_id: str, rules: Rules) -> None:
+    """Only what was stated of this very lesson teaches; a default adoption does not."""
+    if lesson.id in verdict.irrelevant:
+        triggers.add(lesson, query, "counter", cap=rules.max_triggers, run_id=run_id)
+    elif lesson.id in (verdict.adopted or ()) and verdict.outcome == "success":
+        triggers.add(lesson, query, "learned", cap=rules.max_triggers, run_id=run_id)
+    elif verdict.outcome == "failure":
+        triggers.forget_run(lesson, run_id, "learned")

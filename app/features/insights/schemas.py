@@ -1,0 +1,102 @@
+from datetime import date
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, computed_field
+
+from app.kit.inputs import Folded, Input, Name
+
+
+def _share(part: float, whole: float) -> float | None:
+    return round(part / whole, 4) if whole else None
+
+
+class InsightsRequest(Input):
+    days: int = Field(30, ge=1, le=366)
+    period: Annotated[Literal["day", "week", "month"], Folded] = "week"
+    app: Name | None = None
+
+
+class Outcomes(BaseModel):
+    runs: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    disliked: int = 0
+    asked_again: int = 0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def success_rate(self) -> float | None:
+        """Among the runs with an outcome."""
+        return _share(self.succeeded, self.succeeded + self.failed)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def dislike_rate(self) -> float | None:
+        return _share(self.disliked, self.runs)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def follow_up_rate(self) -> float | None:
+        return _share(self.asked_again, self.runs)
+
+
+class Cost(BaseModel):
+    calls: int = 0
+    tokens: int = 0
+    seconds: float = 0
+
+
+class Figures(BaseModel):
+    with_lessons: Outcomes = Field(default_factory=Outcomes)
+    without_lessons: Outcomes = Field(default_factory=Outcomes)
+    handed_in: int = Field(0, description="Runs sent for reflection.")
+    reflected: int = 0
+    repeat_mistakes: int = Field(0, description="Runs that taught what the store already knew.")
+    retrieval: Cost = Field(default_factory=Cost, description="The user waits for these seconds.")
+    reflection: Cost = Field(default_factory=Cost, description="In the background: nobody waits.")
+    refinement: Cost = Field(default_factory=Cost, description="The user waits for these seconds.")
+    suggestion: Cost = Field(default_factory=Cost)
+    answers_refined: int = 0
+    answers_improved: int = 0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def reflected_share(self) -> float | None:
+        return _share(
+            self.reflected, max(self.handed_in, self.with_lessons.runs + self.without_lessons.runs)
+        )
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def tokens(self) -> int:
+        return self.reflection.tokens + self.refinement.tokens + self.suggestion.tokens
+
+
+class PeriodFigures(Figures):
+    app: str | None
+    start: date
+
+
+class Unanswered(BaseModel):
+    question: str
+    count: int
+
+
+class Measured(BaseModel):
+    """From the holdout, over each lesson's whole experiment. Unlike the rates, this shows cause."""
+
+    helps: int = 0
+    harms: int = 0
+    undecided: int = 0
+    extra_successes: float = Field(
+        0, description="Lift times runs shown, summed over all lessons measured."
+    )
+
+
+class Insights(BaseModel):
+    summary: str
+    total: Figures
+    measured: Measured
+    by_period: list[PeriodFigures]
+    by_app_and_period: list[PeriodFigures]
+    questions_without_a_lesson: list[Unanswered]

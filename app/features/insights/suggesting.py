@@ -1,0 +1,194 @@
+"""Turns recurring mistakes into rules for a prompt, and recurring complaints into dimensions."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.adapters.embeddings.embedder import EmbeddingsUnavailable
+from app.adapters.llm.client import LlmError, Llms
+from app.adapters.llm.replies import UnreadableReply, object_with
+from app.adapters.vectors import unit
+from app.core.lessons.models import Lesson
+from app.core.runs import usage, verdicts
+from app.core.runs.models import Run
+from app.core.workspaces.actor import Actor, background_actor
+from app.features.insights.clusters import cluster
+from app.features.insights.models import AppPrompt, Suggestion
+from app.kit.clock import new_id
+from app.kit.database.engine import Database
+from app.kit.errors import Unavailable
+from app.kit.jobs.models import Job
+from app.kit.prompting import Prompts
+from app.kit.redaction import redact
+from app.kit.text import as_text, is_chinese, one_line, shorten
+from app.search.searcher import Searcher
+
+_prompts = Prompts(__file__)
+
+MAX_CASES = 500
+MIN_OCCURRENCES = 3
+MAX_NEW = 5
+MAX_EXAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    fault: str
+    remedy: str
+    occurrences: int = 1
+
+
+def _mistakes(session: Session, actor: Actor, app: str) -> list[Case]:
+    """Only active lessons: one that waits for review must not reach a prompt this way."""
+    query = sa.select(Lesson).filter_by(
+        workspace_id=actor.workspace_id,
+        kind="lesson",
+        status="active",
+        **({"app": app} if app else {}),
+    )
+    lessons = session.scalars(
+        query.where(Lesson.wrong_action.is_not(None)).order_by(Lesson.id.desc()).limit(MAX_CASES)
+    )
+    return [Case(x.id, x.wrong_action or "", x.right_action, x.evidence) for x in lessons]
+
+
+def _complaints(session: Session, actor: Actor) -> list[Case]:
+    query = sa.select(Run).where(
+        Run.workspace_id == actor.workspace_id, Run.disliked | Run.asked_again
+    )
+    cases = []
+    for run in session.scalars(query.order_by(Run.created_at.desc()).limit(MAX_CASES)):
+        comment = verdicts.counting(run.verdicts).comment if run.disliked else None
+        if said := comment or run.question:
+            cases.append(Case(run.run_id, said, said))
+    return cases
+
+
+def _recurring(searcher: Searcher, cases: Sequence[Case]) -> list[list[Case]]:
+    if not cases:
+        return []
+    model = searcher.model
+    try:
+        calibration = model.calibration()
+        texts = list({text for case in cases for text in (case.fault, case.remedy)})
+        centred = calibration.centre(model.embed(texts), list(map(is_chinese, texts)))
+    except EmbeddingsUnavailable as error:
+        raise Unavailable(str(error), "Suggestions need embeddings.") from None
+    position = {text: i for i, text in enumerate(texts)}
+    vectors = unit(
+        centred[[position[c.fault] for c in cases]] + centred[[position[c.remedy] for c in cases]]
+    )
+    groups = (
+        [cases[i] for i in group] for group in cluster(calibration.rescale(vectors @ vectors.T))
+    )
+    return [group for group in groups if sum(case.occurrences for case in group) >= MIN_OCCURRENCES]
+
+
+def _write(
+    db: Database,
+    llms: Llms,
+    actor: Actor,
+    suggestion: Suggestion,
+    group: Sequence[Case],
+    system_prompt: str,
+) -> None:
+    """Without a model's wording, the most typical case speaks for the group."""
+    suggestion.title, suggestion.text = group[0].fault, group[0].remedy
+    if suggestion.kind == "dimension":
+        lead = (
+            "回答不应再引起这样的不满："
+            if is_chinese(group[0].fault)
+            else "The answer gives no cause for this: "
+        )
+        suggestion.text = lead + group[0].fault
+    if llm := llms.get("reflector"):
+        examples = [list(dict.fromkeys([case.fault, case.remedy])) for case in group[:MAX_EXAMPLES]]
+        material = json.dumps(
+            {"examples": examples, "system_prompt": system_prompt}, ensure_ascii=False
+        )
+        with suppress(LlmError, UnreadableReply):
+            reply = llm.complete(
+                _prompts.render(f"{suggestion.kind}.md"),
+                material,
+                temperature=0.2,
+                as_json=True,
+                seconds=actor.rules.call_timeout_seconds,
+            )
+            usage.meter(db, actor, "suggestion", suggestion.id, reply)
+            found = object_with("text", reply.text, quoted=system_prompt)
+            suggestion.title = as_text(found.get("title")) or suggestion.title
+            suggestion.text = as_text(found["text"]) or suggestion.text
+            replaces = as_text(found.get("replaces"))
+            suggestion.replaces = (
+                replaces if 0 < len(replaces) <= 500 and replaces in system_prompt else None
+            )
+    suggestion.title = shorten(one_line(redact(suggestion.title)), 120)
+    suggestion.text = shorten(one_line(redact(suggestion.text)), 500)
+
+
+def _known(
+    session: Session, actor: Actor, kind: str, app: str, ids: Sequence[str]
+) -> Suggestion | None:
+    """The suggestion, in any state, that this group has grown out of."""
+    same_kind = session.scalars(
+        sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id, kind=kind, app=app)
+    )
+    return next(
+        (s for s in same_kind if 2 * len({*s.sources} & {*ids}) >= min(len(s.sources), len(ids))),
+        None,
+    )
+
+
+def suggest(
+    db: Database,
+    searcher: Searcher,
+    llms: Llms,
+    actor: Actor,
+    app: str = "",
+    system_prompt: str | None = None,
+) -> None:
+    with db.write(actor.workspace_id) as session:
+        if system_prompt:
+            session.merge(
+                AppPrompt(workspace_id=actor.workspace_id, app=app, text=redact(system_prompt))
+            )
+        stored = session.get(AppPrompt, (actor.workspace_id, app))
+        cases = {
+            "prompt": _mistakes(session, actor, app),
+            "dimension": [] if app else _complaints(session, actor),
+        }
+    for kind, found in cases.items():
+        room = MAX_NEW
+        for group in _recurring(searcher, found):
+            ids = [case.id for case in group]
+            fresh = Suggestion(
+                id=new_id(), workspace_id=actor.workspace_id, app=app, kind=kind, sources=ids
+            )
+            with db.read() as session:
+                is_new = _known(session, actor, kind, app, ids) is None
+            if is_new and (room := room - 1) < 0:
+                continue
+            if is_new:
+                _write(db, llms, actor, fresh, group, stored.text if stored else "")
+            with db.write(actor.workspace_id) as session:
+                if known := _known(session, actor, kind, app, ids):
+                    known.sources = list(dict.fromkeys(ids + known.sources))[: 2 * MAX_CASES]
+                elif is_new:
+                    session.add(fresh)
+
+
+def scheduled(db: Database, searcher: Searcher, llms: Llms, job: Job) -> None:
+    with db.read() as session:
+        actor = background_actor(session, job.workspace_id, "schedule")
+        apps = session.scalars(
+            sa.select(AppPrompt.app).filter_by(workspace_id=job.workspace_id)
+        ).all()
+    # Tomorrow's pass will do if embeddings are down today.
+    with suppress(Unavailable):
+        for app in {"", *apps}:
+            suggest(db, searcher, llms, actor, app)

@@ -1,0 +1,164 @@
+"""Shows suggestions with their diff and their evidence, and takes a reviewer's decision."""
+
+import difflib
+from datetime import datetime, timedelta
+from typing import Annotated, Literal
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+from sqlalchemy.orm import Session
+
+from app.core.lessons.models import Lesson
+from app.core.runs.models import Run
+from app.core.workspaces.actor import Actor
+from app.core.workspaces.models import Workspace
+from app.core.workspaces.rules import Rules
+from app.features.insights.models import AppPrompt, Suggestion
+from app.features.reflection.models import Reflection
+from app.kit.clock import now
+from app.kit.database.engine import Database
+from app.kit.errors import NotFound
+from app.kit.inputs import Folded, Input, Name, example
+
+LOOK_BACK = timedelta(days=30)
+
+
+class SuggestRequest(Input):
+    model_config = example(system_prompt="You are the assistant of a web shop.")
+
+    app: Name | None = Field(None, description="Only the mistakes of the app with this name.")
+    system_prompt: str | None = Field(None, max_length=50_000, description="Kept for later passes.")
+
+
+class Decision(Input):
+    model_config = example(status="applied")
+
+    status: Annotated[Literal["open", "applied", "dismissed"], Folded]
+
+
+class Frequency(BaseModel):
+    occurrences: int
+    runs: int
+
+
+class SuggestionOut(BaseModel):
+    id: str
+    kind: str
+    app: str | None
+    status: str
+    title: str
+    text: str
+    diff: str
+    lessons: list[str]
+    runs: list[str]
+    applied_at: datetime | None
+    before: Frequency | None = Field(description="In the 30 days before it was applied.")
+    after: Frequency | None
+
+
+def _diff(system_prompt: str, suggestion: Suggestion) -> str:
+    if suggestion.replaces and suggestion.replaces in system_prompt:
+        edited = system_prompt.replace(suggestion.replaces, suggestion.text, 1)
+    else:
+        # The rule may be in the prompt that was sent since.
+        system_prompt = system_prompt.replace(suggestion.text, "").rstrip()
+        edited = f"{system_prompt}\n{suggestion.text}".lstrip("\n")
+    return "\n".join(
+        list(
+            difflib.unified_diff(system_prompt.splitlines(), edited.splitlines(), n=2, lineterm="")
+        )[3:]
+    )
+
+
+def _frequency(
+    session: Session, suggestion: Suggestion, start: datetime, end: datetime
+) -> Frequency:
+    model = Reflection if suggestion.kind == "prompt" else Run
+    within = [model.workspace_id == suggestion.workspace_id, model.created_at.between(start, end)]
+    within += [model.app == suggestion.app] if suggestion.app else []
+    runs = session.scalar(sa.select(sa.func.count()).where(*within)) or 0
+    if suggestion.kind == "prompt":
+        cited = set(suggestion.sources)
+        taught = session.scalars(
+            sa.select(Reflection.findings).where(
+                *within, Reflection.status == "done", Reflection.outcome != "success"
+            )
+        )
+        return Frequency(
+            runs=runs, occurrences=sum(any(f["id"] in cited for f in found) for found in taught)
+        )
+    cited_runs = sa.select(sa.func.count()).where(*within, Run.run_id.in_(suggestion.sources))
+    return Frequency(runs=runs, occurrences=session.scalar(cited_runs) or 0)
+
+
+def _describe(session: Session, suggestion: Suggestion) -> SuggestionOut:
+    is_rule, applied = suggestion.kind == "prompt", suggestion.applied_at
+    stored = session.get(AppPrompt, (suggestion.workspace_id, suggestion.app))
+    return SuggestionOut(
+        id=suggestion.id,
+        kind=suggestion.kind,
+        app=suggestion.app or None,
+        status=suggestion.status,
+        title=suggestion.title,
+        text=suggestion.text,
+        diff=_diff(stored.text if stored else "", suggestion) if is_rule else "",
+        lessons=suggestion.sources if is_rule else [],
+        runs=[] if is_rule else suggestion.sources,
+        applied_at=applied,
+        before=applied and _frequency(session, suggestion, applied - LOOK_BACK, applied),
+        after=applied and _frequency(session, suggestion, applied, now()),
+    )
+
+
+def _still_stands(session: Session, suggestion: Suggestion) -> bool:
+    """A rule whose lessons have all been withdrawn is no longer offered."""
+    active = sa.exists().where(Lesson.id.in_(suggestion.sources), Lesson.status == "active")
+    return (
+        suggestion.kind != "prompt"
+        or suggestion.status != "open"
+        or bool(session.scalar(sa.select(active)))
+    )
+
+
+def listed(db: Database, actor: Actor) -> list[SuggestionOut]:
+    query = sa.select(Suggestion).where(
+        Suggestion.workspace_id == actor.workspace_id, Suggestion.status != "dismissed"
+    )
+    with db.read() as session:
+        latest = session.scalars(query.order_by(Suggestion.id.desc()).limit(100)).all()
+        return [
+            _describe(session, suggestion)
+            for suggestion in latest
+            if _still_stands(session, suggestion)
+        ]
+
+
+def decide(db: Database, actor: Actor, id: str, decision: Decision) -> SuggestionOut:
+    """Applying a dimension adds it to the workspace's rules, which takes an admin."""
+    with db.write(actor.workspace_id) as session:
+        suggestion = session.get(Suggestion, id)
+        if suggestion is None or suggestion.workspace_id != actor.workspace_id:
+            raise NotFound(
+                "There is no such suggestion.", "List them with GET /suggestions.", field="id"
+            )
+        if decision.status != suggestion.status:
+            suggestion.status = decision.status
+            suggestion.applied_at = now() if decision.status == "applied" else None
+            if suggestion.applied_at and suggestion.kind == "dimension":
+                actor.require("admin")
+                workspace = session.get_one(Workspace, actor.workspace_id)
+                others = [
+                    d
+                    for d in workspace.rules.get("dimensions", [])
+                    if d["name"] != suggestion.title
+                ]
+                rules = workspace.rules | {
+                    "dimensions": [
+                        *others,
+                        {"name": suggestion.title, "description": suggestion.text},
+                    ]
+                }
+                workspace.rules = Rules.model_validate(rules).model_dump(
+                    mode="json", exclude_defaults=True
+                )
+        return _describe(session, suggestion)

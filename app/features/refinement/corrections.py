@@ -1,0 +1,99 @@
+"""A revision that helped, kept so that the same miss need not be caught twice."""
+
+import re
+from collections.abc import Iterator
+
+from app.core.lessons import admission, gate, repository
+from app.core.lessons.models import Lesson
+from app.core.lessons.prompt import inert
+from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceCreate, ExperienceFilter
+from app.core.traces.trace import Step, numbered
+from app.core.workspaces.actor import Actor
+from app.features.curation import writing
+from app.features.feedback.turns import Turn
+from app.features.refinement import grounding
+from app.features.refinement.rounds import Rounds
+from app.features.refinement.schemas import RefineRequest
+from app.features.reflection import checks, intake
+from app.kit.clock import new_id
+from app.kit.database.engine import Database
+from app.kit.masking import without_numbers
+from app.kit.redaction import redact
+from app.kit.text import digest, is_chinese, shorten
+from app.search.searcher import Searcher
+from app.search.writer import IndexWriter
+
+_MARKUP = re.compile(r"(?m)^(?=\s{0,3}(?:#|-{3}|={3}))|(?=<)")
+
+
+def write_back(
+    db: Database,
+    searcher: Searcher,
+    writer: IndexWriter,
+    actor: Actor,
+    request: RefineRequest,
+    rounds: Rounds,
+) -> str:
+    run_id = request.run_id or new_id()
+    first, best = rounds.versions[0], rounds.best
+    question, draft, answer, issues = (
+        redact(without_numbers(text))
+        for text in (rounds.query, first.answer, best.answer, "\n".join(first.issues))
+    )
+    fields = ExperienceCreate.model_construct(
+        problem=shorten(question, MAX_FIELD_CHARS),
+        wrong_action=shorten(issues, MAX_FIELD_CHARS) or None,
+        right_action=answer,
+        domain=request.domain,
+        run_id=run_id,
+    )
+    # A model wrote it, whoever's key asked.
+    correction = admission.draft(actor, fields, kind="correction", draft=draft, reviewed=False)
+    doubts = {
+        "from_context": bool(request.context and grounding.unsupported(answer, [question])),
+        "not_passed": not best.passed,
+        "one_occasion": checks.is_for_one_occasion(f"{question} {answer}"),
+    }
+    stored, _ = writing.create(
+        db,
+        searcher,
+        writer,
+        actor,
+        correction,
+        doubts=[gate.reason(code) for code, found in doubts.items() if found],
+    )
+
+    label = "修改后的回答：" if is_chinese(question) else "The corrected answer: "
+    steps = [
+        Step("user", question),
+        Step("assistant", draft),
+        Step("evaluation", issues),
+        Step("evaluation", label + answer),
+    ]
+    turn = Turn(run_id, question)
+    submission = intake.Submission(
+        intake.fitted(actor, numbered(steps, 1)),
+        digest("correction", stored.id),
+        "corrected",
+        turn,
+        request.domain,
+    )
+    with db.write(actor.workspace_id) as session:
+        intake.submit(session, actor, submission)
+    return stored.id
+
+
+def as_document(db: Database, actor: Actor, domain: str | None) -> Iterator[str]:
+    """The active corrections in Markdown, a section each, for a knowledge base."""
+    query = repository.filtered(
+        actor, ExperienceFilter(status="active", domain=domain), "correction"
+    )
+    with db.read() as session:
+        for correction in session.scalars(
+            query.order_by(Lesson.id).execution_options(yield_per=200)
+        ):
+            question, answer = (
+                _MARKUP.sub(r"\\", text)
+                for text in (inert(correction.problem), correction.right_action)
+            )
+            yield f"## {question}\n\n{answer}\n\n---\n\n"

@@ -1,0 +1,100 @@
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from app.core.lessons.schemas import Domain
+from app.core.runs.usage import Usage
+from app.kit.inputs import Folded, Input, Name, example, structured
+from app.kit.text import as_text
+
+MAX_TEXT_CHARS = 50_000
+MAX_CONTEXT_CHARS = 100_000
+
+Mode = Literal["full", "light", "off"]
+Kind = Literal["answer", "plan", "tool_result"]
+
+
+def _passages(value: Any) -> list[str]:
+    """Text, a list of texts, or the result of Dify's knowledge node."""
+    items = structured(value)
+    passages = [
+        as_text(item.get("content", item) if isinstance(item, dict) else item)
+        for item in (items if isinstance(items, list) else [value])
+    ]
+    if sum(map(len, passages)) > MAX_CONTEXT_CHARS:
+        raise ValueError(f"must be at most {MAX_CONTEXT_CHARS} characters")
+    return list(filter(None, passages))
+
+
+LongText = Annotated[str, Field(max_length=MAX_TEXT_CHARS), BeforeValidator(as_text)]
+Context = Annotated[list[str], BeforeValidator(_passages, json_schema_input_type=str | list[str])]
+
+
+class RefineRequest(Input):
+    model_config = example(
+        query="We are on the old 2.8. How do I export a report?",
+        draft="Open Reports and press Export.",
+        context="The Export button came with 3.0. In 2.8, use File > Save as CSV.",
+        mode="full",
+    )
+
+    query: LongText
+    draft: LongText | None = Field(None, description="Without it, we write the draft.")
+    context: Context = Field(default_factory=list, description="What a revision may rely on.")
+    mode: Annotated[Mode | Literal["auto"], Folded] = "auto"
+    domain: Domain | None = None
+    run_id: Name | None = None
+
+
+class EvaluateRequest(Input):
+    model_config = example(
+        query="Cancel my last order", answer="Cancel all open orders", kind="plan"
+    )
+
+    query: LongText
+    answer: LongText = Field(description="The answer, the plan or the tool's result.")
+    kind: Annotated[Kind, Folded] = "answer"
+    context: Context = Field(default_factory=list)
+
+
+class Verdict(BaseModel):
+    passed: bool
+    score: int
+    issues: list[str]
+    suggestion: str
+
+
+class Evaluation(Verdict):
+    usage: Usage
+
+
+class Rejection(BaseModel):
+    issue: str
+    reason: str
+
+
+class Round(BaseModel):
+    """The draft or one revision. The verdict's fields are null if it was not evaluated."""
+
+    answer: str
+    passed: bool | None = None
+    score: int | None = None
+    issues: list[str] = []
+    suggestion: str = ""
+    unsupported: list[str] = Field([], description="Figures that it added and no source has.")
+    rejected: list[Rejection] = []
+    usage: Usage
+
+
+class RefineReply(BaseModel):
+    answer: str
+    passed: bool | None
+    score: int | None
+    revisions: int
+    rounds: list[Round]
+    degraded: bool
+    reason: str | None = Field(description="What failed, if it is degraded.")
+    mode: Mode
+    usage: Usage
+    retrieval_id: str | None = None
+    correction_id: str | None = None

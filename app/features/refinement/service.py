@@ -1,0 +1,162 @@
+"""Checks and revises an answer. Whatever fails, the caller gets the best version so far."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sqlalchemy.exc import OperationalError
+
+from app.adapters.dify import DifyError
+from app.adapters.llm.client import Llms
+from app.core.lessons.prompt import prompt_block
+from app.core.runs import usage
+from app.core.workspaces.actor import Actor
+from app.features.refinement import corrections, knowledge
+from app.features.refinement.calls import FAILURES, Calls
+from app.features.refinement.models import Refinement
+from app.features.refinement.rounds import Rounds
+from app.features.refinement.schemas import (
+    EvaluateRequest,
+    Evaluation,
+    Mode,
+    RefineReply,
+    RefineRequest,
+    Round,
+)
+from app.features.serving import service as retrieval
+from app.kit.clock import new_id
+from app.kit.database.engine import Database
+from app.kit.errors import Unavailable
+from app.kit.masking import Mask
+from app.search.searcher import Searcher
+from app.search.writer import IndexWriter
+
+
+@contextmanager
+def _noting(troubles: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except (*FAILURES, DifyError) as error:
+        troubles.append(str(error))
+    except OperationalError:
+        troubles.append("The database is unavailable.")
+
+
+@dataclass(frozen=True)
+class Refiner:
+    db: Database
+    searcher: Searcher
+    writer: IndexWriter
+    llms: Llms
+
+    def refine(
+        self, actor: Actor, request: RefineRequest, started: float | None = None
+    ) -> RefineReply:
+        started = started or time.monotonic()
+        calls = Calls(self.llms, actor.rules, started + actor.rules.request_timeout_seconds)
+        mask = Mask()
+        troubles: list[str] = []
+        query, sources = mask.hide(request.query), list(map(mask.hide, request.context))
+
+        mode: Mode = "full" if request.mode == "auto" else request.mode
+        if request.mode == "auto":
+            with _noting(troubles):
+                mode = calls.classify(query)
+        if mode != "off" and not sources:
+            with _noting(troubles):
+                found = knowledge.passages(
+                    self.db, actor.workspace_id, query, request.domain, calls.deadline
+                )
+                sources += map(mask.hide, found)
+        recalled = retrieval.Recalled()
+        if mode != "off" or not request.draft:
+            with _noting(troubles):
+                recalled = retrieval.recall(
+                    self.db,
+                    self.searcher,
+                    actor,
+                    request.query,
+                    request.domain,
+                    request.run_id,
+                    with_lessons=not request.draft,
+                )
+        sources += [f"{known.problem}\n{known.right_action}" for known in recalled.corrections]
+
+        rounds = Rounds(calls, query, sources)
+        with _noting(troubles):
+            draft = (
+                mask.hide(request.draft)
+                if request.draft
+                else calls.draft(query, sources, prompt_block(query, recalled.lessons))
+            )
+            rounds.add(draft, by_model=not request.draft)
+            rounds.run(mode)
+
+        correction_id = None
+        improved = bool(rounds.versions) and rounds.improved
+        with _noting(troubles):
+            self._record(
+                actor,
+                calls,
+                Refinement(
+                    improved=improved, degraded=bool(troubles), seconds=time.monotonic() - started
+                ),
+            )
+            correction_id = (
+                corrections.write_back(self.db, self.searcher, self.writer, actor, request, rounds)
+                if improved
+                else None
+            )
+        best = rounds.best if rounds.versions else Round(answer="", usage=usage.total([]))
+        return RefineReply(
+            answer=mask.reveal(best.answer),
+            passed=best.passed,
+            score=best.score,
+            revisions=rounds.revisions,
+            rounds=[
+                version.model_copy(update={"answer": mask.reveal(version.answer)})
+                for version in rounds.versions
+            ],
+            degraded=bool(troubles),
+            reason=" ".join(dict.fromkeys(troubles)) or None,
+            mode=mode,
+            usage=usage.total(calls.replies),
+            retrieval_id=recalled.retrieval_id,
+            correction_id=correction_id,
+        )
+
+    def evaluate(self, actor: Actor, request: EvaluateRequest) -> Evaluation:
+        """With no verdict there is an error, never a guess: a critical action may hang on it."""
+        calls = Calls(
+            self.llms, actor.rules, time.monotonic() + actor.rules.request_timeout_seconds
+        )
+        mask = Mask()
+        try:
+            verdict = calls.evaluate(
+                mask.hide(request.query),
+                mask.hide(request.answer),
+                list(map(mask.hide, request.context)),
+                request.kind,
+            )
+        except FAILURES as error:
+            raise Unavailable(str(error), "Try again, or run `hindsight-store doctor`.") from None
+        finally:
+            usage.meter(self.db, actor, "refinement", new_id(), *calls.replies)
+        return Evaluation(
+            passed=verdict.passed and verdict.score >= actor.rules.pass_mark,
+            score=verdict.score,
+            issues=list(map(mask.reveal, verdict.issues)),
+            suggestion=mask.reveal(verdict.suggestion),
+            usage=usage.total(calls.replies),
+        )
+
+    def _record(self, actor: Actor, calls: Calls, refinement: Refinement) -> None:
+        refinement.id, refinement.workspace_id, refinement.app = (
+            new_id(),
+            actor.workspace_id,
+            actor.name,
+        )
+        usage.meter(self.db, actor, "refinement", refinement.id, *calls.replies)
+        with self.db.write(None) as session:
+            session.add(refinement)

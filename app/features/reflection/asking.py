@@ -1,0 +1,73 @@
+"""What the model is asked about a run, and how its reply is read."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from app.adapters.llm.client import Reply
+from app.adapters.llm.replies import UnreadableReply, object_with, without_thoughts
+from app.core.lessons.models import Lesson
+from app.core.lessons.prompt import describe, without_blocks
+from app.core.traces import budget
+from app.core.traces.trace import Trace
+from app.core.workspaces.actor import Actor
+from app.features.reflection import worth
+from app.features.reflection.checks import ServedVerdict
+from app.kit.inputs import structured
+from app.kit.prompting import Prompts
+from app.kit.text import is_chinese
+
+_prompts = Prompts(__file__)
+
+
+@dataclass(frozen=True)
+class Answer:
+    lessons: list[dict[str, Any]]
+    served: list[ServedVerdict]
+
+
+def question(actor: Actor, trace: Trace, outcome: str, served: Sequence[Lesson]) -> tuple[str, str]:
+    """The system and the user message."""
+    chinese = is_chinese(" ".join(trace.texts("user", "feedback") or trace.texts())[:4000])
+    kind = "failure" if worth.went_wrong(trace, outcome) else "success"
+    # Left in, our own lessons would come back as the run's.
+    unquoted = Trace([replace(step, text=without_blocks(step.text)) for step in trace.steps])
+    system = _prompts.render(
+        f"{kind}.{'zh' if chinese else 'en'}.md",
+        limit=actor.rules.max_lessons_per_run,
+        scenes=[f"{slug}（{label}）" if chinese else slug for slug, label in actor.scenes.items()],
+        served=served,
+    )
+    user = _prompts.render(
+        "run.md",
+        chinese=chinese,
+        served=[" ".join(describe(lesson, chinese=chinese)) for lesson in served],
+        trace=budget.render(budget.fit(unquoted, actor.rules.trace_token_budget)),
+        outcome=outcome,
+    )
+    return system, user
+
+
+def _lenient_object(reply: Reply) -> dict[str, Any]:
+    """Models leave out the wrapper, or its last brace. A list that was closed is still whole."""
+    text = without_thoughts(reply.text).removeprefix("```json").strip("`\n ")
+    if isinstance(bare := structured(text), list):
+        return {"experiences": bare}
+    return object_with(
+        "experiences", text + "}" if text.endswith("]") and not reply.cut_off else text
+    )
+
+
+def read(reply: Reply) -> Answer:
+    found = _lenient_object(reply)
+    lessons = found["experiences"]
+    lessons = [lessons] if isinstance(lessons, dict) else lessons
+    if not isinstance(lessons, list) or not all(isinstance(item, dict) for item in lessons):
+        raise UnreadableReply('The model\'s "experiences" is not a list of objects.')
+    if lessons and not any("right_action" in item and "problem" in item for item in lessons):
+        raise UnreadableReply('None of the model\'s lessons has a "problem" and a "right_action".')
+    served = []
+    with suppress(ValueError, TypeError):
+        served = [ServedVerdict.model_validate(item) for item in found.get("served") or []]
+    return Answer(lessons, served)

@@ -1,0 +1,57 @@
+from typing import Annotated
+
+import anyio
+from fastapi import Query, Response
+from fastapi.concurrency import run_in_threadpool
+
+from app.features.api.dependencies import DatabaseDep, LlmsDep
+from app.features.api.routing import Caller, IdempotencyKey, Reviewer, api_router
+from app.features.reflection import service
+from app.features.reflection.schemas import ReflectionFilter, ReflectionOut, ReflectRequest
+from app.kit.paging import Page
+
+router = api_router("Reflection")
+
+# Dify's proxy cuts a call off after two minutes.
+MAX_WAIT_SECONDS = 100
+UNFINISHED = ("queued", "running")
+
+
+@router.post("/reflect", status_code=202, responses={200: {"model": ReflectionOut}})
+async def reflect(
+    db: DatabaseDep,
+    llms: LlmsDep,
+    actor: Caller,
+    body: ReflectRequest,
+    response: Response,
+    key: IdempotencyKey = None,
+) -> ReflectionOut:
+    """Hand in a run. With `wait`, the answer is 200 once it has finished, or 202 after 100 s."""
+    reflection = await run_in_threadpool(service.reflect, db, llms, actor, body, key)
+    if body.wait:
+        with anyio.move_on_after(MAX_WAIT_SECONDS):
+            pause = 0.02
+            while reflection.status in UNFINISHED and not reflection.waiting_for:
+                await anyio.sleep(pause := min(pause * 1.5, 0.5))
+                reflection = await run_in_threadpool(service.get, db, llms, actor, reflection.id)
+    if body.wait and reflection.status not in UNFINISHED:
+        response.status_code = 200
+    return reflection
+
+
+@router.get("/reflections")
+def list_reflections(
+    db: DatabaseDep, llms: LlmsDep, actor: Caller, wanted: Annotated[ReflectionFilter, Query()]
+) -> Page[ReflectionOut]:
+    return service.page_of(db, llms, actor, wanted)
+
+
+@router.get("/reflections/{id}")
+def get_reflection(db: DatabaseDep, llms: LlmsDep, actor: Caller, id: str) -> ReflectionOut:
+    return service.get(db, llms, actor, id)
+
+
+@router.post("/reflections/{id}/retry", status_code=202)
+def retry_reflection(db: DatabaseDep, llms: LlmsDep, actor: Reviewer, id: str) -> ReflectionOut:
+    """Queue a skipped or failed reflection."""
+    return service.retry(db, llms, actor, id)

@@ -1,0 +1,86 @@
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AliasChoices, BaseModel, Field, model_validator
+
+from app.core.lessons.schemas import Domain, ExperienceOut
+from app.core.runs.usage import Usage
+from app.kit.inputs import AnyOutcome, Folded, Input, Name, example
+from app.kit.paging import PageRequest
+
+Status = Literal["queued", "running", "skipped", "done", "failed"]
+
+
+Wait = Literal["llm", "budget"]
+
+
+class ReflectRequest(Input):
+    model_config = example(
+        input="Convert last March's yen invoices to dollars",
+        steps=[
+            {
+                "tool": "get_exchange_rate",
+                "input": {"from": "JPY", "to": "USD"},
+                "output": "0.0064 (today's rate; pass `date` for a past one)",
+            }
+        ],
+        output="The invoices come to 6,400 dollars.",
+        user_feedback="Wrong: you used today's rate, not the rate on the invoice date.",
+        outcome="failure",
+        run_id="run-1",
+    )
+
+    input: Any = Field(None, description="What the user asked.")
+    steps: Any = Field(
+        None,
+        description="Tool calls as a list, a log as text, or a Dify agent's `json` or `agent_thoughts`.",
+        validation_alias=AliasChoices("steps", "agent_thoughts", "log"),
+    )
+    output: Any = None
+    evaluation: Any = None
+    messages: Any = Field(None, description="OpenAI chat messages, instead of the four above.")
+    outcome: AnyOutcome = "unknown"
+    user_feedback: Any = None
+    run_id: Name | None = None
+    conversation_id: Name | None = None
+    message_id: Name | None = Field(
+        None, description="Dify's, which joins a later rating to this run."
+    )
+    domain: Domain | None = None
+    force: bool = Field(False, description="Reflect even if the rules would skip this run.")
+    wait: bool = Field(False, description="Answer when the reflection has finished.")
+
+    @model_validator(mode="after")
+    def _has_a_run(self) -> Self:
+        if not (self.input or self.steps or self.output or self.messages):
+            raise ValueError("give the run as `input`, `steps` and `output`, or as `messages`")
+        return self
+
+
+class Finding(BaseModel):
+    result: Literal["created", "merged", "dropped"]
+    id: str | None = None
+    reason: str | None = None
+    lesson: dict[str, Any] = Field(description="What the model wrote.")
+
+
+class ReflectionOut(BaseModel):
+    id: str
+    status: Status
+    reason: str
+    waiting_for: Wait | None = Field(
+        None, description="Set while it is queued and no LLM is configured, or the budget is spent."
+    )
+    run_id: str | None
+    app: str
+    outcome: str
+    experiences: list[ExperienceOut]
+    findings: list[Finding]
+    usage: Usage
+    created_at: datetime
+    finished_at: datetime | None
+
+
+class ReflectionFilter(PageRequest):
+    status: Annotated[Status, Folded] | None = None
+    run_id: Name | None = None

@@ -1,0 +1,143 @@
+"""Takes in runs, and reports on their reflections."""
+
+from collections.abc import Collection, Sequence
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.adapters.llm.client import HOW_TO_CONFIGURE, NOT_CONFIGURED, Llms
+from app.core.lessons import repository
+from app.core.lessons.models import Lesson
+from app.core.runs import usage
+from app.core.traces import formats
+from app.core.traces.trace import Trace
+from app.core.workspaces import receipts
+from app.core.workspaces.actor import Actor
+from app.features.feedback.turns import Turn
+from app.features.reflection import intake
+from app.features.reflection.models import Reflection
+from app.features.reflection.schemas import ReflectionFilter, ReflectionOut, ReflectRequest, Wait
+from app.kit.database.engine import Database
+from app.kit.errors import Conflict, NotFound
+from app.kit.paging import Page, newest_first
+from app.kit.text import as_text, digest
+
+_WAITING: dict[Wait, str] = {
+    "llm": f"{NOT_CONFIGURED} {HOW_TO_CONFIGURE} The trace is kept until then.",
+    "budget": usage.BUDGET_SPENT,
+}
+
+
+def reflect(
+    db: Database,
+    llms: Llms,
+    actor: Actor,
+    request: ReflectRequest,
+    idempotency_key: str | None = None,
+) -> ReflectionOut:
+    parts = {"input", "messages", "steps", "output", "evaluation", "user_feedback"}
+    whole = formats.read_run(**{name: getattr(request, name) for name in parts})
+    content = (request.run_id, request.message_id, whole.to_json(), request.outcome, request.domain)
+    key = digest(actor.app_id, idempotency_key) if idempotency_key else digest(*content)
+    trace = intake.redacted_and_fitted(actor, whole)
+    turn = None
+    if run_id := request.run_id or request.message_id or (request.conversation_id and key):
+        # `messages` holds the whole conversation so far, and this turn is its last request.
+        question = as_text(request.input) or "".join(whole.texts("user")[-1:])
+        turn = Turn(
+            run_id,
+            question,
+            conversation_id=request.conversation_id,
+            message_id=request.message_id,
+        )
+    submission = intake.Submission(trace, key, request.outcome, turn, request.domain, request.force)
+    keyed = receipts.keyed(actor, "reflect", idempotency_key, request)
+    with db.write(actor.workspace_id) as session:
+        receipts.find(session, keyed)
+        reflection = intake.submit(session, actor, submission)
+        receipts.keep(session, keyed, reflection.id)
+    return get(db, llms, actor, reflection.id)
+
+
+def retry(db: Database, llms: Llms, actor: Actor, id: str) -> ReflectionOut:
+    with db.write(actor.workspace_id) as session:
+        reflection = find(session, actor, id)
+        if reflection.status in ("skipped", "failed", "queued"):
+            if reflection.trace is None:
+                raise Conflict("Its trace has expired.", "Post the run again.", field="id")
+            intake.enqueue(session, reflection, "A reviewer asked for it.")
+    return get(db, llms, actor, id)
+
+
+def find(session: Session, actor: Actor, id: str) -> Reflection:
+    reflection = session.get(Reflection, id)
+    if reflection is None or reflection.workspace_id != actor.workspace_id:
+        raise NotFound(
+            "This workspace has no such reflection.",
+            "Use the `id` that /reflect returned.",
+            field="id",
+        )
+    return reflection
+
+
+def get(db: Database, llms: Llms, actor: Actor, id: str) -> ReflectionOut:
+    with db.read() as session:
+        return _describe(llms, session, actor, find(session, actor, id))
+
+
+def page_of(
+    db: Database, llms: Llms, actor: Actor, wanted: ReflectionFilter
+) -> Page[ReflectionOut]:
+    equal = wanted.model_dump(include={"status", "run_id"}, exclude_none=True)
+    query = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id, **equal)
+    with db.read() as session:
+        reflections, cursor = newest_first(session, query, Reflection.id, wanted)
+        return Page(
+            items=[_describe(llms, session, actor, r) for r in reflections], next_cursor=cursor
+        )
+
+
+def _describe(llms: Llms, session: Session, actor: Actor, reflection: Reflection) -> ReflectionOut:
+    kept = [finding["id"] for finding in reflection.findings if finding["result"] != "dropped"]
+    lessons: Sequence[Lesson] = []
+    if kept:
+        lessons = session.scalars(repository.in_workspace(actor).where(Lesson.id.in_(kept))).all()
+    waiting_for = _waiting_for(llms, session, actor, reflection)
+    derived = {
+        "experiences": sorted(lessons, key=lambda lesson: kept.index(lesson.id)),
+        "usage": usage.usage_of(session, reflection.id),
+        "waiting_for": waiting_for,
+    }
+    stored = {
+        name: getattr(reflection, name)
+        for name in ReflectionOut.model_fields.keys() - derived.keys()
+    }
+    if waiting_for:
+        stored["reason"] = _WAITING[waiting_for]
+    return ReflectionOut.model_validate(stored | derived)
+
+
+def _waiting_for(llms: Llms, session: Session, actor: Actor, reflection: Reflection) -> Wait | None:
+    if reflection.status != "queued":
+        return None
+    if "reflector" not in llms:
+        return "llm"
+    return "budget" if usage.is_budget_spent(session, actor) else None
+
+
+def traces_of(session: Session, actor: Actor, ids: Collection[str | None]) -> dict[str, Trace]:
+    """The traces that have not expired, by the id of their reflection and of their run."""
+    wanted = [id for id in ids if id]
+    ours = sa.select(Reflection.id, Reflection.run_id, Reflection.trace).filter_by(
+        workspace_id=actor.workspace_id
+    )
+    rows = session.execute(
+        ours.where(Reflection.id.in_(wanted)).union_all(ours.where(Reflection.run_id.in_(wanted)))
+    )
+    return {
+        key: Trace.from_json(trace)
+        for id, run_id, trace in rows
+        if trace
+        for key in (id, run_id)
+        if key
+    }

@@ -1,0 +1,56 @@
+"""Whether a run is worth the tokens of a reflection."""
+
+import re
+
+from app.core.traces.trace import Trace
+from app.core.workspaces.rules import Rules
+from app.kit.text import draw, fold
+
+_PRAISE = re.compile(
+    r"\b(?:likes?|liked|thanks?|thank you|great|good|perfect|helpful|works|correct|positive|satisfied|ok|true"
+    r"|none|null|thumbs.?up)\b|👍|谢谢|感谢|满意|很好|不错|点赞|好评|好的|解决了|有用|太棒"
+)
+_COMPLAINT = re.compile(r"\b(?:not|no|but|wrong|bad|never)\b|n['’]t|不(?!错)|没|(?<!不)错|但|差")
+_FAILED_EVALUATION = re.compile(
+    r"""^\W*(?:fail|incorrect|wrong|false|失败|错误|不通过|未通过)|["'](?:passed|success)["']: ?["']?false"""
+)
+
+
+def is_unhappy(trace: Trace) -> bool:
+    """People seldom comment unless something is amiss, so only plain praise is not a complaint."""
+    comments = map(fold, trace.texts("feedback"))
+    return any(_COMPLAINT.search(text) or not _PRAISE.search(text) for text in comments)
+
+
+def went_wrong(trace: Trace, outcome: str) -> str | None:
+    if outcome == "failure":
+        return "The run failed."
+    if outcome == "corrected":
+        return "A revision improved the answer."
+    if is_unhappy(trace):
+        return "The user was unhappy."
+    if outcome == "unknown":
+        if any(_FAILED_EVALUATION.search(fold(text)) for text in trace.texts("evaluation")):
+            return "The run failed its evaluation."
+        last_calls = {step.tool: step for step in trace.steps if step.tool}
+        if any(step.error for step in last_calls.values()):
+            return "A tool call failed and was not made good."
+    return None
+
+
+def decide(
+    trace: Trace, outcome: str, rules: Rules, *, sample_key: str, force: bool
+) -> tuple[bool, str]:
+    """Whether to reflect, and why. The sample goes by hash, so that retries agree."""
+    if force:
+        return True, "The caller asked for it."
+    if reason := went_wrong(trace, outcome):
+        return True, reason
+    if trace.length > rules.reflect_above_steps:
+        return True, f"The run took more than {rules.reflect_above_steps} steps."
+    if draw("sample", sample_key) < rules.reflect_sample_rate:
+        return True, "The run fell in the sample."
+    return False, (
+        f"The run did not fail, took at most {rules.reflect_above_steps} steps and is not in the "
+        f"{rules.reflect_sample_rate:.0%} sample. Send `force` to reflect on it anyway."
+    )

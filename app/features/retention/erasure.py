@@ -1,0 +1,117 @@
+"""Removes all that came from one run."""
+
+import json
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+from sqlalchemy.orm import Session
+
+from app.core.lessons import gate, history, repository, triggers
+from app.core.lessons.models import Event, Lesson
+from app.core.runs.models import DifyRating, Retrieval, Run, StoredSpan
+from app.core.workspaces.actor import Actor
+from app.core.workspaces.models import DifyConnection
+from app.features.feedback import service as feedback
+from app.features.insights.models import Suggestion
+from app.features.reflection.models import Reflection
+from app.kit.database.engine import Database
+from app.search.stored_vectors import LessonVectors
+from app.search.writer import IndexWriter
+
+
+class Erased(BaseModel):
+    experiences: int
+    reflections: int
+    retrievals: int
+
+
+def erase(db: Database, writer: IndexWriter, actor: Actor, run_id: str) -> Erased:
+    """A run that had no id is named by its lesson's `run_id`, or its reflection or retrieval."""
+    with db.write(actor.workspace_id) as session:
+
+        def delete(model: Any, condition: Any) -> int:
+            statement = sa.delete(model).where(model.workspace_id == actor.workspace_id, condition)
+            return session.connection().execute(statement).rowcount
+
+        if run := session.get(Run, (actor.workspace_id, run_id)):
+            run.verdicts = {"caller": {}}
+            feedback.judge(session, actor, run, "caller", None)
+        own, touched = _erase_from_lessons(session, actor, run_id)
+        for suggestion in session.scalars(
+            sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id)
+        ).all():
+            if {run_id, *own} & set(suggestion.sources):
+                session.delete(suggestion)
+        session.flush()
+        traces = sa.select(StoredSpan.trace_id).filter_by(
+            workspace_id=actor.workspace_id, run_id=run_id
+        )
+        delete(StoredSpan, StoredSpan.trace_id.in_([run_id, *session.scalars(traces)]))
+        delete(Run, Run.run_id == run_id)
+        # The rating's fingerprint stays, or the next sync would fetch the message again.
+        ours = sa.select(DifyConnection.id).filter_by(workspace_id=actor.workspace_id)
+        session.execute(
+            sa.update(DifyRating)
+            .where(DifyRating.connection_id.in_(ours), DifyRating.run_id == run_id)
+            .values(run_id=None)
+        )
+        erased = Erased(
+            experiences=len(own),
+            reflections=delete(
+                Reflection, (Reflection.run_id == run_id) | (Reflection.id == run_id)
+            ),
+            retrievals=delete(Retrieval, Retrieval.run_id == run_id),
+        )
+    writer.wait_for(actor.workspace_id, touched)
+    return erased
+
+
+def _erase_from_lessons(session: Session, actor: Actor, run_id: str) -> tuple[list[str], list[str]]:
+    """The ids of the lessons that the run taught, and of all that it left a mark on."""
+    marked = sa.select(Event.lesson_id).where(Event.run_id == run_id)
+    related = (
+        Lesson.id.in_(marked)
+        | repository.mentions(Lesson.triggers, json.dumps(run_id, ensure_ascii=False))
+        | (Lesson.run_id == run_id)
+    )
+    lessons = session.scalars(
+        sa.select(Lesson).where(Lesson.workspace_id == actor.workspace_id, related)
+    ).all()
+    own = [lesson.id for lesson in lessons if lesson.run_id == run_id]
+    ids = [lesson.id for lesson in lessons]
+    of_run = (Event.lesson_id.in_(ids), Event.run_id == run_id)
+    supported = set(
+        session.scalars(sa.select(Event.lesson_id).where(*of_run, Event.action == "evidence"))
+    )
+    for lesson in lessons:
+        if lesson.id in own:
+            _blank(lesson)
+            continue
+        with history.change(session, actor, lesson, "erased", "A run was erased"):
+            triggers.forget_run(lesson, run_id, "written", "learned", "counter")
+            lesson.evidence -= lesson.id in supported
+    session.execute(sa.delete(Event).where(Event.lesson_id.in_(own)))
+    session.execute(sa.update(Event).where(*of_run).values(reason=None, run_id=None))
+    session.execute(sa.delete(LessonVectors).where(LessonVectors.lesson_id.in_(ids)))
+    for lesson in lessons:
+        history.stamp(session, lesson)
+    return own, ids
+
+
+def _blank(lesson: Lesson) -> None:
+    """The empty row stays, so that every replica's index learns that it is gone."""
+    gate.settle(lesson, "deleted")
+    lesson.problem = lesson.right_action = ""
+    lesson.triggers = []
+    for name in (
+        "wrong_action",
+        "source_query",
+        "draft",
+        "tool",
+        "parameters",
+        "proposed_scene",
+        "run_id",
+        "reflection_id",
+    ):
+        setattr(lesson, name, None)

@@ -1,0 +1,79 @@
+from collections.abc import AsyncIterator, Iterator
+from itertools import chain, islice
+from tempfile import SpooledTemporaryFile
+from typing import IO, Annotated
+
+from fastapi import Depends, Request, Response
+from fastapi.responses import StreamingResponse
+
+from app.features.api.dependencies import DatabaseDep, WriterDep
+from app.features.api.routing import Reviewer, api_router, raw_body
+from app.features.transfer import exporting, importing
+from app.features.transfer.importing import ImportReport
+from app.kit.errors import Problem
+from app.kit.inputs import Folded
+from app.kit.web import bodies
+from app.kit.web.downloads import download
+
+router = api_router("Import and export")
+
+_EXAMPLE = "problem,right_action\nThe user asks when a refund will arrive,Call get_refund_status\n"
+
+
+async def _uploaded(request: Request, _: Reviewer) -> AsyncIterator[IO[bytes]]:
+    """The body, or the file in a form, kept on disk while it is read."""
+    if bodies.is_multipart(request):
+        async with bodies.multipart(request, bodies.MAX_FILE_BYTES) as form:
+            yield bodies.uploaded_file(form)
+        return
+    with SpooledTemporaryFile(2**20) as file:
+        async for chunk in bodies.chunks(request, bodies.MAX_FILE_BYTES):
+            file.write(chunk)
+        file.seek(0)
+        yield file
+
+
+@router.post("/import", response_model=ImportReport, openapi_extra=raw_body("text/csv", _EXAMPLE))
+def import_lessons(
+    db: DatabaseDep,
+    writer: WriterDep,
+    actor: Reviewer,
+    file: Annotated[IO[bytes], Depends(_uploaded)],
+    encoding: str = "utf-8-sig",
+    progress: bool = False,
+) -> Response | ImportReport:
+    """JSONL or CSV. With `progress`, a line of JSON comes after each batch, and the report last."""
+    report = ImportReport()
+
+    def batches() -> Iterator[str]:
+        for ids in importing.import_file(db, actor, file, encoding, report):
+            writer.wait_for(actor.workspace_id, ids)
+            yield report.model_dump_json(include={"imported", "duplicates", "failed"}) + "\n"
+
+    def with_report(lines: Iterator[str]) -> Iterator[str]:
+        try:
+            yield from lines
+        except Problem as problem:
+            report.note(0, "failed", f"The rest was not read. {problem}")
+        yield report.model_dump_json() + "\n"
+
+    lines = batches()
+    # A file that can't be read at all is refused while a status can still be sent.
+    rest = with_report(chain(list(islice(lines, 1)), lines))
+    if progress:
+        return StreamingResponse(rest, media_type="application/x-ndjson")
+    for _ in rest:
+        pass
+    return report
+
+
+@router.get("/export", response_class=StreamingResponse)
+def export_lessons(
+    db: DatabaseDep,
+    actor: Reviewer,
+    format: Annotated[exporting.FileFormat, Folded] = "jsonl",
+    language: exporting.Language = "en",
+) -> Response:
+    """JSONL holds everything about the lessons; CSV holds what a person edits."""
+    pieces = (text for text, _ in exporting.export(db, actor, format, language))
+    return download(pieces, f"lessons.{format}")

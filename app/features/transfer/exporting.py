@@ -1,0 +1,95 @@
+"""Writes a workspace's lessons out, a batch at a time."""
+
+import csv
+import io
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.core.lessons import repository
+from app.core.lessons.models import Event, Exposure, Lesson
+from app.core.workspaces.actor import Actor
+from app.features.transfer.records import (
+    COLUMNS,
+    STATUS_LABELS,
+    EventRecord,
+    LessonRecord,
+    WorkspaceRecord,
+)
+from app.kit.database.engine import Database
+from app.kit.tabular import to_cell
+from app.kit.text import as_text
+
+BATCH_SIZE = 500
+FileFormat = Literal["jsonl", "csv"]
+Language = Literal["en", "zh"]
+
+
+def export(
+    db: Database, actor: Actor, format: FileFormat, language: Language = "en"
+) -> Iterator[tuple[str, int]]:
+    """Pieces of the file, each with the number of lessons in it."""
+    query = repository.in_workspace(actor).order_by(Lesson.id)
+    if format == "csv":
+        query = query.filter_by(kind="lesson")
+        header = [names.split()[0] if language == "zh" else name for name, names in COLUMNS.items()]
+        # Without the byte order mark, Excel garbles Chinese.
+        yield "\ufeff" + _csv([header]), 0
+    else:
+        yield (
+            WorkspaceRecord(rules=actor.rules, scenes=actor.scenes).model_dump_json(
+                exclude={"rules": _unchanged(actor)}
+            )
+            + "\n",
+            0,
+        )
+    cursor = ""
+    while True:
+        with db.read() as session:
+            batch = query.where(Lesson.id > cursor).limit(BATCH_SIZE)
+            if not (lessons := session.scalars(batch).all()):
+                return
+            text = (
+                _csv([_cells(actor, x, language) for x in lessons])
+                if format == "csv"
+                else _jsonl(session, lessons)
+            )
+        cursor = lessons[-1].id
+        yield text, len(lessons)
+
+
+def _unchanged(actor: Actor) -> set[str]:
+    return type(actor.rules).model_fields.keys() - actor.rules.model_fields_set
+
+
+def _cells(actor: Actor, lesson: Lesson, language: Language) -> list[str]:
+    values: dict[str, Any] = {name: getattr(lesson, name) for name in COLUMNS}
+    if language == "zh":
+        values |= {"scene": actor.scenes[lesson.scene], "status": STATUS_LABELS[lesson.status]}
+    return [to_cell(as_text(value)) for value in values.values()]
+
+
+def _csv(rows: Sequence[Sequence[str]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
+
+
+def _jsonl(session: Session, lessons: Sequence[Lesson]) -> str:
+    ids, events = [lesson.id for lesson in lessons], defaultdict(list)
+    for event in session.scalars(
+        sa.select(Event).where(Event.lesson_id.in_(ids)).order_by(Event.version)
+    ):
+        events[event.lesson_id].append(EventRecord.model_validate(event))
+    counted = session.scalars(sa.select(Exposure).where(Exposure.lesson_id.in_(ids)))
+    exposures = {(e.lesson_id, e.experiment): (e.shown, e.withheld) for e in counted}
+    records = list(map(LessonRecord.model_validate, lessons))
+    for record in records:
+        record.history, record.exposures = (
+            events[record.id],
+            exposures.get((record.id, record.experiment)),
+        )
+    return "".join(record.model_dump_json() + "\n" for record in records)

@@ -1,0 +1,156 @@
+"""The lines of a full export, and the columns of a spreadsheet."""
+
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, Field, field_validator
+
+from app.core.lessons.models import TriggerKind
+from app.core.lessons.schemas import (
+    Domain,
+    ExperienceCreate,
+    Link,
+    Parameters,
+    Reason,
+    Status,
+    Trigger,
+)
+from app.core.workspaces.rules import Fraction, Rules
+from app.features.feedback.statistics import Finding
+from app.kit.inputs import Folded, Name
+from app.kit.redaction import redact, redact_data
+from app.kit.text import fold
+
+FORMAT = 1
+
+# Each field, with the other headers that people give it. The first is the one for Chinese.
+COLUMNS = {
+    "problem": "问题 情形 问题描述 情况 situation when",
+    "wrong_action": "错误做法 错误操作 错误动作 错误行为 wrong mistake dont",
+    "right_action": "正确做法 正确操作 正确动作 正确行为 解决方案 right solution do",
+    "scene": "场景 场景类型 分类",
+    "domain": "领域 业务领域",
+    "source_query": "用户原话 原始问题 来源问题 用户提问 query",
+    "tool": "工具 工具名",
+    "parameters": "参数",
+    "confidence": "置信度",
+    "status": "状态",
+}
+STATUS_LABELS = {"active": "生效", "pending": "待审核", "archived": "已归档", "rejected": "已拒绝"}
+
+Count = Annotated[int, Field(ge=0, lt=2**31 - 1)]
+Moment = Annotated[
+    datetime, Field(gt=datetime(2000, 1, 1, tzinfo=UTC), lt=datetime(3000, 1, 1, tzinfo=UTC))
+]
+Wording = Annotated[str, Field(min_length=1, max_length=100_000), AfterValidator(redact)]
+LessonId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+
+
+class PlainRow(ExperienceCreate):
+    """A lesson as a person writes it."""
+
+    status: Annotated[Status, Folded] = "active"
+
+    @field_validator("status", mode="before")
+    @classmethod
+    def _in_english(cls, value: Any) -> Any:
+        return next(
+            (name for name, label in STATUS_LABELS.items() if label == fold(str(value))), value
+        )
+
+    @field_validator("confidence", mode="before")
+    @classmethod
+    def _with_a_point(cls, value: Any) -> Any:
+        # Between 0 and 1, a comma can only be a decimal one.
+        return fold(value).replace(",", ".") if isinstance(value, str) else value
+
+
+class WorkspaceRecord(BaseModel):
+    type: Literal["workspace"] = "workspace"
+    format: int = Field(FORMAT, le=FORMAT)
+    rules: Rules
+    scenes: dict[Name, Name]
+
+
+class TriggerRecord(BaseModel):
+    id: Name
+    text: Trigger
+    kind: TriggerKind
+    run_id: Name | None
+
+
+class Version(BaseModel, extra="allow"):
+    """What a restore copies into the lesson is checked like the lesson itself."""
+
+    problem: Wording
+    wrong_action: Wording | None
+    right_action: Wording
+    tool: Name | None
+    scene: Name
+    domain: Domain | None
+    source_query: Wording | None
+    parameters: Parameters | None
+    confidence: Fraction
+    status: Status | Literal["deleted"]
+
+
+class EventRecord(BaseModel, from_attributes=True):
+    version: Count
+    action: Name
+    actor: Name
+    reason: Annotated[str, AfterValidator(redact)] | None
+    run_id: Name | None
+    before: Annotated[dict[str, Any], AfterValidator(redact_data)] | None
+    after: Version
+    created_at: Moment
+
+
+class LessonRecord(BaseModel, from_attributes=True):
+    type: Literal["experience"] = "experience"
+    id: LessonId
+    kind: Literal["lesson", "correction"]
+    status: Status
+    scene: Name
+    proposed_scene: Name | None
+    domain: Domain | None
+    problem: Wording
+    wrong_action: Wording | None
+    right_action: Wording
+    source_query: Wording | None
+    draft: Wording | None
+    tool: Name | None
+    parameters: Parameters | None
+    triggers: list[TriggerRecord] = Field(max_length=200)
+    confidence: Fraction
+    anchor_confidence: Fraction
+    anchored_at: Moment
+    hit_count: Count
+    succeeded: Count
+    failed: Count
+    evidence: Count
+    retrieved: Count
+    experiment: Count
+    tallies: dict[
+        Annotated[str, Field(pattern=r"^0\.\d*[1-9]\d*$|^[1-9](\.\d+)?e-\d\d$")],
+        tuple[Count, Count, Count, Count],
+    ]
+    has_tallies: bool
+    verdict: Finding
+    uneven_reported: bool
+    links: list[Link]
+    companions: dict[LessonId, Count]
+    merged_into: LessonId | None
+    reviewed: bool
+    in_review: bool
+    review_reasons: list[Reason]
+    app: Name
+    app_id: Name | None
+    run_id: Name | None
+    reflection_id: Name | None
+    fault_step: Count | None
+    version: Count
+    created_at: Moment
+    updated_at: Moment
+    history: list[EventRecord] = []
+    # Runs in the current experiment: shown, withheld.
+    exposures: tuple[Count, Count] | None = None

@@ -1,0 +1,22 @@
+"""Named values that hold for the whole store, such as the admin key's hash."""
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, Session, mapped_column
+
+from app.kit.database.columns import Base
+
+
+class Fact(Base):
+    __tablename__ = "facts"
+
+    name: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[str]
+
+
+def get(session: Session, name: str) -> str:
+    """The value, or an empty string if it was never set."""
+    return session.scalar(sa.select(Fact.value).where(Fact.name == name)) or ""
+
+
+def put(session: Session, name: str, value: str) -> None:
+    session.merge(Fact(name=name, value=value))

@@ -1,0 +1,132 @@
+"""Reads values as people, workflows and models write them."""
+
+import ast
+import json
+import math
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
+
+from app.kit.errors import Invalid
+from app.kit.text import fold, shorten, storable
+
+MAX_DEPTH = 64
+TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+# Parsing Python literals takes some hundred times their size in memory.
+MAX_LITERAL_CHARS = 6_000_000
+
+Outcome = Literal["success", "failure", "unknown"]
+_OUTCOME_WORDS = {
+    "success": "success succeeded successful ok pass passed like liked good true 成功 点赞 满意",
+    "failure": "failure failed fail error dislike disliked bad false 失败 点踩 不满意 错误",
+    "unknown": "unknown none null stopped partial-succeeded 未知",
+}
+_OUTCOMES = {word: name for name, words in _OUTCOME_WORDS.items() for word in words.split()}
+
+
+def clean(value: Any, depth: int = 0) -> Any:
+    """Make parsed data safe to store as JSON on either database."""
+    if depth > MAX_DEPTH:
+        raise ValueError(TOO_DEEP)
+    match value:
+        case str():
+            return storable(value)
+        case dict():
+            return {storable(str(key)): clean(item, depth + 1) for key, item in value.items()}
+        case list() | tuple():
+            return [clean(item, depth + 1) for item in value]
+        case float():
+            return value if math.isfinite(value) else str(value)
+        case int() | None:
+            return value
+    return str(value)
+
+
+def structured(value: Any) -> Any:
+    """Parse text that holds JSON or, as Dify renders arrays of objects, a Python literal."""
+    if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
+        return value
+    try:
+        return clean(json.loads(value, strict=False))
+    except (ValueError, RecursionError):
+        if len(value) > MAX_LITERAL_CHARS:
+            return value
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return clean(ast.literal_eval(value.strip()))
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return value
+
+
+def is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
+
+
+def _outcome(value: object) -> str:
+    if outcome := _OUTCOMES.get(fold(str(value))):
+        return outcome
+    raise ValueError("must be success, failure or unknown")
+
+
+def _names(value: object) -> object:
+    value = structured(value)
+    return re.findall(r"[^\s,;，；]+", value) if isinstance(value, str) else value
+
+
+def _share(value: Any) -> Any:
+    if isinstance(value, str) and fold(value).endswith("%"):
+        return float(fold(value)[:-1]) / 100
+    return value
+
+
+AnyOutcome = Annotated[Outcome, BeforeValidator(_outcome)]
+Names = Annotated[list[str], BeforeValidator(_names)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+Structured = BeforeValidator(structured)
+Folded = BeforeValidator(lambda value: fold(value) if isinstance(value, str) else value)
+Share = BeforeValidator(_share)
+
+
+class Input(BaseModel):
+    """A blank field counts as left out: forms and Dify's tools can't leave one out."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
+    # Fields for which a blank means "remove the value".
+    clearable: ClassVar[frozenset[str]] = frozenset()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_blanks(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        cleared = dict.fromkeys(cls.clearable & data.keys())
+        return cleared | {name: value for name, value in data.items() if not is_blank(value)}
+
+
+def example(**fields: object) -> ConfigDict:
+    """The request that the API docs offer to try."""
+    extra: dict[str, Any] = {"examples": [fields]}
+    return ConfigDict(json_schema_extra=extra)
+
+
+def invalid(errors: Sequence[Mapping[str, Any]]) -> Invalid:
+    """The first of pydantic's complaints, in our words."""
+    error = errors[0]
+    path = [str(part) for part in error["loc"]]
+    field = shorten(
+        ".".join(
+            path[1:]
+            if path[:1] in (["body"], ["query"], ["path"], ["header"]) and path[1:]
+            else path
+        ),
+        100,
+    )
+    message = str(error["msg"]).removeprefix("Value error, ").removeprefix("Input ")
+    cause, remedy = {
+        "missing": ("It is missing or empty.", "Give it a value."),
+        "extra_forbidden": ("There is no such field here.", "Check its spelling against /docs."),
+    }.get(error["type"], ("This value can't be used.", f"{message[:1].upper()}{message[1:]}."))
+    return Invalid(cause, remedy, field=field or "body")

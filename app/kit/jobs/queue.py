@@ -1,0 +1,98 @@
+"""A durable queue. A job is leased, so that one whose worker died is taken up again."""
+
+import threading
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.kit.clock import new_id, now
+from app.kit.database.engine import Database
+from app.kit.jobs.models import Job
+
+# Only its id is needed here, and its model belongs to a higher layer.
+WORKSPACE_ID = sa.table("workspaces", sa.column("id", sa.Integer)).c.id
+# Set when this process has committed a job, so that a worker need not wait for its next poll.
+work_arrived = threading.Event()
+
+
+class Postpone(Exception):
+    """Raised by a job that can't be done yet. Without `seconds`, the waits grow."""
+
+    def __init__(self, seconds: float | None = None) -> None:
+        self.seconds = seconds
+
+
+class LeaseLost(Exception):
+    """Another worker has the job now, so this one's result must not be kept."""
+
+
+def enqueue(
+    session: Session, workspace_id: int, kind: str, subject: str = "", *, delay: float = 0
+) -> None:
+    """Add a job, unless the same one waits already. Call it under the workspace's lock."""
+    same = sa.select(Job).filter_by(workspace_id=workspace_id, kind=kind, subject=subject)
+    run_at = now() + timedelta(seconds=delay)
+    if (job := session.scalar(same)) is None:
+        session.add(Job(workspace_id=workspace_id, kind=kind, subject=subject, run_at=run_at))
+    elif job.lease is None:
+        job.run_at = min(job.run_at, run_at)
+    sa.event.listen(session, "after_commit", lambda _: work_arrived.set())
+
+
+def hurry(session: Session, workspace_id: int, kind: str) -> None:
+    waiting = sa.update(Job).filter_by(workspace_id=workspace_id, kind=kind, lease=None)
+    session.execute(waiting.values(run_at=now()))
+
+
+def workspaces_with_work(db: Database, kinds: Collection[str]) -> list[int]:
+    due = sa.exists().where(
+        Job.workspace_id == WORKSPACE_ID, Job.run_at <= now(), Job.kind.in_(kinds)
+    )
+    with db.read() as session:
+        return list(session.scalars(sa.select(WORKSPACE_ID).where(due)))
+
+
+def claim(db: Database, workspace_id: int, kinds: Collection[str], until: datetime) -> Job | None:
+    due = (
+        sa.select(Job)
+        .where(Job.workspace_id == workspace_id, Job.run_at <= now(), Job.kind.in_(kinds))
+        .order_by(Job.run_at)
+        .limit(1)
+        .with_for_update(skip_locked=True)
+    )
+    with db.write(None) as session:
+        if job := session.scalar(due):
+            job.crashes += job.lease is not None
+            job.lease, job.run_at = new_id(), until
+        return job
+
+
+def renew(db: Database, leases: Collection[str], until: datetime) -> None:
+    with db.write(None) as session:
+        session.execute(sa.update(Job).where(Job.lease.in_(leases)).values(run_at=until))
+
+
+def release(db: Database, job: Job, *, seconds: float, crashed: bool = False) -> None:
+    values = {
+        "lease": None,
+        "run_at": now() + timedelta(seconds=seconds),
+        "postponed": job.postponed + 1,
+        "crashes": job.crashes + crashed,
+    }
+    with db.write(None) as session:
+        session.execute(sa.update(Job).filter_by(id=job.id, lease=job.lease).values(values))
+
+
+def expire_leases(db: Database) -> None:
+    """For a store that only one process can open: whoever held a lease is gone."""
+    with db.write(None) as session:
+        session.execute(sa.update(Job).where(Job.lease.is_not(None)).values(run_at=now()))
+
+
+def finish(session: Session, job: Job) -> None:
+    """Delete the job in the transaction that keeps its result, so that it counts once."""
+    held = sa.delete(Job).filter_by(id=job.id, lease=job.lease).returning(Job.id)
+    if session.scalar(held) is None:
+        raise LeaseLost

@@ -1,0 +1,116 @@
+"""Threads that take jobs from the queue and run them."""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+import structlog
+from sqlalchemy.exc import OperationalError
+
+from app.kit.clock import now
+from app.kit.database.engine import Database
+from app.kit.jobs import queue
+from app.kit.jobs.models import Job
+from app.kit.settings import Settings
+
+log = structlog.get_logger()
+
+POLL_SECONDS = 0.5
+MAX_WAIT_SECONDS = 300
+MAX_CRASHES = 10
+SHUTDOWN_GRACE_SECONDS = 5
+
+Work = Callable[[Job], None]
+
+
+@dataclass(frozen=True)
+class Task:
+    run: Work
+    # Tells the job's owner that it crashed too often and won't be tried again.
+    give_up: Work | None = None
+    # Set for a task that the schedule starts in every workspace.
+    every: timedelta | None = None
+
+
+class Worker:
+    def __init__(self, db: Database, settings: Settings, tasks: Mapping[str, Task]) -> None:
+        self._db = db
+        self._settings = settings
+        self._tasks = tasks
+        self._stopping = threading.Event()
+        self._running: dict[str, Job] = {}
+        self._last_turn: dict[int, float] = {}
+        loops = [self._work] * settings.workers + [self._renew_leases]
+        self._threads = [threading.Thread(target=loop, daemon=True) for loop in loops]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def stop(self) -> None:
+        """Give running jobs a moment, then hand them back to the queue."""
+        self._stopping.set()
+        queue.work_arrived.set()
+        deadline = time.monotonic() + SHUTDOWN_GRACE_SECONDS
+        for thread in self._threads:
+            thread.join(max(0, deadline - time.monotonic()))
+        for job in list(self._running.values()):
+            with suppress(OperationalError):
+                queue.release(self._db, job, seconds=0)
+
+    def _lease_end(self) -> datetime:
+        return now() + timedelta(seconds=self._settings.job_lease_seconds)
+
+    def _work(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                if job := self._claim():
+                    self._run(job)
+                elif queue.work_arrived.wait(POLL_SECONDS) and not self._stopping.is_set():
+                    queue.work_arrived.clear()
+            except Exception:
+                log.exception("queue_unreachable")
+                self._stopping.wait(self._settings.retry_seconds)
+
+    def _claim(self) -> Job | None:
+        # Workspaces take turns, so that one's backlog doesn't starve another's.
+        waiting = queue.workspaces_with_work(self._db, self._tasks.keys())
+        for workspace_id in sorted(waiting, key=lambda id: self._last_turn.get(id, 0)):
+            if job := queue.claim(self._db, workspace_id, self._tasks.keys(), self._lease_end()):
+                self._last_turn[workspace_id] = time.monotonic()
+                return job
+        return None
+
+    def _run(self, job: Job) -> None:
+        task, db = self._tasks[job.kind], self._db
+        backoff = min(self._settings.retry_seconds * 2 ** min(job.postponed, 16), MAX_WAIT_SECONDS)
+        lease = str(job.lease)
+        self._running[lease] = job
+        try:
+            if job.crashes < MAX_CRASHES:
+                task.run(job)
+            elif task.give_up:
+                task.give_up(job)
+            with db.write(None) as session:
+                queue.finish(session, job)
+        except queue.LeaseLost:
+            pass
+        except queue.Postpone as postpone:
+            queue.release(db, job, seconds=postpone.seconds or backoff)
+        except CancelledError:
+            pass  # Shutdown cut its LLM call off, and has handed the job back.
+        except Exception as error:
+            log.exception("job_crashed", kind=job.kind, job=job.id)
+            queue.release(db, job, seconds=backoff, crashed=not isinstance(error, OperationalError))
+        finally:
+            del self._running[lease]
+
+    def _renew_leases(self) -> None:
+        while not self._stopping.wait(self._settings.job_lease_seconds / 3):
+            if leases := list(self._running):
+                with suppress(OperationalError):
+                    queue.renew(self._db, leases, self._lease_end())

@@ -1,0 +1,178 @@
+"""Removes personal data and secrets from text.
+
+Every pattern starts at a boundary and has bounded repeats, so time grows linearly. Boundaries
+are spelled out in ASCII, because `\\b` sees none between a Chinese character and a digit.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from app.kit.text import as_text
+
+_WIDE = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | {0x3000: 0x20, 0xA0: 0x20}
+# In JSON text, a line break or a Chinese character before a value ends in a letter or a digit.
+_AFTER_ESCAPE = r"(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})"
+_START = rf"(?=[A-Za-z])(?:(?<![A-Za-z0-9_])|{_AFTER_ESCAPE})"
+_NUMBER_START = rf"(?=[0-9+(])(?:(?<![0-9#])(?<![0-9]\.)|{_AFTER_ESCAPE})"
+_NUMBER_END = r"(?![0-9_]|\.[0-9])"
+_QUOTE = r"""(?:\\{0,3}["'])?"""
+_IS = rf"{_QUOTE} {{0,3}}(?:[:=]|is |为|是) {{0,3}}:? ?{_QUOTE}"
+_SECRET_NAMES = (
+    "password|passwd|pwd|secret|(?:access|auth|refresh|api|session|bot)[_ -]?token"
+    "|(?:api|access|secret|private|app)[_ -]?key|(?<![a-z_])token|密码|密钥|秘钥|口令|令牌|凭证"
+)
+_USER_NAMES = (
+    "(?:user|customer|member|employee|account|open|union)[_ -]?id|user_?name|(?<![a-z])uid"
+    "|用户 ?id|用户名|用户编号|会员号|工号|微信号"
+)
+_SECRET_KEY = re.compile(f"(?:{_SECRET_NAMES})$", re.I)
+_USER_KEY = re.compile(f"(?:{_USER_NAMES})$", re.I)
+_USER = re.compile(
+    rf"(?:{_USER_NAMES})(?:{_IS}| )(?P<it>[A-Za-z0-9][\w.@-]{{0,80}}(?<![.-]))", re.I | re.A
+)
+_TOKEN = re.compile(r"(?P<it>[A-Za-z0-9][\w@-]*(?:\.[\w@-]+)*)", re.A)
+_ORDER_LABEL = re.compile(
+    r"(?:(?:order|tracking|invoice)[ _]?(?:id|no|number)|单号|流水号)[是为\"': ]{0,4}$", re.I
+)
+_PASSWORD_LABEL = re.compile(r"(?:password|passwd|pwd) ?:", re.I)
+# A variable as a user's id, a count of tokens, a voucher's file type.
+_HARMLESS = re.compile(
+    r".*(?:id|name) ?= ?[a-z]+(?:[_.][a-z]+)+|token ?[=:] ?\d{1,6}|凭证.(?:JPE?G|PNG|HEIC)"
+)
+MIN_IDENTIFIER_CHARS = 5
+
+
+def _always(match: re.Match[str]) -> bool:
+    return True
+
+
+def _is_no_order_number(match: re.Match[str]) -> bool:
+    before = match.string[max(0, match.start() - 24) : match.start()]
+    return not _ORDER_LABEL.search(before)
+
+
+def _is_card(match: re.Match[str]) -> bool:
+    digits = [int(digit) for digit in reversed(match["it"]) if digit.isdigit()]
+    luhn = sum(digits[0::2]) + sum(sum(divmod(2 * digit, 10)) for digit in digits[1::2])
+    return 13 <= len(digits) <= 19 and luhn % 10 == 0 and _is_no_order_number(match)
+
+
+def _is_value(match: re.Match[str]) -> bool:
+    """`user_id=u123` and `"user_id": "ann"` hold a value; `user_id=user_id` and prose don't."""
+    value, before = match["it"], match.string[match.start() : match.start("it")]
+    if _USER_KEY.search(value) or _SECRET_KEY.search(value) or _HARMLESS.fullmatch(match[0]):
+        return False
+    is_assigned = before.endswith(("'", '"', "=", "为", "是")) or _PASSWORD_LABEL.match(before)
+    return bool(is_assigned) or not before.isascii() or any(map(str.isdigit, value))
+
+
+def _rule(
+    label: str, pattern: str, confirm: Callable[[re.Match[str]], bool] = _always, flags: int = 0
+) -> tuple[str, re.Pattern[str], Callable[[re.Match[str]], bool]]:
+    return f"[{label}]", re.compile(pattern, re.A | flags), confirm
+
+
+_RULES = [
+    _rule(
+        "SECRET",
+        r"(?P<it>-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w+/=\s\\]{0,8000}(?:-----END [A-Z ]{0,30}-----)?)",
+    ),
+    _rule("SECRET", r"://[^\s/:@]{0,64}:(?P<it>[^\s/@]{1,128})@"),
+    _rule(
+        "SECRET",
+        rf"{_START}(?P<it>(?:sk|pk|rk)[-_](?:live_|test_)[\w-]{{8,}}|sk-[\w-]{{12,}}|hs_[\w-]{{40,}}"
+        r"|(?:app|dataset)-[A-Za-z0-9]{24,}|(?:gh[pousr]|hf)_\w{20,}|github_pat_\w{20,}|xox[abprs]-[\w-]{10,}"
+        r"|(?:AKIA|ASIA|LTAI|AKID)[A-Za-z0-9]{12,}|AIza[\w-]{30,}|eyJ[\w.-]{24,})",
+    ),
+    _rule(
+        "SECRET",
+        rf"{_START}(?:Bearer|Basic) (?P<it>(?=[a-z._-]{{0,24}}[A-Z0-9=])[\w.~+/=-]{{12,}})",
+    ),
+    _rule(
+        "SECRET",
+        rf"""(?:{_SECRET_NAMES}){_QUOTE} ?[:=] ?\\{{0,3}}["']"""
+        rf"""(?P<it>(?![\[<{{]|\$\{{)[^"'\\\n]{{1,200}})\\{{0,3}}["']""",
+        flags=re.I,
+    ),
+    _rule(
+        "SECRET",
+        rf"(?:{_SECRET_NAMES}){_IS}(?P<it>(?![\[<{{$])[!#-&(*+\--:<-\[^-z|~]{{4,500}})",
+        _is_value,
+        re.I,
+    ),
+    _rule(
+        "EMAIL", r"(?<![\w.+%-])(?P<it>[\w.+%-]{1,64}@(?:[A-Za-z0-9-]{1,63}\.){1,6}[A-Za-z]{2,24})"
+    ),
+    _rule(
+        "ID_NUMBER",
+        rf"{_NUMBER_START}(?P<it>[1-8]\d{{5}} ?(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:[0-2]\d|3[01]) ?\d{{3}}[\dXx]"
+        rf"|\d{{3}}-\d\d-\d{{4}}){_NUMBER_END}",
+    ),
+    _rule(
+        "CARD",
+        rf"{_NUMBER_START}(?P<it>[3-6]\d{{12,18}}|[2-6]\d{{3}}(?:[ -]\d{{4}}){{3}}(?:[ -]\d{{3}})?"
+        rf"|3\d{{3}}[ -]\d{{6}}[ -]\d{{5}}){_NUMBER_END}",
+        _is_card,
+    ),
+    _rule(
+        "PHONE",
+        rf"{_NUMBER_START}(?P<it>(?:(?:\+|00)?86[ -]?)?1[3-9]\d[ -]?\d{{4}}[ -]?\d{{4}}"
+        r"|0\d{2,3}[ -]\d{3,4}[ -]?\d{4}|\(0\d{2,3}\) ?\d{7,8}"
+        r"|(?:\+?1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
+        rf"|\+\d(?:[ -]?\d){{8,14}}){_NUMBER_END}",
+        _is_no_order_number,
+    ),
+    _rule(
+        "PHONE",
+        rf"(?:phone(?:[_ ]number)?|mobile|(?<![a-z])tel|电话|手机号?)(?:{_IS}| ?)(?P<it>\d{{7,15}})(?!\d)",
+        flags=re.I,
+    ),
+    ("[USER_ID]", _USER, _is_value),
+]
+
+
+def redact(
+    text: str,
+    known_identifiers: frozenset[str] = frozenset(),
+    replacement: Callable[[str, str], str] = lambda label, value: label,
+) -> str:
+    rules = (
+        [*_RULES, ("[USER_ID]", _TOKEN, lambda m: m["it"] in known_identifiers)]
+        if known_identifiers
+        else _RULES
+    )
+    # Full-width digits are matched in their ASCII form, which has the same offsets.
+    plain = text.translate(_WIDE)
+    for label, pattern, confirm in rules:
+        parts, position = [], 0
+        for start, end in (match.span("it") for match in pattern.finditer(plain) if confirm(match)):
+            parts += [text[position:start], replacement(label, text[start:end])]
+            position = end
+        if parts:
+            text = "".join(parts) + text[position:]
+            plain = text.translate(_WIDE)
+    return text
+
+
+def user_identifiers(texts: Iterable[str]) -> frozenset[str]:
+    """Values that are labelled as a user's id somewhere, so that they go where they are not."""
+    found = (match["it"] for text in texts for match in _USER.finditer(text) if _is_value(match))
+    return frozenset(v for v in found if len(v) >= MIN_IDENTIFIER_CHARS and not v.isalpha())
+
+
+def redact_data(value: Any, key: str = "") -> Any:
+    match value:
+        case dict():
+            return {redact(name): redact_data(item, name) for name, item in value.items()}
+        case list():
+            return [redact_data(item, key) for item in value]
+        case bool() | None:
+            return value
+    text = as_text(value)
+    is_placeholder = text.startswith(("<", "{", "$", "["))
+    if not is_placeholder and _SECRET_KEY.search(key):
+        return "[SECRET]"
+    if not is_placeholder and " " not in text and _USER_KEY.search(key):
+        return "[USER_ID]"
+    return value if redact(text) == text else redact(text)

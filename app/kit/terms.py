@@ -1,0 +1,119 @@
+"""The words of a text, in English and Chinese, as weighted ids."""
+
+import re
+import struct
+import threading
+from functools import lru_cache
+from itertools import pairwise, starmap
+from math import sqrt
+from typing import NamedTuple
+from zlib import crc32
+
+import Stemmer
+
+from app.kit.text import HAN, fold, is_chinese
+
+_WORD = re.compile(rf"[^\W{HAN}]+(?:[-.]\d+)*")
+_HAN_RUN = re.compile(f"[{HAN}]+")
+_IDENTIFIER = re.compile(r"(?=.*[a-z])(?=.*(\d.*\d|[a-z0-9]_[a-z0-9])).{4,}")
+_QUANTITY = re.compile(r"[\d.]+[a-z]{1,6}")
+_FILLER_WORDS = frozenset(
+    """a an the i me my we our you your it its is are am was were be been do does did to of in on
+    at for with and or but if so that this these those there can could would should will please
+    just have has had from by as about s t m d ll ve re im hi hello hey thanks thank ok okay
+    tell know want need like""".split()  # noqa: SIM905
+)
+_HAN_FILLER = re.compile(
+    "你好|您好|谢谢|好的|请问|告诉|知道|一下|这个|那个|这家|那家|[的了吗呢啊呀吧嗯哦哈啦是我你您请就也都这那]"
+)
+_local = threading.local()
+
+Terms = dict[int, float]
+# An id and its weight.
+TERM = struct.Struct("=If")
+SHORT_TEXT_CHARS = 300
+
+
+@lru_cache(maxsize=50_000)
+def _stem(word: str) -> str:
+    # A stemmer keeps state, so threads can't share one.
+    if not hasattr(_local, "stemmer"):
+        _local.stemmer = Stemmer.Stemmer("english")
+    return str(_local.stemmer.stemWord(word))
+
+
+def _split(text: str) -> tuple[list[str], list[str]]:
+    """Word stems, and runs of Chinese characters, without the words that carry no topic."""
+    text = fold(text)
+    stems = []
+    for word in _WORD.findall(text):
+        if "_" in word:
+            stems += [_stem(part) for part in word.split("_") if part]
+        if word not in _FILLER_WORDS:
+            stems.append(_stem(word))
+    return stems, _HAN_RUN.findall(_HAN_FILLER.sub("", text))
+
+
+def _pairs(run: str) -> list[str]:
+    return [run[i : i + 2] for i in range(len(run) - 1)]
+
+
+def keywords(text: str) -> Terms:
+    """What the index looks up. Chinese has no spaces, so each pair of characters is a word."""
+    stems, runs = _split(text)
+    words = stems + [pair for run in runs for pair in _pairs(run) or [run]]
+    return {crc32(word.encode()): 1.0 for word in words}
+
+
+def terms(text: str) -> Terms:
+    """What scoring compares: also single characters, and pairs of words for their order."""
+    stems, runs = _split(text)
+    weights = dict.fromkeys(map(" ".join, pairwise(stems)), 0.4) | dict.fromkeys(stems, 1.0)
+    for run in runs:
+        weights |= dict.fromkeys(run, 0.5) | dict.fromkeys(_pairs(run), 0.7)
+    return {crc32(term.encode()): weight for term, weight in weights.items()}
+
+
+class AnalysedText(NamedTuple):
+    # Packed as TERM: a tenth of a dict's memory, and those of many texts join in one step.
+    terms: bytes
+    # The sum of the squared weights.
+    size: float
+    chinese: bool
+    folded: str
+    identifiers: tuple[str, ...]
+
+
+def _analyse(text: str) -> AnalysedText:
+    weights = terms(text)
+    packed = b"".join(starmap(TERM.pack, weights.items()))
+    return AnalysedText(
+        packed,
+        sum(w * w for w in weights.values()),
+        is_chinese(text),
+        fold(text),
+        tuple(identifiers(text)),
+    )
+
+
+# Long texts have a small cache of their own, or long messages would fill the memory.
+_analyse_short, _analyse_long = lru_cache(40_000)(_analyse), lru_cache(1000)(_analyse)
+
+
+def analyse(text: str) -> AnalysedText:
+    return _analyse_short(text) if len(text) <= SHORT_TEXT_CHARS else _analyse_long(text)
+
+
+def identifiers(text: str) -> set[str]:
+    """Error codes, tool names and the like, which mean nothing to an embedding."""
+    words = _WORD.findall(fold(text))
+    return {w for w in words if len(w) < 80 and _IDENTIFIER.match(w) and not _QUANTITY.fullmatch(w)}
+
+
+def wording_overlap(first: str, second: str) -> float:
+    """The cosine of two texts' terms."""
+    one, other = analyse(first), analyse(second)
+    if one.folded == other.folded:
+        return 1.0
+    shared = set(TERM.iter_unpack(one.terms)).intersection(TERM.iter_unpack(other.terms))
+    return sum([w * w for _, w in shared]) / sqrt(one.size * other.size) if shared else 0.0

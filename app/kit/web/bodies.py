@@ -1,0 +1,165 @@
+"""Reads a request's body, as JSON or as a form, into plain data."""
+
+import json
+import re
+import zlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import IO, Any
+from urllib.parse import parse_qsl
+
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+from starlette.datastructures import FormData, UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from app.kit.errors import Invalid, TooLarge
+from app.kit.inputs import TOO_DEEP, clean
+
+# URL-encoding triples the size of a 5 MB trace in Chinese.
+MAX_BODY_BYTES = 16 * 1024 * 1024
+MAX_FILE_BYTES = 1024 * 2**20
+MAX_FORM_FIELDS = 1000
+# Below this, parsing is quicker than handing the work to a thread.
+_INLINE_BYTES = 20_000
+# For a variable that has no value, such as one of a skipped node, Dify sends its selector.
+# Only what can be nothing else counts: `env.prod` or `response.text` may be somebody's name for a thing.
+_UNSET_VARIABLE = re.compile(
+    r"\d{13,}\.[a-z_]\w*|llm\.text|sys\.(?:query|files|conversation_id|user_id|dialogue_count"
+    r"|app_id|workflow_id|workflow_run_id|timestamp)",
+    re.A,
+)
+_UNSET_TRACE = re.compile(r"\w+\.json", re.A)
+
+
+def _too_large(limit: int) -> TooLarge:
+    return TooLarge(f"The body is over {limit // 2**20} MB.", "Send less at a time.", field="body")
+
+
+async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
+    """The body, unpacked if it is compressed, and refused as soon as it passes the limit."""
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared) > limit:
+        raise _too_large(limit)
+    encoding = request.headers.get("content-encoding", "identity").lower()
+    if encoding not in ("identity", "gzip", "deflate"):
+        raise Invalid("This compression is not supported.", "Use gzip.", field="Content-Encoding")
+    unpacker = None if encoding == "identity" else zlib.decompressobj(zlib.MAX_WBITS | 32)
+    size = received = 0
+    try:
+        async for chunk in request.stream():
+            received += len(chunk)
+            while chunk:
+                piece = unpacker.decompress(chunk, 2**20) if unpacker else chunk
+                chunk = unpacker.unconsumed_tail if unpacker else b""
+                size += len(piece)
+                if max(size, received) > limit:
+                    raise _too_large(limit)
+                yield piece
+        if unpacker:
+            yield unpacker.flush()
+            if received and not unpacker.eof:
+                raise zlib.error
+    except zlib.error:
+        raise Invalid(
+            "The body is not whole gzip data.", "Compress it again.", field="body"
+        ) from None
+
+
+async def read_bytes(request: Request) -> bytes:
+    return b"".join([chunk async for chunk in chunks(request, MAX_BODY_BYTES)])
+
+
+async def read_data(request: Request, *, may_be_dify: bool = True) -> Any:
+    content_type = request.headers.get("content-type", "").lower()
+    try:
+        if is_multipart(request):
+            return _from_form(await _multipart_fields(request), may_be_dify)
+        raw = await read_bytes(request)
+        if len(raw) < _INLINE_BYTES:
+            return _parse(raw, content_type, may_be_dify)
+        return await run_in_threadpool(_parse, raw, content_type, may_be_dify)
+    except UnicodeDecodeError:
+        raise Invalid("The body is not UTF-8.", "Save or send it as UTF-8.", field="body") from None
+    except json.JSONDecodeError as error:
+        raise Invalid(
+            f"The body is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}.",
+            "Escape quotes and backslashes in the values, or send a form, which needs no escaping.",
+            field="body",
+        ) from None
+    except RecursionError:
+        raise Invalid(f"The body {TOO_DEEP}.", "Flatten it.", field="body") from None
+    except ValueError as error:
+        raise Invalid(
+            f"The body can't be read: {error}.", "Send JSON or a form.", field="body"
+        ) from None
+
+
+def _parse(raw: bytes, content_type: str, may_be_dify: bool) -> Any:
+    if not raw.strip():
+        return {}
+    # curl calls every body a form unless it is told otherwise.
+    if "x-www-form-urlencoded" in content_type and not re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", raw):
+        fields = parse_qsl(
+            raw.decode(), keep_blank_values=True, errors="strict", max_num_fields=MAX_FORM_FIELDS
+        )
+        return _from_form(fields, may_be_dify)
+    return clean(json.loads(raw, strict=False))
+
+
+def is_multipart(request: Request) -> bool:
+    return request.headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+
+@asynccontextmanager
+async def multipart(request: Request, limit: int) -> AsyncIterator[FormData]:
+    stream: Any = chunks(request, limit)
+    parser = MultiPartParser(
+        request.headers, stream, max_fields=MAX_FORM_FIELDS, max_part_size=MAX_BODY_BYTES
+    )
+    try:
+        form = await parser.parse()
+    except (MultiPartException, ValueError):
+        raise Invalid(
+            "The multipart form is damaged or too large.", "Send it again.", field="body"
+        ) from None
+    try:
+        yield form
+    finally:
+        await form.close()
+
+
+def uploaded_file(form: FormData) -> IO[bytes]:
+    for value in form.values():
+        if isinstance(value, UploadFile):
+            return value.file
+    raise Invalid("The form holds no file.", "Attach one.", field="file")
+
+
+async def _multipart_fields(request: Request) -> list[tuple[str, str]]:
+    async with multipart(request, MAX_BODY_BYTES) as form:
+        return [
+            (
+                name,
+                (await value.read()).decode("utf-8-sig")
+                if isinstance(value, UploadFile)
+                else value,
+            )
+            for name, value in form.multi_items()
+        ]
+
+
+def _is_unset_variable(name: str, value: str) -> bool:
+    # What the user typed is never taken for a selector.
+    if name in ("query", "input"):
+        return False
+    is_trace = name in ("steps", "messages") and _UNSET_TRACE.fullmatch(value)
+    return bool(is_trace or _UNSET_VARIABLE.fullmatch(value))
+
+
+def _from_form(fields: list[tuple[str, str]], may_be_dify: bool) -> Any:
+    values: dict[str, list[str]] = {}
+    for name, value in fields:
+        if not (may_be_dify and _is_unset_variable(name, value)):
+            values.setdefault(name.strip(), []).append(value)
+    return clean({name: given[0] if len(given) == 1 else given for name, given in values.items()})

@@ -1,0 +1,88 @@
+"""An embedding model with its calibration, and the vectors that it gives to lessons."""
+
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.adapters.embeddings.embedder import Embedder, EmbeddingsUnavailable
+from app.adapters.index.interface import Vector
+from app.adapters.vectors import Matrix, unit
+from app.core.lessons import triggers
+from app.kit.clock import new_id
+from app.kit.database import facts
+from app.kit.database.engine import STORE_LOCK, Database
+from app.search import stored_vectors
+from app.search.scoring.calibration import PROBES, Calibration, calibrate
+from app.search.stored_vectors import EmbeddedLesson, LessonVectors
+
+SAME_MODEL = 0.95
+REPLACED = "The embedding model was replaced, and the lessons are being embedded again."
+
+
+def revision_of(session: Session, model: str) -> str:
+    """Changes whenever another model is found behind this name."""
+    return facts.get(session, f"model_revision:{model}")
+
+
+class EmbeddingModel:
+    """Every method raises EmbeddingsUnavailable while the model can't be used."""
+
+    def __init__(self, db: Database, embedder: Embedder) -> None:
+        self.name = embedder.model
+        self.embedder = embedder
+        self._db = db
+        self._calibration: Calibration | None = None
+        self._was_replaced = False
+
+    def embed(self, texts: Sequence[str]) -> Matrix:
+        vectors = self.embedder.embed(texts)
+        if vectors.shape[1] != self.calibration().centres.shape[1]:
+            self._calibration = None
+            self.calibration()
+        return vectors
+
+    def calibration(self) -> Calibration:
+        if self._calibration is None and not self._was_replaced:
+            vectors = self.embedder.embed(PROBES)
+            self._was_replaced = self._record_probe(vectors[0])
+            self._calibration = calibrate(vectors)
+        if self._was_replaced or self._calibration is None:
+            raise EmbeddingsUnavailable(REPLACED)
+        return self._calibration
+
+    def _record_probe(self, probe: Matrix) -> bool:
+        """Whether a known sentence's vector has changed: a server may reuse a model's name."""
+        with self._db.write(STORE_LOCK) as session:
+            stored = facts.get(session, f"probe:{self.name}")
+            before = np.array(json.loads(stored)) if stored else probe
+            differs = bool(before.shape != probe.shape or before @ probe < SAME_MODEL)
+            if differs or not stored:
+                rounded = [round(x, 4) for x in probe.tolist()]
+                facts.put(session, f"probe:{self.name}", json.dumps(rounded))
+            if differs:
+                facts.put(session, f"model_revision:{self.name}", new_id())
+                session.execute(sa.delete(LessonVectors).filter_by(model=self.name))
+        return differs
+
+    def lesson_vectors(self, lessons: Sequence[EmbeddedLesson]) -> list[Vector]:
+        """The mean of each lesson's phrases. Only new texts are embedded, and then stored."""
+        self.calibration()
+        lacking = {
+            item.lesson.id: texts
+            for item in lessons
+            if (texts := set(triggers.all_texts(item.lesson)) - item.vectors.keys())
+        }
+        if lacking:
+            new = list(set().union(*lacking.values()))
+            vectors = dict(zip(new, self.embed(new), strict=True))
+            changed = [item for item in lessons if item.lesson.id in lacking]
+            for item in changed:
+                item.vectors.update({text: vectors[text] for text in lacking[item.lesson.id]})
+            stored_vectors.save(self._db, self.name, changed)
+        return [
+            unit(np.mean([item.vectors[text] for text in triggers.phrases(item.lesson)], axis=0))
+            for item in lessons
+        ]

@@ -1,0 +1,54 @@
+"""Which lessons a search may return, as an index filter and as a test of the lesson itself."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from app.adapters.index.interface import Filter
+from app.core.lessons.models import Lesson
+
+
+def _partition(workspace_id: int, kind: str, status: str) -> str:
+    """Every search names all three, and an index checks one condition sooner than three."""
+    return f"{workspace_id}:{kind}:{status}"
+
+
+def _layer(domain: str | None) -> str:
+    return f"domain:{domain}" if domain else "general"
+
+
+def filter_fields(lesson: Lesson) -> dict[str, str]:
+    """What the index stores beside a lesson's vector, for `Scope.as_filter` to match."""
+    return {
+        "partition": _partition(lesson.workspace_id, lesson.kind, lesson.status),
+        "scene": lesson.scene,
+        "domain": _layer(lesson.domain),
+    }
+
+
+@dataclass(frozen=True)
+class Scope:
+    kind: str = "lesson"
+    statuses: Sequence[str] = ("active",)
+    scene: str | None = None
+    # None looks in every layer; within the list, None is the general layer.
+    domains: Sequence[str | None] | None = None
+    # A test that the index can't make. It is put to more candidates than usual.
+    accepts: Callable[[Lesson], bool] | None = None
+
+    def as_filter(self, workspace_id: int) -> Filter:
+        where = {"partition": [_partition(workspace_id, self.kind, s) for s in self.statuses]}
+        if self.scene:
+            where["scene"] = [self.scene]
+        if self.domains:
+            where["domain"] = [_layer(domain) for domain in self.domains]
+        return where
+
+    def admits(self, workspace_id: int, lesson: Lesson) -> bool:
+        return (
+            lesson.workspace_id == workspace_id
+            and lesson.kind == self.kind
+            and lesson.status in self.statuses
+            and self.scene in (None, lesson.scene)
+            and (not self.domains or lesson.domain in self.domains)
+            and (not self.accepts or self.accepts(lesson))
+        )

@@ -1,0 +1,95 @@
+"""The embeddings of each lesson's texts, kept in the database.
+
+Scoring reads them, and an index is rebuilt from them without calling the model.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from zlib import crc32
+
+import numpy as np
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, lazyload, mapped_column
+
+from app.adapters.vectors import Matrix
+from app.core.lessons import triggers
+from app.core.lessons.models import Lesson
+from app.kit.database.columns import Base
+from app.kit.database.engine import Database
+
+
+class LessonVectors(Base):
+    __tablename__ = "lesson_vectors"
+
+    lesson_id: Mapped[str] = mapped_column(
+        "experience_id", sa.ForeignKey("experiences.id"), primary_key=True
+    )
+    model: Mapped[str] = mapped_column(primary_key=True)
+    packed: Mapped[bytes]
+
+
+@dataclass(frozen=True)
+class EmbeddedLesson:
+    lesson: Lesson
+    # By text. A text that still waits for its embedding is missing.
+    vectors: dict[str, Matrix]
+
+
+def pack(vectors: Mapping[str, Matrix]) -> bytes:
+    """A count, a checksum for each text, and then the vectors at half precision."""
+    header = np.array([len(vectors), *(crc32(text.encode()) for text in vectors)], "<u4")
+    return header.tobytes() + np.array(list(vectors.values()), "<f2").tobytes()
+
+
+def unpack(packed: bytes | None, texts: Iterable[str]) -> dict[str, Matrix]:
+    """The vectors of those texts that have one."""
+    if not packed:
+        return {}
+    count = int.from_bytes(packed[:4], "little")
+    checksums = np.frombuffer(packed, "<u4", count, offset=4).tolist()
+    rows = np.frombuffer(packed, "<f2", offset=4 + 4 * count).astype(np.float32).reshape(count, -1)
+    by_checksum = dict(zip(checksums, rows, strict=True))
+    return {t: row for t in texts if (row := by_checksum.get(crc32(t.encode()))) is not None}
+
+
+_WITH_VECTORS = (
+    sa.select(Lesson, LessonVectors.packed)
+    .outerjoin(
+        LessonVectors,
+        (LessonVectors.lesson_id == Lesson.id) & (LessonVectors.model == sa.bindparam("model")),
+    )
+    .where(Lesson.id.in_(sa.bindparam("ids")))
+    .options(lazyload("*"))
+)
+
+
+def load(db: Database, model: str, ids: Collection[str]) -> dict[str, EmbeddedLesson]:
+    """These lessons as they are now, by id."""
+    if not ids:
+        return {}
+    with db.read() as session:
+        rows = session.execute(_WITH_VECTORS, {"model": model, "ids": list(ids)}).all()
+    return {
+        lesson.id: EmbeddedLesson(lesson, unpack(packed, triggers.all_texts(lesson)))
+        for lesson, packed in rows
+    }
+
+
+def save(db: Database, model: str, embedded: Sequence[EmbeddedLesson]) -> None:
+    """Store the vectors of one workspace's lessons, unless a lesson has changed since it was read."""
+    insert = db.insert(LessonVectors)
+    upsert = insert.on_conflict_do_update(
+        index_elements=[LessonVectors.lesson_id, LessonVectors.model],
+        set_={"packed": insert.excluded.packed},
+    )
+    latest = sa.select(Lesson.id, Lesson.revision).where(
+        Lesson.id.in_([item.lesson.id for item in embedded])
+    )
+    with db.write(embedded[0].lesson.workspace_id, durable=False) as session:
+        revisions = dict(session.execute(latest).all())
+        if rows := [
+            {"lesson_id": item.lesson.id, "model": model, "packed": pack(item.vectors)}
+            for item in embedded
+            if revisions.get(item.lesson.id) == item.lesson.revision
+        ]:
+            session.execute(upsert, rows)

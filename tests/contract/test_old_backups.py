@@ -1,0 +1,68 @@
+"""What a released version backed up or exported opens, whole, and serves."""
+
+import gzip
+import json
+from datetime import timedelta
+
+import pytest
+import sqlalchemy as sa
+
+from app.kit.clock import now
+from app.kit.jobs.models import Timer
+from tests.support.backups import BACKUPS, backed_up_rows, contents, database_of, load_as_it_was
+from tests.support.service import REFUND, Client, command, new_database
+
+each_backup = pytest.mark.parametrize("folder", BACKUPS, ids=lambda folder: folder.name)
+
+
+@pytest.fixture
+def restored(own, start, folder):
+    assert command(own, "restore", folder / "backup.gz").stdout == "Restored.\n"
+    db = database_of(own)
+    # However old the backup is by now, nothing is to decay or expire during the test.
+    with db.write(None) as session:
+        session.execute(sa.update(Timer).values(due_at=now() + timedelta(days=1)))
+    db.close()
+    return Client(start().url, (folder / "key.txt").read_text().strip())
+
+
+@each_backup
+def test_restoring_keeps_every_row(own, tmp_path, folder):
+    with new_database() as url:
+        original = own | {"data_dir": tmp_path / "original", "database_url": url}
+        load_as_it_was(original, folder.name, backed_up_rows(folder))
+        command(own, "restore", folder / "backup.gz").check_returncode()
+        then, restored = database_of(original), database_of(own)
+        assert contents(restored, like=contents(then)) == contents(then)
+        then.close()
+        restored.close()
+
+
+@each_backup
+def test_a_restored_store_serves_and_finishes_its_jobs(restored):
+    assert "退款期限是7天" in restored.retrieve("退款期限是多久")["prompt"]
+    [waiting] = restored.read("/reflections", run_id="waiting")["items"]
+    assert restored.finished(waiting)["status"] == "done"
+    again = restored.post("/experiences", json=REFUND, headers={"Idempotency-Key": "first"})
+    assert again.status_code == 200
+    assert restored.send_json("/apps", name="new")["key"]
+
+
+@pytest.mark.parametrize("folder", BACKUPS[:1], ids=lambda folder: folder.name)
+def test_a_lesson_that_hygiene_wrongly_merged_is_no_evidence_for_the_other(restored, llm):
+    [korea] = restored.lessons(status="archived")
+    llm.script({"experiences": [{k: korea[k] for k in ("scene", "problem", "right_action")}]})
+    [taught] = restored.reflect(run_id="new")["experiences"]
+    assert (taught["id"], taught["status"]) == (korea["id"], "pending")
+
+
+@each_backup
+def test_its_export_imports_whole_and_serves(admin, folder):
+    lines = (folder / "export.jsonl").read_bytes()
+    assert admin.ok("POST", "/import", content=lines)["imported"] == len(lines.splitlines()) - 1
+    assert "退款期限是7天" in admin.retrieve("退款期限是多久")["prompt"]
+
+
+def test_a_backup_from_a_later_version_is_refused_with_the_remedy(own, tmp_path):
+    (tmp_path / "new.gz").write_bytes(gzip.compress(json.dumps({"hindsight_backup": "9"}).encode()))
+    assert "Upgrade Hindsight Store" in command(own, "restore", tmp_path / "new.gz").stderr

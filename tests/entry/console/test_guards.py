@@ -1,0 +1,97 @@
+import re
+from pathlib import Path
+
+import httpx2
+
+from app.core.lessons.gate import REASONS
+from app.core.workspaces.rules import Rules
+from app.entry.console import labels, language
+from tests.support.service import Client, eventually, in_process
+
+
+def signed_in(client):
+    browser = httpx2.Client(base_url=f"{client.url}/console")
+    reply = browser.post("/sign-in", data={"key": client.key})
+    assert (
+        reply.status_code == 303
+        and "HttpOnly" in reply.headers["set-cookie"]
+        and client.key not in reply.headers["set-cookie"]
+    )
+    return browser, {"csrf": re.search(r'name="csrf" value="(\w+)"', browser.get("/").text)[1]}
+
+
+def test_only_a_reviewer_or_an_admin_signs_in_and_only_from_our_own_page(app, reviewer):
+    def status(key, **headers):
+        return httpx2.post(
+            f"{app.url}/console/sign-in", data={"key": key}, headers=headers
+        ).status_code
+
+    assert [
+        status("wrong"),
+        status(app.key),
+        status(reviewer.key, Origin="http://other.example"),
+        status(reviewer.key),
+    ] == [401, 403, 403, 303]
+    assert httpx2.get(f"{app.url}/console/library").headers["location"] == "/console/sign-in"
+
+
+def test_a_form_needs_its_token_its_role_and_its_workspace(service, admin, reviewer):
+    lesson, foreign = reviewer.write(), service.new_workspace().write()
+    browser, token = signed_in(reviewer)
+    assert (
+        browser.post(f"/lessons/{lesson['id']}/delete", data={"csrf": "guess"}).status_code == 403
+    )
+    for path in ("/rules", "/setup", "/workspace"):
+        assert (
+            browser.post(path, data=token | {"name": "x", "workspace": "default"}).status_code
+            == 403
+        )
+    assert browser.post(f"/lessons/{foreign['id']}/delete", data=token).status_code == 404
+    assert browser.post(f"/lessons/{lesson['id']}/delete", data=token).status_code == 303
+    assert "Restore" in browser.get(f"/lessons/{lesson['id']}").text
+
+
+def test_signing_out_or_revoking_the_key_ends_the_sign_in(admin, reviewer):
+    (first, token), (second, _) = signed_in(reviewer), signed_in(reviewer)
+    first.post("/sign-out", data=token)
+    assert (first.get("/").status_code, second.get("/").status_code) == (303, 200)
+    admin.ok("DELETE", f"/apps/{admin.read('/apps')['items'][-1]['id']}")
+    assert second.get("/").status_code == 303
+
+
+def test_every_sentence_has_its_chinese_and_every_rule_its_line():
+    templates = "".join(
+        path.read_text(encoding="utf-8")
+        for path in Path(language.__file__).parent.glob("templates/*")
+    )
+    sentences = [text for _, text in re.findall(r"""\b_\((["'])(.+?)\1\)""", templates)] + [
+        *REASONS.values(),
+        *labels.RULES,
+    ]
+    rules = {name: lines for group in labels.RULES.values() for name, lines in group.items()}
+    sentences += [line for lines in rules.values() for line in lines]
+    sentences += [
+        text
+        for name, names in vars(labels).items()
+        if name.isupper() and name != "RULES"
+        for text in names.values()
+    ]
+    assert [text for text in sentences if language.translate(text, "zh") == text] == []
+    assert rules.keys() == Rules.model_fields.keys() - {"dimensions"}
+
+
+def test_the_demo_fills_a_scratch_store_and_leaves_the_real_one_alone(own, tmp_path, llm):
+    with (
+        (tmp_path / "out").open("w") as output,
+        in_process(own, output=output, verb=("demo", "--no-browser")) as demo,
+    ):
+        [key] = eventually(lambda: re.findall(r"#key=(\S+)", (tmp_path / "out").read_text()), 240)
+        client = Client(demo.url, key)
+        assert {lesson["app"] for lesson in client.lessons()} == {"example"}
+        assert len(client.read("/insights", period="day")["by_period"]) > 10
+        assert (
+            len(client.read("/conflicts")["items"])
+            == len(client.read("/suggestions")["items"])
+            == 1
+        )
+    assert not own["data_dir"].exists() and llm.chats == []

@@ -1,0 +1,22 @@
+import re
+
+import httpx2
+
+from tests.support.routes import operations, request_for
+
+
+def test_the_docs_page_needs_no_key_and_no_other_host(service):
+    page = httpx2.get(f"{service.url}/docs").text
+    assert "://" not in page
+    assets = re.findall(r'(?:src|href)="(.+?)"', page)
+    assert len(assets) == 3 and all(
+        httpx2.get(f"{service.url}/{asset}").is_success for asset in assets
+    )
+
+
+def test_every_example_works(service, llm):
+    llm.script({"experiences": [], "passed": True, "score": 90})
+    for operation in operations(service):
+        admin = service.operator if operation.path == "/metrics" else service.new_workspace()
+        reply = admin.request(**request_for(admin, operation))
+        assert reply.is_success, (operation, reply.text)

@@ -1,0 +1,192 @@
+from datetime import timedelta
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.features.feedback import statistics
+from app.kit.clock import now
+from tests.support.service import REFUND
+
+ORDERS = "Show my recent orders"
+
+
+@pytest.fixture
+def measuring(start, remote_embeddings):
+    operator = start(remote_embeddings).operator
+    operator.rules(holdout_rate=0.2)
+    return operator
+
+
+def traffic(
+    client,
+    runs,
+    without,
+    with_it,
+    query=REFUND["problem"],
+    stop=lambda: False,
+    reported=lambda shown, won: True,
+):
+    """Each side succeeds at exactly its rate, evenly spread, so no luck is in the result."""
+    owed = {True: 0.5, False: 0.5}
+    for run in range(runs):
+        reply = client.retrieve(query)
+        shown = bool(reply["experiences"])
+        won, owed[shown] = divmod(owed[shown] + (with_it if shown else without), 1)
+        if reported(shown, won):
+            client.send_json(
+                "/feedback",
+                retrieval_id=reply["retrieval_id"],
+                outcome="success" if won else "failure",
+            )
+        if run % 20 == 19 and stop():
+            return
+
+
+def effect(client, lesson):
+    return client.read(f"/experiences/{lesson['id']}/effect")
+
+
+@pytest.mark.parametrize(("without", "with_it"), [(0.7, 0.5), (0.95, 0.8)])
+def test_a_harmful_lesson_is_withdrawn_with_its_evidence(measuring, without, with_it):
+    lesson = measuring.write()
+    traffic(
+        measuring,
+        1500,
+        without,
+        with_it,
+        stop=lambda: effect(measuring, lesson)["verdict"] != "undecided",
+    )
+    [queued] = measuring.read("/review")["items"]
+    assert (queued["status"], queued["reasons"][-1]["code"]) == (
+        "pending",
+        "harms",
+    ) and "interval" in queued["reasons"][-1]["detail"]
+    low, high = effect(measuring, lesson)["interval"]
+    assert low < with_it - without < high < 0.02
+    measuring.send_json(f"/review/{lesson['id']}", decision="approve")
+    assert (effect(measuring, lesson)["verdict"], effect(measuring, lesson)["shown"]) == (
+        "undecided",
+        0,
+    )
+
+
+def test_a_lesson_that_lifts_a_hard_task_survives_the_steps_and_decay(measuring):
+    lesson = measuring.write()
+    traffic(
+        measuring, 1000, 0.3, 0.55, stop=lambda: effect(measuring, lesson)["verdict"] == "helps"
+    )
+    assert (effect(measuring, lesson)["verdict"], measuring.lesson(lesson)["status"]) == (
+        "helps",
+        "active",
+    )
+    assert (
+        measuring.send_json(
+            "/decay", dry_run=True, as_of=(now() + timedelta(days=900)).isoformat()
+        )["changes"]
+        == []
+    )
+    assert sum(not measuring.found(REFUND["problem"]) for _ in range(200)) < 26
+    measuring.edit(lesson, confidence=0.7)
+    assert effect(measuring, lesson)["verdict"] == "helps"
+    measuring.edit(lesson, right_action="Ask the bank")
+    assert (
+        effect(measuring, lesson)["verdict"],
+        effect(measuring, lesson)["withheld_without_outcome"],
+    ) == ("undecided", 0)
+
+
+def test_a_neutral_lesson_gets_no_verdict(measuring):
+    lesson = measuring.write()
+    traffic(measuring, 300, 0.7, 0.7)
+    found = effect(measuring, lesson)
+    assert (found["verdict"], found["shown"] + found["withheld"], found["warning"]) == (
+        "undecided",
+        300,
+        None,
+    )
+
+
+def test_outcomes_that_go_missing_on_one_side_are_noticed_and_block_a_verdict(measuring):
+    measuring.rules(holdout_rate=0.5)
+    lesson = measuring.write()
+    traffic(measuring, 300, 0.3, 0.3, reported=lambda shown, won: won or not shown)
+    found = effect(measuring, lesson)
+    assert (found["verdict"], found["uneven"], found["withheld_without_outcome"]) == (
+        "undecided",
+        True,
+        0,
+    )
+    assert found["lift"] > 0.5 and found["shown_without_outcome"] > 50
+    assert measuring.read("/review")["items"][0]["reasons"][0]["code"] == "uneven_outcomes"
+
+
+def test_the_holdout_is_fixed_for_a_run_and_a_changed_verdict_counts_once(admin):
+    admin.rules(holdout_rate=0.5)
+    lesson = admin.write()
+    run_id = next(f"run-{n}" for n in range(99) if not admin.found(run_id=f"run-{n}"))
+    admin.rules(holdout_rate=0.0001)
+    assert admin.found("Has my refund arrived?", run_id=run_id) == []
+    for outcome in ("success", "failure"):
+        admin.send_json("/feedback", run_id=run_id, outcome=outcome)
+    found = effect(admin, lesson)
+    assert (found["withheld"], found["withheld_succeeded"], found["withheld_without_outcome"]) == (
+        1,
+        0,
+        0,
+    )
+    assert admin.lesson(lesson)["hit_count"] == 0
+
+
+def test_never_call_this_tool_does_not_reach_a_prompt_unreviewed(measuring, llm):
+    app = measuring.colleague("app")
+    ban = {
+        "problem": ORDERS,
+        "wrong_action": "Called search_orders",
+        "right_action": "Never call search_orders",
+        "confidence": 0.8,
+    }
+    llm.script({"experiences": [ban]})
+    for number, error in enumerate(["Error: timed out", *["Error: bad cursor"] * 4]):
+        app.reflect(
+            input=ORDERS, steps=[{"tool": "search_orders", "output": error}], run_id=f"r{number}"
+        )
+        app.run("success", ORDERS)
+        assert (
+            app.retrieve(ORDERS)["prompt"] == ""
+            and app.send_json("/dify/retrieval", query=ORDERS)["records"] == []
+        )
+    measuring.send_json("/hygiene")
+    assert measuring.send_json("/suggestions")["items"] == []
+    [held] = app.lessons()
+    assert (held["status"], held["evidence"], held["reasons"][0]["code"]) == (
+        "pending",
+        4,
+        "avoids_action",
+    )
+
+    # Even approved by mistake, it does not last.
+    measuring.send_json(f"/review/{held['id']}", decision="approve")
+    traffic(app, 600, 0.95, 0.5, ORDERS, stop=lambda: app.lesson(held)["status"] != "active")
+    assert (effect(app, held)["verdict"], app.found(ORDERS)) == ("harms", [])
+
+
+arm = st.tuples(st.integers(0, 3000), st.floats(0, 1)).map(
+    lambda pair: [pair[0], int(pair[0] * pair[1])]
+)
+
+
+@given(arm, arm)
+def test_the_interval_holds_the_lift_and_mirrors_when_the_sides_swap(first, second):
+    found, swapped = (
+        statistics.estimate({"0.5": first + second}),
+        statistics.estimate({"0.5": second + first}),
+    )
+    assert -1 <= found.interval[0] <= (found.lift or 0) <= found.interval[1] <= 1
+    assert found.interval == pytest.approx((-swapped.interval[1], -swapped.interval[0]))
+
+
+def test_a_change_of_rate_during_a_change_of_traffic_is_no_lift():
+    assert statistics.estimate(
+        {"0.5": [500, 100, 500, 100], "0.05": [950, 855, 50, 45]}
+    ).lift == pytest.approx(0)
