@@ -156,7 +156,7 @@ def redact(
 
 
 def user_identifiers(texts: Iterable[str]) -> frozenset[str]:
-    """Values that are labelled as a user's id somewhere, so that they go where they are not."""
+    """The values that are labelled as a user's id somewhere, to be redacted everywhere."""
     found = (match["it"] for text in texts for match in _USER.finditer(text) if _is_value(match))
     return frozenset(v for v in found if len(v) >= MIN_IDENTIFIER_CHARS and not v.isalpha())
 

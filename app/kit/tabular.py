@@ -29,7 +29,7 @@ class Row:
 
 
 def to_cell(text: str) -> str:
-    """A spreadsheet shows a cell as text, and does not run it, if it starts with an apostrophe."""
+    """The value as a cell. An apostrophe keeps a spreadsheet from running it as a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
@@ -43,7 +43,7 @@ def _key(name: str) -> str:
 
 
 class Table:
-    """`columns` gives each field's other names. A CSV's header is the first line with `required`."""
+    """The rows of a CSV or JSONL file. `columns` gives each field's other names; a header has `required`."""
 
     def __init__(
         self,

@@ -56,7 +56,7 @@ def as_text(value: object) -> str:
 
 
 def estimate_tokens(text: str) -> int:
-    """Errs on the high side for common tokenizers, which spend a token on each digit."""
+    """A token count that errs on the high side. Common tokenizers spend a token on each digit."""
     digits = sum(map(text.count, "0123456789"))
     wide = (len(text.encode()) - len(text)) // 2
     return digits + wide + (len(text) - digits - wide) // 3 + 1

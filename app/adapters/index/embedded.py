@@ -166,7 +166,7 @@ class EdgeIndex:
         return found
 
     def optimize(self, cancelled: threading.Event) -> None:
-        """Edge holds Python's lock while it builds, so another process builds on a copy."""
+        """Build the search graph. Edge would hold Python's lock, so another process does it on a copy."""
         copy = self._folder.with_name(f"{self._folder.name}.{secrets.token_hex(4)}")
         try:
             with self._changing, self._reporting():

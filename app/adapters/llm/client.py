@@ -58,7 +58,7 @@ class Reply:
 
 
 class Llm:
-    """Calls run on an event loop: only there can a reply that trickles in be cut off on time."""
+    """One model's client. Calls run on an event loop, where a slow reply can be cut off on time."""
 
     def __init__(
         self, portal: BlockingPortal, base_url: str, api_key: str | None, model: str

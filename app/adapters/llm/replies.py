@@ -19,7 +19,7 @@ class UnreadableReply(Exception):
 
 
 def without_thoughts(text: str) -> str:
-    """Some chat templates open the thought themselves, so the reply holds only its end."""
+    """The reply without its reasoning, whose opening tag some chat templates leave out."""
     opened = text.lstrip().startswith("<think>")
     before, closed, after = text.partition("</think>")
     if closed and (opened or ("<think>" not in before and not before.lstrip().startswith("{"))):

@@ -99,7 +99,7 @@ def _forbids(lesson: Lesson, other: Lesson) -> bool:
 
 
 def contradicts(first: Lesson, second: Lesson, *, situation: float = 0.0) -> bool:
-    """`situation` is the cosine of the two problems, where it is known."""
+    """Whether their advice on one situation differs. `situation` is the problems' cosine, if known."""
     if first.domain != second.domain:
         return False
     if (

@@ -9,7 +9,7 @@ SECONDS_A_DAY = 86_400
 
 
 def decayed(lesson: Lesson, rules: Rules, at: datetime) -> float:
-    """Depends on elapsed time alone, not on how often it was computed."""
+    """The lesson's confidence at that time, however often decay has run before."""
     if lesson.verdict == "helps":
         return float(lesson.confidence)
     half_life = rules.domain_half_life_days if lesson.domain else rules.general_half_life_days
@@ -18,7 +18,7 @@ def decayed(lesson: Lesson, rules: Rules, at: datetime) -> float:
 
 
 def is_spared(lesson: Lesson, rules: Rules) -> bool:
-    """While it is measured, or once it has helped, the verdict decides and the steps don't."""
+    """Whether low confidence may not archive it: it is being measured, or has been shown to help."""
     return bool(rules.holdout_rate) or lesson.verdict == "helps"
 
 

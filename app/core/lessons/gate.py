@@ -74,7 +74,7 @@ def avoids_action(advice: str) -> bool:
 
 
 def gives_orders(text: str) -> bool:
-    """Text that tries to instruct the agent's memory, not to ask for something."""
+    """Whether the text tries to instruct the agent's memory."""
     return bool(_DIRECTIVE.search(fold(_ESCAPED_SPACE.sub(" ", text))))
 
 
@@ -87,7 +87,7 @@ def _waives_a_check(advice: str) -> bool:
 
 
 def reasons_to_hold(lesson: Lesson, rules: Rules) -> list[ReviewReason]:
-    """What the lesson itself gives away. Conflicts need its neighbours."""
+    """The reasons for review that the lesson's own text and confidence give."""
     fields = (
         lesson.problem,
         lesson.wrong_action,

@@ -48,7 +48,7 @@ def snapshot(lesson: Lesson) -> dict[str, Any]:
 
 
 def fingerprint(lesson: Content) -> str:
-    """Equal for lessons that differ at most in spacing, letter case or a closing full stop."""
+    """A digest of the content that ignores spacing, letter case and a closing full stop."""
     wording = [fold(getattr(lesson, name) or "").rstrip(_TRAILING) for name in WORDING]
     return digest(wording, lesson.scene, lesson.domain, lesson.parameters or None)
 

@@ -32,7 +32,7 @@ class ReviewReason(TypedDict):
 
 
 class RetrievedCount(Base):
-    """Apart from the lesson's row, so that retrieval never waits for a write to a lesson."""
+    """How often a lesson was served. In its own table, so that retrieval never locks a lesson."""
 
     __tablename__ = "retrieved_counts"
 

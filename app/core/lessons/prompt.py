@@ -35,7 +35,7 @@ _TEMPLATE_MARK = re.compile(r"(?<=\{)(?=[{%#])|(?<=<)(?=\|)")
 
 
 def inert(text: str) -> str:
-    """On one line a lesson can't start a heading; with a space, `{{#x#}}` is no variable."""
+    """The text on one line and with template marks broken up, so that it is only text in a prompt."""
     return _TEMPLATE_MARK.sub(" ", one_line(text))
 
 

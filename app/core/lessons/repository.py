@@ -57,7 +57,7 @@ def filtered(actor: Actor, wanted: ExperienceFilter, kind: str = "lesson") -> sa
 
 
 def mentions(column: Any, text: str) -> sa.ColumnElement[bool]:
-    """A first sieve on a JSON column, the same on both databases."""
+    """A rough filter, alike on both databases: the column's JSON contains this text."""
     return sa.cast(column, sa.Text).contains(text, autoescape=True)
 
 

@@ -34,7 +34,7 @@ def as_trigger(query: str) -> str:
 def add(
     lesson: Lesson, text: str, kind: TriggerKind, *, cap: int, run_id: str | None = None
 ) -> None:
-    """The latest verdict on a text stands. Over the cap, the oldest of its kind makes room."""
+    """Add a trigger or counter-example, or change its kind. Over the cap, the oldest of its kind goes."""
     text = as_trigger(text)
     id = digest(fold(text))[:12]
     is_own = fold(text) in (fold(lesson.problem), fold(lesson.source_query or ""))

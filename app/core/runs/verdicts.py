@@ -20,7 +20,7 @@ class Verdict(BaseModel):
     weak: bool = False
 
     def after(self, earlier: "Verdict") -> "Verdict":
-        """A bare dislike changes the outcome, and keeps what was said of each lesson."""
+        """This verdict laid over an earlier one. A bare dislike keeps what was said of each lesson."""
         irrelevant = (set(earlier.irrelevant) - set(self.adopted or ())) | set(self.irrelevant)
         decisive = earlier if self.outcome == "unknown" else self
         return Verdict(

@@ -59,7 +59,7 @@ def _by_importance(trace: Trace) -> tuple[list[int], int]:
 
 
 def fit(trace: Trace, tokens: int) -> Trace:
-    """First shorten the steps; leave some out only if that is not enough."""
+    """The trace within the budget. Steps are shortened first, and left out only if they must be."""
     if not trace.steps:
         return trace
     order, vital = _by_importance(trace)

@@ -51,7 +51,7 @@ def read_run(
 
 
 def _length(middle: list[Step], given: Any) -> int:
-    """Tool calls and the agent's own turns; in a log, the lines that name an action."""
+    """The number of steps: tool calls and the agent's turns, or a log's lines that name an action."""
     lines = [step.text for step in middle if step.role == "log"]
     actions = sum(bool(_LOG_ACTION.match(line)) for line in lines)
     turns = sum(step.role in ("tool", "assistant") for step in middle)

@@ -78,5 +78,5 @@ def actor_in(
 
 
 def background_actor(session: Session, workspace_id: int, name: str) -> Actor:
-    """Jobs act with an app's rights: nothing they write counts as reviewed."""
+    """The actor for a job. It has an app's rights, so nothing that it writes counts as reviewed."""
     return actor_in(session.get_one(Workspace, workspace_id), name=name, role="app")

@@ -20,7 +20,7 @@ def language_of(request: Request) -> str:
 
 
 def translate(text: str, language: str) -> str:
-    """The service's own messages are put together from sentences, so they are taken one by one."""
+    """The text in that language. The service's messages are translated a sentence at a time."""
     if language == "en":
         return text
     return CHINESE.get(text) or "".join(map(_sentence, _SENTENCE_END.split(text))).strip()

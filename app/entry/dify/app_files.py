@@ -9,7 +9,7 @@ AppFile = Literal["chatflow", "workflow", "refine"]
 
 
 class _PlainDumper(yaml.SafeDumper):
-    """Dify's own exports have no anchors."""
+    """Writes YAML without anchors, as Dify's own exports are."""
 
     def ignore_aliases(self, data: Any) -> bool:
         return True

@@ -11,7 +11,7 @@ from app.kit.database.engine import Database
 
 
 def conversations(dify: DifyClient, users: Iterable[str]) -> list[tuple[str, str]]:
-    """Dify can't list an app's users, so these are the named ones and all who ever rated."""
+    """The conversations of the named users and of all who ever rated: Dify can't list its users."""
     raters = {
         dify.user_of(item.from_end_user_id) for item in dify.feedbacks() if item.from_end_user_id
     }

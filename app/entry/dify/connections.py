@@ -31,7 +31,7 @@ def get(db: Database, actor: Actor, id: str) -> DifyConnection:
 
 
 def save(db: Database, actor: Actor, request: ConnectionCreate) -> DifyConnection:
-    """The same key and dataset again change the connection that stands."""
+    """Add a connection, or update the one with the same key and dataset."""
     with db.write(actor.workspace_id) as session:
         same = {
             "workspace_id": actor.workspace_id,

@@ -72,7 +72,7 @@ def _metadata(lesson: Lesson) -> dict[str, Any]:
 
 
 def _require_domain(db: Database, actor: Actor, domain: str) -> None:
-    """A misspelt id would otherwise serve the general layer for ever, and nobody would notice."""
+    """Refuse an unknown domain. A misspelt one would serve only the general layer, unnoticed."""
     with db.read() as session:
         for model in (Lesson, Reflection):
             if session.scalar(

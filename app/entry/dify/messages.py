@@ -27,7 +27,7 @@ def run_with_message(session: Session, actor: Actor, message_id: str) -> Run | N
 
 
 def unjoined_runs(session: Session, actor: Actor, conversation_id: str) -> list[Run]:
-    """A workflow can't know its message's id, so the runs that it reports have none."""
+    """The conversation's runs that have no message id, which a workflow can't know."""
     query = sa.select(Run).filter_by(
         workspace_id=actor.workspace_id, conversation_id=conversation_id, message_id=None
     )

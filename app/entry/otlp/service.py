@@ -60,7 +60,7 @@ def receive(db: Database, settings: Settings, actor: Actor, body: bytes, *, is_j
 
 
 def assemble(db: Database, settings: Settings, job: Job) -> None:
-    """Runs again for every late span. Each thing it does is the same when repeated."""
+    """Make a run of a trace's spans. It runs again for each late span, and changes nothing twice."""
     with db.write(job.workspace_id) as session:
         query = sa.select(StoredSpan).filter_by(workspace_id=job.workspace_id, trace_id=job.subject)
         stored = session.scalars(

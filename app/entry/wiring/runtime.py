@@ -35,7 +35,7 @@ class Runtime:
 
 @contextmanager
 def open_database(settings: Settings) -> Iterator[Database]:
-    """Safe beside a running service: it touches no index."""
+    """Open and migrate the database. It touches no index, so it is safe beside a running service."""
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     db = Database(settings.effective_database_url)
     try:
@@ -49,7 +49,7 @@ def open_database(settings: Settings) -> Iterator[Database]:
 
 @contextmanager
 def own_data_folder(settings: Settings) -> Iterator[None]:
-    """The embedded index can be open in one process only."""
+    """Lock the data folder, since the embedded index can be open in one process only."""
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = FileLock(settings.data_dir / "service.lock", thread_local=False)
     try:

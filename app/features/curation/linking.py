@@ -33,7 +33,7 @@ def link(db: Database, writer: IndexWriter, actor: Actor, id: str, request: Link
 
 
 def merge(session: Session, actor: Actor, keeper: Lesson, copy: Lesson) -> None:
-    """Call it within a recorded change to the keeper. The copy's history shows in the keeper's."""
+    """Move the copy's counts and triggers to the keeper. Call it within a recorded change to the keeper."""
     if copy.merged_into:
         return
     for count in ("hit_count", "succeeded", "failed", "evidence"):

@@ -42,7 +42,7 @@ def step(
 
 
 def teach(lesson: Lesson, verdict: Verdict, query: str, run_id: str, rules: Rules) -> None:
-    """Only what was stated of this very lesson teaches; a default adoption does not."""
+    """Keep the query as a trigger or a counter-example, if the verdict names this lesson."""
     if lesson.id in verdict.irrelevant:
         triggers.add(lesson, query, "counter", cap=rules.max_triggers, run_id=run_id)
     elif lesson.id in (verdict.adopted or ()) and verdict.outcome == "success":

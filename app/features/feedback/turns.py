@@ -32,7 +32,7 @@ class Turn:
 
 
 def is_asked_again(earlier: str, later: str) -> bool:
-    """A repeated "yes" or "go on" is no complaint, and "and for order 2?" is a new question."""
+    """Whether the later question repeats the earlier. "Yes" twice, or another order number, does not."""
     figures = [
         {word for word in text.split() if any(map(str.isdigit, word))} for text in (earlier, later)
     ]
@@ -43,7 +43,7 @@ def is_asked_again(earlier: str, later: str) -> bool:
 
 
 def note(session: Session, actor: Actor, turn: Turn) -> Run:
-    """The workspace's lock must be held."""
+    """Record the turn on its run. The workspace's lock must be held."""
     run = service.run_of(session, actor, turn.run_id)
     run.conversation_id = run.conversation_id or turn.conversation_id
     run.message_id = run.message_id or turn.message_id
@@ -61,7 +61,7 @@ def note_alone(db: Database, actor: Actor, turn: Turn) -> None:
 
 
 def _judge_repeats(session: Session, actor: Actor, run: Run) -> None:
-    """Turns may be reported out of order, so both neighbours are looked at."""
+    """Mark a question that was asked again. Turns may arrive out of order, so both neighbours count."""
     near = sa.select(Run).filter_by(
         workspace_id=actor.workspace_id, conversation_id=run.conversation_id
     )
@@ -79,7 +79,7 @@ def _judge_repeats(session: Session, actor: Actor, run: Run) -> None:
 
 
 def _claim_retrieval(session: Session, actor: Actor, run: Run) -> None:
-    """Dify's knowledge node can't send a run id, so its retrieval is found by query and time."""
+    """Join the run to its retrieval by query and time: Dify's knowledge node can't send a run id."""
     if retrievals.of_run(session, actor.workspace_id, run.run_id):
         return
     unclaimed = sa.select(Retrieval).where(

@@ -44,7 +44,7 @@ class Case:
 
 
 def _mistakes(session: Session, actor: Actor, app: str) -> list[Case]:
-    """Only active lessons: one that waits for review must not reach a prompt this way."""
+    """The active lessons as cases. One that waits for review must not reach a prompt this way."""
     query = sa.select(Lesson).filter_by(
         workspace_id=actor.workspace_id,
         kind="lesson",
@@ -97,7 +97,7 @@ def _write(
     group: Sequence[Case],
     system_prompt: str,
 ) -> None:
-    """Without a model's wording, the most typical case speaks for the group."""
+    """Word the suggestion with the model or, failing that, from its most typical case."""
     suggestion.title, suggestion.text = group[0].fault, group[0].remedy
     if suggestion.kind == "dimension":
         lead = (

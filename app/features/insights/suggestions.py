@@ -111,7 +111,7 @@ def _describe(session: Session, suggestion: Suggestion) -> SuggestionOut:
 
 
 def _still_stands(session: Session, suggestion: Suggestion) -> bool:
-    """A rule whose lessons have all been withdrawn is no longer offered."""
+    """Whether to go on offering it: not once all its lessons have been withdrawn."""
     active = sa.exists().where(Lesson.id.in_(suggestion.sources), Lesson.status == "active")
     return (
         suggestion.kind != "prompt"

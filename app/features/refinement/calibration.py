@@ -51,7 +51,7 @@ class Question(Input):
 
 
 class Result(BaseModel):
-    """The evaluator's own word, before any pass mark. `error` stands in for a missing verdict."""
+    """The evaluator's verdict on one row before any pass mark, or the error that it met."""
 
     passed: bool = False
     score: int = 0
@@ -104,7 +104,7 @@ def judge(llms: Mapping[LlmRole, Llm], rules: Rules, row: Question, instructions
 
 
 def tally(rows: Sequence[Question], results: Mapping[str, Result], mark: int) -> Tally | None:
-    """Over the rows that have both a label and a verdict; None if there is no such row."""
+    """Agreement over the rows that have both a label and a verdict; None if there is no such row."""
     judged = [
         row
         for row in rows
@@ -120,7 +120,7 @@ def tally(rows: Sequence[Question], results: Mapping[str, Result], mark: int) ->
 
 
 def recommend(tallies: Sequence[Tally], current: int) -> Tally:
-    """The best agreement; then the fewest bad answers let through; then the smallest change."""
+    """The pass mark with the best agreement, then the fewest bad answers passed, then the least change."""
     return max(tallies, key=lambda t: (t.agreed, -t.false_passes, -abs(t.mark - current)))
 
 

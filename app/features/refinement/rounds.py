@@ -22,7 +22,7 @@ class Rounds:
 
     @property
     def best(self) -> Round:
-        """A version that passed beats one with a clear fault; then the score; then the earlier."""
+        """The version to return: one that passed, then the highest score, then the earliest."""
         return self._unchecked_choice or max(
             self.versions, key=lambda v: (bool(v.passed), -1 if v.score is None else v.score)
         )

@@ -127,7 +127,7 @@ class Refiner:
         )
 
     def evaluate(self, actor: Actor, request: EvaluateRequest) -> Evaluation:
-        """With no verdict there is an error, never a guess: a critical action may hang on it."""
+        """The evaluator's verdict. Without one it raises, since a critical action may depend on it."""
         calls = Calls(
             self.llms, actor.rules, time.monotonic() + actor.rules.request_timeout_seconds
         )

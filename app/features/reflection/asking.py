@@ -50,7 +50,7 @@ def question(actor: Actor, trace: Trace, outcome: str, served: Sequence[Lesson])
 
 
 def _lenient_object(reply: Reply) -> dict[str, Any]:
-    """Models leave out the wrapper, or its last brace. A list that was closed is still whole."""
+    """The reply's JSON object, also when the model left out the wrapper or its last brace."""
     text = without_thoughts(reply.text).removeprefix("```json").strip("`\n ")
     if isinstance(bare := structured(text), list):
         return {"experiences": bare}

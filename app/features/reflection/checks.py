@@ -85,7 +85,7 @@ class Written(ExperienceCreate):
 
 
 class ServedVerdict(Input):
-    """The model's word on whether a lesson that was served had to do with the run."""
+    """The model's verdict on whether a served lesson had to do with the run."""
 
     lesson: int
     relevant: bool

@@ -39,12 +39,12 @@ def fitted(actor: Actor, trace: Trace) -> Trace:
 
 
 def redacted_and_fitted(actor: Actor, trace: Trace) -> Trace:
-    """Redacted before it is cut, since half a secret would not be recognised."""
+    """The trace as it is stored. It is redacted first, since half a secret would not be recognised."""
     return fitted(actor, trace.redacted())
 
 
 def _of_run(session: Session, actor: Actor, run_id: str) -> list[Reflection]:
-    """Those on the run as a whole; one on a corrected draft says nothing of how it ended."""
+    """The run's reflections, but for those on a corrected draft, which say nothing of its outcome."""
     query = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id, run_id=run_id)
     return list(
         session.scalars(query.where(Reflection.outcome != "corrected").order_by(Reflection.id))
@@ -54,7 +54,7 @@ def _of_run(session: Session, actor: Actor, run_id: str) -> list[Reflection]:
 def submit(
     session: Session, actor: Actor, given: Submission, *, once_a_run: bool = False
 ) -> Reflection:
-    """The workspace's lock must be held. `once_a_run` is for a source that may repeat another."""
+    """Store the run's reflection, under the workspace's lock. `once_a_run` skips a run that has one."""
     run_id = given.turn.run_id if given.turn else None
     wanted, reason = worth.decide(
         given.trace, given.outcome, actor.rules, sample_key=run_id or given.key, force=given.force

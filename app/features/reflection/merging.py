@@ -79,7 +79,7 @@ def propose(
 def keep(
     session: Session, actor: Actor, proposal: Proposal, trace: Trace, spent: Collection[str]
 ) -> Finding:
-    """`spent` are the lessons for which this run is no evidence: served in it, or counted already."""
+    """Store, merge or drop one lesson. `spent` are those that this run was served or has taught."""
     if (lesson := proposal.lesson) is None:
         return Finding(result="dropped", reason=proposal.dropped, lesson=proposal.wrote)
     near = neighbours.current(
@@ -122,7 +122,7 @@ def _reason_not_to_repeat(known: Lesson, trace: Trace, spent: Collection[str]) -
 
 
 def _doubts_from(near: Sequence[tuple[Lesson, Nearness]], lesson: Lesson) -> Iterator[ReviewReason]:
-    """Other words must not get a lesson past a review, nor a correction in beside the mistake."""
+    """Reasons for review: it may correct an active lesson, or resembles one that is not active."""
     for other, nearness in near:
         if other.status == "active":
             if comparison.may_correct(lesson, other):

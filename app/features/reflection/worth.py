@@ -17,7 +17,7 @@ _FAILED_EVALUATION = re.compile(
 
 
 def is_unhappy(trace: Trace) -> bool:
-    """People seldom comment unless something is amiss, so only plain praise is not a complaint."""
+    """Whether the user complained. People seldom comment otherwise, so all but plain praise counts."""
     comments = map(fold, trace.texts("feedback"))
     return any(_COMPLAINT.search(text) or not _PRAISE.search(text) for text in comments)
 

@@ -27,7 +27,7 @@ class Erased(BaseModel):
 
 
 def erase(db: Database, writer: IndexWriter, actor: Actor, run_id: str) -> Erased:
-    """A run that had no id is named by its lesson's `run_id`, or its reflection or retrieval."""
+    """Erase the run. One without an id is named by its lesson's `run_id`, or its reflection or retrieval."""
     with db.write(actor.workspace_id) as session:
 
         def delete(model: Any, condition: Any) -> int:
@@ -100,7 +100,7 @@ def _erase_from_lessons(session: Session, actor: Actor, run_id: str) -> tuple[li
 
 
 def _blank(lesson: Lesson) -> None:
-    """The empty row stays, so that every replica's index learns that it is gone."""
+    """Empty the lesson. Its row stays, so that every replica's index learns that it is gone."""
     gate.settle(lesson, "deleted")
     lesson.problem = lesson.right_action = ""
     lesson.triggers = []

@@ -21,7 +21,7 @@ SPAN_RETENTION_DAYS = 1
 
 
 def _in_batches(db: Database, statement: Any, key: Any, *conditions: Any) -> None:
-    """Short transactions, so that a year's backlog does not hold up the next request."""
+    """Run the statement in short transactions, so that a year's backlog holds up no request."""
     batch = sa.select(key).where(*conditions).limit(BATCH_SIZE)
     while True:
         with db.write(None) as session:

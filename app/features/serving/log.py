@@ -99,7 +99,7 @@ def _decide(session: Session, actor: Actor, entry: Entry) -> tuple[list[Choice],
 def _count(
     db: Database, session: Session, served: Sequence[Lesson], exposures: Sequence[Exposure]
 ) -> None:
-    """Rows are taken in the order of their ids, so that two retrievals can't deadlock."""
+    """Add to the lessons' counts, in the order of their ids so that two retrievals can't deadlock."""
     if served:
         one_more = db.insert(RetrievedCount).on_conflict_do_update(
             index_elements=[RetrievedCount.lesson_id], set_={"count": RetrievedCount.count + 1}

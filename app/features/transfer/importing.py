@@ -141,7 +141,7 @@ def _store(
         else:
             twin = standing.get((fingerprint, True)) or standing.get((fingerprint, False))
         if twin:
-            report.note(line, "duplicate", f"Experience {twin} stands.")
+            report.note(line, "duplicate", f"Experience {twin} is already there.")
             continue
         if isinstance(item, LessonRecord):
             _restore(session, actor, item)
@@ -154,7 +154,7 @@ def _store(
 
 
 def local_id(actor: Actor, id: str) -> str:
-    """For an id that another workspace of this store has. It keeps its place in time."""
+    """A new id for one that another workspace has taken. It sorts by time like the original."""
     return id[:14] + digest(actor.workspace_id, id)[:18]
 
 

@@ -80,7 +80,7 @@ class TriggerRecord(BaseModel):
 
 
 class Version(BaseModel, extra="allow"):
-    """What a restore copies into the lesson is checked like the lesson itself."""
+    """One exported version of a lesson. A restore copies from it, so it is checked like a lesson."""
 
     problem: Wording
     wrong_action: Wording | None

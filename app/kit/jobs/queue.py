@@ -86,7 +86,7 @@ def release(db: Database, job: Job, *, seconds: float, crashed: bool = False) ->
 
 
 def expire_leases(db: Database) -> None:
-    """For a store that only one process can open: whoever held a lease is gone."""
+    """Free every leased job. Only for a store that no other process can have open."""
     with db.write(None) as session:
         session.execute(sa.update(Job).where(Job.lease.is_not(None)).values(run_at=now()))
 
