@@ -1,247 +1,173 @@
 """Fit the relevance weights, and report how they do on sets that they were not fitted on.
 
-    python benchmarks/fit_relevance.py SETS_FOLDER [--write] [--model NAME]
+    python benchmarks/fit_relevance.py FOLDER... [--write] [--model NAME]
 
-With --model, nothing is fitted: the shipped weights are scored with that embedding model.
+A FOLDER holds sets; see sets.py. With --model, nothing is fitted: the shipped weights are scored
+with that embedding model.
 """
 
 import argparse
 import json
-import random
-from collections import Counter, defaultdict
-from dataclasses import dataclass
+import math
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-from sets import as_lesson, read_sets
+from scipy.optimize import minimize
+from scipy.special import expit, softmax
+from sets import read_sets
+from stores import RULES, Embeddings, cases_of
 
-from app.adapters.embeddings import local_model
-from app.adapters.vectors import unit
-from app.core.workspaces.rules import Rules
-from app.features.serving.selection import RUNNER_UP_ODDS
 from app.kit.settings import DEFAULT_EMBEDDING_MODEL
-from app.kit.terms import keywords
-from app.search.scoring import relevance as scoring
-from app.search.scoring.calibration import PROBES, calibrate
-from app.search.scoring.features import CANDIDATES, Candidate, Meaning, measure
+from app.search.scoring import relevance
+from app.search.scoring.features import CANDIDATES
 
-# The features that rank the candidates, and the further ones that judge the best. With embeddings,
-# those that are missing here did not help on the sets that were left out.
+# The features that make up the fit, and those of the gate. Others did not help on sets left out.
+GATE = "fit crowd behind behind_with_hints alone alone_with_hints hints learned turns counter_words"
 FEATURES = {
-    "meaning": ("centre covered share learned counter length", "crowd explained taught against"),
-    "words": (
-        "centre words covered share learned counter length hub",
-        "nearest crowd explained missed taught against",
-    ),
+    "meaning": {
+        "fit": "meaning advice_meaning words advice_words guard learned other_language",
+        "gate": f"{GATE} counter_meaning",
+    },
+    "words": {"fit": "wording words advice_words guard learned", "gate": GATE},
 }
-BY_KEYWORD = 3
-# How much each kind of store counts in the fit.
-STORE_WEIGHTS = {"cold": 1.0, "learned": 1.0, "tiny": 0.3, "crowded": 0.1}
-# Once feedback comes, a wrong lesson is soon ruled out, while a missed one is never corrected.
-LEARNED_HIT_WEIGHT = 2.4
-RULES = Rules()
+# What a hit is worth, and what each wrong lesson costs, where a right silence is worth 1.
+# The labels of question sets don't say which other lessons would do no harm.
+STAKES = {"bare": (1.76, 0.17), "hinted": (1.25, 0.2), "cold": (0.8, 0), "learned": (1.6, 0)}
+SIZE_WEIGHTS = {"own": 1.0, "1-2": 0.3, "10,000": 0.15}
+# The fit treats a lesson as served with a chance that rises this steeply around the floor.
+STEEPNESS = 3
+PENALTY = 0.001
 
 
-@dataclass
-class Case:
-    query: str
-    features: dict
-    ids: list
-    right: np.ndarray
-    answerable: bool
+def table(rows, names, length):
+    """Features as an array, padded with zeros to `length` candidates."""
+    return [[row[name] for name in names] for row in rows] + [[0] * len(names)] * (
+        length - len(rows)
+    )
 
 
-class Store:
-    """Proposes candidates as the index does."""
-
-    def __init__(self, entries, meaning, triggers=None, counters=None):
-        self.meaning, self.ids, self.candidates = meaning, [e["id"] for e in entries], []
-        for entry in entries:
-            lesson = as_lesson(entry)
-            learned = (triggers or {}).get(entry["id"], [])[-RULES.max_triggers :]
-            own = [lesson[name] for name in ("problem", "source_query") if name in lesson]
-            against = (counters or {}).get(entry["id"], [])[-RULES.max_triggers :]
-            advice = f"{lesson.get('wrong_action', '')} {lesson['right_action']}"
-            self.candidates.append(Candidate(own + learned, against, len(learned), advice))
-        self.words = [keywords(" ".join([*c.phrases, c.advice])).keys() for c in self.candidates]
-        self.holders = Counter(word for words in self.words for word in words)
-        if meaning:
-            means = [np.mean([meaning.vectors[p] for p in c.phrases], 0) for c in self.candidates]
-            self.centres = unit(np.stack(means))
-
-    def ask(self, row):
-        asked = keywords(row["query"]).keys()
-        rarity = [
-            sum(np.log1p(len(self.ids) / self.holders[w]) for w in asked & words)
-            for words in self.words
-        ]
-        near = [i for i in np.argsort(rarity)[::-1][:CANDIDATES] if rarity[i]]
-        if self.meaning:
-            by_meaning = np.argsort(-self.centres @ self.meaning.vectors[row["query"]])
-            near = list(dict.fromkeys([*by_meaning[: CANDIDATES - BY_KEYWORD], *near[:BY_KEYWORD]]))
-        features = (
-            dict(measure(row["query"], [self.candidates[i] for i in near], self.meaning))
-            if near
-            else {}
-        )
-        ids = [self.ids[i] for i in near]
-        right = np.array([id in row["relevant"] for id in ids], dtype=bool)
-        return Case(row["query"], features, ids, right, bool(set(self.ids) & set(row["relevant"])))
+def padded(flags, length):
+    return [*flags, *[False] * (length - len(flags))]
 
 
-def served(case, weights):
-    if not case.ids:
-        return []
-    certainty, odds = scoring.combine(case.features, weights)
-    best = np.argsort(odds)[::-1][: RULES.top_k]
-    return [i for i in best if certainty >= RULES.relevance_floor and odds[i] >= RUNNER_UP_ODDS]
-
-
-def cases_of(data, meaning, weights):
-    """The set as it is, after feedback on half of it, in stores of 1 to 3, and among look-alikes."""
-    half, chance = len(data.queries) // 2, random.Random(0)
-    cold = list(map(Store(data.entries, meaning).ask, data.queries))
-    triggers, counters = defaultdict(list), defaultdict(list)
-    for case in cold[:half]:
-        for i in served(case, weights):
-            (triggers if case.right[i] else counters)[case.ids[i]].append(case.query)
-    learned = Store(data.entries, meaning, triggers, counters)
-    tiny = []
-    for row in data.queries[:half]:
-        others = [e for e in data.entries if e["id"] not in row["relevant"]]
-        own = [e for e in data.entries if e["id"] in row["relevant"] and chance.random() < 0.6]
-        tiny.append(
-            Store(own + chance.sample(others, chance.randint(0 if own else 1, 2)), meaning).ask(row)
-        )
-    alike = [
-        {"id": q["relevant"][0], "problem": q["query"]}
-        for q in data.queries[:half]
-        if q["relevant"]
-    ]
-    return {
-        "cold": cold,
-        "learned": list(map(learned.ask, data.queries[half:])),
-        "tiny": tiny,
-        "crowded": list(map(Store(data.entries + alike, meaning).ask, data.queries[half:])),
-    }
-
-
-def newton(gradient_and_curvature, size, penalty):
-    weights = np.zeros(size)
-    for step in range(14):
-        gradient, curvature = gradient_and_curvature(weights)
-        move = np.linalg.solve(curvature + penalty * np.eye(size), gradient + penalty * weights)
-        weights -= move * (0.5 if step < 4 else 1)
-    return weights
-
-
-def fit_rank(groups, names):
-    """A softmax over the candidates of each query that has a right one among them."""
+def fit_ranking(groups, names):
+    """A softmax over the candidates of each case that has a right one among them."""
     rows = [
-        (c, STORE_WEIGHTS[kind] * 300 / len(cases))
-        for kind, cases in groups
-        for c in cases
-        if c.right.any()
+        (case, SIZE_WEIGHTS[size] * 150 / max(len(found), 75))
+        for (_, _, size), cases in groups.items()
+        for found in [[case for case in cases if any(case.right) and size != "1-2"]]
+        for case in found
     ]
-    x = np.zeros((len(rows), CANDIDATES, len(names)))
-    target, present = np.zeros((2, len(rows), CANDIDATES))
-    for i, (case, _) in enumerate(rows):
-        count = len(case.ids)
-        x[i, :count] = np.column_stack([case.features[name] for name in names])
-        target[i, :count], present[i, :count] = case.right / case.right.sum(), 1
-    weight = np.array([w for _, w in rows])
+    x = np.array([table(case.features, names, CANDIDATES) for case, _ in rows])
+    right = np.array([padded(case.right, CANDIDATES) for case, _ in rows])
+    rivals = right | np.array([padded(case.wrong, CANDIDATES) for case, _ in rows])
+    target = right / right.sum(axis=1, keepdims=True)
+    weight = np.array([[weight] for _, weight in rows])
 
-    def derivatives(weights):
-        odds = np.exp(x @ weights) * present
-        p = odds / odds.sum(axis=1, keepdims=True)
-        mean = np.einsum("qc,qcf->qf", p, x)
-        spread = np.einsum("qc,qcf,qcg->fg", p * weight[:, None], x, x) - (mean.T * weight) @ mean
-        return np.einsum("qc,qcf->f", (p - target) * weight[:, None], x), spread
+    def loss(w):
+        p = softmax(np.where(rivals, x @ w, -1e9), axis=1)
+        gradient = np.einsum("qc,qcf->f", weight * (p - target), x) + w / 2
+        return -(weight * target * np.log(p + 1e-12)).sum() + w @ w / 4, gradient
 
-    return dict(zip(names, newton(derivatives, len(names), 0.5), strict=True))
+    return dict(zip(names, minimize(loss, np.zeros(len(names)), jac=True).x, strict=True))
 
 
-def fit_gate(groups, rank, names):
-    """A logistic regression in which a hit and a right silence count the same."""
-    rows = []
-    for kind, cases in groups:
-        sizes = Counter(case.answerable for case in cases)
-        for case in (case for case in cases if case.ids):
-            order = np.argsort(-sum(case.features[name] * w for name, w in rank.items()))
-            if case.right[order[: RULES.top_k]].any() or not case.answerable:
-                values = [case.features[name][order[0]] for name in names]
-                weight = STORE_WEIGHTS[kind] * 150 / sizes[case.answerable]
-                weight *= LEARNED_HIT_WEIGHT if kind == "learned" and case.answerable else 1
-                rows.append([*values, 1, case.answerable, weight])
-    table = np.array(rows)
-    x, y, weight = table[:, :-2], table[:, -2], table[:, -1]
+def fit_gate(groups, ranking, names):
+    """The weights that give the most hits and right silences, less the cost of wrong lessons."""
+    x, decisive, wrong, stake, cost = [], [], [], [], []
+    for (_, phase, size), cases in groups.items():
+        hit_worth, wrong_cost = STAKES[phase]
+        answerable = sum(case.answerable for case in cases)
+        for case in (case for case in cases if case.features):
+            rows = relevance.compared(case.features, case.candidates, ranking)
+            best = sorted(range(len(rows)), key=lambda i: -rows[i]["fit"])[: RULES.top_k]
+            x.append(table([rows[i] for i in best], names, RULES.top_k))
+            wrong.append(padded([case.wrong[i] for i in best], RULES.top_k))
+            # A hit needs one right lesson, and one wrong lesson breaks a silence.
+            if case.answerable:
+                decisive.append(padded([case.right[i] for i in best], RULES.top_k))
+                worth = hit_worth / max(answerable, 40)
+            else:
+                decisive.append(wrong[-1])
+                worth = -1 / max(len(cases) - answerable, 20)
+            stake.append(SIZE_WEIGHTS[size] * worth)
+            cost.append([SIZE_WEIGHTS[size] * wrong_cost / len(cases)])
+    x, decisive, wrong, stake, cost = map(np.array, (x, decisive, wrong, stake, cost))
+    mean, spread = x.mean(axis=(0, 1)), x.std(axis=(0, 1)) + 1e-9
+    x = np.dstack([(x - mean) / spread, np.ones(x.shape[:2])])
+    penalty = PENALTY * np.abs(stake).sum() / 2 * np.append(np.ones(len(names)), 0)
 
-    def derivatives(weights):
-        p = 1 / (1 + np.exp(-x @ weights))
-        return x.T @ (weight * (p - y)), (x.T * (weight * p * (1 - p))) @ x
+    def loss(w):
+        served = expit(x @ w)
+        at_stake = stake * (1 - served * decisive).prod(axis=1)
+        slope = served * (cost * wrong * (1 - served) - at_stake[:, None] * decisive)
+        total = at_stake.sum() + (cost * wrong * served).sum() + penalty @ w**2 / 2
+        return total, np.einsum("qc,qcf->f", slope, x) + penalty * w
 
-    return dict(zip([*names, "bias"], newton(derivatives, x.shape[1], 0.1), strict=True))
+    *weights, bias = minimize(loss, np.zeros(len(names) + 1), jac=True).x / STEEPNESS
+    weights = weights / spread
+    bias += math.log(RULES.relevance_floor / (1 - RULES.relevance_floor)) - weights @ mean
+    return dict(zip(names, weights, strict=True)) | {"bias": bias}
 
 
-def fit(sets, mode):
-    groups = [group for cases in sets for group in cases.items()]
-    ranking, judging = map(str.split, FEATURES[mode])
-    rank = fit_rank(groups, ranking)
-    parts = {"rank": rank, "gate": fit_gate(groups, rank, ranking + judging)}
+def fit(groups, mode):
+    ranking = fit_ranking(groups, FEATURES[mode]["fit"].split())
+    parts = {"fit": ranking, "gate": fit_gate(groups, ranking, FEATURES[mode]["gate"].split())}
     return {part: {k: round(float(v), 2) for k, v in w.items()} for part, w in parts.items()}
 
 
 def figures(cases, weights):
-    results = [(case, served(case, weights)) for case in cases]
-    first = np.mean([c.right[found[:1]].any() for c, found in results if c.answerable])
-    three = np.mean([c.right[found].any() for c, found in results if c.answerable])
-    silence = np.mean([not found for c, found in results if not c.answerable])
-    return first, three, silence, (three + silence) / 2
+    hits, silent, unrelated, fitting = [], [], [], []
+    for case in cases:
+        served = case.served(weights)
+        fitting += [not case.wrong[i] for i in served]
+        if case.answerable:
+            hits.append(any(case.right[i] for i in served))
+        else:
+            silent.append(not any(case.wrong[i] for i in served))
+            unrelated += silent[-1:] if case.kind.endswith("_far") else []
+    found = {"hit": hits, "silence": silent, "precision": fitting, "unrelated": unrelated}
+    return {name: np.mean(values) for name, values in found.items() if values}
 
 
-def report(title, cases_by_set, weights_by_set):
-    for kind in STORE_WEIGHTS:
-        rows = [figures(cases[kind], weights_by_set[name]) for name, cases in cases_by_set.items()]
-        means = zip(("hit@1", "hit@3", "silence", "balanced"), np.mean(rows, axis=0), strict=True)
-        each = " ".join(f"{row[3]:.2f}" for row in rows)
-        print(f"{title:20}{kind:9}" + "  ".join(f"{n} {v:.3f}" for n, v in means) + f"  ({each})")
+def report(title, groups, weights_by_name):
+    """The means of each folder's sets."""
+    rows = defaultdict(list)
+    for (data, phase, size), cases in groups.items():
+        rows[data.folder, phase, size].append(figures(cases, weights_by_name[data.name]))
+    for (folder, phase, size), sets in rows.items():
+        names = dict.fromkeys(name for row in sets for name in row)
+        means = (f"{n} {np.mean([row[n] for row in sets if n in row]):.3f}" for n in names)
+        print(f"{title:18}{folder:28}{phase:8}{size:7}", *means, sep="  ", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder")
+    parser.add_argument("folders", nargs="+")
     parser.add_argument("--write", action="store_true", help="replace the shipped weights")
     parser.add_argument("--model")
     args = parser.parse_args()
-    sets = read_sets(args.folder)
-    model = local_model.LocalModel(
-        local_model.prepare(args.model or DEFAULT_EMBEDDING_MODEL), workers=1
-    )
-    texts = [
-        row.get(name)
-        for s in sets
-        for row in s.entries + s.queries
-        for name in ("problem", "source_query", "query")
-    ]
-    texts = sorted(set(texts) - {None})
-    meaning = Meaning(
-        dict(zip(texts, model.embed(texts), strict=True)), calibrate(model.embed(PROBES))
-    )
+    sets = [data for folder in args.folders for data in read_sets(folder)]
+    names = {data.name for data in sets}
+    embeddings = Embeddings(args.model or DEFAULT_EMBEDDING_MODEL)
 
     fitted = {}
-    for mode, given in (("meaning", meaning), ("words", None)):
-        cases = {s.name: cases_of(s, given, scoring.WEIGHTS[mode]) for s in sets}
+    for mode, given in (("meaning", embeddings), ("words", None)):
+        groups = cases_of(sets, given, relevance.WEIGHTS[mode])
         if args.model:
-            report(mode, cases, dict.fromkeys(cases, scoring.WEIGHTS[mode]))
+            report(mode, groups, dict.fromkeys(names, relevance.WEIGHTS[mode]))
             return
-        fitted[mode] = fit(cases.values(), mode)
-        report(f"{mode}, all sets", cases, dict.fromkeys(cases, fitted[mode]))
+        fitted[mode] = fit(groups, mode)
+        report(f"{mode}, all sets", groups, dict.fromkeys(names, fitted[mode]))
+        # Sets of one name come from one source, so they are left out together.
         left_out = {
-            name: fit([c for other, c in cases.items() if other != name], mode) for name in cases
+            name: fit({key: cases for key, cases in groups.items() if key[0].name != name}, mode)
+            for name in names
         }
-        report(f"{mode}, left out", cases, left_out)
+        report(f"{mode}, left out", groups, left_out)
     if args.write:
-        path = Path(scoring.__file__).with_name("weights.json")
+        path = Path(relevance.__file__).with_name("weights.json")
         path.write_text(json.dumps(fitted, indent=2) + "\n", encoding="utf-8")
 
 

@@ -28,7 +28,7 @@ def as_run(row):
 def check_budget(rows):
     limit, largest, errors, kept = Rules().trace_token_budget, 0, 0, 0
     for row in rows:
-        whole = formats.read_run(**as_run(row)).redacted()
+        whole = formats.read_run(steps=row.get("traj") or row["log"]).redacted()
         cut = budget.fit(whole, limit)
         largest = max(largest, estimate_tokens(budget.render(cut)))
         wanted = [step for step in whole.steps if step.error]

@@ -1,17 +1,23 @@
-"""Reads a folder of retrieval sets: each has entries.jsonl and queries.jsonl."""
+"""Reads a folder of labelled sets.
+
+Each set is a folder with the lessons in entries.jsonl, and either single questions in
+queries.jsonl or conversations in moments.jsonl. benchmarks/data/moments shows the fields.
+"""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 NEUTRAL_ADVICE = "按此类请求的标准流程处理。"
 
 
-@dataclass
-class RetrievalSet:
+@dataclass(frozen=True)
+class LabelledSet:
+    folder: str
     name: str
-    entries: list[dict]
-    queries: list[dict]
+    has_moments: bool
+    entries: list[dict] = field(compare=False)
+    rows: list[dict] = field(compare=False)
 
 
 def read_rows(path):
@@ -19,16 +25,10 @@ def read_rows(path):
 
 
 def read_sets(folder):
-    return [
-        RetrievalSet(
-            path.name, read_rows(path / "entries.jsonl"), read_rows(path / "queries.jsonl")
-        )
-        for path in sorted(Path(folder).iterdir())
-    ]
-
-
-def as_lesson(entry):
-    fields = ("problem", "wrong_action", "right_action", "source_query")
-    return {"right_action": NEUTRAL_ADVICE} | {
-        name: entry[name] for name in fields if name in entry
-    }
+    sets = []
+    for path in sorted(Path(folder).iterdir()):
+        has_moments = (path / "moments.jsonl").exists()
+        entries = [{"right_action": NEUTRAL_ADVICE} | e for e in read_rows(path / "entries.jsonl")]
+        rows = read_rows(path / ("moments.jsonl" if has_moments else "queries.jsonl"))
+        sets.append(LabelledSet(str(folder), path.name, has_moments, entries, rows))
+    return sets

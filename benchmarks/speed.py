@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -33,13 +34,16 @@ from tests.support.provider import Provider
 
 QUERIES = iter(corpus.queries(40_000))
 WARMING_QUERIES, TIMED_QUERIES = 20, 1000
+TIMED_CONVERSATIONS = 60
+SHORT_REPLIES = cycle(["yes", "好的", "It is 48213"])
+ASSISTANT = "I have looked that up, and it can be done from your account. Shall I go ahead with it?"
 LOAD_CLIENTS, LOAD_REQUESTS_EACH = 32, 40
 
 
-def timed_retrieve(connection, query):
+def timed_retrieve(connection, query, **fields):
     headers = {"Authorization": f"Bearer {harness.ADMIN_KEY}", "Content-Type": "application/json"}
     started = time.perf_counter()
-    connection.request("POST", "/retrieve", json.dumps({"query": query}).encode(), headers)
+    connection.request("POST", "/retrieve", json.dumps({"query": query} | fields).encode(), headers)
     reply = connection.getresponse()
     body = json.loads(reply.read())
     return (time.perf_counter() - started) * 1000, reply.status == 200 and not body["degraded"]
@@ -71,6 +75,31 @@ def latency(service, model):
         "embedding_ms": embedding,
         "ratio": median / embedding,
     }
+
+
+def conversations(service):
+    """The 21st turn of conversations, as `messages` and by id, each beside a single query."""
+    connection, times = connect(service), {"single": [], "messages": [], "remembered": []}
+    for number in range(TIMED_CONVERSATIONS):
+        # The turns before the last six are sent, but no longer count.
+        said = [next(QUERIES) if turn % 3 == 2 else next(SHORT_REPLIES) for turn in range(20)]
+        said.append(next(QUERIES) if number % 2 else f"yes, the one from {number} days ago")
+        messages = harness.chat(*(text for turn in said for text in (turn, ASSISTANT)))[:-1]
+        for text in said[-7:-1]:
+            timed_retrieve(connection, text, conversation_id=str(number))
+        asked = {
+            "single": (next(QUERIES), {}),
+            "remembered": (said[-1], {"conversation_id": str(number)}),
+            # Another last turn, since the one above is embedded already.
+            "messages": (f"{said[-1]}!", {"messages": messages[:-1]}),
+        }
+        for name, (query, fields) in asked.items():
+            # The turn before may still be noting its run.
+            time.sleep(0.02)
+            times[name].append(timed_retrieve(connection, query, **fields)[0])
+    single, *others = (np.median(values) for values in times.values())
+    medians = {f"{name}_ms": np.median(values) for name, values in times.items()}
+    return medians | {"ratio": max(others) / single}
 
 
 def load(service, provider):
@@ -152,6 +181,7 @@ def measure(database, settings, size, model, provider):
         report(database, size, "retrieve", figures)
         report(database, size, "console, ms", console(service))
         if size == 10_000:
+            report(database, size, "turn 21", conversations(service))
             report(database, size, "32 clients", load(service, provider))
     return figures["median_ms"]
 
@@ -196,6 +226,8 @@ def main():
         sqlite = harness.base_settings(folder / "sqlite", None, provider)
         for size in args.sizes:
             with harness.in_process(sqlite) as service:
+                # The scripted model would write hints all through the measurement.
+                service.operator.rules(write_hints=False, selector="off")
                 started = time.perf_counter()
                 body = "\n".join(map(json.dumps, lessons[held:size]))
                 imported = service.operator.ok("POST", "/import", content=body, timeout=7200)[

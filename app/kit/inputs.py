@@ -6,9 +6,17 @@ import math
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    StringConstraints,
+    model_validator,
+)
 
 from app.kit.errors import Invalid
 from app.kit.text import fold, shorten, storable
@@ -24,6 +32,7 @@ _OUTCOME_WORDS = {
     "failure": "failure failed fail error dislike disliked bad false 失败 点踩 不满意 错误",
     "unknown": "unknown none null stopped partial-succeeded 未知",
 }
+_DATE = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?(?: (\d\d?)(:\d\d(?::\d\d)?))?")
 _OUTCOMES = {word: name for name, words in _OUTCOME_WORDS.items() for word in words.split()}
 
 
@@ -71,9 +80,9 @@ def _outcome(value: object) -> str:
     raise ValueError("must be success, failure or unknown")
 
 
-def _names(value: object) -> object:
+def split_names(value: object) -> object:
     value = structured(value)
-    return re.findall(r"[^\s,;，；]+", value) if isinstance(value, str) else value
+    return re.findall(r"[^\s,;，；、]+", value) if isinstance(value, str) else value
 
 
 def _share(value: Any) -> Any:
@@ -82,8 +91,33 @@ def _share(value: Any) -> Any:
     return value
 
 
+def _lines(value: object) -> object:
+    value = structured(value)
+    return (
+        [line for line in value.splitlines() if line.strip()] if isinstance(value, str) else value
+    )
+
+
+def _end_of_day(value: object) -> object:
+    """A date alone, in the ways that people and spreadsheets write one, means that day's end."""
+    if not isinstance(value, str) or not (date := _DATE.fullmatch(fold(value))):
+        return value
+    year, month, day, hour, rest = date.groups()
+    time = f"{int(hour):02}{rest}" if hour else "23:59:59"
+    return f"{year}-{int(month):02}-{int(day):02}T{time}"
+
+
+def _in_utc(moment: datetime) -> datetime:
+    # A spreadsheet's day number, such as 46387, would be read as seconds since 1970.
+    if not 2000 <= moment.year < 3000:
+        raise ValueError("must be a date such as 2030-12-31")
+    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+Deadline = Annotated[datetime, BeforeValidator(_end_of_day), AfterValidator(_in_utc)]
+OneALine = BeforeValidator(_lines)
 AnyOutcome = Annotated[Outcome, BeforeValidator(_outcome)]
-Names = Annotated[list[str], BeforeValidator(_names)]
+Names = Annotated[list[str], BeforeValidator(split_names)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 Structured = BeforeValidator(structured)
 Folded = BeforeValidator(lambda value: fold(value) if isinstance(value, str) else value)

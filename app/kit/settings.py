@@ -41,6 +41,7 @@ class Settings(BaseSettings):
     drafter_model: str | None = None
     evaluator_model: str | None = None
     reflector_model: str | None = None
+    selector_model: str | None = None
     llm_timeout_seconds: float = Field(180, gt=0)
 
     embedding_model: str = DEFAULT_EMBEDDING_MODEL

@@ -1,17 +1,17 @@
-"""The words of a text, in English and Chinese, as weighted ids."""
+"""A text's keywords for the index, its codes, and how alike two texts are worded."""
 
 import re
-import struct
 import threading
+from collections.abc import Mapping
 from functools import lru_cache
-from itertools import pairwise, starmap
+from itertools import pairwise
 from math import sqrt
-from typing import NamedTuple
+from typing import Any
 from zlib import crc32
 
 import Stemmer
 
-from app.kit.text import HAN, fold, is_chinese
+from app.kit.text import HAN, fold, simplified
 
 _WORD = re.compile(rf"[^\W{HAN}]+(?:[-.]\d+)*")
 _HAN_RUN = re.compile(f"[{HAN}]+")
@@ -29,13 +29,10 @@ _HAN_FILLER = re.compile(
 _local = threading.local()
 
 Terms = dict[int, float]
-# An id and its weight.
-TERM = struct.Struct("=If")
-SHORT_TEXT_CHARS = 300
 
 
 @lru_cache(maxsize=50_000)
-def _stem(word: str) -> str:
+def stem(word: str) -> str:
     # A stemmer keeps state, so threads can't share one.
     if not hasattr(_local, "stemmer"):
         _local.stemmer = Stemmer.Stemmer("english")
@@ -44,13 +41,13 @@ def _stem(word: str) -> str:
 
 def _split(text: str) -> tuple[list[str], list[str]]:
     """Word stems, and runs of Chinese characters, without the words that carry no topic."""
-    text = fold(text)
+    text = simplified(fold(text))
     stems = []
     for word in _WORD.findall(text):
         if "_" in word:
-            stems += [_stem(part) for part in word.split("_") if part]
+            stems += [stem(part) for part in word.split("_") if part]
         if word not in _FILLER_WORDS:
-            stems.append(_stem(word))
+            stems.append(stem(word))
     return stems, _HAN_RUN.findall(_HAN_FILLER.sub("", text))
 
 
@@ -65,43 +62,14 @@ def keywords(text: str) -> Terms:
     return {crc32(word.encode()): 1.0 for word in words}
 
 
-def terms(text: str) -> Terms:
-    """What scoring compares: also single characters, and pairs of words for their order."""
+@lru_cache(maxsize=2000)
+def _terms(text: str) -> Terms:
+    """What wordings are compared on: also single characters, and pairs of words for their order."""
     stems, runs = _split(text)
     weights = dict.fromkeys(map(" ".join, pairwise(stems)), 0.4) | dict.fromkeys(stems, 1.0)
     for run in runs:
         weights |= dict.fromkeys(run, 0.5) | dict.fromkeys(_pairs(run), 0.7)
     return {crc32(term.encode()): weight for term, weight in weights.items()}
-
-
-class AnalysedText(NamedTuple):
-    # Packed as TERM: a tenth of a dict's memory, and those of many texts join in one step.
-    terms: bytes
-    # The sum of the squared weights.
-    size: float
-    chinese: bool
-    folded: str
-    identifiers: tuple[str, ...]
-
-
-def _analyse(text: str) -> AnalysedText:
-    weights = terms(text)
-    packed = b"".join(starmap(TERM.pack, weights.items()))
-    return AnalysedText(
-        packed,
-        sum(w * w for w in weights.values()),
-        is_chinese(text),
-        fold(text),
-        tuple(identifiers(text)),
-    )
-
-
-# Long texts have a small cache of their own, or long messages would fill the memory.
-_analyse_short, _analyse_long = lru_cache(40_000)(_analyse), lru_cache(1000)(_analyse)
-
-
-def analyse(text: str) -> AnalysedText:
-    return _analyse_short(text) if len(text) <= SHORT_TEXT_CHARS else _analyse_long(text)
 
 
 def identifiers(text: str) -> set[str]:
@@ -112,8 +80,15 @@ def identifiers(text: str) -> set[str]:
 
 def wording_overlap(first: str, second: str) -> float:
     """The cosine of two texts' terms."""
-    one, other = analyse(first), analyse(second)
-    if one.folded == other.folded:
+    if fold(first) == fold(second):
         return 1.0
-    shared = set(TERM.iter_unpack(one.terms)).intersection(TERM.iter_unpack(other.terms))
-    return sum([w * w for _, w in shared]) / sqrt(one.size * other.size) if shared else 0.0
+    return cosine(_terms(first), _terms(second))
+
+
+def size(weights: Mapping[Any, float]) -> float:
+    return sum(weight * weight for weight in weights.values())
+
+
+def cosine(first: Mapping[Any, float], second: Mapping[Any, float]) -> float:
+    shared = sum(first[term] * second[term] for term in first.keys() & second.keys())
+    return shared / sqrt(size(first) * size(second)) if shared else 0.0

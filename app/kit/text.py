@@ -5,8 +5,12 @@ import json
 import re
 import unicodedata
 
+import opencc
+
 HAN = "\u3400-\u9fff"
 _HAN = re.compile(f"[{HAN}]")
+_KANA_OR_HANGUL = re.compile("[\u3041-\u30fa\uac00-\ud7a3]")
+_TO_SIMPLIFIED = opencc.OpenCC("t2s")
 _LATIN_WORD = re.compile(r"[A-Za-z][A-Za-z0-9_.]*")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -28,7 +32,13 @@ def one_line(text: str) -> str:
 def is_chinese(text: str) -> bool:
     """Chinese sentences often quote many English names, so a few characters are enough."""
     han = len(_HAN.findall(text))
-    return han > 0 and 2 * han >= len(_LATIN_WORD.findall(text))
+    is_japanese_or_korean = 5 * len(_KANA_OR_HANGUL.findall(text)) >= han
+    return not is_japanese_or_korean and 2 * han >= len(_LATIN_WORD.findall(text))
+
+
+def simplified(text: str) -> str:
+    """Traditional Chinese characters as simplified ones, so that the two scripts match."""
+    return text if text.isascii() else str(_TO_SIMPLIFIED.convert(text))
 
 
 def digest(*parts: object) -> str:

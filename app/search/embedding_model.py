@@ -1,10 +1,12 @@
 """An embedding model with its calibration, and the vectors that it gives to lessons."""
 
 import json
+import threading
 from collections.abc import Sequence
 
 import numpy as np
 import sqlalchemy as sa
+from cachetools import LRUCache
 from sqlalchemy.orm import Session
 
 from app.adapters.embeddings.embedder import Embedder, EmbeddingsUnavailable
@@ -14,11 +16,13 @@ from app.core.lessons import triggers
 from app.kit.clock import new_id
 from app.kit.database import facts
 from app.kit.database.engine import STORE_LOCK, Database
+from app.kit.text import simplified
 from app.search import stored_vectors
 from app.search.scoring.calibration import PROBES, Calibration, calibrate
 from app.search.stored_vectors import EmbeddedLesson, LessonVectors
 
 SAME_MODEL = 0.95
+REMEMBERED_TURNS = 2000
 REPLACED = "The embedding model was replaced, and the lessons are being embedded again."
 
 
@@ -36,12 +40,24 @@ class EmbeddingModel:
         self._db = db
         self._calibration: Calibration | None = None
         self._was_replaced = False
+        self._recent: LRUCache[str, Matrix] = LRUCache(REMEMBERED_TURNS)
+        self._recent_lock = threading.Lock()
 
     def embed(self, texts: Sequence[str]) -> Matrix:
-        vectors = self.embedder.embed(texts)
+        vectors = self.embedder.embed(list(map(simplified, texts)))
         if vectors.shape[1] != self.calibration().centres.shape[1]:
             self._calibration = None
             self.calibration()
+        return vectors
+
+    def embed_turns(self, texts: Sequence[str], *, may_recall: bool) -> dict[str, Matrix]:
+        """Vectors by text. They are kept, so that a conversation's next turn embeds only itself."""
+        with self._recent_lock:
+            vectors = {t: self._recent[t] for t in texts if may_recall and t in self._recent}
+        if new := [text for text in dict.fromkeys(texts) if text not in vectors]:
+            vectors |= zip(new, self.embed(new), strict=True)
+            with self._recent_lock:
+                self._recent.update(vectors)
         return vectors
 
     def calibration(self) -> Calibration:

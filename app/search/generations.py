@@ -15,7 +15,7 @@ from app.search.embedding_model import EmbeddingModel, revision_of
 from app.search.sync import IndexSync
 
 # Raise it when a point's vector or fields change. Every store then rebuilds its index.
-INDEX_FORMAT = 2
+INDEX_FORMAT = 3
 _REINDEX_REQUEST = "reindex_request"
 _SERVING = "serving_index"
 

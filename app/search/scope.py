@@ -5,6 +5,9 @@ from dataclasses import dataclass
 
 from app.adapters.index.interface import Filter
 from app.core.lessons.models import Lesson
+from app.kit.clock import now
+
+ALL_STATUSES = ("active", "pending", "archived", "rejected")
 
 
 def _partition(workspace_id: int, kind: str, status: str) -> str:
@@ -44,10 +47,12 @@ class Scope:
         return where
 
     def admits(self, workspace_id: int, lesson: Lesson) -> bool:
+        # A job holds an expired lesson for review within minutes. It counts as held at once.
+        is_held = lesson.status == "active" and lesson.has_expired(now())
         return (
             lesson.workspace_id == workspace_id
             and lesson.kind == self.kind
-            and lesson.status in self.statuses
+            and ("pending" if is_held else lesson.status) in self.statuses
             and self.scene in (None, lesson.scene)
             and (not self.domains or lesson.domain in self.domains)
             and (not self.accepts or self.accepts(lesson))

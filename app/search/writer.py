@@ -14,12 +14,10 @@ from sqlalchemy.exc import OperationalError
 
 from app.adapters.embeddings.embedder import Embedder, is_at_hand, open_embedder
 from app.adapters.index.interface import IndexStore, IndexUnavailable, Vector
-from app.core.lessons import triggers
 from app.core.workspaces.models import Workspace
 from app.kit.database.engine import STORE_LOCK, Database
 from app.kit.settings import Settings
-from app.kit.terms import keywords
-from app.search import backlog, generations
+from app.search import backlog, generations, lookups
 from app.search.embedding_model import EmbeddingModel, revision_of
 from app.search.generations import Generation, Recipe
 from app.search.stored_vectors import EmbeddedLesson, LessonVectors
@@ -38,8 +36,7 @@ OPTIMIZE_AFTER_CHANGES = 500
 
 
 def _keywords_of(lessons: Sequence[EmbeddedLesson]) -> list[Vector]:
-    texts = ([*triggers.phrases(x.lesson), triggers.advice(x.lesson)] for x in lessons)
-    return [keywords(" \n".join(parts)) for parts in texts]
+    return [lookups.lesson_keywords(lookups.as_candidate(item.lesson)) for item in lessons]
 
 
 class IndexWriter:

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.core.traces import budget
-from app.core.traces.formats import read_run
+from app.core.traces.formats import read_run, read_steps
 from app.core.traces.trace import Step, numbered
 from app.kit.text import estimate_tokens
 
@@ -53,7 +53,7 @@ def test_chat_messages_pair_each_call_with_its_result():
         {"role": "tool", "tool_call_id": "b", "content": "Error: already shipped"},
         {"role": "tool", "tool_call_id": "a", "content": '{"error": null}'},
     ]
-    assert budget.render(read_run(messages=messages)).splitlines() == [
+    assert budget.render(read_run(messages=read_steps(messages))).splitlines() == [
         "[1] user: Cancel it [image_url]",
         '[2] tool: find({"n": 1}) -> {"error": null}',
         '[3] tool ERROR: cancel({"n": 1}) -> Error: already shipped',
@@ -80,7 +80,7 @@ def test_text_cannot_pose_as_another_step():
 @given(anything, anything, anything)
 def test_any_data_becomes_a_trace_that_can_be_stored(steps, messages, output):
     trace = read_run(
-        input="The task at hand", steps=steps, messages=messages, output=output
+        input="The task at hand", steps=steps, messages=read_steps(messages), output=output
     ).redacted()
     assert trace.from_json(trace.to_json()) == trace
     assert "The task at hand" in budget.render(trace)

@@ -66,7 +66,7 @@ def test_another_model_rebuilds_and_never_mixes_vectors(remote_embeddings, llm, 
         assert ("second", REFUND["problem"]) in llm.embedded
         [match] = service.operator.retrieve(SAME_WORDS, explain=True)["explain"]
         assert (match["id"], match["decision"]) == (lesson["id"], "served")
-        assert match["features"]["nearest"] > 0.8
+        assert match["features"]["meaning"] > 0.8
 
 
 def test_a_stale_index_never_serves_a_withdrawn_lesson(start, remote_embeddings, monkeypatch):

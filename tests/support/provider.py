@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from tests.support.loopback import Http, Loopback
 
 USAGE = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
+SMALL_USAGE = {"prompt_tokens": 1, "completion_tokens": 1, "total_tokens": 2}
 
 
 @dataclass
@@ -35,6 +36,10 @@ class Provider(Loopback):
         # Given the texts, returns an Http error, or None to let them through.
         self.embedding_fault = lambda texts: None
         self.rerank = lambda body: Http(404)
+        # These two run in the background, so they are answered apart from the script.
+        self.hints = lambda lesson: {"english": []}
+        self.select = lambda asked: {"apply": []}
+        self.asides = []
 
     def script(self, *replies):
         """Each is text, JSON data, Http, Held, or a function of the request. The last repeats."""
@@ -50,10 +55,7 @@ class Provider(Loopback):
             return self.embedding_fault(body["input"]) or self._embed(body)
         if path == "/v1/rerank":
             return self.rerank(body)
-        with self._lock:
-            reply = self._script[min(len(self.chats), len(self._script) - 1)]
-            self.chats.append(body)
-        reply = reply(body) if callable(reply) else reply
+        reply, usage = self._chat(body)
         if isinstance(reply, Held):
             reply.released.wait(60)
             reply = reply.reply
@@ -65,7 +67,18 @@ class Provider(Loopback):
             "message": {"role": "assistant", "content": text},
             "finish_reason": "stop",
         }
-        return Http(body={"object": "chat.completion", "choices": [choice], "usage": USAGE})
+        return Http(body={"object": "chat.completion", "choices": [choice], "usage": usage})
+
+    def _chat(self, body):
+        system, user = (body["messages"][at]["content"] for at in (0, -1))
+        for key, answer in (('"near_misses"', self.hints), ('"apply"', self.select)):
+            if key in system:
+                self.asides.append(json.loads(user))
+                return answer(json.loads(user)), SMALL_USAGE
+        with self._lock:
+            reply = self._script[min(len(self.chats), len(self._script) - 1)]
+            self.chats.append(body)
+        return reply(body) if callable(reply) else reply, USAGE
 
     def _embed(self, body):
         """Hashed character triples: alike texts are near, and each model name is its own space."""

@@ -34,6 +34,8 @@ def request_for(admin, operation):
     example = operation.example
     if "other_id" in example.get("json", {}):
         example = {"json": example["json"] | {"other_id": admin.write(problem="Another")["id"]}}
+    if "other_ids" in example.get("json", {}):
+        example = {"json": {"other_ids": [admin.write(problem="Yet another")["id"]]}}
     return {"method": operation.method, "url": _with_ids(admin, operation.path), **example}
 
 
@@ -42,6 +44,9 @@ def _with_ids(admin, path):
         return path
     if path.startswith("/runs"):
         return path.format(run_id=admin.reflect(run_id="r")["run_id"])
+    if path.startswith(("/conversations", "/users")):
+        admin.retrieve(conversation_id="c", user="u")
+        return path.format(conversation_id="c", user="u")
     if "{name}" in path:
         return path.format(name="chatflow")
     if path.startswith("/dify/connections"):

@@ -18,7 +18,7 @@ from app.entry.wiring.tables import metadata
 from app.entry.wiring.tasks import tasks_for
 from app.kit.clock import now
 from app.kit.jobs import schedule
-from app.kit.jobs.models import Timer
+from app.kit.jobs.models import Job, Timer
 from app.kit.settings import Settings
 
 ADMIN_KEY = "test-admin-key"
@@ -41,6 +41,11 @@ FAILED_RUN = {
     "output": "You can return items within 30 days.",
     "outcome": "failure",
 }
+
+
+def chat(*texts):
+    """Messages that take turns, the user's first."""
+    return [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
 
 
 def eventually(check, seconds=30):
@@ -133,6 +138,9 @@ class Service:
             .on_conflict_do_update(index_elements=["kind"], set_={"due_at": now()})
         )
         schedule.enqueue_due(self.rt.db, tasks_for(self.rt), now())
+
+    def finish_jobs(self, kind):
+        eventually(lambda: not self.sql(sa.select(Job.id).filter_by(kind=kind)))
 
     def everything_stored(self):
         return repr([self.sql(sa.select(table)) for table in metadata.sorted_tables])

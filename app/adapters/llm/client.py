@@ -11,7 +11,7 @@ from anyio.from_thread import BlockingPortal
 
 from app.kit.text import estimate_tokens, storable
 
-LlmRole = Literal["drafter", "evaluator", "reflector"]
+LlmRole = Literal["drafter", "evaluator", "reflector", "selector"]
 
 NOT_CONFIGURED = "No LLM is configured."
 HOW_TO_CONFIGURE = (

@@ -1,19 +1,22 @@
 """How a new lesson enters the store."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from sqlalchemy.orm import Session
 
-from app.core.lessons import comparison, confidence, gate, history
+from app.core.lessons import comparison, confidence, gate, history, links, triggers
 from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson, ReviewReason
-from app.core.lessons.schemas import ExperienceCreate
+from app.core.lessons.schemas import ExperienceCreate, LessonContent
 from app.core.workspaces.actor import Actor
-from app.kit.clock import now
+from app.kit.clock import new_id, now
+from app.kit.errors import Invalid
+from app.kit.jobs import queue
 
 
-def draft(actor: Actor, fields: ExperienceCreate, **extra: Any) -> Lesson:
+def draft(actor: Actor, fields: LessonContent, **extra: Any) -> Lesson:
     """A lesson that is not stored yet."""
     values: dict[str, Any] = fields.model_dump(include={*history.CONTENT, "run_id"}) | {
         "scene": actor.scene(fields.scene),
@@ -37,6 +40,52 @@ def draft(actor: Actor, fields: ExperienceCreate, **extra: Any) -> Lesson:
     return lesson
 
 
+def draft_of(actor: Actor, request: ExperienceCreate) -> Lesson:
+    """A lesson as a caller wrote or imported it, with its status, hints and date."""
+    if request.status in ("archived", "rejected"):
+        # Either would keep others from storing the same lesson.
+        actor.require("reviewer")
+    lesson = draft(
+        actor,
+        request,
+        status=request.status,
+        reviewed=actor.can("reviewer") and request.status == "active",
+        guards=request.guards,
+        expires_at=request.expires_at,
+        needs_hints=True,
+    )
+    hints = [(item.text, item.kind) for item in request.triggers]
+    hints += [(text, "counter") for text in request.counter_examples]
+    cap = actor.rules.max_triggers
+    for kind, count in Counter(kind for _, kind in set(hints)).items():
+        if count > cap:
+            raise Invalid(
+                f"A lesson keeps at most {cap} of these.",
+                "Send fewer, or raise the rule `max_triggers`.",
+                field="counter_examples" if kind == "counter" else "triggers",
+            )
+    for text, kind in hints:
+        triggers.add(lesson, text, kind, cap=cap, run_id=request.run_id)
+    if request.status == "pending":
+        gate.hold(lesson, [gate.reason("held")])
+    elif request.status == "active" and lesson.confidence < actor.rules.archive_below:
+        lesson.status = "archived"
+    gate.follow_expiry(lesson, now())
+    return lesson
+
+
+def ask_for_hints(session: Session, lessons: Sequence[Lesson]) -> None:
+    """Queue the hints job, if one of these lessons needs it. The workspace's lock must be held."""
+    if any(lesson.needs_hints for lesson in lessons):
+        queue.enqueue(session, lessons[0].workspace_id, "hints")
+
+
+def note_conflict(newer: Lesson, older: Lesson) -> None:
+    """Queue the newer of two served lessons that contradict each other. Both stay active."""
+    links.join(newer, older, "conflicts", learned=True)
+    gate.hold(newer, [gate.reason("conflict", older.id)], still_served=True)
+
+
 def admit(
     session: Session,
     actor: Actor,
@@ -47,16 +96,21 @@ def admit(
     why: str | None = None,
 ) -> None:
     """Store a new lesson, held for review if the gate or the caller has a reason."""
-    if lesson.confidence < actor.rules.archive_below:
+    lesson.id = lesson.id or new_id()
+    opponents = [
+        other
+        for other, nearness in near
+        if other.status == "active"
+        and comparison.contradicts(lesson, other, situation=nearness.situation)
+    ]
+    if lesson.status == "active" and lesson.confidence < actor.rules.archive_below:
         lesson.status = "archived"
-    elif not lesson.reviewed:
+    elif lesson.status == "active" and lesson.reviewed:
+        for other in opponents:
+            note_conflict(lesson, other)
+    elif lesson.status in ("active", "pending"):
         reasons = [*gate.reasons_to_hold(lesson, actor.rules), *doubts]
-        reasons += [
-            gate.reason("conflict", other.id)
-            for other, nearness in near
-            if other.status == "active"
-            and comparison.contradicts(lesson, other, situation=nearness.situation)
-        ]
-        if reasons:
+        if reasons := reasons + [gate.reason("conflict", other.id) for other in opponents]:
             gate.hold(lesson, reasons)
     history.add(session, actor, lesson, why)
+    ask_for_hints(session, [lesson])

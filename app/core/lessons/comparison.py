@@ -3,20 +3,11 @@
 import re
 from dataclasses import dataclass
 
+from app.core.lessons import quantities
 from app.core.lessons.models import Lesson
 from app.kit.terms import identifiers, keywords, wording_overlap
 from app.kit.text import fold
 
-_UNITS = (
-    r"%|个?工作日|个?自然日|天|日|个?月|年|周|个?小时|分钟|秒|元|块|万|次|件|条|折|公斤|倍"
-    r"|(?:business |working |calendar )?(?:day|week|month|year|hour|minute|second|time|attempt"
-    r"|retrie|item|row|bag|dollar|euro)s?\b|percent|usd|eur|rmb|kg|[kmg]b\b|ms\b"
-)
-_NUMBER = (
-    r"(?<![\d.a-z_])(?:\d{1,12}(?:[.,]\d{1,3}){0,4}|[一二两三四五六七八九十百千半]{1,6}"
-    r"|(?:one|two|three|four|five|six|seven|eight|nine|ten|twelve|fourteen|fifteen|thirty)\b)"
-)
-_QUANTITY = re.compile(rf"[$€£¥] ?{_NUMBER}|{_NUMBER}[ -]?(?:{_UNITS})")
 _NEGATION = re.compile(
     r"\b(?:do not|don['’]?t|never|not|no|cannot|can['’]t|must not)\b"
     r"|不要|不得|不能|不应|不可以?|无需|不必|不用|禁止|切勿|不(?=支持|允许|需要)"
@@ -43,18 +34,15 @@ class Nearness:
     advice: float = 0.0
 
 
-def _quantities(text: str | None) -> set[str]:
-    return {re.sub(r"[ ,-]|s$", "", found) for found in _QUANTITY.findall(fold(text or ""))}
-
-
 def _masked_overlap(pattern: re.Pattern[str], first: str, second: str) -> float:
     return wording_overlap(pattern.sub(" ", fold(first)), pattern.sub(" ", fold(second)))
 
 
 def _disagree_on_a_figure(first: str, second: str) -> bool:
-    ours, theirs = _quantities(first), _quantities(second)
+    ours, theirs = quantities.in_text(first).keys(), quantities.in_text(second).keys()
     return (
-        bool(ours - theirs and theirs - ours) and _masked_overlap(_QUANTITY, first, second) >= 0.6
+        bool(ours - theirs and theirs - ours)
+        and _masked_overlap(quantities.PATTERN, first, second) >= 0.6
     )
 
 
@@ -104,7 +92,7 @@ def contradicts(first: Lesson, second: Lesson, *, situation: float = 0.0) -> boo
         return False
     if (
         situation < RELATED_MEANING
-        and _masked_overlap(_QUANTITY, first.problem, second.problem) < RELATED_WORDS
+        and _masked_overlap(quantities.PATTERN, first.problem, second.problem) < RELATED_WORDS
     ):
         return False
     codes = [{n for n in identifiers(x.problem) if re.search(r"\d", n)} for x in (first, second)]
@@ -116,7 +104,7 @@ def contradicts(first: Lesson, second: Lesson, *, situation: float = 0.0) -> boo
         or (
             same_advice
             and _disagree_on_a_figure(first.problem, second.problem)
-            and _masked_overlap(_QUANTITY, first.problem, second.problem) > 0.99
+            and _masked_overlap(quantities.PATTERN, first.problem, second.problem) > 0.99
         )
         or _opposes(first, second)
     )
@@ -169,4 +157,5 @@ def may_correct(first: Lesson, second: Lesson) -> bool:
 
 def _specifics(text: str) -> set[str]:
     """Figures and names, on which embeddings are blind."""
-    return _quantities(text) | identifiers(text) | set(re.findall(r"\d+", fold(text)))
+    other_numbers = re.findall(r"\d+", quantities.PATTERN.sub(" ", fold(text)))
+    return {*map(str, quantities.in_text(text)), *identifiers(text), *other_numbers}

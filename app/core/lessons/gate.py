@@ -1,6 +1,7 @@
 """The review gate: why a lesson must wait for a person before it is served."""
 
 import re
+from datetime import datetime
 
 from app.core.lessons.models import Lesson, ReviewReason
 from app.core.workspaces.rules import Rules
@@ -20,6 +21,8 @@ REASONS = {
     "harms": "Runs go worse with it than without it.",
     "uneven_outcomes": "Runs with and without it report outcomes unevenly, so its effect can't be told.",
     "general": "It was confirmed in several domains, and is proposed for the general layer.",
+    "expired": "Its date has passed. Give it a new date, approve it without one, or reject it.",
+    "follow_up": "Its question makes sense only after the turns before it.",
     "held": "A reviewer put it on hold.",
 }
 
@@ -94,6 +97,7 @@ def reasons_to_hold(lesson: Lesson, rules: Rules) -> list[ReviewReason]:
         lesson.right_action,
         lesson.source_query,
         lesson.tool,
+        *(item["text"] for item in lesson.triggers),
     )
     checks = {
         "high_confidence": lesson.confidence > rules.review_above,
@@ -111,6 +115,17 @@ def hold(lesson: Lesson, reasons: list[ReviewReason], *, still_served: bool = Fa
     lesson.in_review = True
     if not still_served:
         lesson.status = "pending"
+
+
+def follow_expiry(lesson: Lesson, now: datetime) -> None:
+    """Hold a lesson whose date has passed, and release one that has been given a later date."""
+    if lesson.has_expired(now):
+        if lesson.status in ("active", "pending"):
+            hold(lesson, [reason("expired")])
+    elif reason("expired") in lesson.review_reasons:
+        lesson.review_reasons = [x for x in lesson.review_reasons if x["code"] != "expired"]
+        if not lesson.review_reasons:
+            settle(lesson, "active")
 
 
 def settle(lesson: Lesson, status: str) -> None:

@@ -16,6 +16,7 @@ WORDING = ("problem", "wrong_action", "right_action", "tool")
 CONTENT = (*WORDING, "scene", "domain", "source_query", "parameters")
 _VERSIONED = (
     *CONTENT,
+    "guards",
     "confidence",
     "status",
     "hit_count",
@@ -26,7 +27,7 @@ _VERSIONED = (
     "verdict",
 )
 _ADVICE = {"wrong_action", "right_action", "tool", "parameters"}
-_INDEXED = {*CONTENT, "status", "trigger_ids"}
+_INDEXED = {*CONTENT, "status", "guards", "trigger_ids"}
 _TRAILING = " .。!！"
 
 
@@ -44,7 +45,11 @@ class Content(Protocol):
 def snapshot(lesson: Lesson) -> dict[str, Any]:
     # Triggers are users' words, so they are named here but kept in one place only.
     ids = [f"{item['kind']}:{item['id']}" for item in lesson.triggers]
-    return {name: getattr(lesson, name) for name in _VERSIONED} | {"trigger_ids": ids}
+    derived = {
+        "trigger_ids": ids,
+        "expires_at": lesson.expires_at and lesson.expires_at.isoformat(),
+    }
+    return {name: getattr(lesson, name) for name in _VERSIONED} | derived
 
 
 def fingerprint(lesson: Content) -> str:

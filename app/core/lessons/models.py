@@ -1,9 +1,10 @@
 from datetime import datetime
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from app.core.lessons.guards import named_in
 from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId
 
 # "written" by reflection or a reviewer, "learned" from feedback, or a "counter"-example.
@@ -17,6 +18,8 @@ class StoredTrigger(TypedDict):
     text: str
     kind: TriggerKind
     run_id: str | None
+    # Set when a model wrote it. Such a hint gives way to a person's.
+    generated: NotRequired[bool]
 
 
 class StoredLink(TypedDict):
@@ -54,6 +57,8 @@ class Lesson(Base):
         sa.Index(None, "workspace_id", "has_tallies"),
         sa.Index(None, "workspace_id", "in_review", "id"),
         sa.Index(None, "workspace_id", "id"),
+        sa.Index(None, "workspace_id", "expires_at"),
+        sa.Index(None, "workspace_id", "needs_hints"),
     )
 
     id: Mapped[Id]
@@ -74,6 +79,11 @@ class Lesson(Base):
     tool: Mapped[str | None]
     parameters: Mapped[dict[str, Any] | None]
     triggers: Mapped[list[StoredTrigger]] = mapped_column(JSON, default=list)
+    # The hints job has yet to write example questions for it.
+    needs_hints: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    # None stands for the tools that the lesson's text names.
+    guards: Mapped[list[str] | None] = mapped_column(JSON)
+    expires_at: Mapped[datetime | None]
     fingerprint: Mapped[str]
     # The lesson's words, folded, for the library's search box.
     search_text: Mapped[str]
@@ -125,6 +135,16 @@ class Lesson(Base):
         self.experiment += 1
         self.tallies, self.verdict = {}, "undecided"
         self.has_tallies = self.uneven_reported = False
+
+    @property
+    def guarded_tools(self) -> list[str]:
+        """The tools before whose call it matters."""
+        if self.guards is not None:
+            return self.guards
+        return named_in(self.tool, self.problem, self.wrong_action, self.right_action)
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires_at is not None and self.expires_at <= now
 
     @property
     def retrieved(self) -> int:

@@ -1,12 +1,20 @@
 from datetime import datetime
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import AfterValidator, AliasChoices, BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+)
 
 from app.core.lessons.models import LinkKind, TriggerKind
 from app.core.lessons.triggers import as_trigger
 from app.core.workspaces.rules import Fraction
-from app.kit.inputs import Folded, Input, Name, Structured, example
+from app.kit.inputs import Deadline, Folded, Input, Name, OneALine, Structured, example, split_names
 from app.kit.paging import PageRequest
 from app.kit.redaction import redact, redact_data
 from app.kit.text import as_text
@@ -22,6 +30,17 @@ Text = Annotated[
 ]
 Trigger = Annotated[str, AfterValidator(redact), AfterValidator(as_trigger)]
 
+Guards = Annotated[
+    list[Name],
+    Field(
+        max_length=50, description="Tools before whose call it matters. By default, those it names."
+    ),
+    BeforeValidator(split_names),
+]
+Expiry = Annotated[
+    Deadline, Field(description="It is not served after this. A date alone is its end, in UTC.")
+]
+
 
 def _parameters(value: dict[str, Any]) -> Any:
     if len(as_text(value)) > MAX_FIELD_CHARS:
@@ -32,14 +51,8 @@ def _parameters(value: dict[str, Any]) -> Any:
 Parameters = Annotated[dict[str, Any], Structured, AfterValidator(_parameters)]
 
 
-class ExperienceCreate(Input):
-    model_config = example(
-        scene="tool_call",
-        problem="The user asks when a refund will arrive",
-        wrong_action="Explain how to return an item",
-        right_action="Call get_refund_status(order_id) and give the expected date",
-        source_query="Where is my money? I sent the jacket back last week",
-    )
+class LessonContent(Input):
+    """What anyone may write, a model too."""
 
     scene: Name = "other"
     problem: Text
@@ -55,12 +68,50 @@ class ExperienceCreate(Input):
     run_id: Name | None = None
 
 
+class TriggerCreate(Input):
+    model_config = example(text="Any news on my money?")
+
+    text: Trigger
+    kind: Annotated[TriggerKind, Folded] = "written"
+
+
+def _as_trigger(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"text": value}
+
+
+Example = Annotated[
+    TriggerCreate, BeforeValidator(_as_trigger, json_schema_input_type=str | TriggerCreate)
+]
+
+
+class ExperienceCreate(LessonContent):
+    model_config = ConfigDict(extra="allow") | example(
+        scene="tool_call",
+        problem="The user asks when a refund will arrive",
+        wrong_action="Explain how to return an item",
+        right_action="Call get_refund_status(order_id) and give the expected date",
+        triggers=["Where is my money? I sent the jacket back last week"],
+    )
+
+    status: Annotated[Status, Folded] = Field(
+        "active", description="`pending` keeps it as a draft. `active` does not skip review."
+    )
+    triggers: Annotated[list[Example], OneALine] = Field(
+        default_factory=list, max_length=150, description="Questions that should find it."
+    )
+    counter_examples: Annotated[list[Trigger], OneALine] = Field(
+        default_factory=list, max_length=50, description="Questions that should not."
+    )
+    guards: Guards | None = None
+    expires_at: Expiry | None = None
+
+
 class Edits(Input):
     """A field that is left out stays as it is. A blank one is cleared, if it is optional."""
 
     model_config = ConfigDict(extra="forbid")
     clearable: ClassVar = frozenset(
-        {"wrong_action", "source_query", "domain", "tool", "parameters"}
+        {"wrong_action", "source_query", "domain", "tool", "parameters", "guards", "expires_at"}
     )
 
     scene: Name | None = None
@@ -72,6 +123,8 @@ class Edits(Input):
     tool: Name | None = None
     parameters: Parameters | None = None
     confidence: Fraction | None = None
+    guards: Guards | None = None
+    expires_at: Expiry | None = None
     note: Text | None = Field(None, description="Why, for the history.")
 
     def changes(self) -> dict[str, Any]:
@@ -94,13 +147,6 @@ class ReviewDecision(Edits):
 
     def changes(self) -> dict[str, Any]:
         return (self.edits.changes() if self.edits else {}) | super().changes()
-
-
-class TriggerCreate(Input):
-    model_config = example(text="Any news on my money?")
-
-    text: Trigger
-    kind: Annotated[TriggerKind, Folded] = "written"
 
 
 class RestoreRequest(Input):
@@ -151,6 +197,7 @@ class TriggerOut(BaseModel):
     id: str
     text: str
     kind: TriggerKind
+    generated: bool = Field(False, description="A model wrote it.")
 
 
 class Link(BaseModel):
@@ -185,12 +232,22 @@ class ExperienceOut(LessonFields):
     reasons: list[Reason] = Field(validation_alias="review_reasons")
     proposed_scene: str | None
     triggers: list[TriggerOut]
+    guards: list[str] = Field(validation_alias="guarded_tools")
+    expires_at: datetime | None
     run_id: str | None
     reflection_id: str | None
     fault_step: int | None
     version: int
     created_at: datetime
     updated_at: datetime
+
+
+class ExperienceWritten(ExperienceOut):
+    ignored_fields: list[str] = Field(
+        [],
+        exclude_if=lambda names: not names,
+        description="Fields that had no effect: unknown ones, and those that a duplicate left as they were.",
+    )
 
 
 class ConflictOut(BaseModel):

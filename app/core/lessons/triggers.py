@@ -2,6 +2,7 @@
 
 from app.core.lessons.models import Lesson, TriggerKind
 from app.kit.text import digest, fold, one_line, shorten
+from app.kit.words import says_something
 
 MAX_TRIGGER_CHARS = 300
 
@@ -16,15 +17,12 @@ def counter_examples(lesson: Lesson) -> list[str]:
 
 
 def all_texts(lesson: Lesson) -> list[str]:
-    return phrases(lesson) + counter_examples(lesson)
+    """Those that are embedded."""
+    return [*phrases(lesson), *counter_examples(lesson), lesson.right_action]
 
 
 def taught(lesson: Lesson) -> int:
     return sum(item["kind"] == "learned" for item in lesson.triggers)
-
-
-def advice(lesson: Lesson) -> str:
-    return " ".join(filter(None, [lesson.wrong_action, lesson.right_action, lesson.tool]))
 
 
 def as_trigger(query: str) -> str:
@@ -32,20 +30,48 @@ def as_trigger(query: str) -> str:
 
 
 def add(
-    lesson: Lesson, text: str, kind: TriggerKind, *, cap: int, run_id: str | None = None
+    lesson: Lesson,
+    text: str,
+    kind: TriggerKind,
+    *,
+    cap: int,
+    run_id: str | None = None,
+    generated: bool = False,
 ) -> None:
-    """Add a trigger or counter-example, or change its kind. Over the cap, the oldest of its kind goes."""
+    """Add a trigger or counter-example, or change its kind.
+
+    Over the cap, the oldest of its kind goes. One that a model `generated` goes before any other,
+    and never overrules what is there.
+    """
     text = as_trigger(text)
     id = digest(fold(text))[:12]
     is_own = fold(text) in (fold(lesson.problem), fold(lesson.source_query or ""))
     known = next((item for item in lesson.triggers if item["id"] == id), None)
-    if not text or (known and (known["kind"] == "counter") == (kind == "counter")):
+    if not text or (generated and (known or is_own)):
+        return
+    agrees = known and (known["kind"] == "counter") == (kind == "counter")
+    if known and agrees and not known.get("generated"):
         return
     kept = [item for item in lesson.triggers if item is not known]
     if kind == "counter" or not is_own:
         kept.append({"id": id, "text": text, "kind": kind, "run_id": run_id})
-    surplus = [item for item in kept if item["kind"] == kind][::-1][cap:]
+    if generated:
+        kept[-1]["generated"] = True
+    newest_first = [item for item in reversed(kept) if item["kind"] == kind]
+    surplus = sorted(newest_first, key=lambda item: item.get("generated", False))[cap:]
     lesson.triggers = [item for item in kept if item not in surplus]
+
+
+def learn(lesson: Lesson, query: str, kind: TriggerKind, *, cap: int, run_id: str | None) -> None:
+    """Add a run's query, unless it is a mere "yes" or a number."""
+    if says_something(query):
+        add(lesson, query, kind, cap=cap, run_id=run_id)
+
+
+def outdate_hints(lesson: Lesson) -> None:
+    """The problem has changed, so a model is to write its example questions again."""
+    lesson.triggers = [t for t in lesson.triggers if t["run_id"] or not t.get("generated")]
+    lesson.needs_hints = lesson.kind == "lesson"
 
 
 def forget_run(lesson: Lesson, run_id: str, *kinds: TriggerKind) -> None:

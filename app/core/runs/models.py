@@ -9,13 +9,20 @@ from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId
 Decision = Literal[
     "served",
     "not_relevant",
-    "far_behind",
+    "ruled_out",
+    "selector_declined",
     "domain_first",
     "near_copy",
     "no_room",
     "conflict",
     "shadow_mode",
     "withheld",
+    "pending",
+    "expired",
+    "archived",
+    "rejected",
+    "other_domain",
+    "other_scene",
 ]
 
 
@@ -36,6 +43,23 @@ class Choice(TypedDict):
     trial: Assignment | None
 
 
+class Judgement(TypedDict):
+    """The selector's answer: the ids of the lessons that apply, and the request in its words."""
+
+    apply: list[str]
+    question: str
+
+
+class ToJudge(TypedDict):
+    """A retrieval that the scorer was unsure of."""
+
+    conversation: list[dict[str, str]]
+    tool_call: str | None
+    # The scorer's, by lesson id.
+    scores: dict[str, float]
+    judgement: Judgement | None
+
+
 class Run(Base):
     """What is known about how one run went."""
 
@@ -44,6 +68,7 @@ class Run(Base):
         sa.Index(None, "workspace_id", "created_at"),
         sa.Index(None, "workspace_id", "conversation_id"),
         sa.Index(None, "workspace_id", "message_id"),
+        sa.Index(None, "workspace_id", "end_user"),
     )
 
     workspace_id: Mapped[int] = mapped_column(sa.ForeignKey("workspaces.id"), primary_key=True)
@@ -51,6 +76,8 @@ class Run(Base):
     app: Mapped[str]
     conversation_id: Mapped[str | None]
     message_id: Mapped[str | None]
+    # A digest of the caller's name for the user, kept only so that the user can be erased.
+    end_user: Mapped[str | None]
     question: Mapped[str | None]
     counted_jointly: Mapped[bool] = mapped_column(default=False)
     has_trace: Mapped[bool] = mapped_column(default=False)
@@ -87,6 +114,29 @@ class Retrieval(Base):
     served: Mapped[int]
     by_knowledge_api: Mapped[bool]
     milliseconds: Mapped[float]
+    # Kept until the selector's job has drawn hints from it.
+    to_judge: Mapped[ToJudge | None] = mapped_column(JSON)
+    created_at: Mapped[Created]
+
+
+class RememberedTurn(Base):
+    """One redacted turn of a conversation."""
+
+    __tablename__ = "remembered_turns"
+    __table_args__ = (
+        sa.Index(None, "workspace_id", "conversation_id", "created_at"),
+        sa.Index(None, "workspace_id", "created_at"),
+        sa.Index(None, "workspace_id", "run_id"),
+    )
+
+    id: Mapped[Id]
+    workspace_id: Mapped[WorkspaceId]
+    app: Mapped[str]
+    conversation_id: Mapped[str]
+    run_id: Mapped[str]
+    question: Mapped[str]
+    # Empty until a run reports it.
+    answer: Mapped[str]
     created_at: Mapped[Created]
 
 

@@ -27,7 +27,7 @@ class LlmCall(Base):
     workspace_id: Mapped[WorkspaceId]
     app: Mapped[str]
     purpose: Mapped[str]
-    # The reflection or refinement that the call served.
+    # The reflection, refinement or lesson that the call served.
     subject: Mapped[str]
     model: Mapped[str]
     prompt_tokens: Mapped[int]
@@ -77,11 +77,20 @@ def usage_of(session: Session, subject: str) -> Usage:
     return total(session.scalars(sa.select(LlmCall).where(LlmCall.subject == subject)))
 
 
-def is_budget_spent(session: Session, actor: Actor) -> bool:
-    """Whether reflection has used up the workspace's tokens since midnight UTC."""
+def _spent_today(session: Session, actor: Actor) -> int:
     spent = sa.select(sa.func.sum(LlmCall.prompt_tokens + LlmCall.completion_tokens)).where(
         LlmCall.workspace_id == actor.workspace_id,
-        LlmCall.purpose == "reflection",
+        LlmCall.purpose.in_(("reflection", "hints", "selection")),
         LlmCall.created_at >= now().replace(hour=0, minute=0, second=0, microsecond=0),
     )
-    return (session.scalar(spent) or 0) >= actor.rules.daily_token_budget
+    return session.scalar(spent) or 0
+
+
+def is_budget_spent(session: Session, actor: Actor) -> bool:
+    """Whether the workspace's tokens for learning have been used up since midnight UTC."""
+    return _spent_today(session, actor) >= actor.rules.daily_token_budget
+
+
+def is_spare_budget_spent(session: Session, actor: Actor) -> bool:
+    """Hints and the selector stop at half the budget, so that the rest is left for reflection."""
+    return 2 * _spent_today(session, actor) >= actor.rules.daily_token_budget

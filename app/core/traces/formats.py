@@ -1,6 +1,7 @@
 """Reads the ways in which callers report a run."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 from app.core.traces import dify_agent
@@ -34,13 +35,13 @@ _LOG_ACTION = re.compile(r"(?:action|step|tool|call|动作|步骤|调用)[ \d]*[
 def read_run(
     *,
     input: Any = None,
-    messages: Any = None,
+    messages: Sequence[Step] = (),
     steps: Any = None,
     output: Any = None,
     evaluation: Any = None,
     user_feedback: Any = None,
 ) -> Trace:
-    middle = [step for given in (messages, steps) for step in read_steps(given)]
+    middle = [*messages, *read_steps(steps)]
     told = {step.text for step in middle}
     asked, answered = as_text(input), as_text(output)
     first_request = next((step.text for step in middle if step.role == "user"), None)

@@ -62,6 +62,10 @@ class Trace:
         return next((text for text in asked if len(text.encode()) > 12), asked[0] if asked else "")
 
     @property
+    def answer(self) -> str:
+        return next((step.text for step in reversed(self.steps) if step.role == "assistant"), "")
+
+    @property
     def tools(self) -> set[str]:
         return {step.tool for step in self.steps if step.tool}
 

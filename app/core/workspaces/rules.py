@@ -1,10 +1,10 @@
 """The numbers that a workspace can change."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from app.kit.inputs import Input, Name, Share, Structured
+from app.kit.inputs import Folded, Input, Name, Share, Structured
 
 Fraction = Annotated[float, Field(ge=0, le=1), Share]
 Days = Annotated[float, Field(ge=1, le=36_500)]
@@ -27,6 +27,11 @@ class Rules(Input):
     relevance_floor: Fraction = 0.4
     domain_confidence: Fraction = 0.7
     max_triggers: int = Field(16, ge=0, le=50)
+    write_hints: bool = True
+    selector: Annotated[Literal["off", "teach", "inline"], Folded] = "teach"
+    selector_sample_rate: Fraction = 0.1
+    # Dify gives a knowledge query 5 seconds, and our app files give a retrieval 3.
+    selector_seconds: float = Field(1.5, gt=0, le=60)
 
     reflect_above_steps: int = Field(8, ge=0, le=10_000)
     reflect_sample_rate: Fraction = 0.1

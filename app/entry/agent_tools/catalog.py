@@ -15,6 +15,9 @@ from app.features.serving.schemas import RetrieveRequest
 _RUN_ID = "An id for this task. Use the same one in every call about it."
 _DOMAIN = "The field of work, such as finance."
 _CONTEXT = "The documents or data that it rests on."
+_MESSAGES = 'The conversation so far, as a JSON list of {"role": …, "content": …}.'
+_CONVERSATION_ID = "An id for this conversation. With it, the store remembers the earlier turns."
+_USER = "An id for the end user, by which their data can be erased."
 _OUTCOME = "success, failure or unknown."
 
 
@@ -43,10 +46,15 @@ class ToolHandlers(dict[str, Callable[[Actor, Any], BaseModel]]):
 TOOLS = (
     Tool(
         "retrieve",
-        "Before starting a task, get the lessons from earlier runs that apply to it.",
+        "Before a task, or a tool call that changes something, get the earlier runs' lessons that apply.",
         RetrieveRequest,
         {
             "query": "The user's request, word for word.",
+            "messages": _MESSAGES,
+            "conversation_id": _CONVERSATION_ID,
+            "tools": "The names of the tools that you have, separated by commas.",
+            "tool_call": 'The call that you are about to make, as {"name": …, "arguments": …}.',
+            "user": _USER,
             "domain": _DOMAIN,
             "scene": "Only lessons of this scene.",
             "run_id": _RUN_ID,
@@ -63,6 +71,8 @@ TOOLS = (
             "output": "The final answer.",
             "outcome": _OUTCOME,
             "user_feedback": "What the user said of the answer.",
+            "conversation_id": _CONVERSATION_ID,
+            "user": _USER,
             "domain": _DOMAIN,
             "run_id": _RUN_ID,
         },
@@ -90,6 +100,8 @@ TOOLS = (
             "query": "What the user asked.",
             "draft": "Your answer.",
             "context": _CONTEXT,
+            "messages": _MESSAGES,
+            "conversation_id": _CONVERSATION_ID,
             "mode": "full, light, off or auto.",
             "domain": _DOMAIN,
             "run_id": _RUN_ID,

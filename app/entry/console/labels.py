@@ -48,6 +48,7 @@ ACTIONS = {
     "trigger": "Triggers changed",
     "linked": "Linked",
     "merged": "Merged",
+    "expired": "Expired",
     "erased": "Run erased",
 }
 FIELDS = {
@@ -60,22 +61,33 @@ FIELDS = {
     "tool": "Tool",
     "parameters": "Parameters",
     "confidence": "Confidence",
+    "guards": "Matters before these tools",
+    "expires_at": "Valid until (UTC)",
 }
 DECISIONS = {
     "served": "Served",
     "not_relevant": "Not relevant enough",
-    "far_behind": "Another lesson fits far better",
+    "ruled_out": "Marked irrelevant for this question, or about another error code",
+    "selector_declined": "The selector found that it does not apply",
     "domain_first": "The domain's own lesson comes first",
     "near_copy": "Says the same as one that is served",
     "no_room": "No place was left",
     "conflict": "Contradicts one that is served",
+    "pending": "It is waiting for review",
+    "expired": "Its date has passed",
+    "archived": "It is archived",
+    "rejected": "It was rejected",
+    "other_domain": "It belongs to another domain",
+    "other_scene": "It belongs to another scene",
 }
+SELECTOR = {"off": "Off", "teach": "Teach in the background", "inline": "Decide at once"}
 NOTICES = {
     "saved": "Saved.",
     "approve": "Approved.",
     "reject": "Rejected.",
     "restored": "Restored.",
     "deleted": "Deleted. Its history can restore it.",
+    "retired": "The ticked lessons were retired. They are listed under Links.",
     "queued": "Queued.",
     "nothing": "Tick at least one lesson first.",
 }
@@ -96,13 +108,26 @@ RULES = {
             "A domain's lesson this confident keeps general ones out.",
         ),
         "max_triggers": ("Triggers", "The most of each kind that a lesson keeps."),
+        "write_hints": ("Example questions", "The model writes them for lessons that people add."),
+        "selector": (
+            "Selector",
+            "Where the match is unsure, the model judges it and leaves hints.",
+        ),
+        "selector_sample_rate": (
+            "Selector's sample",
+            "The share of unsure retrievals that it judges in the background.",
+        ),
+        "selector_seconds": ("Seconds for the selector", "How long a retrieval may wait for it."),
     },
     "Learning": {
         "reflect_above_steps": ("Long runs", "A run with more steps than this is reflected on."),
         "reflect_sample_rate": ("Sample", "The share of ordinary runs that are reflected on."),
         "max_lessons_per_run": ("Lessons from a run", "The most that one reflection may write."),
         "trace_token_budget": ("Tokens for a trace", "A longer trace is cut, keeping its errors."),
-        "daily_token_budget": ("Tokens a day", "Past this, reflections wait for midnight UTC."),
+        "daily_token_budget": (
+            "Tokens a day",
+            "Past this, reflections wait for midnight UTC. Hints and the selector stop at half.",
+        ),
         "promote_at_domains": (
             "Domains to be general",
             "Confirmed in this many, a lesson is proposed for all.",

@@ -40,7 +40,7 @@ Success without: 无经验时的成功率
 Success rate by day: 每日成功率
 These runs may differ in other ways. Only the holdout shows what a lesson causes.: 两类运行本身可能就不同。经验的真实作用要看对照实验。
 What does it cost?: 花费多少？
-Tokens to reflect: 复盘用的 token
+Tokens to learn: 学习用的 token
 Tokens to check answers: 检查回答用的 token
 No model was called in these days.: 这些天没有调用过模型。
 Tokens by day: 每日 token 用量
@@ -293,7 +293,6 @@ The most that one reflection may write.: 一次复盘最多写几条经验。
 Tokens for a trace: 单条记录的 token
 A longer trace is cut, keeping its errors.: 更长的记录会被删减，但保留错误。
 Tokens a day: 每日 token 预算
-Past this, reflections wait for midnight UTC.: 用完后，复盘会等到 UTC 零点。
 Domains to be general: 升为通用的领域数
 Confirmed in this many, a lesson is proposed for all.: 在这么多领域得到验证后，提议升为通用经验。
 At the start: 初始值
@@ -370,7 +369,6 @@ Merged: 合并
 Run erased: 运行已抹除
 Served: 已选用
 Not relevant enough: 不够相关
-Another lesson fits far better: 另一条经验贴切得多
 The domain's own lesson comes first: 本领域的经验优先
 Says the same as one that is served: 与已选用的一条雷同
 No place was left: 名额已满
@@ -406,3 +404,56 @@ The file is not text in utf-8.: 文件不是 UTF-8 文本。
 'Save it as "CSV UTF-8", or name its encoding: gb18030 for Excel in Chinese.': 请另存为“CSV UTF-8”，或把保存格式选为“中文版 Excel 保存的 CSV”。
 No header row was found.: 没有找到表头。
 Start with a row that names the columns, among them problem and right_action.: 第一行应为列名，至少包含“问题”和“正确做法”。
+# Hints, dates and related lessons
+Example questions: 示例问题
+Example questions, one a line: 示例问题，每行一个
+Any news on my money?: 我的钱有消息了吗？
+The model will add more examples. You can edit them afterwards.: 模型会再补充一些示例，之后您可以修改。
+Give two or three examples in a user's own words. Without them, the lesson is found far less often.: 请用用户的口吻写两三个示例。没有示例，这条经验被找到的机会会少很多。
+The model has yet to write its examples.: 模型还没有写好示例。
+The model writes them for lessons that people add.: 由模型为人工添加的经验编写。
+By the model: 模型所写
+Written by the model: 由模型编写
+Matters before these tools: 调用这些工具前适用
+Those that the lesson names: 默认为经验中提到的工具
+Valid until (UTC): 有效期至（UTC）
+Until: 有效期至
+Expired: 已到期
+Its date has passed. Give it a new date, approve it without one, or reject it.: 它已过有效期。可以改一个新日期、直接通过（不再设期限），或者拒绝。
+Its question makes sense only after the turns before it.: 它的问题要结合前面的对话才能理解。
+Others on this subject: 同一主题的其他经验
+Tick those that this lesson replaces. They are rejected, and their history can bring them back.: 请勾选被这条经验取代的条目。它们会被拒绝，之后可从历史记录恢复。
+Retire ticked: 停用所选
+The ticked lessons were retired. They are listed under Links.: 所选经验已停用，列在“关联”中。
+No other lesson is on this subject: 没有同一主题的其他经验
+Lessons and corrections that are served or waiting would be listed here.: 生效中或待审核的经验和纠正会列在这里。
+# Conversations and the selector
+In a conversation: 放在对话中
+What was said before, one message a line: 之前的对话，每行一条
+"User: I want to stop my subscription": 用户：我想把会员的自动续费关掉
+"Agent: Shall I turn off the renewal?": 助手：确认要关闭吗？
+The tool that is about to be called: 即将调用的工具
+"The request being worked on:": 正在处理的请求：
+Marked irrelevant for this question, or about another error code: 已被标记为与此问题无关，或针对的是另一个错误码
+The selector found that it does not apply: 筛选模型认为它不适用
+It is waiting for review: 正在等待审核
+Its date has passed: 已过有效期
+It is archived: 已归档
+It was rejected: 已被拒绝
+It belongs to another domain: 属于其他领域
+It belongs to another scene: 属于其他场景
+Selector: 筛选模型
+The selector: 筛选模型
+"Off": 关闭
+Teach in the background: 后台学习
+Decide at once: 当场决定
+Where the match is unsure, the model judges it and leaves hints.: 匹配没把握时，由模型判断并留下示例。
+Selector's sample: 筛选抽样比例
+The share of unsure retrievals that it judges in the background.: 没把握的检索中，交给它在后台判断的比例。
+Seconds for the selector: 筛选时限（秒）
+How long a retrieval may wait for it.: 一次检索最多等它多久。
+Past this, reflections wait for midnight UTC. Hints and the selector stop at half.: 超出后，复盘要等到 UTC 零点。示例问题和筛选模型用到一半即停。
+The selector was skipped, so the scorer's choice stands.: 筛选模型未参与，按匹配得分选取。
+Its share of today's token budget is spent.: 它今天可用的 token 已用完。
+Too many retrievals are waiting for it.: 等待它的检索太多。
+The selector's reply names no lessons by number.: 筛选模型的回复没有给出经验编号。

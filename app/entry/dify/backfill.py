@@ -28,7 +28,7 @@ def take_in(
     for message in dify.messages(conversation_id, user):
         with db.write(connection.workspace_id) as session:
             actor = background_actor(session, connection.workspace_id, connection.name)
-            run = messages.take_in(session, actor, message, connection.domain)
+            run = messages.take_in(session, actor, message, connection.domain, user)
             if message.feedback and "rating" not in run.verdicts:
                 messages.rate(session, actor, run, message.feedback.get("rating"))
         yield run

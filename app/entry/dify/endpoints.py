@@ -9,8 +9,9 @@ from app.core.workspaces import keys
 from app.entry.agent_tools import catalog
 from app.entry.dify import app_files, connections, knowledge, sync
 from app.entry.dify.schemas import ConnectionCreate, ConnectionOut, SyncReport
-from app.features.api.dependencies import DatabaseDep, SearcherDep, SettingsDep
+from app.features.api.dependencies import DatabaseDep, SettingsDep
 from app.features.api.routing import Admin, ApiRoute, Caller, api_router
+from app.features.serving.endpoints import RetrieverDep
 from app.kit.errors import Forbidden, Invalid, NotFound, Problem, Unauthorized
 from app.kit.inputs import invalid
 from app.kit.paging import Page
@@ -64,10 +65,10 @@ _knowledge = APIRouter(route_class=KnowledgeRoute)
 
 @_knowledge.post("/dify/retrieval")
 def external_knowledge(
-    db: DatabaseDep, searcher: SearcherDep, actor: Caller, body: knowledge.KnowledgeRequest
+    retriever: RetrieverDep, actor: Caller, body: knowledge.KnowledgeRequest
 ) -> knowledge.KnowledgeReply:
     """Dify's External Knowledge API. In Dify, give the address that ends in `/dify`."""
-    return knowledge.retrieve(db, searcher, actor, body)
+    return knowledge.retrieve(retriever, actor, body)
 
 
 router.include_router(_knowledge)

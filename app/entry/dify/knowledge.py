@@ -13,16 +13,18 @@ from app.core.lessons.schemas import Domain
 from app.core.workspaces.actor import Actor
 from app.entry.dify.conditions import Conditions
 from app.features.reflection.models import Reflection
-from app.features.serving import log, service
+from app.features.serving import log
+from app.features.serving.finding import find
 from app.features.serving.schemas import Query
+from app.features.serving.selection import priority
+from app.features.serving.service import Retriever
+from app.features.serving.situations import situation_of
 from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.errors import NotFound
 from app.kit.inputs import Input, Structured, example
-from app.kit.redaction import redact
 from app.kit.text import is_chinese, shorten
 from app.search.scope import Scope
-from app.search.searcher import Searcher
 
 EVERYTHING = "all"
 _METADATA = (
@@ -90,35 +92,38 @@ def _require_domain(db: Database, actor: Actor, domain: str) -> None:
     )
 
 
-def retrieve(
-    db: Database, searcher: Searcher, actor: Actor, request: KnowledgeRequest
-) -> KnowledgeReply:
+def retrieve(retriever: Retriever, actor: Actor, request: KnowledgeRequest) -> KnowledgeReply:
     # When an address is saved, Dify probes it with an empty query.
     if not request.query:
         return KnowledgeReply(records=[])
     started = time.perf_counter()
     domain = None if request.knowledge_id == EVERYTHING else request.knowledge_id
     if domain:
-        _require_domain(db, actor, domain)
+        _require_domain(retriever.db, actor, domain)
     conditions, setting = request.metadata_condition, request.retrieval_setting
     scope = Scope(
         accepts=(lambda lesson: conditions.hold(_metadata(lesson)))
         if conditions.conditions
         else None
     )
-    search = searcher.search(actor, redact(request.query))
-    found = [
-        match
-        for kind in ("lesson", "correction")
-        for match in service.find(search, replace(scope, kind=kind), domain)[0]
-    ]
-    chosen = [match for match in found if match.relevance.score >= setting.score_threshold]
-    chosen = sorted(chosen, key=lambda match: -match.relevance.score)[
+    search = retriever.searcher.search(actor, situation_of([], request.query))
+    lessons = find(search, scope, domain, selector=retriever.selector)
+    found = lessons.chosen + find(search, replace(scope, kind="correction"), domain).chosen
+    chosen = [match for match in found if match.score >= setting.score_threshold]
+    chosen = sorted(chosen, key=priority, reverse=True)[
         : min(setting.top_k or actor.rules.top_k, actor.rules.top_k)
     ]
     id = new_id()
-    entry = log.Entry(id, id, search.query, domain, chosen, by_knowledge_api=True)
-    served = log.record(db, actor, entry, seconds=time.perf_counter() - started)
+    entry = log.Entry(
+        id,
+        id,
+        search.situation,
+        domain,
+        chosen,
+        by_knowledge_api=True,
+        to_judge=retriever.for_teaching(actor, id, search.situation, lessons),
+    )
+    served = log.record(retriever.db, actor, entry, seconds=time.perf_counter() - started)
     records = [
         Record(
             content="\n".join(describe(lesson, chinese=is_chinese(request.query))),

@@ -12,7 +12,7 @@ from app.core.runs.verdicts import Verdict
 from app.core.traces import formats
 from app.core.workspaces.actor import Actor
 from app.features.feedback import service as feedback
-from app.features.feedback.turns import Turn
+from app.features.feedback import turns
 from app.features.reflection import intake
 from app.kit.redaction import redact
 from app.kit.text import digest
@@ -34,7 +34,9 @@ def unjoined_runs(session: Session, actor: Actor, conversation_id: str) -> list[
     return list(session.scalars(query))
 
 
-def take_in(session: Session, actor: Actor, message: Message, domain: str | None) -> Run:
+def take_in(
+    session: Session, actor: Actor, message: Message, domain: str | None, user: str | None
+) -> Run:
     question = as_trigger(redact(message.query))
 
     def distance(run: Run) -> timedelta:
@@ -55,8 +57,14 @@ def take_in(session: Session, actor: Actor, message: Message, domain: str | None
             output=message.answer,
             evaluation=message.error,
         )
-        turn = Turn(
-            run.run_id, message.query, message.created_at, message.conversation_id, message.id
+        turn = turns.Turn(
+            run.run_id,
+            message.query,
+            message.created_at,
+            message.conversation_id,
+            message.id,
+            trace.answer,
+            turns.end_user(user),
         )
         outcome = "failure" if message.status == "error" else "unknown"
         submission = intake.Submission(

@@ -59,8 +59,7 @@ def _pull(db: Database, connection: DifyConnection, dify: DifyClient, report: Sy
     }
 
     @cache
-    def conversation(id: str, end_user_id: str | None) -> dict[str, Message]:
-        user = end_user_id and dify.user_of(end_user_id)
+    def conversation(id: str, user: str | None) -> dict[str, Message]:
         return {message.id: message for message in dify.messages(id, user)} if user else {}
 
     for item in current.values():
@@ -70,11 +69,12 @@ def _pull(db: Database, connection: DifyConnection, dify: DifyClient, report: Sy
             continue
         with db.read() as session:
             is_joined = messages.run_with_message(session, actor, item.message_id) is not None
-        message = None
+        message = user = None
         if is_new and not is_joined:
-            message = conversation(item.conversation_id, item.from_end_user_id).get(item.message_id)
+            user = item.from_end_user_id and dify.user_of(item.from_end_user_id)
+            message = conversation(item.conversation_id, user).get(item.message_id)
         with db.write(actor.workspace_id) as session:
-            run = _run_of(session, actor, connection, item, message)
+            run = _run_of(session, actor, connection, item, message, user)
             if run:
                 messages.rate(session, actor, run, item.rating, item.content)
             key = {"connection_id": connection.id, "message_id": item.message_id}
@@ -110,9 +110,10 @@ def _run_of(
     connection: DifyConnection,
     item: Feedback,
     message: Message | None,
+    user: str | None,
 ) -> Run | None:
     if message:
-        return messages.take_in(session, actor, message, connection.domain)
+        return messages.take_in(session, actor, message, connection.domain, user)
     if run := messages.run_with_message(session, actor, item.message_id):
         return run
     # A WebApp's messages are hidden from the API. With one turn before the rating, that is no loss.

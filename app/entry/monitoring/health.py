@@ -31,7 +31,7 @@ def is_ready(db: DatabaseDep, writer: WriterDep, llms: LlmsDep, response: Respon
         "index": writer.state,
         "embeddings": "unavailable" if writer.live.model.embedder.trouble else "ok",
         "llm": "unavailable"
-        if any(llm.is_failing for llm in llms.values())
+        if any(llm.is_failing for role, llm in llms.items() if role != "selector")
         else "ok"
         if llms
         else "off",

@@ -106,4 +106,6 @@ def _turn(trace_id: str, pieces: Sequence[spans.Piece], trace: Trace) -> Turn:
         asked_at=datetime.fromtimestamp(started / 1e9, UTC) if started else now(),
         conversation_id=known("conversation_id"),
         message_id=known("message_id"),
+        answer=trace.answer,
+        end_user=known("end_user"),
     )

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from app.core.traces import formats
 from app.core.traces.trace import Step, Trace, numbered, tool_step
 from app.entry.otlp.decoding import Span
+from app.features.feedback.turns import end_user
 from app.kit.inputs import structured
 from app.kit.text import as_text
 
@@ -52,6 +53,7 @@ class Piece(BaseModel):
     run_id: str | None = None
     conversation_id: str | None = None
     message_id: str | None = None
+    end_user: str | None = None
 
 
 def _first(values: dict[str, Any], *names: str) -> Any:
@@ -95,6 +97,7 @@ def read(span: Span) -> Piece | None:
             or _first(attributes, "session.id", "gen_ai.conversation.id")
         ),
         message_id=_id(metadata.get("message_id")),
+        end_user=end_user(_id(_first(attributes, "user.id", "enduser.id"))),
     )
     error = as_text(metadata.get("status_message")) or span.error
     error = error or ("failed" if piece.outcome == "failure" else "")

@@ -27,7 +27,6 @@ from app.features.reflection import endpoints as reflection
 from app.features.reflection.service import reflect
 from app.features.retention import endpoints as retention
 from app.features.serving import endpoints as serving
-from app.features.serving.service import retrieve
 from app.features.transfer import endpoints as transfer
 from app.kit.jobs import queue, schedule
 from app.kit.jobs.worker import Worker
@@ -55,15 +54,15 @@ ROUTES = (
 
 def _parts(rt: Runtime) -> dict[type, object]:
     """What a route can ask for, by type."""
-    refiner = Refiner(rt.db, rt.searcher, rt.writer, rt.llms)
+    refiner = Refiner(rt.db, rt.retriever, rt.writer, rt.llms)
     tools = ToolHandlers(
-        retrieve=partial(retrieve, rt.db, rt.searcher),
+        retrieve=rt.retriever.retrieve,
         reflect=partial(reflect, rt.db, rt.llms),
         feedback=partial(give, rt.db),
         refine=refiner.refine,
         evaluate=refiner.evaluate,
     )
-    shared = (rt.settings, rt.db, rt.searcher, rt.writer, rt.llms)
+    shared = (rt.settings, rt.db, rt.searcher, rt.writer, rt.llms, rt.retriever)
     return {type(part): part for part in (*shared, refiner, tools, RateLimit(), SlowCalls())}
 
 

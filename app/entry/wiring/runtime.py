@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from anyio.from_thread import start_blocking_portal
 from filelock import FileLock, Timeout
@@ -13,6 +14,8 @@ from app.adapters.llm.client import Llm, LlmRole, Llms
 from app.adapters.reranker import Reranker
 from app.core.workspaces.keys import DEFAULT_WORKSPACE
 from app.core.workspaces.repository import ensure_workspace
+from app.features.serving.selector import Selector
+from app.features.serving.service import Retriever
 from app.kit.clock import new_id
 from app.kit.database import facts, migrations
 from app.kit.database.engine import STORE_LOCK, Database
@@ -31,6 +34,11 @@ class Runtime:
     searcher: Searcher
     writer: IndexWriter
     llms: Llms
+
+    @cached_property
+    def retriever(self) -> Retriever:
+        llm = self.llms.get("selector")
+        return Retriever(self.db, self.searcher, Selector(self.db, llm) if llm else None)
 
 
 @contextmanager
@@ -81,7 +89,14 @@ def open_llms(settings: Settings) -> Iterator[Llms]:
             m: Llm(portal, settings.llm_base_url, settings.llm_api_key, m)
             for m in set(models.values())
         }
-        yield Llms({role: llms[model] for role, model in models.items()})
+        # The selector has a client of its own: missing its short deadline is no outage.
+        selector = Llm(
+            portal,
+            settings.llm_base_url,
+            settings.llm_api_key,
+            settings.selector_model or settings.llm_model,
+        )
+        yield Llms({role: llms[model] for role, model in models.items()} | {"selector": selector})
         portal.call(portal.stop, True)
 
 

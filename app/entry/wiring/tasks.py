@@ -6,7 +6,9 @@ from functools import partial
 from app.entry.dify import sync
 from app.entry.otlp import service as otlp
 from app.entry.wiring.runtime import Runtime
-from app.features.curation import decay, hygiene
+from app.features.curation import decay, hygiene, lapsing
+from app.features.hints import teaching
+from app.features.hints.writing import HintWriter
 from app.features.insights import suggesting
 from app.features.reflection import intake
 from app.features.reflection.job import Reflector
@@ -17,7 +19,11 @@ MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 
 
 def tasks_for(rt: Runtime) -> dict[str, Task]:
+    patience = rt.settings.llm_timeout_seconds
     tasks = {
+        "hints": Task(HintWriter(rt.db, rt.llms.get("reflector"), patience).run, every=HOUR),
+        "teach": Task(partial(teaching.teach, rt.db, rt.retriever.selector, patience)),
+        "lapse": Task(partial(lapsing.scheduled, rt.db), every=5 * MINUTE),
         "assemble": Task(partial(otlp.assemble, rt.db, rt.settings)),
         "reconsider": Task(partial(intake.reconsider, rt.db)),
         "dify_sync": Task(partial(sync.scheduled, rt.db), every=5 * MINUTE),
@@ -28,6 +34,6 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
     }
     # Without an LLM these jobs stay in the queue, for a start that has one.
     if llm := rt.llms.get("reflector"):
-        reflector = Reflector(rt.db, rt.searcher, llm, rt.settings.llm_timeout_seconds)
+        reflector = Reflector(rt.db, rt.searcher, llm, patience)
         tasks["reflect"] = Task(reflector.run, give_up=reflector.give_up)
     return tasks

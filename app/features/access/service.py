@@ -53,6 +53,8 @@ def change_rules(db: Database, actor: Actor, changes: dict[str, object]) -> Rule
         workspace.rules = rules.model_dump(mode="json", exclude_defaults=True)
         if "daily_token_budget" in changes:
             queue.hurry(session, actor.workspace_id, "reflect")
+        if changes.keys() & {"daily_token_budget", "write_hints"}:
+            queue.enqueue(session, actor.workspace_id, "hints")
     return rules
 
 

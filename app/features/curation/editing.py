@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy.orm import Session
 
-from app.core.lessons import confidence, gate, history, links, repository, triggers
+from app.core.lessons import admission, confidence, gate, history, links, repository, triggers
 from app.core.lessons.models import Event, Lesson
 from app.core.lessons.schemas import ExperienceUpdate, RestoreRequest, ReviewDecision, TriggerCreate
 from app.core.workspaces.actor import Actor
@@ -32,6 +33,8 @@ def editing(
         lesson = repository.get(session, actor, id, even_deleted=even_deleted)
         with history.change(session, actor, lesson, action, note):
             yield session, lesson
+            gate.follow_expiry(lesson, now())
+        admission.ask_for_hints(session, [lesson])
     writer.wait_for(actor.workspace_id, [id])
 
 
@@ -41,6 +44,8 @@ def _apply(session: Session, actor: Actor, lesson: Lesson, changes: dict[str, An
     changes = {name: value for name, value in changes.items() if getattr(lesson, name) != value}
     if "scene" in changes:
         lesson.proposed_scene = None
+    if "problem" in changes:
+        triggers.outdate_hints(lesson)
     # The half-life goes with the layer, so a move must not apply the new one to the past.
     if changes.keys() & {"confidence", "domain"}:
         confidence.anchor(lesson, changes.get("confidence", lesson.confidence), now())
@@ -64,6 +69,8 @@ def set_status(session: Session, actor: Actor, lesson: Lesson, status: str) -> N
         if lesson.status != "pending":
             gate.hold(lesson, [gate.reason("held")])
         return
+    if status == "active" and lesson.has_expired(now()):
+        lesson.expires_at = None
     if status == "active" and (
         lesson.status != "active" or not lesson.reviewed or lesson.in_review
     ):
@@ -128,13 +135,14 @@ def restore(
             )
         if event.after["status"] == "deleted":
             raise Invalid("That version is the deletion.", "Pick an earlier one.", field="version")
-        _apply(
-            session,
-            actor,
-            lesson,
-            {name: event.after[name] for name in (*history.CONTENT, "confidence")},
-        )
+        fields = {
+            name: event.after.get(name) for name in (*history.CONTENT, "confidence", "guards")
+        }
+        date = event.after.get("expires_at")
+        _apply(session, actor, lesson, fields)
         set_status(session, actor, lesson, event.after["status"])
+        # Set last, since approving would remove a date that has passed.
+        lesson.expires_at = datetime.fromisoformat(date) if date else None
     return lesson
 
 

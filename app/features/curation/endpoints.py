@@ -12,6 +12,7 @@ from app.core.lessons.schemas import (
     ExperienceFilter,
     ExperienceOut,
     ExperienceUpdate,
+    ExperienceWritten,
     HistoryRequest,
     LinkCreate,
     RestoreRequest,
@@ -21,13 +22,13 @@ from app.core.lessons.schemas import (
 from app.core.workspaces import receipts
 from app.features.api.dependencies import DatabaseDep, SearcherDep, WriterDep
 from app.features.api.routing import Caller, IdempotencyKey, Reviewer, api_router
-from app.features.curation import decay, editing, hygiene, linking, reading, writing
+from app.features.curation import decay, editing, hygiene, linking, reading, related, writing
 from app.kit.paging import Page, PageRequest
 
 router = api_router("Experiences")
 
 
-@router.post("/experiences", status_code=201, responses={200: {"model": ExperienceOut}})
+@router.post("/experiences", status_code=201, responses={200: {"model": ExperienceWritten}})
 def create_experience(
     db: DatabaseDep,
     searcher: SearcherDep,
@@ -36,14 +37,15 @@ def create_experience(
     body: ExperienceCreate,
     response: Response,
     key: IdempotencyKey = None,
-) -> ExperienceOut:
+) -> ExperienceWritten:
     """Write a lesson. An exact duplicate answers 200 with the one that stands."""
     keyed = receipts.keyed(actor, "experiences", key, body)
-    lesson, is_new = writing.create(
-        db, searcher, writer, actor, admission.draft(actor, body), keyed
-    )
+    draft = admission.draft_of(actor, body)
+    lesson, is_new = writing.create(db, searcher, writer, actor, draft, keyed)
     response.status_code = 201 if is_new else 200
-    return ExperienceOut.model_validate(lesson)
+    written = ExperienceWritten.model_validate(lesson)
+    written.ignored_fields = writing.ignored_fields(body, draft, lesson)
+    return written
 
 
 @router.get("/experiences")
@@ -105,6 +107,22 @@ def link_experiences(
     db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: LinkCreate
 ) -> ExperienceOut:
     return ExperienceOut.model_validate(linking.link(db, writer, actor, id, body))
+
+
+@router.get("/experiences/{id}/related")
+def list_related(
+    db: DatabaseDep, searcher: SearcherDep, actor: Reviewer, id: str
+) -> Page[related.Related]:
+    """The others on this lesson's subject. Those that give another figure come first."""
+    return Page(items=related.find(db, searcher, actor, id))
+
+
+@router.post("/experiences/{id}/supersede")
+def supersede_experiences(
+    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: related.Supersede
+) -> ExperienceOut:
+    """Approve this lesson and reject the others, in one step."""
+    return ExperienceOut.model_validate(related.supersede(db, writer, actor, id, body))
 
 
 @router.get("/conflicts")

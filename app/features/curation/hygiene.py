@@ -10,13 +10,13 @@ from sqlalchemy.orm import Session
 from app.core.lessons import admission, comparison, gate, history, links
 from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson
-from app.core.lessons.schemas import ExperienceCreate
+from app.core.lessons.schemas import LessonContent
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.curation import linking, neighbours
 from app.kit.database import facts
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
-from app.search.scope import Scope
+from app.search.scope import ALL_STATUSES, Scope
 from app.search.searcher import Searcher
 
 ACTOR = "hygiene"
@@ -52,7 +52,7 @@ def run(db: Database, searcher: Searcher, workspace_id: int) -> HygieneReport:
         with db.read() as session:
             actor = background_actor(session, workspace_id, ACTOR)
         surveyed = neighbours.survey(
-            searcher, actor, seen, Scope(statuses=neighbours.ALL_STATUSES), compare_advice=True
+            searcher, actor, seen, Scope(statuses=ALL_STATUSES), compare_advice=True
         )
         with db.write(workspace_id) as session:
             lesson = session.get_one(Lesson, seen.id)
@@ -85,8 +85,7 @@ def _tidy(
         if comparison.contradicts(lesson, other, situation=nearness.situation):
             older, newer = sorted((lesson, other), key=lambda x: x.id)
             with history.change(session, actor, newer, "linked", f"conflicts {older.id}"):
-                links.join(newer, older, "conflicts", learned=True)
-                gate.hold(newer, [gate.reason("conflict", older.id)], still_served=True)
+                admission.note_conflict(newer, older)
             report.conflicts += 1
         elif other.fingerprint == lesson.fingerprint:
             keeper, copy = sorted(
@@ -108,7 +107,13 @@ def _tidy(
             "domain": None,
             "run_id": lesson.run_id,
         }
-        general = admission.draft(actor, ExperienceCreate.model_construct(**fields))
+        general = admission.draft(
+            actor,
+            LessonContent.model_construct(**fields),
+            guards=lesson.guards,
+            expires_at=lesson.expires_at,
+            needs_hints=True,
+        )
         admission.admit(
             session,
             actor,

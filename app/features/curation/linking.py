@@ -22,14 +22,23 @@ def link(db: Database, writer: IndexWriter, actor: Actor, id: str, request: Link
             raise Invalid("It can't be linked to that.", "Name another lesson.", field="other_id")
         if request.kind == "merge":
             merge(session, actor, lesson, other)
-            return lesson
-        with history.change(session, actor, other, "linked", f"{id} {why}"):
-            links.join(lesson, other, request.kind)
-            if request.kind == "supersedes":
-                # Rejected, so that reflection does not bring it back.
-                gate.settle(other, "rejected")
-                editing.set_status(session, actor, lesson, "active")
+        elif request.kind == "supersedes":
+            supersede(session, actor, lesson, other)
+        else:
+            with history.change(session, actor, other, "linked", f"{id} {why}"):
+                links.join(lesson, other, request.kind)
     return lesson
+
+
+def supersede(session: Session, actor: Actor, lesson: Lesson, other: Lesson) -> None:
+    """Approve the lesson in the other's place. Call it within a recorded change to the lesson."""
+    if other is lesson:
+        raise Invalid("It can't supersede itself.", "Name other lessons.", field="other_ids")
+    with history.change(session, actor, other, "linked", f"{lesson.id} supersedes {other.id}"):
+        links.join(lesson, other, "supersedes")
+        # Rejected, so that reflection does not bring it back.
+        gate.settle(other, "rejected")
+    editing.set_status(session, actor, lesson, "active")
 
 
 def merge(session: Session, actor: Actor, keeper: Lesson, copy: Lesson) -> None:
@@ -42,7 +51,14 @@ def merge(session: Session, actor: Actor, keeper: Lesson, copy: Lesson) -> None:
     for text in filter(None, (copy.problem, copy.source_query)):
         triggers.add(keeper, text, "written", cap=cap, run_id=copy.run_id)
     for item in copy.triggers:
-        triggers.add(keeper, item["text"], item["kind"], cap=cap, run_id=item["run_id"])
+        triggers.add(
+            keeper,
+            item["text"],
+            item["kind"],
+            cap=cap,
+            run_id=item["run_id"],
+            generated=item.get("generated", False),
+        )
     with history.change(session, actor, copy, "merged", f"Into {keeper.id}"):
         links.join(keeper, copy, "supersedes")
         copy.merged_into = keeper.id

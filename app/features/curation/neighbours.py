@@ -12,9 +12,9 @@ from app.core.lessons.models import Lesson
 from app.core.workspaces.actor import Actor
 from app.kit.text import is_chinese
 from app.search.scope import Scope
+from app.search.scoring.situation import Situation
 from app.search.searcher import Searcher
 
-ALL_STATUSES = ("active", "pending", "archived", "rejected")
 MAX_RECENT = 50
 
 
@@ -22,36 +22,29 @@ def survey(
     searcher: Searcher, actor: Actor, lesson: Lesson, scope: Scope, *, compare_advice: bool = False
 ) -> dict[str, Nearness]:
     """How near each neighbour is, by id. It embeds, so call it before taking the workspace's lock."""
-    search = searcher.search(actor, lesson.problem)
-    found = [x for x in search.neighbours(scope, lesson.problem) if x.lesson.id != lesson.id]
-    others = [x.lesson for x in found]
+    search = searcher.search(actor, Situation.of(lesson.problem))
+    found = search.neighbours(scope)
+    others = [item.lesson for item in found if item.lesson.id != lesson.id]
     nearness = {other.id: Nearness() for other in others}
-    if not search.vectors:
+    if not (search.vectors and others):
         return nearness
-    calibration = search.calibration
-    vectors = dict(search.vectors)
-    for item in found:
-        vectors |= item.vectors
+    vectors = search.vectors | {text: v for item in found for text, v in item.vectors.items()}
+    own = [lesson.problem, lesson.right_action] if compare_advice else [lesson.problem]
+    try:
+        vectors |= search.model.embed_turns([t for t in own if t not in vectors], may_recall=True)
+    except EmbeddingsUnavailable:
+        return nearness
 
     def cosine(first: str, second: str) -> float:
         if first not in vectors or second not in vectors:
             return 0.0
-        return calibration.cosine(
-            vectors[first], vectors[second], [is_chinese(first), is_chinese(second)]
-        )
+        chinese = [is_chinese(first), is_chinese(second)]
+        return search.calibration.cosine(vectors[first], vectors[second], chinese)
 
-    close = [x for x in others if cosine(lesson.problem, x.problem) >= comparison.RELATED_MEANING]
-    if close and compare_advice:
-        advice = [x.right_action for x in (lesson, *close)]
-        try:
-            vectors |= zip(advice, search.model.embed(advice), strict=True)
-        except EmbeddingsUnavailable:
-            return nearness
     return nearness | {
-        x.id: Nearness(
-            cosine(lesson.problem, x.problem), cosine(lesson.right_action, x.right_action)
-        )
-        for x in close
+        other.id: Nearness(situation, cosine(lesson.right_action, other.right_action))
+        for other in others
+        if (situation := cosine(lesson.problem, other.problem)) >= comparison.RELATED_MEANING
     }
 
 

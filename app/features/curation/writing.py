@@ -4,11 +4,14 @@ from collections.abc import Sequence
 
 from app.core.lessons import admission, repository
 from app.core.lessons.models import Lesson, ReviewReason
+from app.core.lessons.schemas import ExperienceCreate
+from app.core.lessons.triggers import all_texts
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.receipts import KeyedRequest
 from app.features.curation import neighbours
 from app.kit.database.engine import Database
+from app.kit.text import shorten
 from app.search.scope import Scope
 from app.search.searcher import Searcher
 from app.search.writer import IndexWriter
@@ -26,7 +29,7 @@ def create(
 ) -> tuple[Lesson, bool]:
     """Return the stored lesson, and whether it is new. An equal one is not stored twice."""
     scope = Scope(lesson.kind, domains=[lesson.domain])
-    surveyed = {} if lesson.reviewed else neighbours.survey(searcher, actor, lesson, scope)
+    surveyed = neighbours.survey(searcher, actor, lesson, scope)
     with db.write(actor.workspace_id) as session:
         if earlier := receipts.find(session, keyed):
             existing: Lesson | None = repository.get(session, actor, earlier)
@@ -39,3 +42,17 @@ def create(
         receipts.keep(session, keyed, stored.id)
     writer.wait_for(actor.workspace_id, [stored.id])
     return stored, existing is None
+
+
+def ignored_fields(request: ExperienceCreate, draft: Lesson, stored: Lesson) -> list[str]:
+    """The request's unknown fields, and those that had no effect since the lesson was there already."""
+    lacking = {item["kind"] for item in draft.triggers if item["text"] not in all_texts(stored)}
+    differs = {
+        "status": draft.status != stored.status and request.status != "active",
+        "triggers": bool(lacking - {"counter"}),
+        "counter_examples": "counter" in lacking,
+        "guards": draft.guards != stored.guards,
+        "expires_at": draft.expires_at != stored.expires_at,
+    }
+    unapplied = [name for name in request.model_fields_set if differs.get(name)]
+    return sorted(shorten(name, 100) for name in (*(request.model_extra or ()), *unapplied))

@@ -44,8 +44,8 @@ def step(
 def teach(lesson: Lesson, verdict: Verdict, query: str, run_id: str, rules: Rules) -> None:
     """Keep the query as a trigger or a counter-example, if the verdict names this lesson."""
     if lesson.id in verdict.irrelevant:
-        triggers.add(lesson, query, "counter", cap=rules.max_triggers, run_id=run_id)
+        triggers.learn(lesson, query, "counter", cap=rules.max_triggers, run_id=run_id)
     elif lesson.id in (verdict.adopted or ()) and verdict.outcome == "success":
-        triggers.add(lesson, query, "learned", cap=rules.max_triggers, run_id=run_id)
+        triggers.learn(lesson, query, "learned", cap=rules.max_triggers, run_id=run_id)
     elif verdict.outcome == "failure":
         triggers.forget_run(lesson, run_id, "learned")

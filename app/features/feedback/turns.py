@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons.triggers import as_trigger
-from app.core.runs import retrievals
+from app.core.runs import conversations, retrievals
 from app.core.runs.models import Retrieval, Run
 from app.core.runs.verdicts import Verdict
 from app.core.workspaces.actor import Actor
@@ -16,6 +16,7 @@ from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.redaction import redact
 from app.kit.terms import keywords, wording_overlap
+from app.kit.text import digest
 
 AT_ONCE = timedelta(minutes=3)
 SAME_QUESTION = 0.7
@@ -29,6 +30,13 @@ class Turn:
     asked_at: datetime = field(default_factory=now)
     conversation_id: str | None = None
     message_id: str | None = None
+    answer: str = ""
+    end_user: str | None = None
+
+
+def end_user(name: str | None) -> str | None:
+    """What is kept of the caller's name for a user, which may be a mail address."""
+    return digest("end user", name) if name else None
 
 
 def is_asked_again(earlier: str, later: str) -> bool:
@@ -47,6 +55,17 @@ def note(session: Session, actor: Actor, turn: Turn) -> Run:
     run = service.run_of(session, actor, turn.run_id)
     run.conversation_id = run.conversation_id or turn.conversation_id
     run.message_id = run.message_id or turn.message_id
+    run.end_user = run.end_user or turn.end_user
+    if turn.conversation_id and turn.question and turn.answer:
+        conversations.remember(
+            session,
+            actor,
+            turn.conversation_id,
+            run.run_id,
+            turn.question,
+            turn.answer,
+            turn.asked_at,
+        )
     if run.question is None and turn.question:
         run.question, run.created_at = as_trigger(redact(turn.question)), turn.asked_at
         _claim_retrieval(session, actor, run)

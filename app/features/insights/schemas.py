@@ -56,6 +56,8 @@ class Figures(BaseModel):
     reflection: Cost = Field(default_factory=Cost, description="In the background: nobody waits.")
     refinement: Cost = Field(default_factory=Cost, description="The user waits for these seconds.")
     suggestion: Cost = Field(default_factory=Cost)
+    hints: Cost = Field(default_factory=Cost, description="Example questions that a model wrote.")
+    selection: Cost = Field(default_factory=Cost, description="The selector's calls.")
     answers_refined: int = 0
     answers_improved: int = 0
 
@@ -69,7 +71,8 @@ class Figures(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def tokens(self) -> int:
-        return self.reflection.tokens + self.refinement.tokens + self.suggestion.tokens
+        parts = (self.reflection, self.refinement, self.suggestion, self.hints, self.selection)
+        return sum(part.tokens for part in parts)
 
 
 class PeriodFigures(Figures):

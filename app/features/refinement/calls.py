@@ -74,6 +74,8 @@ class Calls:
     # On the monotonic clock.
     deadline: float
     replies: list[Reply] = field(default_factory=list)
+    # The turns before the question, masked like it.
+    conversation: Sequence[dict[str, str]] = ()
 
     def _ask(
         self, role: LlmRole, system: str, user: str, temperature: float, *, as_json: bool = True
@@ -90,7 +92,12 @@ class Calls:
         return reply
 
     def classify(self, query: str) -> Mode:
-        text = self._ask("evaluator", _prompts.render("classify.md"), _json(message=query), 0).text
+        text = self._ask(
+            "evaluator",
+            _prompts.render("classify.md"),
+            _json(conversation=self.conversation, message=query),
+            0,
+        ).text
         mode = fold(without_thoughts(text)).strip(' ."')
         if mode not in ("full", "light", "off"):
             mode = fold(as_text(object_with("mode", text, quoted=query)["mode"]))
@@ -108,6 +115,9 @@ class Calls:
             instructions=instructions,
             sources=listed,
             lessons=lessons,
+            conversation=json.dumps(self.conversation, ensure_ascii=False)
+            if self.conversation
+            else "",
         )
         if answer := without_thoughts(self._ask("drafter", system, query, 0.4, as_json=False).text):
             return answer
@@ -118,14 +128,20 @@ class Calls:
     ) -> Verdict:
         """The model's own verdict, before the pass mark is applied."""
         system = _prompts.render("evaluate.md", kind=kind, dimensions=self.rules.dimensions)
-        user = _json(question=query, sources=sources, answer=answer)
+        user = _json(conversation=self.conversation, question=query, sources=sources, answer=answer)
         reply = self._ask("evaluator", system, user, self.rules.evaluator_temperature)
         return read_verdict(reply.text, quoted="\n".join([query, answer, *sources]))
 
     def revise(
         self, query: str, answer: str, issues: Sequence[str], sources: Sequence[str]
     ) -> tuple[str, list[Rejection]]:
-        user = _json(question=query, sources=sources, answer=answer, issues=issues)
+        user = _json(
+            conversation=self.conversation,
+            question=query,
+            sources=sources,
+            answer=answer,
+            issues=issues,
+        )
         found = object_with(
             "answer", self._ask("drafter", _prompts.render("revise.md"), user, 0.3).text
         )

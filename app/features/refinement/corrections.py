@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from app.core.lessons import admission, gate, repository
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import inert
-from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceCreate, ExperienceFilter
+from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceFilter, LessonContent
 from app.core.traces.trace import Step, numbered
 from app.core.workspaces.actor import Actor
 from app.features.curation import writing
@@ -15,14 +15,16 @@ from app.features.refinement import grounding
 from app.features.refinement.rounds import Rounds
 from app.features.refinement.schemas import RefineRequest
 from app.features.reflection import checks, intake
-from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.masking import without_numbers
 from app.kit.redaction import redact
 from app.kit.text import digest, is_chinese, shorten
+from app.kit.words import substance
 from app.search.searcher import Searcher
 from app.search.writer import IndexWriter
 
+# A correction is served to other conversations, so its question must be plainly whole.
+STANDS_ALONE = 0.9
 _MARKUP = re.compile(r"(?m)^(?=\s{0,3}(?:#|-{3}|={3}))|(?=<)")
 
 
@@ -33,14 +35,14 @@ def write_back(
     actor: Actor,
     request: RefineRequest,
     rounds: Rounds,
+    run_id: str,
 ) -> str:
-    run_id = request.run_id or new_id()
     first, best = rounds.versions[0], rounds.best
     question, draft, answer, issues = (
         redact(without_numbers(text))
         for text in (rounds.query, first.answer, best.answer, "\n".join(first.issues))
     )
-    fields = ExperienceCreate.model_construct(
+    fields = LessonContent.model_construct(
         problem=shorten(question, MAX_FIELD_CHARS),
         wrong_action=shorten(issues, MAX_FIELD_CHARS) or None,
         right_action=answer,
@@ -50,8 +52,12 @@ def write_back(
     # A model wrote it, whoever's key asked.
     correction = admission.draft(actor, fields, kind="correction", draft=draft, reviewed=False)
     doubts = {
-        "from_context": bool(request.context and grounding.unsupported(answer, [question])),
+        "from_context": bool(
+            (request.context or rounds.calls.conversation)
+            and grounding.unsupported(answer, [question])
+        ),
         "not_passed": not best.passed,
+        "follow_up": bool(rounds.calls.conversation) and substance(question) < STANDS_ALONE,
         "one_occasion": checks.is_for_one_occasion(f"{question} {answer}"),
     }
     stored, _ = writing.create(

@@ -59,8 +59,9 @@ class Rounds:
         answer, rejected = self.calls.revise(self.query, version.answer, issues, self.sources)
         revision = self.add(answer, by_model=True)
         revision.rejected = rejected
+        said = [text for message in self.calls.conversation for text in message.values()]
         revision.unsupported = grounding.unsupported(
-            answer, [self.query, self.versions[0].answer, *self.sources]
+            answer, [self.query, self.versions[0].answer, *self.sources, *said]
         )
         return revision
 

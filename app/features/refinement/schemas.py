@@ -4,6 +4,7 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from app.core.lessons.schemas import Domain
 from app.core.runs.usage import Usage
+from app.core.traces.conversation import Conversation
 from app.kit.inputs import Folded, Input, Name, example, structured
 from app.kit.text import as_text
 
@@ -41,6 +42,11 @@ class RefineRequest(Input):
     query: LongText
     draft: LongText | None = Field(None, description="Without it, we write the draft.")
     context: Context = Field(default_factory=list, description="What a revision may rely on.")
+    messages: Conversation = Field(description="The conversation that led to `query`.")
+    conversation_id: Name | None = Field(
+        None, description="Without `messages`, the turns remembered under this id stand in."
+    )
+    user: Name | None = Field(None, description="The end user, so that they can be erased.")
     mode: Annotated[Mode | Literal["auto"], Folded] = "auto"
     domain: Domain | None = None
     run_id: Name | None = None

@@ -11,7 +11,9 @@ from app.adapters.dify import DifyError
 from app.adapters.llm.client import Llms
 from app.core.lessons.prompt import prompt_block
 from app.core.runs import usage
+from app.core.traces.trace import Step
 from app.core.workspaces.actor import Actor
+from app.features.feedback import turns
 from app.features.refinement import corrections, knowledge
 from app.features.refinement.calls import FAILURES, Calls
 from app.features.refinement.models import Refinement
@@ -24,13 +26,15 @@ from app.features.refinement.schemas import (
     RefineRequest,
     Round,
 )
-from app.features.serving import service as retrieval
+from app.features.serving.service import Recalled, Retriever
+from app.features.serving.situations import as_query, situation_of
 from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.errors import Unavailable
 from app.kit.masking import Mask
-from app.search.searcher import Searcher
 from app.search.writer import IndexWriter
+
+MAX_MESSAGES = 12
 
 
 @contextmanager
@@ -43,10 +47,19 @@ def _noting(troubles: list[str]) -> Iterator[None]:
         troubles.append("The database is unavailable.")
 
 
+def _conversation(steps: list[Step], request: RefineRequest, mask: Mask) -> list[dict[str, str]]:
+    """The latest messages, without the question and the draft themselves."""
+    said = [step for step in steps if step.role in ("user", "assistant", "tool") and step.text]
+    for own in (request.draft, request.query):
+        if said and said[-1].text.strip() == (own or "").strip():
+            said.pop()
+    return [{step.role: mask.hide(as_query(step.text))} for step in said[-MAX_MESSAGES:]]
+
+
 @dataclass(frozen=True)
 class Refiner:
     db: Database
-    searcher: Searcher
+    retriever: Retriever
     writer: IndexWriter
     llms: Llms
 
@@ -58,6 +71,12 @@ class Refiner:
         mask = Mask()
         troubles: list[str] = []
         query, sources = mask.hide(request.query), list(map(mask.hide, request.context))
+        earlier: list[Step] = []
+        with _noting(troubles):
+            earlier = self.retriever.earlier_steps(
+                actor, request.messages, request.conversation_id, request.run_id, request.query
+            )
+        calls.conversation = _conversation(earlier, request, mask)
 
         mode: Mode = "full" if request.mode == "auto" else request.mode
         if request.mode == "auto":
@@ -69,14 +88,12 @@ class Refiner:
                     self.db, actor.workspace_id, query, request.domain, calls.deadline
                 )
                 sources += map(mask.hide, found)
-        recalled = retrieval.Recalled()
+        recalled = Recalled()
         if mode != "off" or not request.draft:
             with _noting(troubles):
-                recalled = retrieval.recall(
-                    self.db,
-                    self.searcher,
+                recalled = self.retriever.recall(
                     actor,
-                    request.query,
+                    situation_of(earlier, request.query),
                     request.domain,
                     request.run_id,
                     with_lessons=not request.draft,
@@ -94,6 +111,7 @@ class Refiner:
             rounds.run(mode)
 
         correction_id = None
+        run_id = request.run_id or recalled.retrieval_id or new_id()
         improved = bool(rounds.versions) and rounds.improved
         with _noting(troubles):
             self._record(
@@ -104,11 +122,23 @@ class Refiner:
                 ),
             )
             correction_id = (
-                corrections.write_back(self.db, self.searcher, self.writer, actor, request, rounds)
+                corrections.write_back(
+                    self.db, self.retriever.searcher, self.writer, actor, request, rounds, run_id
+                )
                 if improved
                 else None
             )
         best = rounds.best if rounds.versions else Round(answer="", usage=usage.total([]))
+        if request.conversation_id or request.user:
+            turn = turns.Turn(
+                run_id,
+                request.query,
+                conversation_id=request.conversation_id,
+                answer=mask.reveal(best.answer),
+                end_user=turns.end_user(request.user),
+            )
+            with _noting(troubles):
+                turns.note_alone(self.db, actor, turn)
         return RefineReply(
             answer=mask.reveal(best.answer),
             passed=best.passed,

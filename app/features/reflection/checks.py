@@ -6,7 +6,7 @@ from typing import Any
 from pydantic import Field, field_validator
 
 from app.core.lessons import gate
-from app.core.lessons.schemas import ExperienceCreate, Trigger
+from app.core.lessons.schemas import LessonContent, Trigger
 from app.core.traces.trace import Trace
 from app.kit.inputs import Input
 from app.kit.terms import keywords
@@ -46,7 +46,7 @@ _TRANSIENT = re.compile(
 )
 
 
-class Written(ExperienceCreate):
+class Written(LessonContent):
     """A model's lesson. What is optional and malformed is left out; it doesn't sink the lesson."""
 
     triggers: list[Trigger] = Field(default_factory=list)

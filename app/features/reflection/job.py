@@ -178,7 +178,7 @@ def _teach_triggers(
             session, actor, lesson, "trigger", "Reflection", run_id=reflection.run_id
         ):
             kind: TriggerKind = "learned" if verdict.relevant else "counter"
-            triggers.add(
+            triggers.learn(
                 lesson,
                 queries[lesson.id],
                 kind,

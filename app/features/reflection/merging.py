@@ -24,7 +24,8 @@ from app.features.reflection.schemas import Finding
 from app.kit.clock import now
 from app.kit.redaction import redact
 from app.kit.text import as_text, fold, shorten
-from app.search.scope import Scope
+from app.kit.words import says_something
+from app.search.scope import ALL_STATUSES, Scope
 from app.search.searcher import Searcher
 
 
@@ -60,7 +61,7 @@ def propose(
         "scene": scene or "other",
         "domain": reflection.domain,
         "run_id": reflection.run_id or reflection.id,
-        "source_query": triggers.as_trigger(trace.task) or None,
+        "source_query": triggers.as_trigger(trace.task) if says_something(trace.task) else None,
     }
     lesson = admission.draft(
         actor,
@@ -70,8 +71,8 @@ def propose(
         fault_step=written.step,
     )
     for text in written.triggers[: checks.MAX_WRITTEN_TRIGGERS]:
-        triggers.add(lesson, text, "written", cap=actor.rules.max_triggers, run_id=lesson.run_id)
-    scope = Scope(statuses=neighbours.ALL_STATUSES, domains=list({lesson.domain, None}))
+        triggers.learn(lesson, text, "written", cap=actor.rules.max_triggers, run_id=lesson.run_id)
+    scope = Scope(statuses=ALL_STATUSES, domains=list({lesson.domain, None}))
     surveyed = neighbours.survey(searcher, actor, lesson, scope, compare_advice=True)
     return Proposal(wrote, None, lesson, checks.suspicions(written, trace), surveyed)
 

@@ -5,6 +5,7 @@ from pydantic import AliasChoices, BaseModel, Field, model_validator
 
 from app.core.lessons.schemas import Domain, ExperienceOut
 from app.core.runs.usage import Usage
+from app.core.traces.conversation import Conversation
 from app.kit.inputs import AnyOutcome, Folded, Input, Name, example
 from app.kit.paging import PageRequest
 
@@ -38,7 +39,7 @@ class ReflectRequest(Input):
     )
     output: Any = None
     evaluation: Any = None
-    messages: Any = Field(None, description="OpenAI chat messages, instead of the four above.")
+    messages: Conversation = Field(description="OpenAI chat messages, instead of the four above.")
     outcome: AnyOutcome = "unknown"
     user_feedback: Any = None
     run_id: Name | None = None
@@ -46,13 +47,14 @@ class ReflectRequest(Input):
     message_id: Name | None = Field(
         None, description="Dify's, which joins a later rating to this run."
     )
+    user: Name | None = Field(None, description="The end user, so that they can be erased.")
     domain: Domain | None = None
     force: bool = Field(False, description="Reflect even if the rules would skip this run.")
     wait: bool = Field(False, description="Answer when the reflection has finished.")
 
     @model_validator(mode="after")
     def _has_a_run(self) -> Self:
-        if not (self.input or self.steps or self.output or self.messages):
+        if not (self.input or self.steps or self.output or self.messages.root):
             raise ValueError("give the run as `input`, `steps` and `output`, or as `messages`")
         return self
 

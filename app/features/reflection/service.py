@@ -13,7 +13,7 @@ from app.core.traces import formats
 from app.core.traces.trace import Trace
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
-from app.features.feedback.turns import Turn
+from app.features.feedback.turns import Turn, end_user
 from app.features.reflection import intake
 from app.features.reflection.models import Reflection
 from app.features.reflection.schemas import ReflectionFilter, ReflectionOut, ReflectRequest, Wait
@@ -35,13 +35,19 @@ def reflect(
     request: ReflectRequest,
     idempotency_key: str | None = None,
 ) -> ReflectionOut:
-    parts = {"input", "messages", "steps", "output", "evaluation", "user_feedback"}
-    whole = formats.read_run(**{name: getattr(request, name) for name in parts})
+    parts = {"input", "steps", "output", "evaluation", "user_feedback"}
+    whole = formats.read_run(
+        messages=request.messages.steps, **{name: getattr(request, name) for name in parts}
+    )
     content = (request.run_id, request.message_id, whole.to_json(), request.outcome, request.domain)
     key = digest(actor.app_id, idempotency_key) if idempotency_key else digest(*content)
     trace = intake.redacted_and_fitted(actor, whole)
     turn = None
-    if run_id := request.run_id or request.message_id or (request.conversation_id and key):
+    if (
+        run_id := request.run_id
+        or request.message_id
+        or ((request.conversation_id or request.user) and key)
+    ):
         # `messages` holds the whole conversation so far, and this turn is its last request.
         question = as_text(request.input) or "".join(whole.texts("user")[-1:])
         turn = Turn(
@@ -49,6 +55,8 @@ def reflect(
             question,
             conversation_id=request.conversation_id,
             message_id=request.message_id,
+            answer=trace.answer,
+            end_user=end_user(request.user),
         )
     submission = intake.Submission(trace, key, request.outcome, turn, request.domain, request.force)
     keyed = receipts.keyed(actor, "reflect", idempotency_key, request)

@@ -8,4 +8,18 @@ router = api_router("Operations")
 @router.delete("/runs/{run_id:path}")
 def erase_run(db: DatabaseDep, writer: WriterDep, actor: Admin, run_id: str) -> erasure.Erased:
     """Erase a run's trace, queries, feedback, triggers and lessons. This can't be undone."""
-    return erasure.erase(db, writer, actor, run_id)
+    return erasure.erase_run(db, writer, actor, run_id)
+
+
+@router.delete("/conversations/{conversation_id:path}")
+def erase_conversation(
+    db: DatabaseDep, writer: WriterDep, actor: Admin, conversation_id: str
+) -> erasure.Erased:
+    """Erase a conversation's remembered turns and all its runs. This can't be undone."""
+    return erasure.erase_conversation(db, writer, actor, conversation_id)
+
+
+@router.delete("/users/{user:path}")
+def erase_user(db: DatabaseDep, writer: WriterDep, actor: Admin, user: str) -> erasure.Erased:
+    """Erase every run and conversation that was sent with this `user`. This can't be undone."""
+    return erasure.erase_user(db, writer, actor, user)

@@ -1,21 +1,24 @@
-"""Removes all that came from one run."""
+"""Removes all that came from a run, a conversation or an end user."""
 
 import json
+from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from app.core.lessons import gate, history, repository, triggers
 from app.core.lessons.models import Event, Lesson
-from app.core.runs.models import DifyRating, Retrieval, Run, StoredSpan
+from app.core.runs.models import DifyRating, RememberedTurn, Retrieval, Run, StoredSpan
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import DifyConnection
 from app.features.feedback import service as feedback
+from app.features.feedback import turns
 from app.features.insights.models import Suggestion
 from app.features.reflection.models import Reflection
 from app.kit.database.engine import Database
+from app.kit.errors import Invalid
 from app.search.stored_vectors import LessonVectors
 from app.search.writer import IndexWriter
 
@@ -24,47 +27,89 @@ class Erased(BaseModel):
     experiences: int
     reflections: int
     retrievals: int
+    turns: int = Field(0, exclude_if=lambda count: not count, description="Remembered turns.")
 
 
-def erase(db: Database, writer: IndexWriter, actor: Actor, run_id: str) -> Erased:
-    """Erase the run. One without an id is named by its lesson's `run_id`, or its reflection or retrieval."""
+def erase_run(db: Database, writer: IndexWriter, actor: Actor, run_id: str) -> Erased:
+    """A run without an id is named by its lesson's `run_id`, or its reflection or retrieval."""
+    return _erase_runs(db, writer, actor, {run_id})
+
+
+def erase_conversation(db: Database, writer: IndexWriter, actor: Actor, id: str) -> Erased:
+    with db.read() as session:
+        run_ids = _runs_in(session, actor, [id])
+    return _erase_runs(db, writer, actor, run_ids)
+
+
+def erase_user(db: Database, writer: IndexWriter, actor: Actor, user: str) -> Erased:
+    """Every run that named the user, and the rest of those runs' conversations."""
+    if not user:
+        raise Invalid("It is missing or empty.", "Give it a value.", field="user")
+    theirs = {"workspace_id": actor.workspace_id, "end_user": turns.end_user(user)}
+    with db.read() as session:
+        runs = session.execute(sa.select(Run.run_id, Run.conversation_id).filter_by(**theirs)).all()
+        run_ids = _runs_in(session, actor, {id for _, id in runs if id})
+    return _erase_runs(db, writer, actor, run_ids | {run_id for run_id, _ in runs})
+
+
+def _runs_in(session: Session, actor: Actor, conversation_ids: Collection[str]) -> set[str]:
+    return {
+        run_id
+        for table in (Run, RememberedTurn)
+        for run_id in session.scalars(
+            sa.select(table.run_id).where(
+                table.workspace_id == actor.workspace_id,
+                table.conversation_id.in_(conversation_ids),
+            )
+        )
+    }
+
+
+def _erase_runs(db: Database, writer: IndexWriter, actor: Actor, run_ids: set[str]) -> Erased:
+    erased, touched = Erased(experiences=0, reflections=0, retrievals=0), []
     with db.write(actor.workspace_id) as session:
-
-        def delete(model: Any, condition: Any) -> int:
-            statement = sa.delete(model).where(model.workspace_id == actor.workspace_id, condition)
-            return session.connection().execute(statement).rowcount
-
-        if run := session.get(Run, (actor.workspace_id, run_id)):
-            run.verdicts = {"caller": {}}
-            feedback.judge(session, actor, run, "caller", None)
-        own, touched = _erase_from_lessons(session, actor, run_id)
-        for suggestion in session.scalars(
-            sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id)
-        ).all():
-            if {run_id, *own} & set(suggestion.sources):
-                session.delete(suggestion)
-        session.flush()
-        traces = sa.select(StoredSpan.trace_id).filter_by(
-            workspace_id=actor.workspace_id, run_id=run_id
-        )
-        delete(StoredSpan, StoredSpan.trace_id.in_([run_id, *session.scalars(traces)]))
-        delete(Run, Run.run_id == run_id)
-        # The rating's fingerprint stays, or the next sync would fetch the message again.
-        ours = sa.select(DifyConnection.id).filter_by(workspace_id=actor.workspace_id)
-        session.execute(
-            sa.update(DifyRating)
-            .where(DifyRating.connection_id.in_(ours), DifyRating.run_id == run_id)
-            .values(run_id=None)
-        )
-        erased = Erased(
-            experiences=len(own),
-            reflections=delete(
-                Reflection, (Reflection.run_id == run_id) | (Reflection.id == run_id)
-            ),
-            retrievals=delete(Retrieval, Retrieval.run_id == run_id),
-        )
+        for run_id in run_ids:
+            touched += _erase(session, actor, run_id, erased)
     writer.wait_for(actor.workspace_id, touched)
     return erased
+
+
+def _erase(session: Session, actor: Actor, run_id: str, erased: Erased) -> list[str]:
+    """Adds to the counts, and returns the ids of the lessons that changed."""
+
+    def delete(model: Any, condition: Any) -> int:
+        statement = sa.delete(model).where(model.workspace_id == actor.workspace_id, condition)
+        return session.connection().execute(statement).rowcount
+
+    if run := session.get(Run, (actor.workspace_id, run_id)):
+        run.verdicts = {"caller": {}}
+        feedback.judge(session, actor, run, "caller", None)
+    own, touched = _erase_from_lessons(session, actor, run_id)
+    for suggestion in session.scalars(
+        sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id)
+    ).all():
+        if {run_id, *own} & set(suggestion.sources):
+            session.delete(suggestion)
+    session.flush()
+    traces = sa.select(StoredSpan.trace_id).filter_by(
+        workspace_id=actor.workspace_id, run_id=run_id
+    )
+    delete(StoredSpan, StoredSpan.trace_id.in_([run_id, *session.scalars(traces)]))
+    delete(Run, Run.run_id == run_id)
+    # The rating's fingerprint stays, or the next sync would fetch the message again.
+    ours = sa.select(DifyConnection.id).filter_by(workspace_id=actor.workspace_id)
+    session.execute(
+        sa.update(DifyRating)
+        .where(DifyRating.connection_id.in_(ours), DifyRating.run_id == run_id)
+        .values(run_id=None)
+    )
+    erased.experiences += len(own)
+    erased.reflections += delete(
+        Reflection, (Reflection.run_id == run_id) | (Reflection.id == run_id)
+    )
+    erased.retrievals += delete(Retrieval, Retrieval.run_id == run_id)
+    erased.turns += delete(RememberedTurn, RememberedTurn.run_id == run_id)
+    return touched
 
 
 def _erase_from_lessons(session: Session, actor: Actor, run_id: str) -> tuple[list[str], list[str]]:
@@ -109,6 +154,7 @@ def _blank(lesson: Lesson) -> None:
         "source_query",
         "draft",
         "tool",
+        "guards",
         "parameters",
         "proposed_scene",
         "run_id",

@@ -7,12 +7,15 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons.models import Exposure, Lesson, RetrievedCount
-from app.core.runs import retrievals
-from app.core.runs.models import Assignment, Choice, Retrieval
+from app.core.runs import conversations, retrievals
+from app.core.runs.models import Assignment, Choice, Retrieval, ToJudge
 from app.core.workspaces.actor import Actor
 from app.features.feedback import holdout
+from app.kit.clock import now
 from app.kit.database.engine import Database
+from app.kit.jobs import queue
 from app.kit.text import digest
+from app.search.scoring.situation import Situation
 from app.search.searcher import Match
 
 
@@ -21,11 +24,13 @@ class Entry:
     # The same for a call that is repeated within a run.
     id: str
     run_id: str
-    query: str
+    situation: Situation
     domain: str | None
     chosen: Sequence[Match]
     degraded: bool = False
     by_knowledge_api: bool = False
+    conversation_id: str | None = None
+    to_judge: ToJudge | None = None
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,11 @@ class Served:
     retrieval_id: str
     # Each lesson with its score.
     lessons: list[tuple[Lesson, float]]
+
+
+def has(db: Database, id: str) -> bool:
+    with db.read() as session:
+        return session.get(Retrieval, id) is not None
 
 
 def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> Served:
@@ -53,18 +63,23 @@ def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> Serve
             "workspace_id": actor.workspace_id,
             "app": actor.name,
             "run_id": entry.run_id,
-            "query": entry.query,
+            "query": entry.situation.request,
             "domain": entry.domain,
             "chosen": choices,
             "relevant": len(choices),
             "served": len(served),
             "by_knowledge_api": entry.by_knowledge_api,
             "milliseconds": seconds * 1000,
+            "to_judge": entry.to_judge,
         }
         insert = db.insert(Retrieval).on_conflict_do_nothing().returning(Retrieval.id)
         if session.connection().scalar(insert, row) is None:
             return Served(id, [] if actor.rules.shadow_mode else _served_before(session, id))
         _count(db, session, [lesson for lesson, _ in served], exposures)
+        if entry.conversation_id and (question := entry.situation.latest):
+            conversations.remember(session, actor, entry.conversation_id, entry.run_id, question)
+        if entry.to_judge:
+            queue.enqueue(session, actor.workspace_id, "teach", id)
     return Served(id, served)
 
 
@@ -91,7 +106,7 @@ def _decide(session: Session, actor: Actor, entry: Entry) -> tuple[list[Choice],
                         withheld=int(side["withheld"]),
                     )
                 )
-        score = round(match.relevance.score, 4)
+        score = round(match.score, 4)
         choices.append(Choice(id=lesson.id, score=score, decision=match.decision, trial=side))
     return choices, exposures
 
@@ -122,5 +137,9 @@ def _served_before(session: Session, retrieval_id: str) -> list[tuple[Lesson, fl
     chosen = session.get_one(Retrieval, retrieval_id).chosen
     scores = {choice["id"]: choice["score"] for choice in chosen if choice["decision"] == "served"}
     still_active = sa.select(Lesson).where(Lesson.id.in_(scores), Lesson.status == "active")
-    lessons = {lesson.id: lesson for lesson in session.scalars(still_active)}
+    lessons = {
+        lesson.id: lesson
+        for lesson in session.scalars(still_active)
+        if not lesson.has_expired(now())
+    }
     return [(lessons[id], score) for id, score in scores.items() if id in lessons]

@@ -4,15 +4,9 @@ from pydantic import AfterValidator, BaseModel, Field
 
 from app.core.lessons.schemas import Domain, LessonFields
 from app.core.runs.models import Decision
+from app.core.traces.conversation import Conversation, PendingCall, ToolNames
+from app.features.serving.situations import as_query
 from app.kit.inputs import Input, Name, example
-from app.kit.text import shorten
-
-MAX_QUERY_CHARS = 2000
-
-
-def as_query(text: str) -> str:
-    return shorten(text.strip(), MAX_QUERY_CHARS)
-
 
 Query = Annotated[str, AfterValidator(as_query)]
 
@@ -20,14 +14,20 @@ Query = Annotated[str, AfterValidator(as_query)]
 class RetrieveRequest(Input):
     model_config = example(query="When will I get my refund?", run_id="run-1")
 
-    query: Query = Field(description="What the user asked. A long one is cut in the middle.")
+    query: Query | None = Field(
+        None, description="The user's latest message. A long one is cut in the middle."
+    )
+    messages: Conversation = Field(description="The conversation so far. `query` is then optional.")
+    tools: ToolNames = Field([], description="The tools on offer, as names or OpenAI definitions.")
+    tool_call: PendingCall | None = Field(None, description="The call that is about to be made.")
     scene: Name | None = None
     domain: Domain | None = None
     top_k: int | None = Field(None, ge=1, description="At most the workspace's `top_k`.")
     run_id: Name | None = Field(None, description="Joins this call to later feedback.")
     conversation_id: Name | None = Field(
-        None, description="Lets a repeated question count as a weak dislike."
+        None, description="Without `messages`, the turns remembered under this id stand in."
     )
+    user: Name | None = Field(None, description="The end user, so that they can be erased.")
     explain: bool = False
 
 

@@ -1,113 +1,33 @@
-"""Serves the lessons that apply to a query."""
+"""Serves the lessons that apply to a situation, and logs that it did."""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-from app.core.lessons import links, triggers
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import prompt_block
 from app.core.lessons.schemas import LessonFields
+from app.core.runs import conversations
+from app.core.runs.models import ToJudge
+from app.core.traces.conversation import Messages
+from app.core.traces.trace import Step
 from app.core.workspaces.actor import Actor
-from app.features.serving import log
-from app.features.serving.schemas import (
-    MAX_QUERY_CHARS,
-    Considered,
-    RetrieveReply,
-    RetrieveRequest,
-    ServedLesson,
-)
-from app.features.serving.selection import choose
+from app.features.feedback import turns
+from app.features.serving import explaining, log
+from app.features.serving.finding import Found, find
+from app.features.serving.schemas import RetrieveReply, RetrieveRequest, ServedLesson
+from app.features.serving.selector import Selector
+from app.features.serving.situations import situation_of
 from app.kit.clock import new_id
 from app.kit.database.engine import Database
-from app.kit.redaction import redact
-from app.kit.text import digest, shorten
+from app.kit.errors import Invalid
+from app.kit.text import digest, draw
 from app.search.scope import Scope
-from app.search.scoring.relevance import Relevance
-from app.search.searcher import Match, Search, Searcher
+from app.search.scoring.situation import Situation, ToolCall
+from app.search.searcher import Search, Searcher
 
-COMPANION_SHARE = 0.5
-
-
-def find(
-    search: Search, scope: Scope, domain: str | None, top_k: int | None = None
-) -> tuple[list[Match], list[Match]]:
-    """The matches to serve, in order, and all that were considered. Nothing is logged."""
-    rules = search.actor.rules
-    # Each layer is scored alone, so a close general lesson can't hide a domain's own.
-    layers = [replace(scope, domains=[layer]) for layer in (domain, None)] if domain else [scope]
-    matches = [match for layer in layers for match in search.matches(layer)]
-    top_k = min(top_k or rules.top_k, rules.top_k)
-    chosen = choose(matches, rules, top_k=top_k, domain_first=bool(domain))
-    companions = list(islice(_companions(search, layers, chosen), top_k - len(chosen)))
-    taken = {match.lesson.id for match in companions}
-    return chosen + companions, [
-        match for match in matches if match.lesson.id not in taken
-    ] + companions
-
-
-def _companions(
-    search: Search, layers: Sequence[Scope], chosen: Sequence[Match]
-) -> Iterator[Match]:
-    """Lessons that go with a chosen one, for the room that is left."""
-    leaders = {
-        id: match for match in reversed(chosen) for id in links.of_kind(match.lesson, "goes_with")
-    }
-    for found in search.load(leaders.keys() - {match.lesson.id for match in chosen}).values():
-        lesson = found.lesson
-        is_unwanted = triggers.as_trigger(search.query) in triggers.counter_examples(lesson) or any(
-            links.between(lesson, match.lesson) == "conflicts" for match in chosen
-        )
-        if not is_unwanted and any(
-            layer.admits(search.actor.workspace_id, lesson) for layer in layers
-        ):
-            leader = leaders[lesson.id].relevance
-            yield Match(
-                lesson, Relevance(leader.score * COMPANION_SHARE, leader.certainty, {}), "served"
-            )
-
-
-def retrieve(
-    db: Database, searcher: Searcher, actor: Actor, request: RetrieveRequest
-) -> RetrieveReply:
-    started = time.perf_counter()
-    scope = Scope(scene=actor.scene(request.scene) if request.scene else None)
-    # Lessons are redacted, so a redacted query is also the one that matches them best.
-    search = searcher.search(actor, redact(request.query))
-    same = (actor.workspace_id, request.run_id, request.query, request.scene, request.domain)
-    id = digest(*same) if request.run_id else new_id()
-    chosen, considered = find(search, scope, request.domain, request.top_k)
-    entry = log.Entry(
-        id, request.run_id or id, search.query, request.domain, chosen, bool(search.degraded)
-    )
-    served = log.record(db, actor, entry, seconds=time.perf_counter() - started)
-    return RetrieveReply(
-        retrieval_id=served.retrieval_id,
-        experiences=[_served(lesson, score) for lesson, score in served.lessons],
-        prompt=prompt_block(request.query, [lesson for lesson, _ in served.lessons]),
-        degraded=" ".join(dict.fromkeys(search.degraded)) or None,
-        explain=explanation(considered) if request.explain else None,
-    )
-
-
-def _served(lesson: Lesson, score: float) -> ServedLesson:
-    return ServedLesson(**dict(LessonFields.model_validate(lesson)), score=score)
-
-
-def explanation(matches: list[Match]) -> list[Considered]:
-    return [
-        Considered(
-            id=match.lesson.id,
-            problem=match.lesson.problem,
-            domain=match.lesson.domain,
-            confidence=match.lesson.confidence,
-            score=round(match.relevance.score, 4),
-            decision=match.decision,
-            features={name: round(value, 3) for name, value in match.relevance.features.items()},
-        )
-        for match in sorted(matches, key=lambda match: -match.relevance.score)
-    ]
+Work = Callable[[], None]
 
 
 @dataclass(frozen=True)
@@ -117,28 +37,146 @@ class Recalled:
     corrections: Sequence[Lesson] = ()
 
 
-def recall(
-    db: Database,
-    searcher: Searcher,
-    actor: Actor,
-    query: str,
-    domain: str | None,
-    run_id: str | None,
-    *,
-    with_lessons: bool,
-) -> Recalled:
-    """What refinement is served, logged like any other retrieval."""
-    started = time.perf_counter()
-    search = searcher.search(actor, redact(shorten(query, MAX_QUERY_CHARS)))
-    kinds = ("lesson", "correction") if with_lessons else ("correction",)
-    chosen = [match for kind in kinds for match in find(search, Scope(kind), domain)[0]]
-    if not (chosen or with_lessons):
-        return Recalled()
-    id = digest(actor.workspace_id, run_id, query, domain, kinds) if run_id else new_id()
-    entry = log.Entry(id, run_id or id, search.query, domain, chosen, bool(search.degraded))
-    served = log.record(db, actor, entry, seconds=time.perf_counter() - started)
-    lessons, corrections = (
-        [lesson for lesson, _ in served.lessons if lesson.kind == kind]
-        for kind in ("lesson", "correction")
-    )
-    return Recalled(served.retrieval_id, lessons, corrections)
+@dataclass(frozen=True)
+class Retriever:
+    db: Database
+    searcher: Searcher
+    selector: Selector | None = None
+
+    def earlier_steps(
+        self,
+        actor: Actor,
+        messages: Messages,
+        conversation_id: str | None,
+        run_id: str | None,
+        query: str | None,
+    ) -> list[Step]:
+        """The conversation as it was sent or, failing that, as it is remembered."""
+        if (steps := messages.dialogue()) or not conversation_id:
+            return steps
+        with self.db.read() as session:
+            return conversations.before(session, actor, conversation_id, run_id, query or "")
+
+    def situation(self, actor: Actor, request: RetrieveRequest) -> Situation:
+        steps = self.earlier_steps(
+            actor, request.messages, request.conversation_id, request.run_id, request.query
+        )
+        given = request.tool_call
+        call = ToolCall(given.name, given.arguments) if given else None
+        situation = situation_of(steps, request.query, request.tools, call)
+        if not (situation.latest or call):
+            raise Invalid(
+                "It is missing or empty.",
+                "Give it a value, or send `messages` with what the user said.",
+                field="query",
+            )
+        return situation
+
+    def preview(self, actor: Actor, request: RetrieveRequest) -> tuple[Search, Found]:
+        """What would be served, and what else was near. No retrieval is logged."""
+        search = self.searcher.search(actor, self.situation(actor, request))
+        found = find(search, _scope(actor, request), request.domain, request.top_k, self.selector)
+        found.considered.extend(explaining.outsiders(search, None, request.domain))
+        return search, found
+
+    def retrieve(
+        self,
+        actor: Actor,
+        request: RetrieveRequest,
+        afterwards: Callable[[Work], object] = lambda work: work(),
+    ) -> RetrieveReply:
+        """`afterwards` is handed what waits for the workspace's lock, and need not delay the reply."""
+        started = time.perf_counter()
+        situation, scope = self.situation(actor, request), _scope(actor, request)
+        search = self.searcher.search(actor, situation)
+        id = _retrieval_id(actor, request, situation)
+        # A repeated call gets its first answer, so the selector's would go unused.
+        is_repeat = actor.rules.selector == "inline" and log.has(self.db, id)
+        found = find(
+            search, scope, request.domain, request.top_k, None if is_repeat else self.selector
+        )
+        run_id = request.run_id or id
+        entry = log.Entry(
+            id,
+            run_id,
+            situation,
+            request.domain,
+            found.chosen,
+            degraded=bool(search.degraded),
+            conversation_id=request.conversation_id,
+            to_judge=self.for_teaching(actor, id, situation, found),
+        )
+        served = log.record(self.db, actor, entry, seconds=time.perf_counter() - started)
+        if request.conversation_id or request.user:
+            turn = turns.Turn(
+                run_id,
+                situation.latest,
+                conversation_id=request.conversation_id,
+                end_user=turns.end_user(request.user),
+            )
+            afterwards(partial(turns.note_alone, self.db, actor, turn))
+        if request.explain:
+            found.considered.extend(explaining.outsiders(search, scope.scene, request.domain))
+        return RetrieveReply(
+            retrieval_id=served.retrieval_id,
+            experiences=[_served(lesson, score) for lesson, score in served.lessons],
+            prompt=prompt_block(situation.request, [lesson for lesson, _ in served.lessons]),
+            degraded=" ".join(dict.fromkeys(search.degraded)) or None,
+            explain=explaining.explanation(found.considered) if request.explain else None,
+        )
+
+    def for_teaching(
+        self, actor: Actor, id: str, situation: Situation, found: Found
+    ) -> ToJudge | None:
+        """Every judgement of the inline selector, and a sample of the other doubts."""
+        # A verdict that rests on the pending call says nothing of the question alone.
+        if not (self.selector and found.doubt) or situation.tool_call:
+            return None
+        is_drawn = actor.rules.selector == "teach" and draw(id) < actor.rules.selector_sample_rate
+        return found.doubt if is_drawn or found.doubt["judgement"] else None
+
+    def recall(
+        self,
+        actor: Actor,
+        situation: Situation,
+        domain: str | None,
+        run_id: str | None,
+        *,
+        with_lessons: bool,
+    ) -> Recalled:
+        """What refinement is served, logged like any other retrieval."""
+        started = time.perf_counter()
+        search = self.searcher.search(actor, situation)
+        kinds = ("lesson", "correction") if with_lessons else ("correction",)
+        chosen = [match for kind in kinds for match in find(search, Scope(kind), domain).chosen]
+        if not (chosen or with_lessons):
+            return Recalled()
+        same = (actor.workspace_id, run_id, situation.latest, domain, kinds)
+        id = digest(*same) if run_id else new_id()
+        entry = log.Entry(id, run_id or id, situation, domain, chosen, bool(search.degraded))
+        served = log.record(self.db, actor, entry, seconds=time.perf_counter() - started)
+        lessons, corrections = (
+            [lesson for lesson, _ in served.lessons if lesson.kind == kind]
+            for kind in ("lesson", "correction")
+        )
+        return Recalled(served.retrieval_id, lessons, corrections)
+
+
+def _scope(actor: Actor, request: RetrieveRequest) -> Scope:
+    return Scope(scene=actor.scene(request.scene) if request.scene else None)
+
+
+def _retrieval_id(actor: Actor, request: RetrieveRequest, situation: Situation) -> str:
+    """The same for a call that is repeated within a run."""
+    if not request.run_id:
+        return new_id()
+    same = [actor.workspace_id, request.run_id, request.query, request.scene, request.domain]
+    if request.messages.steps:
+        same += [digest(situation.turns, situation.error)]
+    if situation.tool_call or situation.tools:
+        same += [digest(situation.tool_call, sorted(situation.tools))]
+    return digest(*same)
+
+
+def _served(lesson: Lesson, score: float) -> ServedLesson:
+    return ServedLesson(**dict(LessonFields.model_validate(lesson)), score=score)

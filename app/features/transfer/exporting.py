@@ -66,7 +66,14 @@ def _unchanged(actor: Actor) -> set[str]:
 
 
 def _cells(actor: Actor, lesson: Lesson, language: Language) -> list[str]:
-    values: dict[str, Any] = {name: getattr(lesson, name) for name in COLUMNS}
+    hints = {
+        column: "\n".join(item["text"] for item in lesson.triggers if item["kind"] == kind)
+        for column, kind in (("triggers", "written"), ("counter_examples", "counter"))
+    }
+    values: dict[str, Any] = {name: getattr(lesson, name, None) for name in COLUMNS} | hints
+    # An empty list stays [], since an empty cell would mean the tools that the text names.
+    values["guards"] = ", ".join(lesson.guards) if lesson.guards else lesson.guards
+    values["expires_at"] = lesson.expires_at and f"{lesson.expires_at:%Y-%m-%d %H:%M:%S}"
     if language == "zh":
         values |= {"scene": actor.scenes[lesson.scene], "status": STATUS_LABELS[lesson.status]}
     return [to_cell(as_text(value)) for value in values.values()]

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field, ValidationError
 from sqlalchemy.orm import Session
 
-from app.core.lessons import admission, gate, history
+from app.core.lessons import admission, history
 from app.core.lessons.models import Event, Exposure, Lesson, RetrievedCount
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Workspace
@@ -95,13 +95,7 @@ def _parse(actor: Actor, row: Row) -> Lesson | LessonRecord:
             raise Invalid("Its versions are out of order.", "Export it again.", field="history")
         record.scene = actor.scene(record.scene)
         return record
-    plain = PlainRow.model_validate(row.values)
-    lesson = admission.draft(actor, plain, status=plain.status, reviewed=plain.status == "active")
-    if plain.status == "active" and lesson.confidence < actor.rules.archive_below:
-        lesson.status = "archived"
-    if plain.status == "pending":
-        gate.hold(lesson, [gate.reason("held")])
-    return lesson
+    return admission.draft_of(actor, PlainRow.model_validate(row.values))
 
 
 def _store(
@@ -130,7 +124,7 @@ def _store(
             sa.select(Lesson.id, Lesson.workspace_id).where(Lesson.id.in_(wanted))
         ).all()
     )
-    stored = []
+    stored: list[Lesson] = []
     for (line, item), fingerprint in zip(parsed, prints, strict=True):
         if isinstance(item, LessonRecord):
             if owners.get(item.id, actor.workspace_id) != actor.workspace_id:
@@ -144,13 +138,14 @@ def _store(
             report.note(line, "duplicate", f"Experience {twin} is already there.")
             continue
         if isinstance(item, LessonRecord):
-            _restore(session, actor, item)
+            stored.append(_restore(session, actor, item))
         else:
             history.add(session, actor, item, "Imported")
+            stored.append(item)
         owners[item.id] = actor.workspace_id
         standing[fingerprint, item.status == "active"] = item.id
-        stored.append(item.id)
-    return stored
+    admission.ask_for_hints(session, stored)
+    return [lesson.id for lesson in stored]
 
 
 def local_id(actor: Actor, id: str) -> str:
@@ -168,9 +163,11 @@ def _rename(actor: Actor, record: LessonRecord) -> None:
         reason.other_id = reason.other_id and local_id(actor, reason.other_id)
 
 
-def _restore(session: Session, actor: Actor, record: LessonRecord) -> None:
+def _restore(session: Session, actor: Actor, record: LessonRecord) -> Lesson:
+    has_hints = record.reflection_id or any(item.generated for item in record.triggers)
     lesson = Lesson(
         workspace_id=actor.workspace_id,
+        needs_hints=record.kind == "lesson" and not has_hints,
         **record.model_dump(exclude={"type", "history", "retrieved", "exposures"}),
     )
     history.stamp(session, lesson)
@@ -192,3 +189,4 @@ def _restore(session: Session, actor: Actor, record: LessonRecord) -> None:
         )
     if record.retrieved:
         session.add(RetrievedCount(lesson_id=lesson.id, count=record.retrieved))
+    return lesson

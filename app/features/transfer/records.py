@@ -9,6 +9,7 @@ from app.core.lessons.models import TriggerKind
 from app.core.lessons.schemas import (
     Domain,
     ExperienceCreate,
+    Guards,
     Link,
     Parameters,
     Reason,
@@ -17,7 +18,7 @@ from app.core.lessons.schemas import (
 )
 from app.core.workspaces.rules import Fraction, Rules
 from app.features.feedback.statistics import Finding
-from app.kit.inputs import Folded, Name
+from app.kit.inputs import Name
 from app.kit.redaction import redact, redact_data
 from app.kit.text import fold
 
@@ -35,6 +36,10 @@ COLUMNS = {
     "parameters": "参数",
     "confidence": "置信度",
     "status": "状态",
+    "triggers": "示例问题 触发问题 examples",
+    "counter_examples": "反例",
+    "guards": "相关工具",
+    "expires_at": "到期时间 有效期至 截止日期 expires",
 }
 STATUS_LABELS = {"active": "生效", "pending": "待审核", "archived": "已归档", "rejected": "已拒绝"}
 
@@ -46,10 +51,19 @@ Wording = Annotated[str, Field(min_length=1, max_length=100_000), AfterValidator
 LessonId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 
 
+def _is_unset(value: object) -> bool:
+    """Fields that format 1 gained later are written only where they are in use."""
+    return value is None or value is False
+
+
+def _checked_date(text: str) -> str:
+    if datetime.fromisoformat(text).tzinfo is None:
+        raise ValueError("must name its time zone")
+    return text
+
+
 class PlainRow(ExperienceCreate):
     """A lesson as a person writes it."""
-
-    status: Annotated[Status, Folded] = "active"
 
     @field_validator("status", mode="before")
     @classmethod
@@ -77,6 +91,7 @@ class TriggerRecord(BaseModel):
     text: Trigger
     kind: TriggerKind
     run_id: Name | None
+    generated: bool = Field(False, exclude_if=_is_unset)
 
 
 class Version(BaseModel, extra="allow"):
@@ -92,6 +107,10 @@ class Version(BaseModel, extra="allow"):
     parameters: Parameters | None
     confidence: Fraction
     status: Status | Literal["deleted"]
+    guards: Guards | None = Field(None, exclude_if=_is_unset)
+    expires_at: Annotated[str, AfterValidator(_checked_date)] | None = Field(
+        None, exclude_if=_is_unset
+    )
 
 
 class EventRecord(BaseModel, from_attributes=True):
@@ -121,6 +140,8 @@ class LessonRecord(BaseModel, from_attributes=True):
     tool: Name | None
     parameters: Parameters | None
     triggers: list[TriggerRecord] = Field(max_length=200)
+    guards: Guards | None = Field(None, exclude_if=_is_unset)
+    expires_at: Moment | None = Field(None, exclude_if=_is_unset)
     confidence: Fraction
     anchor_confidence: Fraction
     anchored_at: Moment

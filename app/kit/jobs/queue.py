@@ -46,6 +46,12 @@ def hurry(session: Session, workspace_id: int, kind: str) -> None:
     session.execute(waiting.values(run_at=now()))
 
 
+def is_due(session: Session, workspace_id: int, kind: str) -> bool:
+    """Whether a job of this kind is waiting for a worker."""
+    due = sa.exists().where(Job.workspace_id == workspace_id, Job.kind == kind, Job.run_at <= now())
+    return bool(session.scalar(sa.select(due)))
+
+
 def workspaces_with_work(db: Database, kinds: Collection[str]) -> list[int]:
     due = sa.exists().where(
         Job.workspace_id == WORKSPACE_ID, Job.run_at <= now(), Job.kind.in_(kinds)

@@ -1,185 +1,140 @@
-"""What can be measured about a query and the lessons near it. Pure arithmetic."""
+"""What can be measured about a situation and the lessons near it. Pure arithmetic."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from math import log1p
+from math import log, log1p
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from app.adapters.vectors import Matrix
-from app.kit.terms import TERM, AnalysedText, analyse
+from app.adapters.vectors import Matrix, unit
+from app.kit.terms import cosine
+from app.kit.text import is_chinese
+from app.kit.words import Words, words
 from app.search.scoring.calibration import Calibration
+from app.search.scoring.situation import Situation
 
 CANDIDATES = 12
-# Stands in for the rivals that a small store lacks.
-UNRELATED = 0.15
-RIVALS = 5
-MIN_SITUATIONS = 9
-SAME_SITUATION = 0.9
-_TERMS = np.dtype([("id", "=u4"), ("weight", "=f4")])
+# A match on one sentence of many is a little more likely to be chance.
+SENTENCE_DISCOUNT = 0.85
+# A counter-example starts to count when it is this little further off than the nearest phrase.
+COUNTER_MARGIN = 0.15
+# Beside the tool that is about to be called, one that is merely on offer says little.
+ON_OFFER = 0.05
+SAME_WORDS = 0.75
 
-
-class Features(Mapping[str, Matrix]):
-    """Each is worked out when it is first read, since not every score uses all of them."""
-
-    def __init__(self, recipes: dict[str, Callable[[], ArrayLike]]) -> None:
-        self._recipes = recipes
-        self._values: dict[str, Matrix] = {}
-
-    def __getitem__(self, name: str) -> Matrix:
-        if name not in self._values:
-            self._values[name] = np.asarray(self._recipes[name](), np.float32)
-        return self._values[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._recipes)
-
-    def __len__(self) -> int:
-        return len(self._recipes)
+Features = dict[str, float]
 
 
 class Candidate(NamedTuple):
     # The problem first, then the other triggers.
     phrases: Sequence[str]
-    counter_examples: Sequence[str]
-    learned: int
-    advice: str
+    right_action: str
+    # The wrong action and the tool.
+    details: str = ""
+    counter_examples: Sequence[str] = ()
+    # How many of the phrases came from feedback.
+    learned: int = 0
+    guards: Collection[str] = ()
 
-    def limited_to(self, texts: Collection[str]) -> "Candidate":
-        if len(texts) == len(self.phrases) + len(self.counter_examples):
-            return self
-        return self._replace(
-            phrases=[text for text in self.phrases if text in texts],
-            counter_examples=[text for text in self.counter_examples if text in texts],
-        )
+    @property
+    def advice(self) -> str:
+        return f"{self.right_action} {self.details}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Meaning:
-    """A vector for the query and for every phrase and counter-example."""
+    """A vector for each of the situation's passages and sentences, and for the candidates' texts."""
 
-    vectors: dict[str, Matrix]
+    vectors: Mapping[str, Matrix]
     calibration: Calibration
 
-
-def _term_matrix(texts: Sequence[AnalysedText]) -> Matrix:
-    """A row for each text, and a column for each term that any of them has."""
-    found = np.frombuffer(b"".join([text.terms for text in texts]), _TERMS)
-    rows = np.arange(len(texts)).repeat([len(text.terms) // TERM.size for text in texts])
-    ids = found["id"].copy()
-    ids.sort()
-    vocabulary = ids[1:][ids[1:] != ids[:-1]]
-    matrix = np.zeros((len(texts), len(vocabulary) + 1), np.float32)
-    matrix[rows, vocabulary.searchsorted(found["id"], "right")] = found["weight"]
-    return matrix
+    def centred(self, texts: Collection[str]) -> Matrix:
+        vectors = np.array([self.vectors[text] for text in texts])
+        return self.calibration.centre(vectors, list(map(is_chinese, texts)))
 
 
-def _membership(groups: Sequence[Sequence[str]], position: dict[str, int]) -> Matrix:
-    matrix = np.zeros((len(groups), len(position)), np.float32)
-    for row, texts in enumerate(groups):
-        for text in texts:
-            matrix[row, position[text]] = 1
-    return matrix
+def blend(vectors: Matrix, situation: Situation) -> Matrix:
+    """One vector for the situation, from those of its passages."""
+    return unit(np.array(list(situation.passages.values()), np.float32) @ vectors)
 
 
-def _cosines(products: Matrix) -> Matrix:
-    """From the dot products of some vectors with one another."""
-    lengths = np.sqrt(np.maximum(products.diagonal(), 1e-18))
-    return np.asarray(products / lengths / lengths[:, None], np.float32)
-
-
-def measure(query: str, candidates: Sequence[Candidate], meaning: Meaning | None) -> Features:
-    """One value of each feature for each candidate.
-
-    Nothing here depends on the rest of the store, so a score means the same at any size.
-    """
-    texts = list(dict.fromkeys([t for c in candidates for t in (*c.phrases, *c.counter_examples)]))
-    position = {text: i for i, text in enumerate(texts)}
-    count, lessons = len(texts), len(candidates)
-    # The query follows the texts, and is one more group after the lessons.
-    groups = np.zeros((lessons + 1, count + 1), np.float32)
-    groups[-1, -1] = 1
-    groups[:-1, :-1] = positive = _membership([c.phrases for c in candidates], position)
-
-    ready = list(map(analyse, [*texts, query, *[c.advice for c in candidates]]))
-    counts = _term_matrix(ready)
-    asked, own = counts[count], positive @ counts[:count]
-    mentions = np.sign(own + counts[count + 1 :])
-    holders = mentions.sum(axis=0)
-    # A word that all the neighbours share can't tell them apart.
-    rarity = np.log((CANDIDATES + 2) / (np.minimum(holders, CANDIDATES) + 1))
-    words = counts[: count + 1] * rarity
-    wording = _cosines(words @ words.T)
-
-    def among_centres(similarity: Matrix) -> Matrix:
-        """The cosines of the lessons' mean phrases and the query."""
-        return _cosines(groups @ similarity @ groups.T)
-
+def measure(
+    situation: Situation, candidates: Sequence[Candidate], meaning: Meaning | None
+) -> list[Features]:
+    """Each candidate's features. Without a `meaning`, only those that need no embeddings."""
+    rows = _by_words(situation.words, candidates)
+    asked_in_chinese = is_chinese(situation.request)
+    for row, candidate in zip(rows, candidates, strict=True):
+        row["guard"] = _guard(situation, candidate.guards)
+        # More phrases mean more chance matches, so the bar rises with them.
+        row["hints"] = log(len(candidate.phrases))
+        row["learned"] = log1p(candidate.learned)
+        # A blend of several turns is less near to any lesson than one message is.
+        row["turns"] = log(sum(situation.passages.values()))
+        row["other_language"] = float(asked_in_chinese not in map(is_chinese, candidate.phrases))
     if meaning:
-        vectors = meaning.calibration.centre(
-            np.array([meaning.vectors[text] for text in (*texts, query)]),
-            [text.chinese for text in ready[: count + 1]],
+        asked = blend(meaning.centred(situation.passages), situation)[None]
+        if situation.sentences:
+            asked = np.vstack([asked, SENTENCE_DISCOUNT * meaning.centred(situation.sentences)])
+        for row, candidate in zip(rows, candidates, strict=True):
+            row |= _by_meaning(asked, candidate, meaning)
+    return rows
+
+
+def _guard(situation: Situation, guards: Collection[str]) -> float:
+    if situation.tool_call and situation.tool_call.name in guards:
+        return 1.0
+    return 0.0 if situation.tools.isdisjoint(guards) else ON_OFFER
+
+
+def _by_words(asked: Words, candidates: Sequence[Candidate]) -> list[Features]:
+    in_phrases = [
+        {word for text in c.phrases for word in asked.keys() & words(text).keys()}
+        for c in candidates
+    ]
+    holders = Counter(word for shared in in_phrases for word in shared)
+
+    def evidence(shared: Collection[str]) -> float:
+        """A word counts less the more candidates have it: it can't tell them apart."""
+        telling = (
+            log((CANDIDATES + 2) / (holders[word] + 1), CANDIDATES / 2 + 1) for word in shared
         )
-        cosines = vectors @ vectors.T
-        closeness, centres = map(meaning.calibration.rescale, (cosines, among_centres(cosines)))
-    else:
-        closeness, centres = wording, among_centres(wording)
-    centre, centres = centres[-1, :-1], centres[:-1, :-1]
-    nearest = (positive * closeness[-1, :-1]).max(axis=1)
-    nearest_words = (positive * wording[-1, :-1]).max(axis=1)
+        return log1p(sum((asked[w] * x) ** 2 for w, x in zip(shared, telling, strict=True)))
 
-    twins = (centres >= SAME_SITUATION) & (_cosines(own @ own.T) >= 0.6)
-    twins.flat[:: lessons + 1] = True
-    alike = twins.sum(axis=1)
-    # Imagined unrelated lessons fill the neighbourhood, so a store of one looks like a store of many.
-    vacant = max(MIN_SITUATIONS - round(sum([1 / n for n in alike.tolist()])), 0)
-    all_parts = _parts(0.7 * closeness + 0.3 * wording, vacant)
-    parts = all_parts[vacant:]
+    rows = []
+    for candidate, shared in zip(candidates, in_phrases, strict=True):
+        nearest = max(cosine(asked, words(text)) for text in candidate.phrases)
+        counters = [cosine(asked, words(text)) for text in candidate.counter_examples]
+        rows.append(
+            {
+                "words": evidence(shared),
+                "advice_words": evidence(asked.keys() & words(candidate.advice).keys() - shared),
+                "wording": nearest,
+                "counter_words": _against(counters, nearest),
+            }
+        )
+    return rows
 
-    blend = 0.35 * (centre + nearest) + 0.3 * nearest_words
-    rivals = sorted([*blend[~twins[blend.argmax()]].tolist(), *[UNRELATED] * RIVALS])[-RIVALS:]
-    learned = [log1p(c.learned) for c in candidates]
-    counter = against = np.zeros(lessons, np.float32)
-    if any(c.counter_examples for c in candidates):
-        negative = _membership([c.counter_examples for c in candidates], position)
-        nearer = (negative * closeness[-1, :-1]).max(axis=1) - nearest
-        counter, against = negative.any(axis=1) * np.maximum(nearer + 0.1, 0), negative @ parts
-    return Features(
-        {
-            # Meaning: the query against the lesson's mean phrase, and against its nearest one.
-            "centre": lambda: centre,
-            "nearest": lambda: nearest,
-            # Words: those in common, and those of the query that only other lessons have.
-            "words": lambda: np.sqrt(among_centres(wording)[-1, :-1]),
-            "covered": lambda: np.log1p(mentions @ words[-1] ** 2 / 6),
-            "missed": lambda: np.log1p(
-                (1 - mentions) @ (asked**2 * (holders > 0) / np.maximum(holders, 1))
-            ),
-            "length": lambda: [log1p(ready[position[c.phrases[0]]].size) for c in candidates],
-            # The neighbourhood: a lesson near everything, or among close rivals, proves less.
-            "share": lambda: np.sign(twins @ positive) @ parts,
-            "explained": lambda: [sum(all_parts.tolist())] * lessons,
-            "hub": lambda: (
-                ((centres * ~twins).sum(axis=1) + UNRELATED * (vacant + 1))
-                / (lessons + vacant + 1 - alike)
-            ),
-            "crowd": lambda: [sum(rivals) / RIVALS] * lessons,
-            # Feedback: more triggers mean more chance matches, so the bar rises with them.
-            "learned": lambda: learned,
-            "taught": lambda: [sum(learned) / lessons] * lessons,
-            "counter": lambda: counter,
-            "against": lambda: against,
-        }
+
+def _by_meaning(asked: Matrix, candidate: Candidate, meaning: Meaning) -> Features:
+    count = len(candidate.phrases)
+    vectors = meaning.centred(
+        [*candidate.phrases, *candidate.counter_examples, candidate.right_action]
     )
+    vectors = np.vstack([vectors, unit(vectors[:count].sum(axis=0))])
+    *texts, advice, centre = meaning.calibration.rescale((asked @ vectors.T).max(axis=0)).tolist()
+    return {
+        "meaning": centre,
+        "advice_meaning": advice,
+        "counter_meaning": _against(texts[count:], max(texts[:count])),
+    }
 
 
-def _parts(similarity: Matrix, vacant: int) -> Matrix:
-    """Kernel regression rebuilds the last text from the others; each gets its part in that."""
-    size = vacant + len(similarity)
-    padded = np.full((size, size), 0.7 * UNRELATED, np.float32)
-    padded[vacant:, vacant:] = similarity
-    kernel = np.exp(2 * padded - 2)
-    kernel.flat[:: size + 1] = 1.2
-    return np.asarray(np.linalg.solve(kernel[:-1, :-1], kernel[-1, :-1]), np.float32)
+def _against(counter_examples: Sequence[float], nearest_phrase: float) -> float:
+    return max([0.0, *(x - nearest_phrase + COUNTER_MARGIN for x in counter_examples)])
+
+
+def same_situation(first: Candidate, second: Candidate) -> bool:
+    return cosine(words(first.phrases[0]), words(second.phrases[0])) >= SAME_WORDS

@@ -79,3 +79,11 @@ def test_the_flat_spec_describes_calls_that_work_as_dify_makes_them(app, llm):
             [*schema["required"], "run_id"], "success"
         )
         assert app.post(path, json=body).is_success, path
+
+
+def test_mcp_carries_the_conversation_and_the_pending_call(app):
+    lesson = app.write()
+    call(app, "retrieve", query=REFUND_QUESTION, conversation_id="c")
+    for arguments in ({"conversation_id": "c"}, {"tool_call": '{"name": "get_refund_status"}'}):
+        found = call(app, "retrieve", query="yes please", **arguments).structured_content
+        assert [x["id"] for x in found["experiences"]] == [lesson["id"]]

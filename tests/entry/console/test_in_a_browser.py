@@ -88,7 +88,7 @@ def test_the_playground_explains_learns_and_refines(visit, admin, llm):
     press(page, "Show the lessons")
     expect(page.locator("pre")).to_contain_text(REFUND["right_action"])
     press(page, "Irrelevant")
-    expect(page.get_by_text("Not relevant enough")).to_be_visible()
+    expect(page.get_by_text("Marked irrelevant")).to_be_visible()
     assert admin.lesson(lesson)["retrieved"] == 0
 
     llm.script(

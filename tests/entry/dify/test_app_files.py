@@ -137,3 +137,13 @@ def test_the_refining_chatflow_sends_the_revision_or_else_its_own_draft(admin, a
         run(app_file, stopped, query="Hello")["outputs"]["answer"]
         == "You can return items within 30 days."
     )
+
+
+@on_graphon
+def test_the_chatflow_keeps_a_lesson_through_a_yes_and_its_user_can_be_erased(admin, app):
+    app.write()
+    app_file, system = download(app, "chatflow"), {"conversation_id": "c", "user_id": "ann"}
+    run(app_file, system=system, query=REFUND_QUESTION)
+    second = run(app_file, system=system, query="yes please")
+    assert second["prompts"][0]["system"].endswith(REFUND["right_action"])
+    assert admin.ok("DELETE", "/users/ann")["turns"] == 2

@@ -25,6 +25,8 @@ def test_two_replicas_act_as_one_store(remote_embeddings, tmp_path, llm):
         )
         clients = [replica.operator for replica in replicas]
         lesson = clients[0].write()
+        clients[0].retrieve(REFUND["problem"], conversation_id="c")
+        assert clients[1].found("yes", conversation_id="c") == [lesson["id"]]
         assert all(
             clients[n % 2].found(REFUND["problem"], run_id=str(n)) == [lesson["id"]]
             for n in range(200)

@@ -33,8 +33,9 @@ FOR_APPS = OPEN | {
     *("GET /dify/apps/{name}.yml", "GET /dify/openapi.json"),
 }
 FOR_REVIEWERS = FOR_APPS | {
-    *(f"POST /experiences/{{id}}/{name}" for name in ("restore", "triggers", "links")),
+    *(f"POST /experiences/{{id}}/{name}" for name in ("restore", "triggers", "links", "supersede")),
     *(
+        "GET /experiences/{id}/related",
         "PATCH /experiences/{id}",
         "DELETE /experiences/{id}",
         "DELETE /experiences/{id}/triggers/{trigger_id}",

@@ -35,10 +35,9 @@ def test_equal_lessons_merge_with_their_counts_triggers_and_history(app, reviewe
 
 
 def test_a_contradiction_is_shown_side_by_side_until_one_supersedes_the_other(reviewer):
-    old, new = (
-        reviewer.write(problem="用户询问退款期限", right_action=f"退款期限是{days}天")
-        for days in (7, 15)
-    )
+    rows = "".join(f"用户询问退款期限,退款期限是{days}天\n" for days in (7, 15))
+    reviewer.ok("POST", "/import", content=f"problem,right_action\n{rows}")
+    new, old = reviewer.lessons()
     assert reviewer.send_json("/hygiene")["conflicts"] == 1
     [pair] = reviewer.read("/conflicts")["items"]
     assert (pair["lesson"]["id"], pair["other"]["id"], len(reviewer.found("退款期限是多久"))) == (

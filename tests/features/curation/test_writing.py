@@ -56,7 +56,8 @@ def test_lists_filter_and_page(app):
 
 def test_an_edit_is_an_event_and_any_version_can_be_restored(app, reviewer):
     lesson = app.write()
-    reviewer.edit(lesson, problem="A guest wants a late checkout", wrong_action=None, note="Moved")
+    checkout = {"problem": "A guest wants a late checkout", "right_action": "Ask the front desk"}
+    reviewer.edit(lesson, **checkout, wrong_action=None, note="Moved")
     assert (app.found(), app.found("Can I check out late?")) == ([], [lesson["id"]])
     event = app.read(f"/experiences/{lesson['id']}/history")["items"][0]
     assert (event["actor"], event["reason"], event["before"]["problem"]) == (

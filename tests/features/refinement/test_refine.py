@@ -9,7 +9,7 @@ from app.features.refinement.grounding import unsupported
 from tests.support.fake_dify import KEY
 from tests.support.loopback import Http
 from tests.support.provider import Held
-from tests.support.service import REFUND_QUESTION, eventually
+from tests.support.service import REFUND_QUESTION, chat, eventually
 
 QUESTION = "We are on the old 2.8. How do I export a report?"
 DRAFT, BETTER = "Press the Export button.", "In 2.8, use File > Save as CSV."
@@ -259,3 +259,23 @@ def test_one_users_figures_wait_for_review_and_can_be_erased(admin, llm):
     assert (correction["status"], correction["reasons"][0]["code"]) == ("pending", "from_context")
     erased = admin.ok("DELETE", f"/runs/{correction['run_id']}")
     assert (erased["experiences"], erased["reflections"]) == (1, 1)
+
+
+@pytest.mark.parametrize("remembered", [False, True])
+def test_a_follow_up_is_judged_in_its_conversation_and_its_correction_waits(app, llm, remembered):
+    earlier = ["有哪些套餐？我的电话是13800138000", "有基础版和专业版。"]
+    given = {"conversation_id": "c"} if remembered else {"messages": chat(*earlier, "那第二个呢")}
+    if remembered:
+        app.send_json("/refine", query=earlier[0], draft=earlier[1], mode="off", **given)
+    llm.script(
+        {"passed": False, "score": 40, "issues": ["没说功能"]},
+        {"answer": "专业版多了报表。"},
+        {"passed": True, "score": 90},
+    )
+    app.send_json("/refine", query="那第二个呢", draft="专业版更好。", mode="full", **given)
+    for prompt in llm.prompts()[:3]:
+        assert (
+            earlier[1] in prompt and "13800138000" not in prompt and prompt.count("那第二个呢") == 1
+        )
+    [correction] = app.read("/corrections")["items"]
+    assert [reason["code"] for reason in correction["reasons"]] == ["follow_up"]

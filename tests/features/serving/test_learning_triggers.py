@@ -1,13 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from app.adapters.vectors import unit
 from app.kit.text import is_chinese
-from app.search.scoring import relevance as scoring
 from app.search.scoring.calibration import PROBES, calibrate
-from app.search.scoring.features import Candidate
 from tests.support.loopback import Http
 from tests.support.service import REFUND, REFUND_QUESTION
 
@@ -89,25 +85,6 @@ def test_calibration_undoes_a_model_that_finds_everything_alike():
     assert calibration.cosine(vectors[-1], vectors[-3], [False, False]) < 0.2
     assert calibration.cosine(vectors[-1], vectors[-2], [False, False]) == pytest.approx(
         0.7, abs=0.1
-    )
-
-
-words = st.text("ab 退款_1?", min_size=1, max_size=12)
-
-
-@given(
-    words,
-    st.lists(
-        st.tuples(st.lists(words, min_size=1, max_size=3), st.lists(words, max_size=2), words),
-        min_size=1,
-        max_size=6,
-    ),
-)
-def test_any_texts_get_scores_between_zero_and_one(query, lessons):
-    candidates = [Candidate(phrases, against, 0, advice) for phrases, against, advice in lessons]
-    assert all(
-        0 <= relevance.score <= relevance.certainty <= 1
-        for relevance in scoring.score(query, candidates, None)
     )
 
 

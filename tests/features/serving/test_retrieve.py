@@ -81,8 +81,8 @@ def test_explain_says_why_the_rest_was_passed_over(app):
     app.write()
     app.write(problem="A guest wants a late checkout", right_action="Ask the front desk")
     explained = app.retrieve(explain=True)["explain"]
-    assert [item["decision"] for item in explained] == ["served", "far_behind"]
-    assert explained[0]["features"]["nearest"] > explained[1]["features"]["nearest"]
+    assert [item["decision"] for item in explained] == ["served", "not_relevant"]
+    assert explained[0]["features"]["meaning"] > explained[1]["features"]["meaning"]
 
 
 def test_shadow_mode_logs_what_it_would_serve_and_serves_nothing(admin, app):

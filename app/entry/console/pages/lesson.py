@@ -14,9 +14,9 @@ from app.core.lessons.schemas import (
 )
 from app.entry.console.rendering import go_to, page
 from app.entry.console.routing import Form, console_router
-from app.features.api.dependencies import DatabaseDep, WriterDep
+from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep, WriterDep
 from app.features.api.routing import Reviewer
-from app.features.curation import editing, linking, reading
+from app.features.curation import editing, linking, reading, related
 from app.features.feedback.effect import effect_of
 
 router = console_router()
@@ -28,6 +28,7 @@ CHARTED_VERSIONS = 300
 def lesson_page(
     request: Request,
     db: DatabaseDep,
+    llms: LlmsDep,
     actor: Reviewer,
     id: str,
     wanted: Annotated[HistoryRequest, Query()],
@@ -52,6 +53,7 @@ def lesson_page(
         request,
         "lesson",
         lesson=lesson,
+        gets_hints=bool(llms) and actor.rules.write_hints,
         linked={other.id: other for other in linked},
         curve=[*curve, (lesson.updated_at, lesson.confidence)],
         effect=effect_of(db, actor, id) if lesson.status != "deleted" else None,
@@ -99,3 +101,19 @@ def link(db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: For
     other_id = str(form.get("other_id", "")).partition("?")[0].rpartition("/")[2]
     linking.link(db, writer, actor, id, LinkCreate.model_validate(form | {"other_id": other_id}))
     return go_to(f"/lessons/{id}", "saved")
+
+
+@router.get("/lessons/{id}/related")
+def related_page(
+    request: Request, db: DatabaseDep, searcher: SearcherDep, actor: Reviewer, id: str
+) -> Response:
+    lesson = reading.one(db, actor, id)
+    return page(request, "related", lesson=lesson, related=related.find(db, searcher, actor, id))
+
+
+@router.post("/lessons/{id}/related")
+def retire(db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form) -> Response:
+    if not form.get("other_ids"):
+        return go_to(f"/lessons/{id}/related", "nothing")
+    related.supersede(db, writer, actor, id, related.Supersede.model_validate(form))
+    return go_to(f"/lessons/{id}", "retired")

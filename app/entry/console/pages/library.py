@@ -7,7 +7,7 @@ from app.core.lessons.schemas import ExperienceCreate, ExperienceFilter
 from app.entry.console.language import language_of
 from app.entry.console.rendering import go_to, page
 from app.entry.console.routing import Form, console_router
-from app.features.api.dependencies import DatabaseDep, SearcherDep, WriterDep
+from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep, WriterDep
 from app.features.api.routing import Reviewer
 from app.features.curation import reading, writing
 from app.features.refinement import corrections
@@ -31,10 +31,11 @@ def library(
 
 
 @router.get("/library/new")
-def new_lesson(request: Request, actor: Reviewer, question: str = "") -> Response:
+def new_lesson(request: Request, llms: LlmsDep, actor: Reviewer, question: str = "") -> Response:
     return page(
         request,
         "new_lesson",
+        gets_hints=bool(llms) and actor.rules.write_hints,
         lesson={
             "source_query": question,
             "scene": "other",
@@ -48,7 +49,11 @@ def write_lesson(
     db: DatabaseDep, searcher: SearcherDep, writer: WriterDep, actor: Reviewer, form: Form
 ) -> Response:
     lesson, _ = writing.create(
-        db, searcher, writer, actor, admission.draft(actor, ExperienceCreate.model_validate(form))
+        db,
+        searcher,
+        writer,
+        actor,
+        admission.draft_of(actor, ExperienceCreate.model_validate(form)),
     )
     return go_to(f"/lessons/{lesson.id}", "saved")
 

@@ -1,5 +1,6 @@
-"""Tries a question. Nothing is logged, so it disturbs no count and no experiment."""
+"""Tries a question. No retrieval is logged, so it disturbs no count and no experiment."""
 
+import re
 from typing import Any
 
 from fastapi import Request, Response
@@ -9,39 +10,51 @@ from app.core.lessons.schemas import TriggerCreate
 from app.core.workspaces.actor import Actor
 from app.entry.console.rendering import page
 from app.entry.console.routing import Form, console_router
-from app.features.api.dependencies import DatabaseDep, SearcherDep, SlowCallsDep, WriterDep
+from app.features.api.dependencies import DatabaseDep, SlowCallsDep, WriterDep
 from app.features.api.routing import Reviewer
 from app.features.curation import editing
 from app.features.refinement.endpoints import RefinerDep
 from app.features.refinement.schemas import RefineRequest
-from app.features.serving import service as retrieval
+from app.features.serving.endpoints import RetrieverDep
 from app.features.serving.schemas import RetrieveRequest
-from app.kit.redaction import redact
-from app.search.scope import Scope
-from app.search.searcher import Searcher
+from app.features.serving.service import Retriever
+from app.kit.words import says_something
 
 router = console_router()
 
+PASSED_OVER = 8
+_SPEAKER = re.compile(
+    r"\s*(?:(agent|assistant|ai|助手|客服)|user|customer|用户|客户)\s*[:：]", re.I
+)
+
+
+def _with_messages(form: dict[str, Any]) -> dict[str, Any]:
+    """The earlier turns are typed one a line. A line is the user's unless it names the agent."""
+    messages = []
+    for line in filter(str.strip, str(form.get("earlier", "")).splitlines()):
+        speaker = _SPEAKER.match(line)
+        role = "assistant" if speaker and speaker[1] else "user"
+        messages.append({"role": role, "content": line[speaker.end() if speaker else 0 :].strip()})
+    return form | {"messages": messages}
+
 
 def _tried(
-    request: Request, searcher: Searcher, actor: Actor, form: dict[str, Any], **extra: Any
+    request: Request, retriever: Retriever, actor: Actor, form: dict[str, Any], **extra: Any
 ) -> Response:
-    asked = RetrieveRequest.model_validate(form)
-    search = searcher.search(actor, redact(asked.query))
-    chosen, considered = retrieval.find(search, Scope(), asked.domain)
-    rest = sorted(
-        (match for match in considered if match.decision != "served"),
-        key=lambda match: -match.relevance.score,
-    )
-    prompt = prompt_block(asked.query, [match.lesson for match in chosen])
+    search, found = retriever.preview(actor, RetrieveRequest.model_validate(_with_messages(form)))
+    rest = (match for match in found.considered if match.decision != "served")
+    asked = search.situation.request
     return page(
         request,
         "playground",
         form=form,
-        chosen=chosen,
-        rest=rest[:6],
-        prompt=prompt,
-        degraded=search.degraded,
+        asked=asked,
+        can_teach=says_something(asked),
+        chosen=found.chosen,
+        # Those that a rule kept out come before those that merely fit badly.
+        rest=sorted(rest, key=lambda m: (m.decision == "not_relevant", -m.score))[:PASSED_OVER],
+        prompt=prompt_block(asked, [match.lesson for match in found.chosen]),
+        degraded=dict.fromkeys(search.degraded),
         **extra,
     )
 
@@ -52,30 +65,30 @@ def playground(request: Request) -> Response:
 
 
 @router.post("/playground")
-def try_question(request: Request, searcher: SearcherDep, actor: Reviewer, form: Form) -> Response:
-    return _tried(request, searcher, actor, form)
+def try_question(
+    request: Request, retriever: RetrieverDep, actor: Reviewer, form: Form
+) -> Response:
+    return _tried(request, retriever, actor, form)
 
 
 @router.post("/playground/mark/{id}")
 def mark(
     request: Request,
     db: DatabaseDep,
-    searcher: SearcherDep,
+    retriever: RetrieverDep,
     writer: WriterDep,
     actor: Reviewer,
     id: str,
     form: Form,
 ) -> Response:
-    editing.add_trigger(
-        db, writer, actor, id, TriggerCreate.model_validate(form | {"text": form.get("query")})
-    )
-    return _tried(request, searcher, actor, form, marked=True)
+    editing.add_trigger(db, writer, actor, id, TriggerCreate.model_validate(form))
+    return _tried(request, retriever, actor, form, marked=True)
 
 
 @router.post("/playground/refine")
 async def try_refinement(
     request: Request, refiner: RefinerDep, actor: Reviewer, slow: SlowCallsDep, form: Form
 ) -> Response:
-    asked = RefineRequest.model_validate(form | {"mode": "full"})
+    asked = RefineRequest.model_validate(_with_messages(form) | {"mode": "full"})
     refined = await slow.run(lambda: refiner.refine(actor, asked))
     return page(request, "playground", form=form, refined=refined)

@@ -138,5 +138,7 @@ def change_rules(db: DatabaseDep, actor: Admin, form: Form) -> Response:
     dimensions = [
         {"name": name, "description": text.strip()} for name, _, text in lines if name.strip()
     ]
-    access.change_rules(db, actor, {"shadow_mode": False} | form | {"dimensions": dimensions})
+    # A browser does not send a box that is not ticked.
+    unticked = {"shadow_mode": False, "write_hints": False}
+    access.change_rules(db, actor, unticked | form | {"dimensions": dimensions})
     return go_to("/rules", "saved")

@@ -72,6 +72,8 @@ workflow:
           data:
           - {id: key-value-1, type: text, key: query, value: '{{#sys.query#}}'}
           - {id: key-value-2, type: text, key: run_id, value: '{{#sys.workflow_run_id#}}'}
+          - {id: key-value-9, type: text, key: conversation_id, value: '{{#sys.conversation_id#}}'}
+          - {id: key-value-10, type: text, key: user, value: '{{#sys.user_id#}}'}
           - {id: key-value-3, type: text, key: domain, value: '{{#env.HINDSIGHT_DOMAIN#}}'}
     - <<: *node
       id: '1790000000003'
@@ -115,4 +117,5 @@ workflow:
           - {id: key-value-5, type: text, key: output, value: '{{#1790000000003.text#}}'}
           - {id: key-value-6, type: text, key: run_id, value: '{{#sys.workflow_run_id#}}'}
           - {id: key-value-7, type: text, key: conversation_id, value: '{{#sys.conversation_id#}}'}
+          - {id: key-value-11, type: text, key: user, value: '{{#sys.user_id#}}'}
           - {id: key-value-8, type: text, key: domain, value: '{{#env.HINDSIGHT_DOMAIN#}}'}

@@ -55,6 +55,8 @@ workflow:
         - &short {variable: outcome, label: success or failure 成功或失败, type: text-input, required: false, default: '', max_length: 200, options: []}
         - {<<: *long, variable: user_feedback, label: What the user said of it 用户反馈, required: false, default: ''}
         - {<<: *short, variable: domain, label: Domain 领域}
+        - {<<: *short, variable: conversation_id, label: The calling app's sys.conversation_id}
+        - {<<: *short, variable: user, label: The calling app's sys.user_id}
     - <<: *node
       id: '1790000000012'
       position: {x: 340, y: 240}
@@ -96,6 +98,8 @@ workflow:
           - {id: key-value-1, type: text, key: query, value: '{{#1790000000011.query#}}'}
           - &run {id: key-value-2, type: text, key: run_id, value: '{{#1790000000011.run_id#}}'}
           - &domain {id: key-value-3, type: text, key: domain, value: '{{#1790000000011.domain#}}'}
+          - &conversation {id: key-value-9, type: text, key: conversation_id, value: '{{#1790000000011.conversation_id#}}'}
+          - &user {id: key-value-10, type: text, key: user, value: '{{#1790000000011.user#}}'}
     - <<: *node
       id: '1790000000014'
       position: {x: 940, y: 120}
@@ -120,6 +124,8 @@ workflow:
           - {id: key-value-8, type: text, key: user_feedback, value: '{{#1790000000011.user_feedback#}}'}
           - *run
           - *domain
+          - *conversation
+          - *user
     - <<: *node
       id: '1790000000016'
       position: {x: 940, y: 380}

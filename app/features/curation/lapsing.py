@@ -1,0 +1,25 @@
+"""Puts lessons whose date has passed in the review queue. Serving does not wait for this."""
+
+import sqlalchemy as sa
+
+from app.core.lessons import gate, history
+from app.core.lessons.models import Lesson
+from app.core.workspaces.actor import background_actor
+from app.kit.clock import now
+from app.kit.database.engine import Database
+from app.kit.jobs.models import Job
+
+BATCH_SIZE = 500
+
+
+def scheduled(db: Database, job: Job) -> None:
+    expired = sa.select(Lesson).filter_by(workspace_id=job.workspace_id, status="active")
+    batch = expired.where(Lesson.expires_at <= now()).limit(BATCH_SIZE)
+    while True:
+        with db.write(job.workspace_id) as session:
+            if not (lessons := session.scalars(batch).all()):
+                return
+            actor = background_actor(session, job.workspace_id, "schedule")
+            for lesson in lessons:
+                with history.change(session, actor, lesson, "expired"):
+                    gate.follow_expiry(lesson, now())

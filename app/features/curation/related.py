@@ -1,0 +1,114 @@
+"""When a policy changes: finds the other lessons on a new one's subject, and retires them."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from pydantic import BaseModel, Field
+
+from app.adapters.embeddings.embedder import EmbeddingsUnavailable
+from app.adapters.vectors import Matrix
+from app.core.lessons import quantities, repository
+from app.core.lessons.models import Lesson
+from app.core.lessons.quantities import Quantity
+from app.core.lessons.schemas import ExperienceOut
+from app.core.workspaces.actor import Actor
+from app.features.curation import editing, linking
+from app.kit.database.engine import Database
+from app.kit.inputs import Input, Names, example
+from app.kit.terms import cosine
+from app.kit.text import is_chinese
+from app.kit.words import words
+from app.search.scope import Scope
+from app.search.scoring.calibration import Calibration
+from app.search.scoring.situation import Situation
+from app.search.searcher import Searcher
+from app.search.writer import IndexWriter
+
+CANDIDATES = 120
+MAX_LISTED = 50
+SAME_SUBJECT = 0.55
+# Another figure in the same unit is a strong sign, so less closeness will do.
+SAME_SUBJECT_WITH_A_FIGURE = 0.3
+
+
+class Related(BaseModel):
+    experience: ExperienceOut
+    closeness: float
+    other_figures: list[str] = Field(
+        description="Its figures, as it writes them, that differ from this lesson's in the same unit."
+    )
+
+
+class Supersede(Input):
+    model_config = example(other_ids=["the id of another experience"])
+
+    other_ids: Names = Field(min_length=1, max_length=200)
+
+
+def _texts(lesson: Lesson) -> tuple[str, str]:
+    return lesson.problem, lesson.right_action
+
+
+def _figures(lesson: Lesson) -> dict[Quantity, str]:
+    return quantities.in_text("\n".join(_texts(lesson)))
+
+
+def _closeness(
+    vectors: Mapping[str, Matrix], calibration: Calibration | None, first: str, second: str
+) -> float:
+    by_words = cosine(words(first), words(second))
+    if calibration is None or not {first, second} <= vectors.keys():
+        return by_words
+    chinese = [is_chinese(first), is_chinese(second)]
+    return max(by_words, calibration.cosine(vectors[first], vectors[second], chinese))
+
+
+def find(db: Database, searcher: Searcher, actor: Actor, id: str) -> list[Related]:
+    """Lessons and corrections that are served or waiting. Those with another figure come first."""
+    with db.read() as session:
+        lesson = repository.get(session, actor, id)
+    others: dict[str, Lesson] = {}
+    vectors: dict[str, Matrix] = {}
+    for text in _texts(lesson):
+        search = searcher.search(actor, Situation.of(text))
+        for kind in ("lesson", "correction"):
+            for item in search.neighbours(Scope(kind, ("active", "pending")), CANDIDATES):
+                others[item.lesson.id] = item.lesson
+                vectors |= item.vectors
+    others.pop(id, None)
+    try:
+        vectors |= zip(_texts(lesson), searcher.model.embed(_texts(lesson)), strict=True)
+        calibration = searcher.model.calibration()
+    except EmbeddingsUnavailable:
+        calibration = None
+    compare = partial(_closeness, vectors, calibration)
+    found = filter(None, (_as_related(lesson, other, compare) for other in others.values()))
+    return sorted(found, key=lambda x: (not x.other_figures, -x.closeness))[:MAX_LISTED]
+
+
+def _as_related(
+    lesson: Lesson, other: Lesson, compare: Callable[[str, str], float]
+) -> Related | None:
+    ours = _figures(lesson)
+    units = {quantity.unit for quantity in ours}
+    differing = [text for q, text in _figures(other).items() if q.unit in units and q not in ours]
+    closeness = max(compare(first, second) for first in _texts(lesson) for second in _texts(other))
+    if closeness < (SAME_SUBJECT_WITH_A_FIGURE if differing else SAME_SUBJECT):
+        return None
+    return Related(
+        experience=ExperienceOut.model_validate(other),
+        closeness=round(closeness, 2),
+        other_figures=differing,
+    )
+
+
+def supersede(
+    db: Database, writer: IndexWriter, actor: Actor, id: str, request: Supersede
+) -> Lesson:
+    """All are retired, or none."""
+    why = f"supersedes {' '.join(request.other_ids)}"
+    with editing.editing(db, writer, actor, id, "linked", why) as (session, lesson):
+        for other_id in dict.fromkeys(request.other_ids):
+            linking.supersede(session, actor, lesson, repository.get(session, actor, other_id))
+    writer.wait_for(actor.workspace_id, request.other_ids)
+    return lesson

@@ -1,0 +1,68 @@
+"""The job that turns the selector's verdict on one retrieval into hints."""
+
+from contextlib import suppress
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.core.lessons import history, repository, triggers
+from app.core.lessons.models import Lesson, TriggerKind
+from app.core.runs import usage
+from app.core.runs.models import Judgement, Retrieval, ToJudge
+from app.core.workspaces.actor import Actor, background_actor
+from app.features.hints import checks
+from app.features.serving.selector import CERTAIN, FAILURES, Selector
+from app.kit.database.engine import Database
+from app.kit.jobs import queue
+from app.kit.jobs.models import Job
+
+ACTOR = "selector"
+
+
+def teach(db: Database, selector: Selector | None, seconds: float, job: Job) -> None:
+    """Another doubt will come, so this one is dropped if it can't be judged now."""
+    with db.read() as session:
+        actor = background_actor(session, job.workspace_id, ACTOR)
+        case = session.scalar(sa.select(Retrieval.to_judge).filter_by(id=job.subject))
+        if case is None:
+            return
+        lessons = _active(session, actor, case)
+        can_ask = not (
+            actor.rules.selector == "off"
+            or usage.is_spare_budget_spent(session, actor)
+            or queue.is_due(session, job.workspace_id, "reflect")
+        )
+    judgement = case["judgement"]
+    if judgement is None and selector and lessons and can_ask:
+        with suppress(*FAILURES):
+            judgement = selector.judge(actor, case, lessons, seconds)
+    with db.write(job.workspace_id) as session:
+        queue.finish(session, job)
+        # The run may have been erased while the model was writing.
+        if retrieval := session.get(Retrieval, job.subject):
+            retrieval.to_judge = None
+            if judgement:
+                _add_hints(session, actor, retrieval.run_id, case, judgement)
+
+
+def _active(session: Session, actor: Actor, case: ToJudge) -> list[Lesson]:
+    """The lessons in question that are still served, the best first."""
+    query = repository.in_workspace(actor).filter_by(status="active")
+    lessons = session.scalars(query.where(Lesson.id.in_(case["scores"])))
+    return sorted(lessons, key=lambda lesson: -case["scores"][lesson.id])
+
+
+def _add_hints(
+    session: Session, actor: Actor, run_id: str, case: ToJudge, judgement: Judgement
+) -> None:
+    said = [text for message in case["conversation"] for text in message.values()]
+    if not (question := checks.usable(judgement["question"], said)):
+        return
+    for lesson in _active(session, actor, case):
+        score, applies = case["scores"][lesson.id], lesson.id in judgement["apply"]
+        # Where the scorer was right anyway, a hint would only take another's place.
+        if score < CERTAIN if applies else score >= actor.rules.relevance_floor:
+            kind: TriggerKind = "learned" if applies else "counter"
+            with history.change(session, actor, lesson, "trigger", "The selector", run_id=run_id):
+                cap = actor.rules.max_triggers
+                triggers.add(lesson, question, kind, cap=cap, run_id=run_id, generated=True)
