@@ -23,7 +23,8 @@ from app.search.scoring import relevance
 from app.search.scoring.features import CANDIDATES
 
 # The features that make up the fit, and those of the gate. Others did not help on sets left out.
-GATE = "fit crowd behind behind_with_hints alone alone_with_hints hints learned turns counter_words"
+GATE = """fit crowd behind behind_with_hints alone alone_with_hints hints learned turns
+    counter_examples counter_words"""
 FEATURES = {
     "meaning": {
         "fit": "meaning advice_meaning words advice_words guard learned other_language",
@@ -33,8 +34,10 @@ FEATURES = {
 }
 # What a hit is worth, and what each wrong lesson costs, where a right silence is worth 1.
 # The labels of question sets don't say which other lessons would do no harm.
-STAKES = {"bare": (1.76, 0.17), "hinted": (1.25, 0.2), "cold": (0.8, 0), "learned": (1.6, 0)}
+STAKES = {"bare": (1.9, 0.17), "hinted": (1.3, 0.2), "cold": (0.8, 0), "learned": (1.9, 0)}
 SIZE_WEIGHTS = {"own": 1.0, "1-2": 0.3, "10,000": 0.15}
+# Most of what a store of one or two lessons is asked has no lesson, so there silence matters more.
+HIT_WORTH_IN_A_SMALL_STORE = 0.75
 # The fit treats a lesson as served with a chance that rises this steeply around the floor.
 STEEPNESS = 3
 PENALTY = 0.001
@@ -78,6 +81,7 @@ def fit_gate(groups, ranking, names):
     x, decisive, wrong, stake, cost = [], [], [], [], []
     for (_, phase, size), cases in groups.items():
         hit_worth, wrong_cost = STAKES[phase]
+        hit_worth *= HIT_WORTH_IN_A_SMALL_STORE if size == "1-2" else 1
         answerable = sum(case.answerable for case in cases)
         for case in (case for case in cases if case.features):
             rows = relevance.compared(case.features, case.candidates, ranking)

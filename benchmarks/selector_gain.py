@@ -20,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 from sets import read_sets
 from stores import FIELDS, situation_in
 
+from app.kit import logs
 from tests.support import service as harness
 from tests.support.provider import Provider
 
@@ -34,7 +35,7 @@ def from_labels(data, moment, *, teaches):
 
 def measure(service, provider, data, mode, limit):
     client, half = service.new_workspace(), len(data.rows) // 2
-    client.rules(write_hints=False, selector_sample_rate=1, selector_seconds=60, selector=mode)
+    client.rules(write_hints=False, selector_sample_rate=1, selector_seconds=55, selector=mode)
     names = {
         client.send_json("/experiences", **{name: e.get(name) for name in FIELDS})["id"]: e["id"]
         for e in data.entries
@@ -76,9 +77,10 @@ def main():
     parser.add_argument("--moments", type=int, help="at most this many of each half")
     parser.add_argument("--modes", nargs="+", default=["off", "teach", "inline"])
     args = parser.parse_args()
+    logs.configure("error")
     provider = Provider()
     with tempfile.TemporaryDirectory() as folder:
-        settings = harness.base_settings(Path(folder), None, provider) | {"log_level": "error"}
+        settings = harness.base_settings(Path(folder), None, provider)
         settings |= {"llm_base_url": args.llm, "llm_model": args.model} if args.llm else {}
         with harness.in_thread(settings) as service:
             for mode in args.modes:

@@ -163,11 +163,12 @@ def _question_cases(data, asked, meaning, weights):
     store, half = Store(candidates_of(data.entries, lambda _: ()), meaning), len(asked) // 2
     yield "cold", "own", [store.ask(*item) for item in asked]
     taught = defaultdict(list)
-    # Feedback takes effect ten questions at a time, which is quicker and gives much the same.
-    for start in range(0, half, 10):
-        for case in (store.ask(*item) for item in asked[start : min(start + 10, half)]):
-            for i in case.served(weights) if says_something(case.situation.request) else ():
-                kind = "learned" if case.right[i] else "counter"
-                taught[case.ids[i]].append((case.situation.request, kind))
-        store = Store(candidates_of(data.entries, lambda entry: taught[entry["id"]]), meaning)
+    for row, situation in asked[:half]:
+        case = store.ask(row, situation)
+        for i in case.served(weights) if says_something(situation.request) else ():
+            id = case.ids[i]
+            taught[id].append((situation.request, "learned" if case.right[i] else "counter"))
+            changed = [entry for entry in data.entries if entry["id"] == id]
+            updated = candidates_of(changed, lambda entry: taught[entry["id"]])
+            store = Store(store.candidates | updated, meaning)
     yield "learned", "own", [store.ask(*item) for item in asked[half:]]

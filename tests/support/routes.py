@@ -45,7 +45,7 @@ def _with_ids(admin, path):
     if path.startswith("/runs"):
         return path.format(run_id=admin.reflect(run_id="r")["run_id"])
     if path.startswith(("/conversations", "/users")):
-        admin.retrieve(conversation_id="c", user="u")
+        admin.retrieve("Hello", conversation_id="c", user="u")
         return path.format(conversation_id="c", user="u")
     if "{name}" in path:
         return path.format(name="chatflow")

@@ -68,9 +68,10 @@ def measure(
     asked_in_chinese = is_chinese(situation.request)
     for row, candidate in zip(rows, candidates, strict=True):
         row["guard"] = _guard(situation, candidate.guards)
-        # More phrases mean more chance matches, so the bar rises with them.
-        row["hints"] = log(len(candidate.phrases))
+        # The more hints of a kind, the more likely one is near by chance.
+        row["hints"] = log(max(len(candidate.phrases) - candidate.learned, 1))
         row["learned"] = log1p(candidate.learned)
+        row["counter_examples"] = log1p(len(candidate.counter_examples))
         # A blend of several turns is less near to any lesson than one message is.
         row["turns"] = log(sum(situation.passages.values()))
         row["other_language"] = float(asked_in_chinese not in map(is_chinese, candidate.phrases))

@@ -110,7 +110,7 @@ def test_a_near_miss_keeps_out_other_questions_that_only_share_its_subject(app):
         {"problem": "用户想修改收货地址", "right_action": "先查是否已发货，未发货才能改"},
         triggers=[
             "地址填错了能改吗",
-            "帮我把收货地址换成公司",
+            "快递能改送到我家吗",
             "下单后还能改地址吗",
             "寄错地方了怎么办",
         ],
