@@ -34,7 +34,7 @@ FEATURES = {
 }
 # What a hit is worth, and what each wrong lesson costs, where a right silence is worth 1.
 # The labels of question sets don't say which other lessons would do no harm.
-STAKES = {"bare": (1.9, 0.17), "hinted": (1.3, 0.2), "cold": (0.8, 0), "learned": (1.9, 0)}
+STAKES = {"bare": (1.9, 0.17), "hinted": (1.28, 0.2), "cold": (0.8, 0), "learned": (1.9, 0)}
 SIZE_WEIGHTS = {"own": 1.0, "1-2": 0.3, "10,000": 0.15}
 # Most of what a store of one or two lessons is asked has no lesson, so there silence matters more.
 HIT_WORTH_IN_A_SMALL_STORE = 0.75

@@ -5,16 +5,17 @@ import json
 import math
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
-    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
     StringConstraints,
+    WrapValidator,
     model_validator,
 )
 
@@ -107,14 +108,16 @@ def _end_of_day(value: object) -> object:
     return f"{year}-{int(month):02}-{int(day):02}T{time}"
 
 
-def _in_utc(moment: datetime) -> datetime:
-    # A spreadsheet's day number, such as 46387, would be read as seconds since 1970.
-    if not 2000 <= moment.year < 3000:
-        raise ValueError("must be a date such as 2030-12-31")
-    return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+def _in_utc(value: object, read: Callable[[object], datetime]) -> datetime:
+    with suppress(ValueError):
+        moment = read(_end_of_day(value))
+        # A spreadsheet's day number, such as 46387, would be read as seconds since 1970.
+        if 2000 <= moment.year < 3000:
+            return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    raise ValueError("must be a date with the year first, such as 2030-12-31")
 
 
-Deadline = Annotated[datetime, BeforeValidator(_end_of_day), AfterValidator(_in_utc)]
+Deadline = Annotated[datetime, WrapValidator(_in_utc)]
 OneALine = BeforeValidator(_lines)
 AnyOutcome = Annotated[Outcome, BeforeValidator(_outcome)]
 Names = Annotated[list[str], BeforeValidator(split_names)]
