@@ -20,7 +20,7 @@ from pydantic import (
 )
 
 from app.kit.errors import Invalid
-from app.kit.text import fold, shorten, storable
+from app.kit.text import as_text, fold, shorten, storable
 
 MAX_DEPTH = 64
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
@@ -33,7 +33,7 @@ _OUTCOME_WORDS = {
     "failure": "failure failed fail error dislike disliked bad false 失败 点踩 不满意 错误",
     "unknown": "unknown none null stopped partial-succeeded 未知",
 }
-_DATE = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?(?: (\d\d?)(:\d\d(?::\d\d)?))?")
+_DATE = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?(?:(?:(?<=日)| )(\d\d?)(:[\d:+z-]+))?")
 _OUTCOMES = {word: name for name, words in _OUTCOME_WORDS.items() for word in words.split()}
 
 
@@ -86,6 +86,12 @@ def split_names(value: object) -> object:
     return re.findall(r"[^\s,;，；、]+", value) if isinstance(value, str) else value
 
 
+def join_names(names: list[str] | None) -> str:
+    """Text that `split_names` reads back: JSON, if the list is empty or a name has a space."""
+    plain = ", ".join(names or ())
+    return plain if names and split_names(plain) == names else as_text(names)
+
+
 def _share(value: Any) -> Any:
     if isinstance(value, str) and fold(value).endswith("%"):
         return float(fold(value)[:-1]) / 100
@@ -104,7 +110,7 @@ def _end_of_day(value: object) -> object:
     if not isinstance(value, str) or not (date := _DATE.fullmatch(fold(value))):
         return value
     year, month, day, hour, rest = date.groups()
-    time = f"{int(hour):02}{rest}" if hour else "23:59:59"
+    time = f"{int(hour):02}{rest.upper()}" if hour else "23:59:59"
     return f"{year}-{int(month):02}-{int(day):02}T{time}"
 
 
@@ -112,7 +118,7 @@ def _in_utc(value: object, read: Callable[[object], datetime]) -> datetime:
     with suppress(ValueError):
         moment = read(_end_of_day(value))
         # A spreadsheet's day number, such as 46387, would be read as seconds since 1970.
-        if 2000 <= moment.year < 3000:
+        if 2000 < moment.year < 2999:
             return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     raise ValueError("must be a date with the year first, such as 2030-12-31")
 

@@ -35,7 +35,8 @@ _ASSENT = re.compile(
     r"|是的|好的|对的|没错|没问题|可以|确认|确定|谢谢|麻烦|[嗯哦]",
     re.I | re.A,
 )
-_LATIN_NAME = re.compile(r"\b[A-Z][a-z]+(?: [A-Z][a-z]+)+|(?<=[a-z,] )[A-Z][a-z]+")
+_CAPITAL_IN_SENTENCE = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+")
+_LATIN_NAME = re.compile(rf"\b[A-Z][a-z]+(?: [A-Z][a-z]+)+|{_CAPITAL_IN_SENTENCE.pattern}")
 # jieba's tags for people and places.
 _NAME_TAGS = frozenset({"nr", "nrt", "nrfg", "ns"})
 _QUESTION = re.compile("[?？吗哪咋啥]|怎么|多少|什么")
@@ -79,7 +80,8 @@ def words(text: str) -> Words:
 def names_and_values(text: str) -> set[str]:
     """What looks like a person, a place, an address or a code."""
     named = {word for word, tag in rjieba.tag(simplified(text)) if tag in _NAME_TAGS}
-    return {*_VALUE.findall(text), *_LATIN_NAME.findall(text), *named}
+    capitalised = {*_LATIN_NAME.findall(text), *_CAPITAL_IN_SENTENCE.findall(text)}
+    return {*_VALUE.findall(text), *capitalised, *named}
 
 
 def _without_names_and_values(text: str) -> str:

@@ -67,7 +67,7 @@ def draft_of(actor: Actor, request: ExperienceCreate) -> Lesson:
     for text, kind in hints:
         triggers.add(lesson, text, kind, cap=cap, run_id=request.run_id)
     if request.status == "pending":
-        gate.hold(lesson, [gate.reason("held")])
+        gate.hold(lesson, [gate.reason("held" if actor.can("reviewer") else "draft")])
     elif request.status == "active" and lesson.confidence < actor.rules.archive_below:
         lesson.status = "archived"
     gate.follow_expiry(lesson, now())

@@ -23,6 +23,7 @@ REASONS = {
     "general": "It was confirmed in several domains, and is proposed for the general layer.",
     "expired": "Its date has passed. Give it a new date, approve it without one, or reject it.",
     "follow_up": "Its question makes sense only after the turns before it.",
+    "draft": "An app wrote it as a draft.",
     "held": "A reviewer put it on hold.",
 }
 
@@ -124,8 +125,11 @@ def follow_expiry(lesson: Lesson, now: datetime) -> None:
             hold(lesson, [reason("expired")])
     elif reason("expired") in lesson.review_reasons:
         lesson.review_reasons = [x for x in lesson.review_reasons if x["code"] != "expired"]
-        if not lesson.review_reasons:
-            settle(lesson, "active")
+        lesson.in_review = bool(lesson.review_reasons)
+        # These queue a lesson without taking it out of service.
+        mild = {"reached_cap", "uneven_outcomes", *(["conflict"] if lesson.reviewed else [])}
+        if all(x["code"] in mild for x in lesson.review_reasons):
+            lesson.status = "active"
 
 
 def settle(lesson: Lesson, status: str) -> None:

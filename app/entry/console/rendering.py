@@ -10,6 +10,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from app.entry.console import charts, labels
 from app.entry.console.language import language_of, translate
+from app.kit.inputs import join_names
 from app.kit.text import as_text
 
 _HEADERS = {
@@ -37,6 +38,7 @@ _templates.filters |= {
     "number": lambda count: f"{count:,.0f}",
     "moment": lambda at: f"{at:%Y-%m-%d %H:%M}",
     "text": as_text,
+    "names": join_names,
 }
 
 

@@ -457,3 +457,4 @@ The selector was skipped, so the scorer's choice stands.: 筛选模型未参与�
 Its share of today's token budget is spent.: 它今天可用的 token 已用完。
 Too many retrievals are waiting for it.: 等待它的检索太多。
 The selector's reply names no lessons by number.: 筛选模型的回复没有给出经验编号。
+An app wrote it as a draft.: 这是应用提交的草稿。

@@ -48,7 +48,7 @@ def ignored_fields(request: ExperienceCreate, draft: Lesson, stored: Lesson) -> 
     """The request's unknown fields, and those that had no effect since the lesson was there already."""
     lacking = {item["kind"] for item in draft.triggers if item["text"] not in all_texts(stored)}
     differs = {
-        "status": draft.status != stored.status and request.status != "active",
+        "status": draft.status != stored.status,
         "triggers": bool(lacking - {"counter"}),
         "counter_examples": "counter" in lacking,
         "guards": draft.guards != stored.guards,

@@ -1,5 +1,6 @@
 """Whether a message that a model wrote may become a hint."""
 
+import re
 from collections.abc import Iterable
 
 from app.core.lessons import gate, triggers
@@ -10,9 +11,12 @@ from app.kit.words import names_and_values, says_something
 
 def usable(text: str, conversation: Iterable[str] = ()) -> str | None:
     """The hint, unless it says nothing, gives orders, or keeps a name or number from the conversation."""
-    hint = triggers.as_trigger(redact(text))
-    folded = simplified(fold(hint))
-    is_personal = any(
-        fold(name) in folded for said in conversation for name in names_and_values(said)
-    )
+    hint, said = triggers.as_trigger(redact(text)), "\n".join(conversation)
+    is_personal = _repeats_a_name(hint, said) or _repeats_a_name(said, hint)
     return hint if says_something(hint) and not (is_personal or gate.gives_orders(hint)) else None
+
+
+def _repeats_a_name(text: str, other: str) -> bool:
+    folded = simplified(fold(text))
+    names = {*names_and_values(other), *re.findall(r"\d{2,}", other)}
+    return any(fold(name) in folded for name in names)

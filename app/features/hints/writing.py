@@ -7,7 +7,7 @@ import sqlalchemy as sa
 import structlog
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import Llm, LlmRefused, LlmTimeout, LlmUnavailable
+from app.adapters.llm.client import Llm, LlmRefused, LlmUnavailable
 from app.adapters.llm.replies import UnreadableReply, object_with
 from app.core.lessons import history, triggers
 from app.core.lessons.models import Lesson, TriggerKind
@@ -89,7 +89,7 @@ class HintWriter:
                 )
                 usage.meter(self.db, actor, "hints", lesson.id, reply)
                 return _read(reply.text, user)
-            except (UnreadableReply, LlmRefused, LlmTimeout) as error:
+            except (UnreadableReply, LlmRefused) as error:
                 log.warning("hints_not_written", lesson=lesson.id, cause=type(error).__name__)
             except LlmUnavailable as error:
                 raise queue.Postpone(error.retry_after) from None

@@ -39,7 +39,10 @@ def reflect(
     whole = formats.read_run(
         messages=request.messages.steps, **{name: getattr(request, name) for name in parts}
     )
-    content = (request.run_id, request.message_id, whole.to_json(), request.outcome, request.domain)
+    content = [request.run_id, request.message_id, whole.to_json(), request.outcome, request.domain]
+    if not (request.run_id or request.message_id) and (request.conversation_id or request.user):
+        # Two users may get the same answer to the same question, and each must be erasable.
+        content += [request.conversation_id, request.user]
     key = digest(actor.app_id, idempotency_key) if idempotency_key else digest(*content)
     trace = intake.redacted_and_fitted(actor, whole)
     turn = None

@@ -1,7 +1,7 @@
 """Removes all that came from a run, a conversation or an end user."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -37,32 +37,56 @@ def erase_run(db: Database, writer: IndexWriter, actor: Actor, run_id: str) -> E
 
 def erase_conversation(db: Database, writer: IndexWriter, actor: Actor, id: str) -> Erased:
     with db.read() as session:
-        run_ids = _runs_in(session, actor, [id])
+        run_ids = _runs_in(session, actor, conversation_id=id)
     return _erase_runs(db, writer, actor, run_ids)
 
 
 def erase_user(db: Database, writer: IndexWriter, actor: Actor, user: str) -> Erased:
-    """Every run that named the user, and the rest of those runs' conversations."""
+    """Every run that named the user, and those in the same conversations that named nobody."""
     if not user:
         raise Invalid("It is missing or empty.", "Give it a value.", field="user")
-    theirs = {"workspace_id": actor.workspace_id, "end_user": turns.end_user(user)}
+    runs = sa.select(Run).filter_by(workspace_id=actor.workspace_id)
     with db.read() as session:
-        runs = session.execute(sa.select(Run.run_id, Run.conversation_id).filter_by(**theirs)).all()
-        run_ids = _runs_in(session, actor, {id for _, id in runs if id})
-    return _erase_runs(db, writer, actor, run_ids | {run_id for run_id, _ in runs})
+        theirs = session.scalars(runs.filter_by(end_user=turns.end_user(user))).all()
+        run_ids = {run.run_id for run in theirs}
+        for app, id in {(run.app, run.conversation_id) for run in theirs if run.conversation_id}:
+            named = runs.filter_by(conversation_id=id).where(Run.end_user.is_not(None))
+            unnamed = _runs_in(session, actor, app=app, conversation_id=id)
+            run_ids |= unnamed - {run.run_id for run in session.scalars(named)}
+    return _erase_runs(db, writer, actor, run_ids)
 
 
-def _runs_in(session: Session, actor: Actor, conversation_ids: Collection[str]) -> set[str]:
-    return {
-        run_id
-        for table in (Run, RememberedTurn)
-        for run_id in session.scalars(
-            sa.select(table.run_id).where(
-                table.workspace_id == actor.workspace_id,
-                table.conversation_id.in_(conversation_ids),
-            )
-        )
-    }
+def _runs_in(session: Session, actor: Actor, **conversation: str) -> set[str]:
+    where = {"workspace_id": actor.workspace_id, **conversation}
+    queries = (sa.select(table.run_id).filter_by(**where) for table in (Run, RememberedTurn))
+    return {run_id for query in queries for run_id in session.scalars(query)}
+
+
+def _erase_from_later_turns(session: Session, actor: Actor, run_id: str) -> list[str]:
+    """A later "yes" was logged, and may have taught hints, under this run's words."""
+    ours = {"workspace_id": actor.workspace_id}
+    touched = []
+    for turn in session.scalars(sa.select(RememberedTurn).filter_by(**ours, run_id=run_id)).all():
+        others = _runs_in(session, actor, conversation_id=turn.conversation_id) - {run_id}
+        logged = sa.select(Retrieval).filter_by(**ours).where(Retrieval.run_id.in_(others))
+        for retrieval in session.scalars(logged).all():
+            retrieval.to_judge = None
+            if retrieval.query == turn.question:
+                retrieval.query = ""
+                for lesson in _taught_by(session, actor, retrieval.run_id):
+                    with history.change(session, actor, lesson, "erased", "A run was erased"):
+                        triggers.forget_run(lesson, retrieval.run_id, "learned", "counter")
+                    touched.append(lesson.id)
+    return touched
+
+
+def _taught_by(session: Session, actor: Actor, run_id: str) -> Sequence[Lesson]:
+    query = repository.in_workspace(actor).where(_has_trigger_from(run_id))
+    return session.scalars(query).all()
+
+
+def _has_trigger_from(run_id: str) -> sa.ColumnElement[bool]:
+    return repository.mentions(Lesson.triggers, json.dumps(run_id, ensure_ascii=False))
 
 
 def _erase_runs(db: Database, writer: IndexWriter, actor: Actor, run_ids: set[str]) -> Erased:
@@ -85,6 +109,7 @@ def _erase(session: Session, actor: Actor, run_id: str, erased: Erased) -> list[
         run.verdicts = {"caller": {}}
         feedback.judge(session, actor, run, "caller", None)
     own, touched = _erase_from_lessons(session, actor, run_id)
+    touched += _erase_from_later_turns(session, actor, run_id)
     for suggestion in session.scalars(
         sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id)
     ).all():
@@ -115,11 +140,7 @@ def _erase(session: Session, actor: Actor, run_id: str, erased: Erased) -> list[
 def _erase_from_lessons(session: Session, actor: Actor, run_id: str) -> tuple[list[str], list[str]]:
     """The ids of the lessons that the run taught, and of all that it left a mark on."""
     marked = sa.select(Event.lesson_id).where(Event.run_id == run_id)
-    related = (
-        Lesson.id.in_(marked)
-        | repository.mentions(Lesson.triggers, json.dumps(run_id, ensure_ascii=False))
-        | (Lesson.run_id == run_id)
-    )
+    related = Lesson.id.in_(marked) | _has_trigger_from(run_id) | (Lesson.run_id == run_id)
     lessons = session.scalars(
         sa.select(Lesson).where(Lesson.workspace_id == actor.workspace_id, related)
     ).all()

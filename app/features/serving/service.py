@@ -173,6 +173,8 @@ def _retrieval_id(actor: Actor, request: RetrieveRequest, situation: Situation) 
     same = [actor.workspace_id, request.run_id, request.query, request.scene, request.domain]
     if request.messages.steps:
         same += [digest(situation.turns, situation.error)]
+    elif situation.request != situation.latest:
+        same += [situation.request]
     if situation.tool_call or situation.tools:
         same += [digest(situation.tool_call, sorted(situation.tools))]
     return digest(*same)

@@ -20,6 +20,7 @@ from app.features.transfer.records import (
     WorkspaceRecord,
 )
 from app.kit.database.engine import Database
+from app.kit.inputs import join_names
 from app.kit.tabular import to_cell
 from app.kit.text import as_text
 
@@ -71,8 +72,7 @@ def _cells(actor: Actor, lesson: Lesson, language: Language) -> list[str]:
         for column, kind in (("triggers", "written"), ("counter_examples", "counter"))
     }
     values: dict[str, Any] = {name: getattr(lesson, name, None) for name in COLUMNS} | hints
-    # An empty list stays [], since an empty cell would mean the tools that the text names.
-    values["guards"] = ", ".join(lesson.guards) if lesson.guards else lesson.guards
+    values["guards"] = join_names(lesson.guards)
     values["expires_at"] = lesson.expires_at and f"{lesson.expires_at:%Y-%m-%d %H:%M:%S}"
     if language == "zh":
         values |= {"scene": actor.scenes[lesson.scene], "status": STATUS_LABELS[lesson.status]}

@@ -60,11 +60,12 @@ def test_the_index_heals_after_an_outage_and_on_its_schedule(start, remote_embed
 def test_a_deleted_index_rebuilds_without_embedding_again(remote_embeddings, llm):
     with in_thread(remote_embeddings) as service:
         lesson = service.operator.write()
+    llm.embedded.clear()
     shutil.rmtree(remote_embeddings["data_dir"] / "index")
     assert "rebuilt" in command(remote_embeddings, "reindex").stdout
     with in_thread(remote_embeddings) as service:
         assert lesson["id"] in service.rt.writer.live.vectors.index.revisions()
-    assert llm.embedded.count(("first", REFUND["problem"])) == 1
+    assert ("first", REFUND["problem"]) not in llm.embedded
 
 
 def test_the_old_model_serves_until_the_new_ones_index_is_whole(

@@ -19,7 +19,7 @@ def test_status_hints_and_date_are_honoured_and_an_unknown_field_is_named(app):
     draft = app.write(status="pending", expires_at="2099-01-31", priority=1, **fields)
     assert (draft["status"], reasons(draft), draft["expires_at"], draft["ignored_fields"]) == (
         "pending",
-        ["held"],
+        ["draft"],
         "2099-01-31T23:59:59Z",
         ["priority"],
     )
@@ -48,6 +48,7 @@ def test_no_field_lets_an_app_key_skip_review(app):
     [
         ("triggers", [f"Question {n}" for n in range(17)]),
         ("expires_at", "soon"),
+        ("expires_at", "2999-12-31T23:59:59-12:00"),
         ("expires_at", 46387),
         ("expires_at", "31/12/2099"),
         ("expires_at", "2099-02-30"),
@@ -63,6 +64,7 @@ def test_what_cannot_be_kept_is_refused(app, field, value):
     [
         ("2099/3/1", "2099-03-01T23:59:59Z"),
         ("２０９９年3月1日", "2099-03-01T23:59:59Z"),
+        ("2099年3月1日8:00+08:00", "2099-03-01T00:00:00Z"),
         ("2099/3/1 8:00", "2099-03-01T08:00:00Z"),
         ("2099-03-01T08:00+08:00", "2099-03-01T00:00:00Z"),
     ],
@@ -95,7 +97,7 @@ def test_hints_guards_and_dates_survive_an_export(service, admin, format):
         "triggers": ["Any news on my money?", "=钱呢, 还没到"],
         "counter_examples": ["Refund it"],
     }
-    admin.write(guards=["pay", "refund"], expires_at="2099-01-31", **hints)
+    admin.write(guards=["pay", "Web Search"], expires_at="2099-01-31", **hints)
     admin.write(problem="Another", guards=[])
     admin.write(problem="A third")
     other = service.new_workspace()
@@ -167,3 +169,20 @@ def test_from_a_new_rule_the_old_ones_are_found_and_retired_together(reviewer):
     reviewer.send_json(path, other_ids=list(outdated))
     assert {x["id"] for x in reviewer.lessons(status="active")} == {new, unrelated}
     assert (reviewer.found("退货期限是多久"), reviewer.read("/review")["items"]) == ([new], [])
+
+
+def test_a_reviewer_who_writes_what_is_a_draft_already_is_told_that_it_stays_one(app, reviewer):
+    app.write(status="pending")
+    assert reviewer.write(status="active")["ignored_fields"] == ["status"]
+
+
+def test_a_later_date_brings_back_a_lesson_whose_conflict_is_still_open(service, reviewer):
+    *_, new = (
+        reviewer.write(problem="用户询问退货期限", right_action=f"签收{days}天内才可退货")
+        for days in (7, 15)
+    )
+    service.sql(sa.update(Lesson).filter_by(id=new["id"]).values(expires_at=now()))
+    service.make_due("lapse")
+    eventually(lambda: reviewer.lesson(new)["status"] == "pending")
+    back = reviewer.edit(new, expires_at="2099-01-01")
+    assert (back["status"], reasons(back)) == ("active", ["conflict"])

@@ -63,13 +63,8 @@ def test_the_domain_layer_comes_first_and_the_general_one_backs_it_up(app, revie
 
 
 def test_three_at_most_and_confidence_orders_equals(app):
-    advice = [
-        "Look in the ledger",
-        "Ask the bank",
-        "Check the card issuer",
-        "Open a ticket",
-        "Read the FAQ",
-    ]
+    # Advice counts towards the score, so none of these has a bearing on the question.
+    advice = ["Alpha", "Bravo", "Delta", "Gamma", "Sigma"]
     ids = [
         app.write(right_action=text, confidence=0.4 + n / 10)["id"] for n, text in enumerate(advice)
     ]

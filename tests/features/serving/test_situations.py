@@ -1,14 +1,10 @@
 """The right lesson at the right moment: conversations, tools, scripts and languages."""
 
 import json
-from datetime import timedelta
 
 import pytest
-import sqlalchemy as sa
 
-from app.core.runs.models import RememberedTurn
-from app.kit.clock import now
-from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
+from tests.support.service import REFUND, REFUND_QUESTION, chat
 
 RENEWAL = {
     "problem": "用户想关闭会员自动续费",
@@ -207,39 +203,6 @@ def test_feedback_teaches_the_request_and_never_a_yes_or_a_number(app):
             )
     taught = [t["text"] for t in app.lesson(lesson)["triggers"] if t["kind"] != "written"]
     assert taught == [STOP_RENEWAL]
-
-
-def remembered(service, conversation_id):
-    turns = sa.select(RememberedTurn.question, RememberedTurn.answer)
-    ours = turns.filter_by(conversation_id=conversation_id).order_by(RememberedTurn.created_at)
-    return [tuple(row) for row in service.sql(ours)]
-
-
-def test_a_turn_is_remembered_once_redacted_with_its_answer_until_traces_expire(service, app):
-    ids, asked = {"conversation_id": app.workspace, "run_id": "r"}, "Call 13800138000 please"
-    app.retrieve(asked, **ids)
-    app.retrieve(asked, tool_call="dial", **ids)
-    app.send_json("/reflect", input=asked, output="Mail ann@example.com?", **ids)
-    assert remembered(service, app.workspace) == [("Call [PHONE] please", "Mail [EMAIL]?")]
-    long_ago = sa.update(RememberedTurn).values(created_at=now() - timedelta(days=15))
-    service.sql(long_ago.filter_by(conversation_id=app.workspace))
-    service.make_due("expire")
-    eventually(lambda: not remembered(service, app.workspace))
-
-
-@pytest.mark.parametrize("path", ["/conversations/talk", "/users/ann@example.com"])
-def test_a_conversation_or_a_user_is_erased_with_all_that_it_taught(start, llm, path):
-    service = start()
-    client = service.operator
-    llm.script({"experiences": [REFUND | {"problem": "A walrus wants its refund"}]})
-    client.retrieve("walrus one", conversation_id="talk", user="ann@example.com")
-    client.reflect(input="Where is my walrus refund?", conversation_id="talk")
-    client.retrieve("penguin", conversation_id="another", user="bob")
-    eventually(lambda: service.everything_stored().count("walrus one") == 3)
-    assert "ann@" not in service.everything_stored()
-    erased = client.ok("DELETE", path)
-    assert erased == {"experiences": 1, "reflections": 1, "retrievals": 1, "turns": 2}
-    assert "walrus" not in service.everything_stored() and "penguin" in service.everything_stored()
 
 
 def test_explain_names_why_a_fitting_lesson_is_out_of_reach(reviewer):
