@@ -25,8 +25,6 @@ def test_two_replicas_act_as_one_store(remote_embeddings, tmp_path, llm):
         )
         clients = [replica.operator for replica in replicas]
         lesson = clients[0].write()
-        clients[0].retrieve(REFUND["problem"], conversation_id="c")
-        assert clients[1].found("yes", conversation_id="c") == [lesson["id"]]
         assert all(
             clients[n % 2].found(REFUND["problem"], run_id=str(n)) == [lesson["id"]]
             for n in range(200)
@@ -47,6 +45,9 @@ def test_two_replicas_act_as_one_store(remote_embeddings, tmp_path, llm):
 
         list(pool.map(lambda n: clients[n % 2].reflect(run_id=f"run-{n // 2}"), range(20)))
         assert len(llm.chats) == 10
+
+        clients[0].retrieve(REFUND["problem"], conversation_id="c")
+        assert clients[1].found("yes", conversation_id="c") == [lesson["id"]]
 
         clients[1].edit(lesson, status="rejected")
         assert [client.found(REFUND["problem"]) for client in clients] == [[], []]
