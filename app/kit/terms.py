@@ -14,7 +14,7 @@ import Stemmer
 from app.kit.text import HAN, fold, simplified
 
 _WORD = re.compile(rf"[^\W{HAN}]+(?:[-.]\d+)*")
-_HAN_RUN = re.compile(f"[{HAN}]+")
+HAN_RUN = re.compile(f"[{HAN}]+")
 _IDENTIFIER = re.compile(r"(?=.*[a-z])(?=.*(\d.*\d|[a-z0-9]_[a-z0-9])).{4,}")
 _QUANTITY = re.compile(r"[\d.]+[a-z]{1,6}")
 _FILLER_WORDS = frozenset(
@@ -48,7 +48,7 @@ def _split(text: str) -> tuple[list[str], list[str]]:
             stems += [stem(part) for part in word.split("_") if part]
         if word not in _FILLER_WORDS:
             stems.append(stem(word))
-    return stems, _HAN_RUN.findall(_HAN_FILLER.sub("", text))
+    return stems, HAN_RUN.findall(_HAN_FILLER.sub("", text))
 
 
 def _pairs(run: str) -> list[str]:

@@ -3,12 +3,12 @@
 import math
 import re
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import lru_cache
 
 import rjieba
 import wordfreq
 
-from app.kit.terms import size, stem
+from app.kit.terms import HAN_RUN, size, stem
 from app.kit.text import HAN, fold, simplified
 
 Words = Mapping[str, float]
@@ -20,7 +20,6 @@ CHARACTER_WEIGHT = 0.6
 SAYS_SOMETHING = 0.35
 
 _WORD = re.compile(rf"[^\W\d_{HAN}]+")
-_HAN_RUN = re.compile(f"[{HAN}]+")
 # A mail address, the mark that redaction leaves, or a long number or code.
 _VALUE = re.compile(r"[\w.+-]{1,64}@[\w.-]+|\[[A-Z_]+\]|\b[A-Za-z_-]{0,20}\d[\w-]{4,}", re.A)
 # What introduces a value, as in "my order number is" or 订单号是.
@@ -51,14 +50,9 @@ _REFUSAL = re.compile(
 )
 
 
-@cache
-def _frequencies(language: str) -> dict[str, float]:
-    # The small lists take 8 MB. What they lack is rare anyway.
-    return wordfreq.get_frequency_dict(language, "small")
-
-
 def _rarity(word: str, language: str) -> float:
-    frequency = _frequencies(language).get(word, 1e-9)
+    # The small lists take 8 MB. What they lack is rare anyway.
+    frequency = wordfreq.get_frequency_dict(language, "small").get(word, 1e-9)
     return min(max((COMMON - math.log10(frequency * 1e9)) / (COMMON - RARE), 0), 1)
 
 
@@ -67,7 +61,7 @@ def words(text: str) -> Words:
     """English stems, Chinese words and their characters, each with a rarity up to 1."""
     text = simplified(fold(text))
     found = {stem(word): _rarity(word, "en") for word in _WORD.findall(text) if len(word) > 1}
-    for run in _HAN_RUN.findall(text):
+    for run in HAN_RUN.findall(text):
         for word in rjieba.cut(run):
             rarity = _rarity(word, "zh")
             if len(word) > 1:
@@ -94,7 +88,7 @@ def substance(message: str, *, after_question: bool = False) -> float:
     message = simplified(message)
     rest = _ASSENT.sub(" ", _without_names_and_values(message))
     # A Chinese word has about 1.6 characters.
-    count = len(_WORD.findall(rest)) + len("".join(_HAN_RUN.findall(rest))) / 1.6
+    count = len(_WORD.findall(rest)) + len("".join(HAN_RUN.findall(rest))) / 1.6
     logit = 2.0 * math.log1p(size(words(rest))) + 1.8 * math.log1p(count) - 3.2
     if after_question and not _QUESTION.search(message):
         logit -= 2.2

@@ -16,6 +16,7 @@ from app.kit.database.engine import Database
 BUDGET_SPENT = (
     "Today's token budget is spent. It waits for midnight UTC, or a higher `daily_token_budget`."
 )
+BUDGET_RECHECK_SECONDS = 300
 _TOKENS = Counter("hindsight_llm_tokens", "Tokens spent.", ["purpose"])
 
 

@@ -23,7 +23,7 @@ class Messages(RootModel[Any]):
 
     def dialogue(self) -> list[Step]:
         """The steps, for a caller that can do nothing with a mere log."""
-        if structured(self.root) and all(step.role == "log" for step in self.steps):
+        if all(step.role == "log" for step in self.steps) and structured(self.root):
             raise Invalid(
                 "It is no conversation that can be read.",
                 'Send a list such as [{"role": "user", "content": "…"}].',

@@ -10,8 +10,8 @@ from app.core.lessons import comparison
 from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson
 from app.core.workspaces.actor import Actor
-from app.kit.text import is_chinese
 from app.search.scope import Scope
+from app.search.scoring.features import Meaning
 from app.search.scoring.situation import Situation
 from app.search.searcher import Searcher
 
@@ -35,12 +35,7 @@ def survey(
     except EmbeddingsUnavailable:
         return nearness
 
-    def cosine(first: str, second: str) -> float:
-        if first not in vectors or second not in vectors:
-            return 0.0
-        chinese = [is_chinese(first), is_chinese(second)]
-        return search.calibration.cosine(vectors[first], vectors[second], chinese)
-
+    cosine = Meaning(vectors, search.calibration).cosine
     return nearness | {
         other.id: Nearness(situation, cosine(lesson.right_action, other.right_action))
         for other in others

@@ -1,8 +1,5 @@
 """When a policy changes: finds the other lessons on a new one's subject, and retires them."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
-
 from pydantic import BaseModel, Field
 
 from app.adapters.embeddings.embedder import EmbeddingsUnavailable
@@ -16,10 +13,9 @@ from app.features.curation import editing, linking
 from app.kit.database.engine import Database
 from app.kit.inputs import Input, Names, example
 from app.kit.terms import cosine
-from app.kit.text import is_chinese
 from app.kit.words import words
 from app.search.scope import Scope
-from app.search.scoring.calibration import Calibration
+from app.search.scoring.features import Meaning
 from app.search.scoring.situation import Situation
 from app.search.searcher import Searcher
 from app.search.writer import IndexWriter
@@ -53,14 +49,9 @@ def _figures(lesson: Lesson) -> dict[Quantity, str]:
     return quantities.in_text("\n".join(_texts(lesson)))
 
 
-def _closeness(
-    vectors: Mapping[str, Matrix], calibration: Calibration | None, first: str, second: str
-) -> float:
-    by_words = cosine(words(first), words(second))
-    if calibration is None or not {first, second} <= vectors.keys():
-        return by_words
-    chinese = [is_chinese(first), is_chinese(second)]
-    return max(by_words, calibration.cosine(vectors[first], vectors[second], chinese))
+def _closeness(first: str, second: str, meaning: Meaning | None) -> float:
+    by_meaning = meaning.cosine(first, second) if meaning else 0.0
+    return max(cosine(words(first), words(second)), by_meaning)
 
 
 def find(db: Database, searcher: Searcher, actor: Actor, id: str) -> list[Related]:
@@ -78,21 +69,20 @@ def find(db: Database, searcher: Searcher, actor: Actor, id: str) -> list[Relate
     others.pop(id, None)
     try:
         vectors |= zip(_texts(lesson), searcher.model.embed(_texts(lesson)), strict=True)
-        calibration = searcher.model.calibration()
+        meaning = Meaning(vectors, searcher.model.calibration())
     except EmbeddingsUnavailable:
-        calibration = None
-    compare = partial(_closeness, vectors, calibration)
-    found = filter(None, (_as_related(lesson, other, compare) for other in others.values()))
+        meaning = None
+    found = filter(None, (_as_related(lesson, other, meaning) for other in others.values()))
     return sorted(found, key=lambda x: (not x.other_figures, -x.closeness))[:MAX_LISTED]
 
 
-def _as_related(
-    lesson: Lesson, other: Lesson, compare: Callable[[str, str], float]
-) -> Related | None:
+def _as_related(lesson: Lesson, other: Lesson, meaning: Meaning | None) -> Related | None:
     ours = _figures(lesson)
     units = {quantity.unit for quantity in ours}
     differing = [text for q, text in _figures(other).items() if q.unit in units and q not in ours]
-    closeness = max(compare(first, second) for first in _texts(lesson) for second in _texts(other))
+    closeness = max(
+        _closeness(first, second, meaning) for first in _texts(lesson) for second in _texts(other)
+    )
     if closeness < (SAME_SUBJECT_WITH_A_FIGURE if differing else SAME_SUBJECT):
         return None
     return Related(

@@ -28,7 +28,6 @@ LESSONS_A_TURN = 5
 MAX_OF_EACH = 4
 MAX_ATTEMPTS = 2
 YIELD_SECONDS = 5
-BUDGET_RECHECK_SECONDS = 300
 _KINDS: dict[str, TriggerKind] = {
     "chinese": "written",
     "english": "written",
@@ -67,7 +66,7 @@ class HintWriter:
                 if (lesson := _next_lesson(session, actor)) is None:
                     return queue.finish(session, job)
                 if usage.is_spare_budget_spent(session, actor):
-                    raise queue.Postpone(BUDGET_RECHECK_SECONDS)
+                    raise queue.Postpone(usage.BUDGET_RECHECK_SECONDS)
                 if queue.is_due(session, job.workspace_id, "reflect"):
                     raise queue.Postpone(YIELD_SECONDS)
             self._keep(actor, lesson, self._ask(self.llm, actor, lesson))

@@ -25,7 +25,6 @@ from app.search.searcher import Searcher
 
 MAX_UNREADABLE_REPLIES = 3
 MAX_TIMEOUTS = 30
-BUDGET_RECHECK_SECONDS = 300
 
 
 @dataclass(frozen=True)
@@ -127,7 +126,7 @@ class Reflector:
         with self.db.read() as session:
             is_spent = usage.is_budget_spent(session, actor)
         if is_spent:
-            self._wait(job, usage.BUDGET_SPENT, BUDGET_RECHECK_SECONDS)
+            self._wait(job, usage.BUDGET_SPENT, usage.BUDGET_RECHECK_SECONDS)
 
     def _update(self, job: Job, **values: object) -> None:
         unfinished = sa.update(Reflection).filter_by(id=job.subject, finished_at=None)

@@ -45,7 +45,7 @@ class Candidate(NamedTuple):
 
 @dataclass
 class Meaning:
-    """A vector for each of the situation's passages and sentences, and for the candidates' texts."""
+    """Vectors by text, with the calibration that makes them comparable."""
 
     vectors: Mapping[str, Matrix]
     calibration: Calibration
@@ -53,6 +53,13 @@ class Meaning:
     def centred(self, texts: Collection[str]) -> Matrix:
         vectors = np.array([self.vectors[text] for text in texts])
         return self.calibration.centre(vectors, list(map(is_chinese, texts)))
+
+    def cosine(self, first: str, second: str) -> float:
+        """On the calibrated scale; 0 if either text has no vector."""
+        if first not in self.vectors or second not in self.vectors:
+            return 0.0
+        chinese = [is_chinese(first), is_chinese(second)]
+        return self.calibration.cosine(self.vectors[first], self.vectors[second], chinese)
 
 
 def blend(vectors: Matrix, situation: Situation) -> Matrix:
