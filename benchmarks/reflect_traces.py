@@ -2,8 +2,8 @@
 
     python benchmarks/reflect_traces.py URL ADMIN_KEY FILE.jsonl... [--reflect N]
 
-Each row has `outcome`, and `traj` (chat messages) or `log` (text). Every trace is checked against
-the token budget and posted; the first N failures of each file are reflected on, and taken through
+Each row has `outcome`, and `traj` (chat messages) or `log` (text). Every trace is posted;
+the first N failures of each file are reflected on, and taken through
 approval, retrieval and feedback.
 """
 
@@ -16,28 +16,11 @@ from pathlib import Path
 import httpx2
 from sets import read_rows
 
-from app.core.traces import budget, formats
 from app.core.workspaces.rules import Rules
-from app.kit.text import estimate_tokens
 
 
 def as_run(row):
     return {"messages": row["traj"]} if "traj" in row else {"steps": row["log"]}
-
-
-def check_budget(rows):
-    limit, largest, errors, kept = Rules().trace_token_budget, 0, 0, 0
-    for row in rows:
-        whole = formats.read_run(steps=row.get("traj") or row["log"]).redacted()
-        cut = budget.fit(whole, limit)
-        largest = max(largest, estimate_tokens(budget.render(cut)))
-        wanted = [step for step in whole.steps if step.error]
-        errors += len(wanted)
-        kept += sum(
-            any(s.number == step.number and s.text[:60] == step.text[:60] for s in cut.steps)
-            for step in wanted
-        )
-    return f"largest {largest} of {limit} tokens; {kept} of {errors} errors kept"
 
 
 def close_the_loop(client, run):
@@ -90,7 +73,7 @@ def main():
         runs = [as_run(row) | {"outcome": row["outcome"]} for row in rows]
         idle = workspace(daily_token_budget=0)
         accepted = sum(idle.post("/reflect", json=run).status_code == 202 for run in runs)
-        print(f"{path.name}: {accepted} of {len(rows)} accepted; {check_budget(rows)}", flush=True)
+        print(f"{path.name}: {accepted} of {len(rows)} accepted", flush=True)
         for run in [run for run in runs if run["outcome"] == "failure"][: args.reflect]:
             close_the_loop(workspace(trace_token_budget=args.budget), run)
 

@@ -71,6 +71,17 @@ def structured(value: Any) -> Any:
         return value
 
 
+def fields_of(value: Any) -> dict[str, Any]:
+    """The value, or the text that holds it, as an object. Anything else has no fields."""
+    value = structured(value)
+    return value if isinstance(value, dict) else {}
+
+
+def first_of(fields: Mapping[str, Any], *names: str) -> Any:
+    """The value of the first of these fields that has one."""
+    return next((fields[name] for name in names if fields.get(name) not in (None, "")), None)
+
+
 def is_blank(value: object) -> bool:
     return value is None or (isinstance(value, str) and not value.strip())
 

@@ -42,6 +42,7 @@ class Settings(BaseSettings):
     evaluator_model: str | None = None
     reflector_model: str | None = None
     selector_model: str | None = None
+    llm_context_tokens: int | None = Field(None, ge=2048)
     llm_timeout_seconds: float = Field(180, gt=0)
 
     embedding_model: str = DEFAULT_EMBEDDING_MODEL

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 from app.core.traces import budget
 from app.core.traces.formats import read_run, read_steps
 from app.core.traces.trace import Step, numbered
+from app.kit.errors import Invalid
 from app.kit.text import estimate_tokens
 
 KEYS = [
@@ -18,13 +19,18 @@ KEYS = [
     "output",
     "tool_input",
     "id",
+    "type",
+    "parts",
+    "kwargs",
+    "messages",
+    "functionCall",
 ]
 anything = st.recursive(
     st.none()
     | st.booleans()
     | st.integers()
     | st.text(max_size=12)
-    | st.sampled_from(["tool", "user", "CALL x", "{", "[1]"]),
+    | st.sampled_from(["tool", "user", "CALL x", "{", "[1]", "ai", "tool_use", "constructor"]),
     lambda inner: (
         st.lists(inner, max_size=4) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=4)
     ),
@@ -53,7 +59,7 @@ def test_chat_messages_pair_each_call_with_its_result():
         {"role": "tool", "tool_call_id": "b", "content": "Error: already shipped"},
         {"role": "tool", "tool_call_id": "a", "content": '{"error": null}'},
     ]
-    assert budget.render(read_run(messages=read_steps(messages))).splitlines() == [
+    assert budget.render(read_run(conversation=read_steps(messages))).splitlines() == [
         "[1] user: Cancel it [image_url]",
         '[2] tool: find({"n": 1}) -> {"error": null}',
         '[3] tool ERROR: cancel({"n": 1}) -> Error: already shipped',
@@ -78,12 +84,16 @@ def test_text_cannot_pose_as_another_step():
 
 
 @given(anything, anything, anything)
-def test_any_data_becomes_a_trace_that_can_be_stored(steps, messages, output):
-    trace = read_run(
-        input="The task at hand", steps=steps, messages=read_steps(messages), output=output
-    ).redacted()
-    assert trace.from_json(trace.to_json()) == trace
-    assert "The task at hand" in budget.render(trace)
+def test_any_data_is_refused_or_becomes_a_trace_that_can_be_stored(steps, messages, output):
+    try:
+        trace = read_run(
+            input="The task at hand", steps=steps, conversation=read_steps(messages), output=output
+        ).redacted()
+    except Invalid as refusal:
+        assert refusal.field == "steps"
+    else:
+        assert trace.from_json(trace.to_json()) == trace
+        assert "The task at hand" in budget.render(trace)
 
 
 @given(
@@ -109,4 +119,4 @@ def test_a_five_megabyte_trace_is_accepted_and_cut(app, llm):
     steps = [{"tool": "read", "output": f"row {n} " + "数据" * 850} for n in range(1000)]
     steps[400] = {"tool": "save", "output": "Error: disk quota spent"}
     assert app.reflect(steps=steps)["status"] == "done"
-    assert "disk quota spent" in llm.prompts()[0] and estimate_tokens(llm.prompts()[0]) < 5000
+    assert "disk quota spent" in llm.prompts()[0] and estimate_tokens(llm.prompts()[0]) < 17_500

@@ -1,6 +1,7 @@
 """A scripted OpenAI-compatible server."""
 
 import json
+import re
 import threading
 import zlib
 from dataclasses import dataclass, field
@@ -17,6 +18,23 @@ class Held:
 
     reply: object
     released: threading.Event = field(default_factory=threading.Event)
+
+
+def verdicts(personal=(), **fields):
+    """A second look that says the same of every lesson: by default, that it is sound and new."""
+    each = {"basis": "run", "general": True} | fields
+    reply = {"verdicts": [{"lesson": n} | each for n in range(1, 11)], "personal": list(personal)}
+    return lambda prompt: reply
+
+
+def _with_quotes(reply, body):
+    """A scripted lesson quotes the run's longest step, unless it has a `quote` of its own."""
+    lessons = reply.get("experiences") if isinstance(reply, dict) else None
+    if not (lessons and isinstance(lessons, list)):
+        return reply
+    steps = re.findall(r"^\[\d+\] [\w ]+: (.*)", body["messages"][-1]["content"], re.M)
+    quote = {"quote": max(steps, key=len, default="")[:80]}
+    return reply | {"experiences": [quote | x if isinstance(x, dict) else x for x in lessons]}
 
 
 class Provider(Loopback):
@@ -40,6 +58,9 @@ class Provider(Loopback):
         self.hints = lambda lesson: {"english": []}
         self.select = lambda asked: {"apply": []}
         self.asides = []
+        # So is the second look. Given its prompt, this returns the reply.
+        self.second_look = verdicts()
+        self.second_looks = []
 
     def script(self, *replies):
         """Each is text, JSON data, Http, Held, or a function of the request. The last repeats."""
@@ -61,6 +82,7 @@ class Provider(Loopback):
             reply = reply.reply
         if isinstance(reply, Http):
             return reply
+        reply = _with_quotes(reply, body)
         text = reply if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False)
         choice = {
             "index": 0,
@@ -75,6 +97,9 @@ class Provider(Loopback):
             if key in system:
                 self.asides.append(json.loads(user))
                 return answer(json.loads(user)), SMALL_USAGE
+        if '"verdicts"' in system:
+            self.second_looks.append(user)
+            return self.second_look(user), SMALL_USAGE
         with self._lock:
             reply = self._script[min(len(self.chats), len(self._script) - 1)]
             self.chats.append(body)

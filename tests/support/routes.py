@@ -1,6 +1,20 @@
 """Every operation of the OpenAPI description, with its example."""
 
+import uuid
 from dataclasses import dataclass
+
+import sqlalchemy as sa
+
+from app.core.lessons.models import Event
+from tests.support.service import REFUND, REWORDED
+
+
+def merge_as_before(service, reviewer, keeper, copy):
+    """Leave the two as hygiene once did, when it merged on similarity. Returns the merge's id."""
+    reviewer.send_json(f"/experiences/{keeper['id']}/links", kind="merge", other_id=copy["id"])
+    merged = sa.update(Event).filter_by(lesson_id=copy["id"], action="merged")
+    service.sql(merged.values(actor="hygiene"))
+    return copy["id"]
 
 
 @dataclass
@@ -29,17 +43,17 @@ def operations(service):
             yield Operation(method.upper(), path, example)
 
 
-def request_for(admin, operation):
+def request_for(service, admin, operation):
     """The arguments for `request`, with the ids of new things in the admin's workspace."""
     example = operation.example
     if "other_id" in example.get("json", {}):
         example = {"json": example["json"] | {"other_id": admin.write(problem="Another")["id"]}}
     if "other_ids" in example.get("json", {}):
         example = {"json": {"other_ids": [admin.write(problem="Yet another")["id"]]}}
-    return {"method": operation.method, "url": _with_ids(admin, operation.path), **example}
+    return {"method": operation.method, "url": _with_ids(service, admin, operation.path), **example}
 
 
-def _with_ids(admin, path):
+def _with_ids(service, admin, path):
     if "{" not in path:
         return path
     if path.startswith("/runs"):
@@ -56,6 +70,15 @@ def _with_ids(admin, path):
         for number in range(3):
             admin.write(problem=f"Case {number}")
         return path.format(id=admin.send_json("/suggestions")["items"][0]["id"])
+    if path.startswith("/merges"):
+        copy = admin.write(problem=f"Case {len(admin.lessons())}")
+        return path.format(id=merge_as_before(service, admin, admin.write(), copy))
+    if path.startswith("/look-alikes"):
+        domain = uuid.uuid4().hex
+        for fields in (REFUND, REWORDED):
+            admin.write(**fields | {"domain": domain})
+        admin.send_json("/hygiene")
+        return path.format(id=admin.read("/look-alikes")["items"][0]["id"])
     if path.startswith("/apps"):
         return path.format(id=admin.send_json("/apps", name="spare")["id"])
     if path.startswith("/reflections"):

@@ -1,5 +1,6 @@
 """Chat completions from any OpenAI-compatible endpoint."""
 
+import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +20,11 @@ HOW_TO_CONFIGURE = (
 )
 MAX_REPLY_TOKENS = 4096
 MAX_RETRY_AFTER_SECONDS = 3600
+_OVERFLOW = re.compile(
+    r"context.{0,20}(?:length|size|window|limit)|(?:prompt|input).{0,30}(?:too long|exceed)"
+    r"|input length|too many tokens|token limit|超长|超[过出].{0,12}(?:长度|上下文)",
+    re.I,
+)
 _ADVICE = {
     401: "Check HINDSIGHT_LLM_API_KEY.",
     402: "Check the account's balance.",
@@ -47,6 +53,10 @@ class LlmRefused(LlmError):
     """The provider objects to this request itself: its length, say, or its content."""
 
 
+class LlmOverflow(LlmRefused):
+    """The prompt is longer than the model's context."""
+
+
 @dataclass(frozen=True)
 class Reply:
     text: str
@@ -61,12 +71,20 @@ class Llm:
     """One model's client. Calls run on an event loop, where a slow reply can be cut off on time."""
 
     def __init__(
-        self, portal: BlockingPortal, base_url: str, api_key: str | None, model: str
+        self,
+        portal: BlockingPortal,
+        base_url: str,
+        api_key: str | None,
+        model: str,
+        context_tokens: int | None = None,
     ) -> None:
         # It takes a second and 50 MB to import, which a store without an LLM is spared.
         import openai
 
         self.model = model
+        self._reply_tokens = min(MAX_REPLY_TOKENS, (context_tokens or 10**9) // 4)
+        # The longest prompt that leaves room for a reply. None if the context's size is unknown.
+        self.prompt_tokens = context_tokens and context_tokens - self._reply_tokens
         self.is_failing = False
         self._portal = portal
         self._client = openai.AsyncOpenAI(
@@ -83,7 +101,7 @@ class Llm:
         self, system: str, user: str, *, temperature: float, as_json: bool, seconds: float
     ) -> Reply:
         options: dict[str, Any] = {"response_format": {"type": "json_object"}} if as_json else {}
-        options |= {"temperature": temperature, "max_tokens": MAX_REPLY_TOKENS}
+        options |= {"temperature": temperature, "max_tokens": self._reply_tokens}
         try:
             reply = self._complete(system, user, options, seconds)
         except LlmUnavailable:
@@ -142,11 +160,17 @@ class Llm:
                 except openai.APIStatusError as error:
                     if error.status_code not in (400, 413, 422):
                         raise
+                    named = [name for name in sent if name in error.message]
                     # Open Qwen3 models on DashScope think only when streaming.
                     if "enable_thinking" in error.message and not needed:
                         needed = {"enable_thinking": False}
+                    elif not named and (
+                        error.status_code == 413 or _OVERFLOW.search(error.message)
+                    ):
+                        raise LlmOverflow(
+                            f"The prompt is too long for the LLM: {error.message[:300]}"
+                        ) from None
                     elif sent:
-                        named = [name for name in sent if name in error.message]
                         dropped.add((named or list(sent))[0])
                     else:
                         raise LlmRefused(

@@ -7,15 +7,22 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from app.adapters.llm.client import LlmError
 from app.kit.inputs import clean
 
 _OBJECT_START = re.compile(r'\{\s*"')
 _DECODER = json.JSONDecoder(strict=False)
+_TRAILING_COMMA = re.compile(r",\s*(?=[}\]])")
+MAX_TRAILING_COMMAS = 50
 MAX_STARTS = 50_000
 
 
 class UnreadableReply(Exception):
     pass
+
+
+# The ways in which asking a model can fail.
+FAILURES = (LlmError, UnreadableReply)
 
 
 def without_thoughts(text: str) -> str:
@@ -27,13 +34,27 @@ def without_thoughts(text: str) -> str:
     return "" if opened else text.strip()
 
 
+def _decode_at(text: str, start: int) -> tuple[Any, int]:
+    """The JSON value that begins there, and where it ends. A comma before a bracket is let pass."""
+    for _ in range(MAX_TRAILING_COMMAS):
+        try:
+            return _DECODER.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            comma = text.rfind(",", start, error.pos + 1)
+            trailing = _TRAILING_COMMA.match(text, comma) if comma >= 0 else None
+            if not trailing or trailing.end() < error.pos:
+                raise
+            text = f"{text[:comma]} {text[comma + 1 :]}"
+    return _DECODER.raw_decode(text, start)
+
+
 def json_objects(text: str, *, nested: bool = False) -> Iterator[dict[str, Any]]:
-    """Each whole JSON object. Nothing is repaired: half an answer is no answer."""
+    """Each whole JSON object. A cut-off one is not repaired: half an answer is no answer."""
     covered = 0
     for start in islice(_OBJECT_START.finditer(text), MAX_STARTS):
         if nested or start.start() >= covered:
             with suppress(ValueError, RecursionError):
-                found, covered = _DECODER.raw_decode(text, start.start())
+                found, covered = _decode_at(text, start.start())
                 yield clean(found)
 
 

@@ -109,8 +109,8 @@ def admit(
         for other in opponents:
             note_conflict(lesson, other)
     elif lesson.status in ("active", "pending"):
-        reasons = [*gate.reasons_to_hold(lesson, actor.rules), *doubts]
-        if reasons := reasons + [gate.reason("conflict", other.id) for other in opponents]:
+        reasons = [gate.reason("conflict", other.id) for other in opponents]
+        if reasons := [*reasons, *gate.reasons_to_hold(lesson, actor.rules), *doubts]:
             gate.hold(lesson, reasons)
     history.add(session, actor, lesson, why)
     ask_for_hints(session, [lesson])

@@ -1,18 +1,22 @@
 """Whether two lessons repeat or contradict each other. Pure rules on their wording."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from app.core.lessons import quantities
 from app.core.lessons.models import Lesson
-from app.kit.terms import identifiers, keywords, wording_overlap
+from app.kit.terms import identifiers, wording_overlap
 from app.kit.text import fold
+from app.kit.words import names_and_values
 
 _NEGATION = re.compile(
     r"\b(?:do not|don['’]?t|never|not|no|cannot|can['’]t|must not)\b"
     r"|不要|不得|不能|不应|不可以?|无需|不必|不用|禁止|切勿|不(?=支持|允许|需要)"
 )
 
+# DHL, or 二号 in 二号仓库.
+_LABEL = re.compile(r"(?<![A-Za-z])[A-Z]{2,}(?![A-Za-z])|[一二三四五六七八九十]+[号期区级]")
 _SETTING = re.compile(r"""([a-z_]\w*) ?= ?["']?([\w.-]*\w)""", re.A)
 _OPPOSITES = [
     pair.split("/")
@@ -110,48 +114,38 @@ def contradicts(first: Lesson, second: Lesson, *, situation: float = 0.0) -> boo
     )
 
 
-def look_alike(first: Lesson, second: Lesson, nearness: Nearness) -> bool:
-    """Whether they may say the same, in any layer. No ground to merge: Japan looks like Korea."""
-    for field in ("problem", "right_action"):
-        ours, theirs = (_specifics(getattr(lesson, field)) for lesson in (first, second))
-        if ours - theirs and theirs - ours:
-            return False
-    if _opposes(first, second):
-        return False
-    if first.tool and second.tool and fold(first.tool) != fold(second.tool):
-        return False
-    same_problem = wording_overlap(first.problem, second.problem)
-    same_advice = wording_overlap(first.right_action, second.right_action)
-    return (
-        same_problem >= SAME_WORDS
-        or nearness.situation >= (RELATED_MEANING if same_advice >= 0.9 else SAME_MEANING)
-    ) and (same_advice >= SAME_WORDS or nearness.advice >= SAME_MEANING)
+def differ_in_substance(first: Lesson, second: Lesson) -> bool:
+    """Each has a figure, a code or a tool that the other lacks, or one opposes the other."""
+    tools = first.tool and second.tool and fold(first.tool) != fold(second.tool)
+    return bool(tools) or _each_has_its_own(_specifics, first, second) or _opposes(first, second)
 
 
-def name_the_same_case(first: Lesson, second: Lesson) -> bool:
-    """One problem has all the words of the other, so that no name or figure was swapped."""
-    ours, theirs = (keywords(lesson.problem).keys() for lesson in (first, second))
-    is_nested = ours <= theirs or theirs <= ours
-    return is_nested and wording_overlap(first.problem, second.problem) >= RELATED_WORDS
-
-
-def rewords(first: Lesson, second: Lesson) -> bool:
-    """The same case and nearly the same advice, word for word."""
-    return (
-        name_the_same_case(first, second)
-        and wording_overlap(first.right_action, second.right_action) >= SAME_WORDS
-        and look_alike(first, second, Nearness(situation=1.0))
+def differ_in_a_name(first: Lesson, second: Lesson) -> bool:
+    """Each names a place, a firm or a number that the other does not."""
+    return _each_has_its_own(
+        lambda text: {*names_and_values(text), *_LABEL.findall(text)}, first, second
     )
 
 
-def may_correct(first: Lesson, second: Lesson) -> bool:
-    """The same case and the same tool, but other advice: one of the two may be wrong."""
-    ours, theirs = (identifiers(f"{x.right_action} {x.tool or ''}") for x in (first, second))
+def _each_has_its_own(find: Callable[[str], set[str]], first: Lesson, second: Lesson) -> bool:
+    for field in ("problem", "right_action"):
+        ours, theirs = (find(getattr(lesson, field)) for lesson in (first, second))
+        if ours - theirs and theirs - ours:
+            return True
+    return False
+
+
+def look_alike(first: Lesson, second: Lesson, nearness: Nearness) -> bool:
+    """Whether they may say the same, in any layer. No ground to merge: Japan looks like Korea."""
+    same_problem = wording_overlap(first.problem, second.problem)
+    same_advice = wording_overlap(first.right_action, second.right_action)
     return (
-        first.domain == second.domain
-        and bool(ours & theirs)
-        and name_the_same_case(first, second)
-        and not rewords(first, second)
+        (
+            same_problem >= SAME_WORDS
+            or nearness.situation >= (RELATED_MEANING if same_advice >= 0.9 else SAME_MEANING)
+        )
+        and (same_advice >= SAME_WORDS or nearness.advice >= SAME_MEANING)
+        and not differ_in_substance(first, second)
     )
 
 

@@ -34,3 +34,8 @@ def stepped(confidence: float, step: float, rules: Rules, *, reviewed: bool) -> 
 def anchor(lesson: Lesson, confidence: float, at: datetime) -> None:
     lesson.confidence = lesson.anchor_confidence = confidence
     lesson.anchored_at = at
+
+
+def renew(lesson: Lesson, at: datetime) -> None:
+    """Undo the decay since the lesson's last use. That is no step: it never gains by it."""
+    anchor(lesson, lesson.anchor_confidence, at)

@@ -23,6 +23,13 @@ REASONS = {
     "general": "It was confirmed in several domains, and is proposed for the general layer.",
     "expired": "Its date has passed. Give it a new date, approve it without one, or reject it.",
     "follow_up": "Its question makes sense only after the turns before it.",
+    "unquoted": "The model gave no quotation that stands in the run.",
+    "unchecked": "The model's second look gave no verdict that could be read.",
+    "user_claim": "It rests on a fact that only the end user claims.",
+    "unsourced_figure": "It gives a figure that the run's rules and tools don't.",
+    "guess": "The model only guessed it. It is served once another run teaches the same.",
+    "unmerged": "It had been merged into another lesson. Decide whether both hold.",
+    "review_all": "This workspace reviews every learned lesson.",
     "draft": "An app wrote it as a draft.",
     "held": "A reviewer put it on hold.",
 }
@@ -105,6 +112,8 @@ def reasons_to_hold(lesson: Lesson, rules: Rules) -> list[ReviewReason]:
         "avoids_action": avoids_action(lesson.right_action),
         "planted": any(gives_orders(as_text(text)) for text in (*fields, lesson.parameters))
         or _waives_a_check(lesson.right_action),
+        "review_all": rules.review_all
+        and bool(lesson.reflection_id or lesson.kind == "correction"),
     }
     return [reason(code) for code, applies in checks.items() if applies]
 

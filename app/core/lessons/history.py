@@ -52,10 +52,18 @@ def snapshot(lesson: Lesson) -> dict[str, Any]:
     return {name: getattr(lesson, name) for name in _VERSIONED} | derived
 
 
+def _folded(text: str | None) -> str:
+    return fold(text or "").rstrip(_TRAILING)
+
+
 def fingerprint(lesson: Content) -> str:
     """A digest of the content that ignores spacing, letter case and a closing full stop."""
-    wording = [fold(getattr(lesson, name) or "").rstrip(_TRAILING) for name in WORDING]
+    wording = [_folded(getattr(lesson, name)) for name in WORDING]
     return digest(wording, lesson.scene, lesson.domain, lesson.parameters or None)
+
+
+def is_worded_as(lesson: Lesson, wording: dict[str, str]) -> bool:
+    return all(_folded(getattr(lesson, name)) == _folded(wording.get(name)) for name in WORDING)
 
 
 def stamp(session: Session, lesson: Lesson) -> None:
@@ -106,6 +114,20 @@ def change(
         lesson.start_experiment()
     if before.keys() & _INDEXED:
         stamp(session, lesson)
+    note(session, actor, lesson, action, reason, run_id=run_id, before=before)
+
+
+def note(
+    session: Session,
+    actor: Actor,
+    lesson: Lesson,
+    action: str,
+    reason: str | None,
+    *,
+    run_id: str | None = None,
+    before: dict[str, Any] | None = None,
+) -> None:
+    """Add a version. Call it directly for a decision that changes no field."""
     lesson.version += 1
     lesson.updated_at = now()
     event = Event(
@@ -115,7 +137,7 @@ def change(
         actor=actor.name,
         reason=reason,
         run_id=run_id,
-        before=before,
-        after=new,
+        before=before or {},
+        after=snapshot(lesson),
     )
     session.add(event)

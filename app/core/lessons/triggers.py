@@ -1,6 +1,7 @@
 """The texts through which a lesson is matched, and those that rule it out."""
 
 from app.core.lessons.models import Lesson, TriggerKind
+from app.kit import personal
 from app.kit.text import digest, fold, one_line, shorten
 from app.kit.words import says_something
 
@@ -63,8 +64,8 @@ def add(
 
 
 def learn(lesson: Lesson, query: str, kind: TriggerKind, *, cap: int, run_id: str | None) -> None:
-    """Add a run's query, unless it is a mere "yes" or a number."""
-    if says_something(query):
+    """Add a run's query, without names and codes, unless it is a mere "yes" or a number."""
+    if says_something(query := personal.masked(query)):
         add(lesson, query, kind, cap=cap, run_id=run_id)
 
 

@@ -1,11 +1,12 @@
 """The recent turns of each conversation, for callers that send only its id."""
 
+from collections.abc import Sequence
 from datetime import datetime
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.runs.models import RememberedTurn
+from app.core.runs.models import RememberedTurn, Run
 from app.core.traces.trace import Step
 from app.core.workspaces.actor import Actor
 from app.kit.clock import now
@@ -36,9 +37,25 @@ def before(
     turns = _newest_first(session, actor, conversation_id)
     if turns and _is_same(turns[0], run_id, _kept(question)):
         del turns[0]
+    return as_steps(turns[::-1])
+
+
+def turns_before(session: Session, run: Run) -> list[RememberedTurn]:
+    """The turns that led to this run, oldest first."""
+    query = sa.select(RememberedTurn).filter_by(
+        workspace_id=run.workspace_id, app=run.app, conversation_id=run.conversation_id or ""
+    )
+    query = query.where(
+        RememberedTurn.created_at < run.created_at, RememberedTurn.run_id != run.run_id
+    )
+    latest = query.order_by(RememberedTurn.created_at.desc()).limit(RECENT_TURNS)
+    return list(session.scalars(latest))[::-1]
+
+
+def as_steps(turns: Sequence[RememberedTurn]) -> list[Step]:
     return [
         step
-        for turn in reversed(turns)
+        for turn in turns
         for step in (Step("user", turn.question), Step("assistant", turn.answer))
         if step.text
     ]

@@ -92,7 +92,8 @@ class Run(Base):
 
     @property
     def displeased(self) -> bool:
-        return self.outcome == "failure" and (self.disliked or self.asked_again)
+        complained = "complaint" in self.verdicts
+        return self.outcome == "failure" and (self.disliked or self.asked_again or complained)
 
 
 class Retrieval(Base):

@@ -1,14 +1,22 @@
-"""Cuts a trace to a token budget, keeping the task, the errors and the end."""
+"""Cuts a trace to a token budget, keeping the task, the errors, the end and the rules that bear on it."""
 
 from bisect import bisect_left
 from dataclasses import replace
+from functools import cache, partial
+from itertools import accumulate
 
-from app.core.traces.trace import Step, Trace, error_position
+from app.core.traces import shrinking
+from app.core.traces.trace import OfferedTool, Step, Trace, error_position, looks_like_error
+from app.kit.inputs import fields_of, structured
 from app.kit.text import estimate_tokens, one_line, shorten
 
 # From generous to bare: the most characters that an ordinary step may keep.
-_ALLOWANCES = (20_000, 8000, 4000, 2400, 1600, 1100, 800, 600, 450, 320, 240, 160, 100, 60)
+_ALLOWANCES = tuple(round(60 * 1.15**n) for n in range(60, -1, -1))
+# A system prompt holds the rules that the run may have broken.
+_POLICY_ALLOWANCES = 8
+_SHARE_FOR_OFFERED_TOOLS = 0.2
 _VITAL_ALLOWANCE = 600
+_BARE_ALLOWANCE = 100
 _MAX_TOOL_NAME_CHARS = 80
 _ENDING = 3
 
@@ -22,24 +30,63 @@ def render_step(step: Step) -> str:
     return one_line(f"[{step.number}] {step.role}{mark}:{call} {step.text}")
 
 
+def render_offer(tool: OfferedTool) -> str:
+    arguments = ", ".join(fields_of(fields_of(tool.parameters).get("properties")))
+    return one_line(f"[tool on offer] {tool.name}({arguments}) {tool.description}")
+
+
 def render(trace: Trace) -> str:
-    return "\n".join(map(render_step, trace.steps))
+    return "\n".join([*map(render_offer, trace.offered), *map(render_step, trace.steps)])
 
 
 def _cost(steps: list[Step]) -> int:
     return sum(estimate_tokens(render_step(step)) + 1 for step in steps)
 
 
-def _clip(step: Step, limit: int) -> Step:
-    text = step.text
-    if step.error and len(text) > limit and (at := error_position(text)) > limit // 4:
-        text = "… " + text[at - limit // 8 :]
-    return replace(
-        step,
-        text=shorten(text, limit),
-        tool=step.tool and shorten(step.tool, _MAX_TOOL_NAME_CHARS),
-        arguments=step.arguments and shorten(step.arguments, limit),
-    )
+class _Clipper:
+    """Shortens the steps of one trace. Each is parsed once, however many limits are tried."""
+
+    def __init__(self, trace: Trace) -> None:
+        asked = " ".join(text[:2000] for text in trace.texts("user", "feedback")[-20:])
+        self._used = shrinking.codes_in(asked).union(
+            *(shrinking.codes_in(step.arguments or "") for step in trace.steps)
+        )
+        self._parsed = cache(structured)
+        self._passages = cache(partial(shrinking.ranked_passages, tools=trace.tools, request=asked))
+
+    def clip(self, step: Step, limit: int) -> Step:
+        if step.role == "system" and len(step.text) > limit:
+            return replace(step, text=shrinking.shrink_policy(self._passages(step.text), limit))
+        return replace(
+            step,
+            text=self._shorten(step.text, limit, is_error=step.error),
+            tool=step.tool and shorten(step.tool, _MAX_TOOL_NAME_CHARS),
+            arguments=step.arguments and self._shorten(step.arguments, limit),
+        )
+
+    def _shorten(self, text: str, limit: int, *, is_error: bool = False) -> str:
+        if len(text) <= limit:
+            return text
+        if isinstance(data := self._parsed(text), list | dict):
+            shrunk = shrinking.shrink_json(data, limit, self._used)
+            if not is_error or looks_like_error(shrunk):
+                return shrunk
+        if is_error and (at := error_position(text)) > limit // 4:
+            text = "… " + text[at - limit // 8 :]
+        return shorten(text, limit)
+
+
+def _offered_within(trace: Trace, tokens: int) -> list[OfferedTool]:
+    """The tools on offer. Descriptions give way first, and then the tools that were not used."""
+    offered, used = trace.offered, trace.tools
+    for chars in (10_000, 400, 120, 4):
+        offered = [replace(t, description=shorten(t.description, chars)) for t in offered]
+        if estimate_tokens(render(Trace(offered=offered))) <= tokens:
+            return offered
+    names = [OfferedTool(shorten(tool.name, _MAX_TOOL_NAME_CHARS)) for tool in offered]
+    names.sort(key=lambda tool: tool.name not in used)
+    costs = accumulate(estimate_tokens(render_offer(tool)) + 1 for tool in names)
+    return [tool for tool, cost in zip(names, costs, strict=True) if cost <= tokens]
 
 
 def _by_importance(trace: Trace) -> tuple[list[int], int]:
@@ -55,24 +102,34 @@ def _by_importance(trace: Trace) -> tuple[list[int], int]:
     vital = dict.fromkeys([opening, *backwards[:_ENDING], *distinct.values()])
     causes = [i - 1 for i in distinct.values() if i]
     users = [i for i in backwards if steps[i].role == "user"]
-    return list(vital | dict.fromkeys([*causes, *errors, *users, *backwards])), len(vital)
+    policies = [i for i in backwards if steps[i].role == "system"][-1:]
+    return list(vital | dict.fromkeys([*policies, *causes, *errors, *users, *backwards])), len(
+        vital
+    )
 
 
 def fit(trace: Trace, tokens: int) -> Trace:
     """The trace within the budget. Steps are shortened first, and left out only if they must be."""
-    if not trace.steps:
+    if estimate_tokens(render(trace)) <= tokens:
         return trace
+    offered = _offered_within(trace, int(tokens * _SHARE_FOR_OFFERED_TOOLS))
+    room = tokens - estimate_tokens(render(Trace(offered=offered)))
+    return replace(trace, steps=_steps_within(trace, room), offered=offered)
+
+
+def _steps_within(trace: Trace, tokens: int) -> list[Step]:
+    if not trace.steps:
+        return []
     order, vital = _by_importance(trace)
     # No more than this could fit even if every step were empty.
-    order = order[: tokens // 4]
+    order, clipper = order[: tokens // 4], _Clipper(trace)
 
     def cut(count: int, allowance: int, vital_allowance: int) -> list[Step]:
         kept = {}
         for rank, i in enumerate(order[:count]):
             step = trace.steps[i]
-            # A system prompt holds the rules that the run may have broken.
-            limit = allowance * (6 if step.role == "system" else 1)
-            kept[i] = _clip(step, max(limit, vital_allowance) if rank < vital else limit)
+            limit = allowance * (_POLICY_ALLOWANCES if step.role == "system" else 1)
+            kept[i] = clipper.clip(step, max(limit, vital_allowance) if rank < vital else limit)
         return _with_gaps(kept, len(trace.steps))
 
     def fits(steps: list[Step]) -> bool:
@@ -80,11 +137,11 @@ def fit(trace: Trace, tokens: int) -> Trace:
 
     level = bisect_left(_ALLOWANCES, True, key=lambda n: fits(cut(len(order), n, _VITAL_ALLOWANCE)))
     if level < len(_ALLOWANCES):
-        return Trace(cut(len(order), _ALLOWANCES[level], _VITAL_ALLOWANCE), trace.length)
-    bare = _ALLOWANCES[-2]
+        return cut(len(order), _ALLOWANCES[level], _VITAL_ALLOWANCE)
+    bare = _BARE_ALLOWANCE
     roomy = next((n for n in (_VITAL_ALLOWANCE, 240) if fits(cut(vital, bare, n))), bare)
     too_many = bisect_left(range(len(order) + 1), True, key=lambda n: not fits(cut(n, bare, roomy)))
-    return Trace(cut(max(too_many - 1, 1), bare, roomy), trace.length)
+    return cut(max(too_many - 1, 1), bare, roomy)
 
 
 def _with_gaps(kept: dict[int, Step], total: int) -> list[Step]:

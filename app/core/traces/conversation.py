@@ -6,9 +6,9 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, RootModel, WithJsonSchema, model_validator
 
 from app.core.traces import formats
-from app.core.traces.trace import Step
+from app.core.traces.trace import OfferedTool, Step
 from app.kit.errors import Invalid
-from app.kit.inputs import Input, Name, split_names, structured
+from app.kit.inputs import Input, Name, first_of, split_names, structured
 from app.kit.text import as_text
 
 MAX_TOOLS = 1000
@@ -19,7 +19,7 @@ class Messages(RootModel[Any]):
 
     @cached_property
     def steps(self) -> list[Step]:
-        return formats.read_steps(self.root)
+        return formats.read_messages(self.root)
 
     def dialogue(self) -> list[Step]:
         """The steps, for a caller that can do nothing with a mere log."""
@@ -42,13 +42,27 @@ def _unwrapped(tool: Any) -> Any:
     return tool.get("function", tool) if isinstance(tool, dict) else tool
 
 
-def _tool_names(tools: Any) -> Any:
+def offered_tools(tools: Any) -> list[OfferedTool]:
+    """Names, or definitions in OpenAI's, Anthropic's or Gemini's form."""
     tools = split_names(tools)
-    if not isinstance(tools, list):
-        return tools
-    # A built-in tool has only a type.
-    named = map(_unwrapped, tools)
-    return [t.get("name") or t.get("type") if isinstance(t, dict) else t for t in named]
+    offered = []
+    for tool in map(_unwrapped, tools if isinstance(tools, list) else [tools] if tools else []):
+        if not isinstance(tool, dict):
+            offered.append(OfferedTool(as_text(tool)))
+        elif declared := first_of(tool, "functionDeclarations", "function_declarations"):
+            offered += offered_tools(declared)
+        else:
+            # A built-in tool has only a type, or in Gemini only a key.
+            name = first_of(tool, "name", "type") or next((k for k in tool if tool[k] == {}), "")
+            schema = first_of(tool, "parameters", "input_schema", "inputSchema")
+            offered.append(
+                OfferedTool(as_text(name), as_text(tool.get("description")), as_text(schema))
+            )
+    return offered
+
+
+def _tool_names(tools: Any) -> list[str]:
+    return [tool.name for tool in offered_tools(tools)]
 
 
 ToolNames = Annotated[

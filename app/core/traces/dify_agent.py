@@ -3,23 +3,18 @@
 from typing import Any
 
 from app.core.traces.trace import Step, tool_step
-from app.kit.inputs import structured
+from app.kit.inputs import fields_of
 from app.kit.text import as_text
-
-
-def _fields(value: Any) -> dict[str, Any]:
-    value = structured(value)
-    return value if isinstance(value, dict) else {}
 
 
 def is_agent_log(items: list[Any]) -> bool:
     return items == [{"data": []}] or any(
-        {"label", "data"} <= _fields(item).keys() for item in items
+        {"label", "data"} <= fields_of(item).keys() for item in items
     )
 
 
 def is_thoughts(items: list[Any]) -> bool:
-    return any({"position", "thought"} <= _fields(item).keys() for item in items)
+    return any({"position", "thought"} <= fields_of(item).keys() for item in items)
 
 
 def _call(call: dict[str, Any], name: str, error: Any) -> Step:
@@ -31,12 +26,12 @@ def _call(call: dict[str, Any], name: str, error: Any) -> Step:
 
 def read_agent_log(items: list[Any]) -> list[Step]:
     """An Agent node's `json`. A round repeats its calls, so it is read only when they are missing."""
-    entries = [entry for entry in map(_fields, items) if entry.get("label")]
+    entries = [entry for entry in map(fields_of, items) if entry.get("label")]
     has_calls = any(as_text(entry["label"]).startswith("CALL ") for entry in entries)
     steps = []
     for entry in entries:
-        label, data = as_text(entry["label"]), _fields(entry.get("data"))
-        output = _fields(data.get("output"))
+        label, data = as_text(entry["label"]), fields_of(entry.get("data"))
+        output = fields_of(data.get("output"))
         if label.startswith("CALL "):
             # The ReAct strategy puts the response where function calling puts the whole call.
             plain = {
@@ -51,7 +46,7 @@ def read_agent_log(items: list[Any]) -> list[Step]:
         elif label.endswith("Thought"):
             steps.append(Step("assistant", as_text(data.get("thought") or data.get("output"))))
         elif not has_calls and isinstance(calls := output.get("tool_responses"), list):
-            steps += [_call(_fields(call), "tool", None) for call in calls]
+            steps += [_call(fields_of(call), "tool", None) for call in calls]
     return [step for step in steps if step.text or step.tool]
 
 
@@ -63,12 +58,12 @@ def read_thoughts(items: list[Any]) -> list[Step]:
         return value if isinstance(value, int) else 0
 
     steps = []
-    for thought in sorted(map(_fields, items), key=position):
+    for thought in sorted(map(fields_of, items), key=position):
         if thought.get("thought"):
             steps.append(Step("assistant", as_text(thought["thought"])))
         given, seen = thought.get("tool_input"), thought.get("observation")
         for tool in filter(None, as_text(thought.get("tool")).split(";")):
             steps.append(
-                tool_step(tool, _fields(given).get(tool, given), _fields(seen).get(tool, seen))
+                tool_step(tool, fields_of(given).get(tool, given), fields_of(seen).get(tool, seen))
             )
     return steps

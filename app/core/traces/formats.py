@@ -2,21 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from app.core.traces import dify_agent
-from app.core.traces.trace import Role, Step, Trace, looks_like_error, numbered, tool_step
-from app.kit.inputs import structured
-from app.kit.text import as_text
+from app.core.traces import dify_agent, messages
+from app.core.traces.trace import OfferedTool, Step, Trace, looks_like_error, numbered, tool_step
+from app.kit.errors import Invalid
+from app.kit.inputs import fields_of, first_of, structured
+from app.kit.text import as_text, shorten
 
-_ROLES: dict[str, Role] = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "human": "user",
-    "tool": "tool",
-    "function": "tool",
-}
 _TOOL_KEYS = ("tool", "tool_name", "action", "function", "name")
 _ARGUMENT_KEYS = (
     "tool_input",
@@ -28,6 +22,23 @@ _ARGUMENT_KEYS = (
     "input",
 )
 _RESULT_KEYS = ("observation", "tool_output", "result", "output", "response", "content")
+# Where a whole saved run keeps its steps.
+_RUN_KEYS = (
+    "messages",
+    "traj",
+    "trajectory",
+    "contents",
+    "events",
+    "history",
+    "steps",
+    "agent_thoughts",
+    "json",
+)
+_PROMPT_KEYS = ("system", "instructions", "systemInstruction", "system_instruction")
+_KNOWN_FORMS = (
+    "Send OpenAI, Anthropic, Gemini or LangChain messages, such as "
+    '[{"role": "user", "content": "…"}].'
+)
 _LOG_TASK = re.compile(r"(?:question|task|user|query|input|问题|任务|用户) ?[:：] ?(.+)", re.I)
 _LOG_ACTION = re.compile(r"(?:action|step|tool|call|动作|步骤|调用)[ \d]*[:：.]", re.I)
 
@@ -35,20 +46,22 @@ _LOG_ACTION = re.compile(r"(?:action|step|tool|call|动作|步骤|调用)[ \d]*[
 def read_run(
     *,
     input: Any = None,
-    messages: Sequence[Step] = (),
+    conversation: Sequence[Step] = (),
     steps: Any = None,
     output: Any = None,
     evaluation: Any = None,
     user_feedback: Any = None,
+    offered: Sequence[OfferedTool] = (),
 ) -> Trace:
-    middle = [*messages, *read_steps(steps)]
+    middle = [*conversation, *read_steps(steps)]
     told = {step.text for step in middle}
     asked, answered = as_text(input), as_text(output)
-    first_request = next((step.text for step in middle if step.role == "user"), None)
-    opening = [Step("user", asked)] if asked != first_request else []
+    is_told = any(step.role == "user" and step.text == asked for step in middle)
+    opening = [] if is_told else [Step("user", asked)]
     ending = [Step("assistant", answered)] if answered not in told else []
     ending += [Step("evaluation", as_text(evaluation)), Step("feedback", as_text(user_feedback))]
-    return numbered(opening + middle + ending, _length(middle, structured(steps)))
+    trace = numbered(opening + middle + ending, _length(middle, structured(steps)))
+    return replace(trace, offered=list(offered))
 
 
 def _length(middle: list[Step], given: Any) -> int:
@@ -59,20 +72,65 @@ def _length(middle: list[Step], given: Any) -> int:
     return turns + (len(lines) if isinstance(given, list) else actions or len(lines))
 
 
-def read_steps(given: Any) -> list[Step]:
+def read_steps(given: Any, field: str = "steps") -> list[Step]:
+    """Tool calls, a log, messages or a whole saved run."""
     given = structured(given)
     if given is None:
         return []
     if not isinstance(given, list | dict):
         return _read_log(as_text(given))
-    items = given if isinstance(given, list) else [given]
+    items = given if isinstance(given, list) else _items_of(given, field)
     if dify_agent.is_agent_log(items):
         return dify_agent.read_agent_log(items)
     if dify_agent.is_thoughts(items):
         return dify_agent.read_thoughts(items)
-    if any(isinstance(item, dict) and "role" in item for item in items):
-        return _read_messages(items)
-    return [step for item in items for step in _read_item(item)]
+    reader, is_conversation = messages.Reader(), False
+    for item in items:
+        if message := messages.as_message(item):
+            is_conversation = True
+            reader.read(message)
+        else:
+            reader.steps += _read_item(item)
+    if is_conversation and not (reader.has_understood or any(s.tool for s in reader.steps)):
+        raise Invalid("No message in it has content that can be read.", _KNOWN_FORMS, field=field)
+    return reader.steps
+
+
+def read_messages(given: Any) -> list[Step]:
+    """Like `read_steps`, but objects that are neither messages nor tool calls are refused."""
+    given = structured(given)
+    steps = read_steps(given, "messages")
+    has_objects = isinstance(given, dict) or _is_list_of_objects(given)
+    if has_objects and steps and all(step.role == "log" for step in steps):
+        raise Invalid("It is no conversation that can be read.", _KNOWN_FORMS, field="messages")
+    return steps
+
+
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, dict) for item in value)
+
+
+def _items_of(saved: dict[str, Any], field: str) -> list[Any]:
+    """The steps in an object, which is one step or a whole run."""
+    if messages.as_message(saved) or _first(saved, _TOOL_KEYS[:-1]):
+        return [saved]
+    prompt = first_of(saved, *_PROMPT_KEYS)
+    opening = [{"role": "system", "content": fields_of(prompt).get("parts", prompt)}]
+    if key := next((key for key in _RUN_KEYS if _is_list_of_objects(saved.get(key))), None):
+        return [*(opening if prompt else []), *saved[key]]
+    # The Responses API has the conversation in two lists.
+    lists = [saved[key] for key in ("input", "output") if _is_list_of_objects(saved.get(key))]
+    if any(messages.as_message(item) for items in lists for item in items):
+        asked = [["user", saved["input"]]] if isinstance(saved.get("input"), str) else []
+        return [*(opening if prompt else []), *asked, *(item for items in lists for item in items)]
+    known = (*_ARGUMENT_KEYS, *_RESULT_KEYS)
+    if unknown := [k for k, v in saved.items() if _is_list_of_objects(v) and k not in known]:
+        raise Invalid(
+            f"It looks like a saved run, but `{shorten(unknown[0], 40)}` is no known list of steps.",
+            "Send the list of messages or tool calls itself. Spans go to /v1/traces.",
+            field=field,
+        )
+    return [saved]
 
 
 def _read_log(text: str) -> list[Step]:
@@ -97,46 +155,3 @@ def _read_item(item: Any) -> list[Step]:
     }
     outcome = " ".join(filter(None, [as_text(item.get(result)), as_text(rest or None)]))
     return [tool_step(item[tool], item.get(arguments), outcome, failed=bool(item.get("error")))]
-
-
-def content_text(content: Any) -> str:
-    """A message's text. Pictures and other attachments are only named."""
-    if not isinstance(content, list):
-        return as_text(content)
-    parts = (part if isinstance(part, dict) else {"text": part} for part in content)
-    texts = (
-        as_text(p.get("text") or p.get("content")) or f"[{as_text(p.get('type'))}]" for p in parts
-    )
-    return "\n".join(texts)
-
-
-def _read_messages(messages: list[Any]) -> list[Step]:
-    steps: list[Step] = []
-    # Where each call that still lacks its result stands.
-    open_calls: dict[str, int] = {}
-    for message in messages:
-        if not isinstance(message, dict) or "role" not in message:
-            steps += _read_item(message)
-            continue
-        role = _ROLES.get(as_text(message["role"]).lower(), "assistant")
-        text = content_text(message.get("content") or message.get("text"))
-        if role == "tool":
-            key = as_text(message.get("tool_call_id")) or next(iter(open_calls), "")
-            if (at := open_calls.pop(key, None)) is None:
-                steps.append(tool_step(message.get("name"), None, text))
-            else:
-                steps[at] = tool_step(steps[at].tool, steps[at].arguments, text)
-            continue
-        if text:
-            steps.append(Step(role, text))
-        calls = structured(message.get("tool_calls") or message.get("function_call") or [])
-        for call in calls if isinstance(calls, list) else [calls]:
-            call = call if isinstance(call, dict) else {"name": call}
-            function = call["function"] if isinstance(call.get("function"), dict) else call
-            open_calls[as_text(call.get("id")) or f"#{len(steps)}"] = len(steps)
-            steps.append(
-                tool_step(
-                    function.get("name"), function.get("arguments") or function.get("args"), ""
-                )
-            )
-    return steps

@@ -1,7 +1,8 @@
 """One form for a run, whichever way it was reported."""
 
 import re
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
+from itertools import takewhile
 from typing import Any, Literal
 
 from app.kit.redaction import redact, user_identifiers
@@ -9,6 +10,8 @@ from app.kit.text import as_text
 
 Role = Literal["system", "user", "assistant", "tool", "log", "evaluation", "feedback", "gap"]
 
+# The other fields are stored only when in use, so that a run keeps its digest across versions.
+_ALWAYS = ("steps", "length")
 _ERROR_AT_START = re.compile(
     r"[\s\[(]{0,3}(?:(?:observation|result)[ \d]*: ?)?(?:\w*(?:error|exception)\b|tool invoke error|traceback"
     r"|failed|failure|fatal|invalid|could not|unable to|(?:http )?[45]\d\d [a-z]|错误|异常|失败)",
@@ -20,6 +23,19 @@ _ERROR_WITHIN = re.compile(
     r"|\b(?:ERROR|FATAL|INCORRECT)\b|\w(?:Error|Exception): |\b[Tt]imed out\b"
     r"|\b[Tt]imeout\b(?![\"'=_:])|调用失败|请求失败|超时|报错",
 )
+
+# A data URL, or any other long run of base64.
+_ENCODED = re.compile(r"(?:data:([\w/+.-]{1,60});base64,)?(?<![\w+/])[A-Za-z0-9+/]{200,}=*", re.A)
+
+
+def _named(encoded: re.Match[str]) -> str:
+    sample = encoded[0][:1000]
+    is_mixed = sample != sample.lower() and sample != sample.upper() and not sample.isalpha()
+    return f"[{encoded[1] or 'binary data'}]" if encoded[1] or is_mixed else encoded[0]
+
+
+def without_attachments(text: str) -> str:
+    return _ENCODED.sub(_named, text)
 
 
 def looks_like_error(text: str) -> bool:
@@ -50,10 +66,26 @@ def tool_step(name: object, arguments: object, result: object, *, failed: bool =
 
 
 @dataclass(frozen=True)
+class OfferedTool:
+    name: str
+    description: str = ""
+    # A JSON schema, as text.
+    parameters: str = ""
+
+
+@dataclass(frozen=True)
 class Trace:
     steps: list[Step] = field(default_factory=list)
     # How many steps the agent took, counted before any were cut.
     length: int = 0
+    # The tools that the agent could have called.
+    offered: list[OfferedTool] = field(default_factory=list)
+    # The number of the run's first step. Those before it are earlier turns, kept as context.
+    start: int = 0
+
+    @property
+    def own_steps(self) -> list[Step]:
+        return [step for step in self.steps if step.number >= self.start]
 
     @property
     def task(self) -> str:
@@ -62,8 +94,15 @@ class Trace:
         return next((text for text in asked if len(text.encode()) > 12), asked[0] if asked else "")
 
     @property
+    def question(self) -> str:
+        """The user's last message."""
+        return next((step.text for step in reversed(self.steps) if step.role == "user"), "")
+
+    @property
     def answer(self) -> str:
-        return next((step.text for step in reversed(self.steps) if step.role == "assistant"), "")
+        return next(
+            (step.text for step in reversed(self.own_steps) if step.role == "assistant"), ""
+        )
 
     @property
     def tools(self) -> set[str]:
@@ -73,29 +112,43 @@ class Trace:
         steps = (step for step in self.steps if not roles or step.role in roles)
         return [text for step in steps for text in (step.tool, step.arguments, step.text) if text]
 
-    def redacted(self, *also_hide: str) -> "Trace":
-        known = user_identifiers(self.texts()) | frozenset(also_hide)
+    def redacted(self) -> "Trace":
+        """Without personal data, secrets and encoded attachments."""
+        known = user_identifiers(map(without_attachments, self.texts()))
+
+        def hide(text: str) -> str:
+            return redact(without_attachments(text), known)
+
         steps = [
             replace(
                 step,
-                text=redact(step.text, known),
+                text=hide(step.text),
                 tool=step.tool and redact(step.tool),
-                arguments=step.arguments and redact(step.arguments, known),
+                arguments=step.arguments and hide(step.arguments),
             )
             for step in self.steps
         ]
-        return Trace(steps, self.length)
+        offered = [OfferedTool(*map(redact, astuple(tool))) for tool in self.offered]
+        return replace(self, steps=steps, offered=offered)
 
-    def with_feedback(self, comment: str) -> "Trace":
+    def followed_by(self, role: Role, text: str) -> "Trace":
         last = max((step.number for step in self.steps), default=0)
-        return Trace([*self.steps, Step("feedback", comment, number=last + 1)], self.length)
+        return replace(self, steps=[*self.steps, Step(role, text, number=last + 1)])
+
+    def after(self, earlier: list[Step]) -> "Trace":
+        """The run with the turns that came before it, which go after its system prompt."""
+        prompt = list(takewhile(lambda step: step.role == "system", self.steps))
+        steps = numbered([*prompt, *earlier, *self.steps[len(prompt) :]], 0).steps
+        return replace(self, steps=steps, start=len(prompt) + len(earlier) + 1 if earlier else 0)
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if value or name in _ALWAYS}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Trace":
-        return cls([Step(**step) for step in data["steps"]], data["length"])
+        steps = [Step(**step) for step in data["steps"]]
+        offered = [OfferedTool(**tool) for tool in data.get("offered", ())]
+        return cls(steps, data["length"], offered, data.get("start", 0))
 
 
 def numbered(steps: list[Step], length: int) -> Trace:

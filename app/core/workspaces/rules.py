@@ -36,9 +36,10 @@ class Rules(Input):
     reflect_above_steps: int = Field(8, ge=0, le=10_000)
     reflect_sample_rate: Fraction = 0.1
     max_lessons_per_run: int = Field(3, ge=1, le=10)
-    trace_token_budget: int = Field(4000, ge=500, le=50_000)
+    trace_token_budget: int = Field(16_000, ge=500, le=50_000)
     daily_token_budget: int = Field(1_000_000, ge=0, le=10**12)
 
+    review_all: bool = False
     default_confidence: Fraction = 0.6
     review_above: Fraction = 0.8
     archive_below: Fraction = 0.3

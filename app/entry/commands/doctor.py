@@ -9,9 +9,10 @@ from sqlalchemy.exc import DatabaseError
 
 from app.adapters.embeddings.embedder import EmbeddingsUnavailable, open_embedder
 from app.adapters.index.interface import IndexUnavailable
-from app.adapters.llm.client import HOW_TO_CONFIGURE, NOT_CONFIGURED, LlmError
+from app.adapters.llm.client import HOW_TO_CONFIGURE, NOT_CONFIGURED, Llm, LlmError
 from app.core.lessons.models import Lesson
 from app.core.workspaces.models import DifyConnection
+from app.core.workspaces.rules import Rules
 from app.entry.dify import connections
 from app.entry.wiring.runtime import open_database, open_index_store, open_llms, own_data_folder
 from app.kit.database.engine import Database
@@ -19,8 +20,11 @@ from app.kit.errors import Conflict
 from app.kit.settings import Settings
 from app.search import generations
 
-# The mark ("ok", "off" or "FAIL"), the part, and what was found.
+# The mark ("ok", "off", "warn" or "FAIL"), the part, and what was found.
 Finding = tuple[str, str, str]
+
+PROMPT_AROUND_A_TRACE = 2000
+_SECRET_WORDS = ("walnut", "lantern", "pebble")
 
 
 def _index(db: Database, settings: Settings) -> Finding:
@@ -57,6 +61,29 @@ def _embeddings(settings: Settings) -> Finding:
         return "FAIL", "embeddings", str(error)
 
 
+def _context(llm: Llm, seconds: float) -> Finding:
+    """Whether a prompt as long as a reflection's arrives whole. Ollama cuts it in silence."""
+    tokens = min(llm.prompt_tokens or 10**9, Rules().trace_token_budget + PROMPT_AROUND_A_TRACE)
+    # Each "so" is one token, here and in our estimate.
+    filler = "so " * (tokens // 2 - 60)
+    marked = [f"The secret word number {n} is {word}." for n, word in enumerate(_SECRET_WORDS, 1)]
+    prompt = f"{filler[:60]}{f' {filler}'.join(marked)} Repeat the three secret words."
+    try:
+        text = llm.complete("Be brief.", prompt, temperature=0, as_json=False, seconds=seconds).text
+    except LlmError as error:
+        trouble = str(error)
+    else:
+        if all(word in text.lower() for word in _SECRET_WORDS):
+            return "ok", "context", f"{llm.model} read a prompt of {tokens:,} tokens whole."
+        trouble = "It missed a part: the prompt was cut, or the model is weak."
+    return (
+        "FAIL" if llm.prompt_tokens else "warn",
+        "context",
+        f"{llm.model} was given {tokens:,} tokens. {trouble} "
+        "Set HINDSIGHT_LLM_CONTEXT_TOKENS to the size that its server really allows.",
+    )
+
+
 def _llms(settings: Settings) -> Iterator[Finding]:
     with open_llms(settings) as llms:
         if not llms:
@@ -67,6 +94,8 @@ def _llms(settings: Settings) -> Iterator[Finding]:
                     "Reply with one word.", "Say OK.", temperature=0, as_json=False, seconds=60
                 )
                 yield "ok", "LLM", f"{llm.model} answered in {reply.seconds:.1f} s."
+                if llm.model == llms["reflector"].model:
+                    yield _context(llm, settings.llm_timeout_seconds)
             except LlmError as error:
                 yield "FAIL", "LLM", f"{llm.model}: {error}"
 

@@ -48,6 +48,7 @@ ACTIONS = {
     "trigger": "Triggers changed",
     "linked": "Linked",
     "merged": "Merged",
+    "unmerged": "Merge undone",
     "expired": "Expired",
     "erased": "Run erased",
 }
@@ -88,6 +89,9 @@ NOTICES = {
     "restored": "Restored.",
     "deleted": "Deleted. Its history can restore it.",
     "retired": "The ticked lessons were retired. They are listed under Links.",
+    "merged": "Merged.",
+    "unmerged": "The merge is undone.",
+    "kept": "They all stay.",
     "queued": "Queued.",
     "nothing": "Tick at least one lesson first.",
 }
@@ -128,6 +132,7 @@ RULES = {
             "Tokens a day",
             "Past this, reflections wait for midnight UTC. Hints and the selector stop at half.",
         ),
+        "review_all": ("Review everything", "Every lesson that a model wrote waits for a person."),
         "promote_at_domains": (
             "Domains to be general",
             "Confirmed in this many, a lesson is proposed for all.",

@@ -8,6 +8,7 @@ import jinja2
 from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 
+from app.core.traces import quotes
 from app.entry.console import charts, labels
 from app.entry.console.language import language_of, translate
 from app.kit.inputs import join_names
@@ -32,7 +33,12 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     finalize=lambda value: "" if value is None else value,
 )
-_templates.globals |= {"line": charts.line, "word_diff": charts.word_diff, "labels": labels}
+_templates.globals |= {
+    "line": charts.line,
+    "word_diff": charts.word_diff,
+    "labels": labels,
+    "place_in": quotes.place_in,
+}
 _templates.filters |= {
     "percent": _percent,
     "number": lambda count: f"{count:,.0f}",

@@ -458,3 +458,36 @@ Its share of today's token budget is spent.: 它今天可用的 token 已用完�
 Too many retrievals are waiting for it.: 等待它的检索太多。
 The selector's reply names no lessons by number.: 筛选模型的回复没有给出经验编号。
 An app wrote it as a draft.: 这是应用提交的草稿。
+The model gave no quotation that stands in the run.: 模型没有给出运行记录里确实存在的引文。
+The model's second look gave no verdict that could be read.: 模型复核时没有给出可读的结论。
+It rests on a fact that only the end user claims.: 它依据的事实只有终端用户一方的说法。
+It gives a figure that the run's rules and tools don't.: 它给出的数字在这次运行的规则和工具结果里都没有。
+The model only guessed it. It is served once another run teaches the same.: 这只是模型的猜测。等另一次运行得出同样的经验后才会生效。
+It had been merged into another lesson. Decide whether both hold.: 它曾被并入另一条经验。请判断两条是否都成立。
+This workspace reviews every learned lesson.: 此工作区要求审核每一条学到的经验。
+"Dropped: The second look found that the run does not bear it out.": 已丢弃：复核认为运行记录不能证明它。
+"Dropped: The second look found it vague, or fit for one question only.": 已丢弃：复核认为它太笼统，或只适用于一个问题。
+"Dropped: The model blames the user or an outage, so there is no lesson in it.": 已丢弃：模型认为责任在用户或服务故障，没有经验可写。
+"Dropped: It repeats a lesson, but this run is no evidence for it.": 已丢弃：与已有经验重复，但这次运行不能作为它的证据。
+The user complained of an answer.: 用户对某个回答表示不满。
+Its complaint is about an earlier turn, which is reflected on apart.: 其中的不满针对的是之前的一轮，那一轮会单独反思。
+Tool on offer: 可用工具
+Evidence: 证据
+Cause: 原因
+Reflect again: 重新反思
+"{} lessons look alike": "{} 条经验很相似"
+Merge them only if they say the same. The first one stays, and gets the others' counts and triggers.: 只有意思相同时才合并。排在最前的一条会保留，并得到其余各条的计数和触发问题。
+Merge ticked: 合并所选
+Merge all {}: 合并全部 {} 条
+Keep them all: 全部保留
+An earlier version merged these two, though they differ: 旧版本合并了这两条，但它们并不相同
+Merged away: 被并掉的
+The one that stayed: 保留下来的
+Undo the merge: 撤销合并
+They say the same: 意思相同
+Merge undone: 合并已撤销
+Merged.: 已合并。
+The merge is undone.: 已撤销合并。
+They all stay.: 已全部保留。
+Review everything: 全部审核
+Every lesson that a model wrote waits for a person.: 模型写的每条经验都要等人审核。

@@ -48,8 +48,11 @@ def take_in(
         if r.question == question and distance(r) < SAME_TURN
     ]
     run = run_with_message(session, actor, message.id) or min(alike, key=distance, default=None)
-    run = run or feedback.run_of(session, actor, message.id)
+    if run is None:
+        run_id = turns.unplaced_run(session, actor, message.query, message.created_at)
+        run = feedback.run_of(session, actor, run_id or message.id)
     run.message_id = message.id
+    run.conversation_id = run.conversation_id or message.conversation_id
     if not run.has_trace:
         trace = formats.read_run(
             input=message.query,

@@ -1,42 +1,56 @@
 """Decodes an OTLP export, protobuf or JSON, into plain spans."""
 
 import base64
+import json
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
+    ExportTraceServiceRequest,
+    ExportTraceServiceResponse,
+)
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span as OtlpSpan
-from opentelemetry.proto.trace.v1.trace_pb2 import Status
+from opentelemetry.proto.trace.v1.trace_pb2 import SpanFlags, Status
 
 from app.kit.errors import Invalid, TooLarge
 from app.kit.inputs import clean
-from app.kit.text import storable
+from app.kit.text import as_text, storable
 
 MAX_SPANS = 5000
-_OUTCOMES = {Status.STATUS_CODE_OK: "success", Status.STATUS_CODE_ERROR: "failure"}
+_ID_FIELDS = {"traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id"}
+_HEX_ID = re.compile(r"(?:[0-9a-fA-F]{16}){0,2}")
+_BASE64_ID = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.A)
+_WHY_REJECTED = "A trace id must have 16 bytes and a span id 8, and values must not nest too deep."
 
 
 @dataclass(frozen=True)
 class Span:
     trace_id: str
     span_id: str
-    is_root: bool
+    # None for the trace's root.
+    parent_id: str | None
     name: str
     start_nanos: int
-    outcome: str
+    # Empty unless its status is an error.
     error: str
     attributes: dict[str, Any]
+    # Its parent is in another service, and will not be sent here.
+    has_remote_parent: bool = False
 
 
-def decode(body: bytes, *, is_json: bool) -> list[Span]:
+def decode(body: bytes, *, is_json: bool) -> tuple[list[Span], int]:
+    """The spans, and how many more could not be read."""
     request = ExportTraceServiceRequest()
     try:
         if is_json:
-            json_format.Parse(body.decode("utf-8-sig") or "{}", request, ignore_unknown_fields=True)
+            data = json.loads(body.decode("utf-8-sig") or "{}", object_hook=_with_ids_as_base64)
+            json_format.ParseDict(data, request, ignore_unknown_fields=True)
         else:
             request.ParseFromString(body)
         spans = [
@@ -49,22 +63,44 @@ def decode(body: bytes, *, is_json: bool) -> list[Span]:
             raise TooLarge(
                 f"It holds over {MAX_SPANS} spans.", "Export smaller batches.", field="body"
             )
-        return list(map(_plain, spans))
-    except (DecodeError, json_format.ParseError, ValueError, TypeError):
+    except (DecodeError, json_format.ParseError, ValueError, TypeError, RecursionError):
         raise Invalid(
             "The body is not an OTLP trace export.",
             "Send it as application/x-protobuf or application/json.",
             field="body",
         ) from None
+    readable = []
+    for span in spans:
+        with suppress(ValueError):
+            readable.append(_plain(span))
+    return readable, len(spans) - len(readable)
+
+
+def acknowledgement(rejected: int, *, is_json: bool) -> bytes:
+    """OTLP's reply, which reports the spans that were not taken as a partial success."""
+    reply = ExportTraceServiceResponse()
+    if rejected:
+        reply.partial_success.rejected_spans = rejected
+        reply.partial_success.error_message = _WHY_REJECTED
+    return json_format.MessageToJson(reply).encode() if is_json else reply.SerializeToString()
+
+
+def _with_ids_as_base64(fields: dict[str, Any]) -> dict[str, Any]:
+    """OTLP's JSON writes ids in hex, where protobuf's parser expects base64."""
+    for name in fields.keys() & _ID_FIELDS:
+        text = as_text(fields[name])
+        if _HEX_ID.fullmatch(text):
+            fields[name] = base64.b64encode(bytes.fromhex(text)).decode()
+        elif not _BASE64_ID.fullmatch(text):
+            # One byte is no id, so that only this span is rejected.
+            fields[name] = "AQ=="
+    return fields
 
 
 def _hex(raw: bytes, size: int) -> str:
-    if len(raw) == size:
-        return raw.hex()
-    # OTLP's JSON writes ids in hex, which protobuf's parser has just read as base64.
-    if len(raw) == size * 3 // 2:
-        return bytes.fromhex(base64.b64encode(raw).decode()).hex()
-    raise ValueError("an id has the wrong length")
+    if len(raw) != size:
+        raise ValueError("an id has the wrong length")
+    return raw.hex()
 
 
 def _value(value: AnyValue) -> Any:
@@ -85,13 +121,14 @@ def _attributes(pairs: Iterable[KeyValue]) -> Any:
 
 def _plain(span: OtlpSpan) -> Span:
     raised = [_attributes(event.attributes).get("exception.message") for event in span.events]
+    error = span.status.message or next(filter(None, raised), "failed")
     return Span(
         trace_id=_hex(span.trace_id, 16),
         span_id=_hex(span.span_id, 8),
-        is_root=not span.parent_span_id.strip(b"\0"),
+        parent_id=_hex(span.parent_span_id, 8) if span.parent_span_id.strip(b"\0") else None,
+        has_remote_parent=bool(span.flags & SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK),
         name=storable(span.name),
         start_nanos=span.start_time_unix_nano,
-        outcome=_OUTCOMES.get(span.status.code, "unknown"),
-        error=storable(str(span.status.message or next(filter(None, raised), ""))),
+        error=storable(str(error)) if span.status.code == Status.STATUS_CODE_ERROR else "",
         attributes=clean(_attributes(span.attributes)),
     )

@@ -1,7 +1,9 @@
+from typing import Any
+
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from app.entry.otlp import service
+from app.entry.otlp import decoding, service
 from app.features.api.dependencies import DatabaseDep, SettingsDep
 from app.features.api.routing import Caller, api_router, raw_body
 from app.kit.web import bodies
@@ -23,9 +25,16 @@ async def receive_traces(
 ) -> Response:
     """OTLP over HTTP, as protobuf or JSON, with or without gzip."""
     is_json = "json" in request.headers.get("content-type", "").lower()
-    await run_in_threadpool(
-        service.receive, db, settings, actor, await bodies.read_bytes(request), is_json=is_json
+    body = await bodies.read_bytes(request)
+    received, rejected = await run_in_threadpool(decoding.decode, body, is_json=is_json)
+    await run_in_threadpool(service.receive, db, settings, actor, received)
+    return Response(
+        decoding.acknowledgement(rejected, is_json=is_json),
+        media_type="application/json" if is_json else "application/x-protobuf",
     )
-    if is_json:
-        return Response("{}", media_type="application/json")
-    return Response(media_type="application/x-protobuf")
+
+
+@router.get("/v1/projects")
+async def list_projects(_: Caller) -> dict[str, Any]:
+    """An empty page in Phoenix's form. Dify asks for it when its tracing provider is saved."""
+    return {"data": [], "next_cursor": None}

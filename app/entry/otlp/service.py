@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -10,8 +11,8 @@ from app.core.runs.models import StoredSpan
 from app.core.runs.verdicts import Verdict
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor, background_actor
-from app.entry.otlp import decoding as otlp
-from app.entry.otlp import spans
+from app.entry.otlp import assembly, spans
+from app.entry.otlp.decoding import Span
 from app.features.feedback import service as feedback
 from app.features.feedback.turns import Turn
 from app.features.reflection import intake
@@ -26,37 +27,36 @@ MAX_SPANS_A_RUN = 2000
 RECHECK_SECONDS = 10
 
 
-def receive(db: Database, settings: Settings, actor: Actor, body: bytes, *, is_json: bool) -> None:
-    rows = []
-    for span in otlp.decode(body, is_json=is_json):
-        if piece := spans.read(span):
-            piece.steps = intake.redacted_and_fitted(actor, Trace(piece.steps)).steps
-            keys = {
-                "workspace_id": actor.workspace_id,
-                "trace_id": span.trace_id,
-                "span_id": span.span_id,
-            }
-            rows.append(
-                keys
-                | {
-                    "app": actor.name,
-                    "app_id": actor.app_id,
-                    "run_id": piece.run_id,
-                    "piece": piece.model_dump(),
-                }
-            )
-    if not rows:
+def receive(db: Database, settings: Settings, actor: Actor, received: Sequence[Span]) -> None:
+    pieces = [(span, piece) for span in received if (piece := spans.read(span))]
+    with_ai = {span.trace_id for span, piece in pieces if piece.part != "host"}
+    if hosts := {span.trace_id for span, _ in pieces} - with_ai:
+        waiting = sa.select(StoredSpan.trace_id).filter_by(workspace_id=actor.workspace_id)
+        with db.read() as session:
+            with_ai.update(session.scalars(waiting.where(StoredSpan.trace_id.in_(hosts))))
+    if not with_ai:
         return
+    rows = [_row(actor, span, piece) for span, piece in pieces if span.trace_id in with_ai]
     with db.write(actor.workspace_id) as session:
         session.execute(db.insert(StoredSpan).on_conflict_do_nothing(), rows)
-        for trace_id in {str(row["trace_id"]) for row in rows}:
-            queue.enqueue(
-                session,
-                actor.workspace_id,
-                "assemble",
-                trace_id,
-                delay=settings.span_settle_seconds,
-            )
+        for trace_id in with_ai:
+            delay = settings.span_settle_seconds
+            queue.enqueue(session, actor.workspace_id, "assemble", trace_id, delay=delay)
+
+
+def _row(actor: Actor, span: Span, piece: spans.Piece) -> dict[str, Any]:
+    kept = intake.redacted_and_fitted(actor, Trace(piece.steps, offered=piece.offered))
+    piece.steps, piece.offered = kept.steps, kept.offered
+    piece.earlier = intake.redacted_and_fitted(actor, Trace(piece.earlier)).steps
+    return {
+        "workspace_id": actor.workspace_id,
+        "trace_id": span.trace_id,
+        "span_id": span.span_id,
+        "app": actor.name,
+        "app_id": actor.app_id,
+        "run_id": piece.run_id,
+        "piece": piece.model_dump(),
+    }
 
 
 def assemble(db: Database, settings: Settings, job: Job) -> None:
@@ -69,30 +69,29 @@ def assemble(db: Database, settings: Settings, job: Job) -> None:
         if not stored:
             return
         pieces = [spans.Piece.model_validate(row.piece) for row in stored]
-        closing = spans.closing(pieces)
-        patience = settings.span_settle_seconds if closing else settings.span_patience_seconds
+        is_complete = assembly.is_complete(pieces)
+        patience = settings.span_settle_seconds if is_complete else settings.span_patience_seconds
         if (left := patience - (now() - stored[0].created_at).total_seconds()) > 0:
             raise queue.Postpone(min(left, RECHECK_SECONDS))
         queue.finish(session, job)
-        trace = spans.assemble(pieces).redacted()
+        trace = assembly.assemble(pieces).redacted()
         if not trace.steps:
             return
 
         actor = replace(
             background_actor(session, job.workspace_id, stored[0].app), app_id=stored[0].app_id
         )
-        frame = closing or next((piece for piece in pieces if piece.part == "root"), None)
-        outcome = frame.outcome if frame else "unknown"
+        frame = assembly.frame(pieces)
+        last = frame or max(pieces, key=lambda piece: piece.start_nanos)
+        outcome = "failure" if last.outcome == "failure" and last.part != "node" else "unknown"
         turn = _turn(job.subject, [frame, *pieces] if frame else pieces, trace)
         submission = intake.Submission(
             intake.fitted(actor, trace), digest("otlp", job.subject), outcome, turn
         )
         intake.submit(session, actor, submission, once_a_run=True)
-        if outcome != "unknown":
+        if outcome == "failure":
             run = feedback.run_of(session, actor, turn.run_id)
-            feedback.judge(
-                session, actor, run, "trace", Verdict.model_validate({"outcome": outcome})
-            )
+            feedback.judge(session, actor, run, "trace", Verdict(outcome="failure"))
 
 
 def _turn(trace_id: str, pieces: Sequence[spans.Piece], trace: Trace) -> Turn:
@@ -102,7 +101,7 @@ def _turn(trace_id: str, pieces: Sequence[spans.Piece], trace: Trace) -> Turn:
     started = min(filter(None, (piece.start_nanos for piece in pieces)), default=0)
     return Turn(
         run_id=known("run_id") or known("message_id") or trace_id,
-        question=trace.task,
+        question=trace.question,
         asked_at=datetime.fromtimestamp(started / 1e9, UTC) if started else now(),
         conversation_id=known("conversation_id"),
         message_id=known("message_id"),

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 from anyio.from_thread import start_blocking_portal
 from filelock import FileLock, Timeout
@@ -84,18 +84,17 @@ def open_llms(settings: Settings) -> Iterator[Llms]:
             "evaluator": settings.evaluator_model or settings.llm_model,
             "reflector": settings.reflector_model or settings.llm_model,
         }
-        # Roles with the same model share what was learned about its options.
-        llms = {
-            m: Llm(portal, settings.llm_base_url, settings.llm_api_key, m)
-            for m in set(models.values())
-        }
-        # The selector has a client of its own: missing its short deadline is no outage.
-        selector = Llm(
+        client = partial(
+            Llm,
             portal,
             settings.llm_base_url,
             settings.llm_api_key,
-            settings.selector_model or settings.llm_model,
+            context_tokens=settings.llm_context_tokens,
         )
+        # Roles with the same model share what was learned about its options.
+        llms = {model: client(model) for model in set(models.values())}
+        # The selector has a client of its own: missing its short deadline is no outage.
+        selector = client(settings.selector_model or settings.llm_model)
         yield Llms({role: llms[model] for role, model in models.items()} | {"selector": selector})
         portal.call(portal.stop, True)
 

@@ -5,6 +5,7 @@ from app.core.runs import models as runs
 from app.core.runs import usage
 from app.core.workspaces import models as workspaces
 from app.entry.console import models as console
+from app.features.curation import look_alikes
 from app.features.insights import models as insights
 from app.features.refinement import models as refinement
 from app.features.reflection import models as reflection
@@ -23,6 +24,7 @@ MODULES = (
     stored_vectors,
     reflection,
     refinement,
+    look_alikes,
     insights,
     console,
 )

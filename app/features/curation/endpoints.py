@@ -22,7 +22,16 @@ from app.core.lessons.schemas import (
 from app.core.workspaces import receipts
 from app.features.api.dependencies import DatabaseDep, SearcherDep, WriterDep
 from app.features.api.routing import Caller, IdempotencyKey, Reviewer, api_router
-from app.features.curation import decay, editing, hygiene, linking, reading, related, writing
+from app.features.curation import (
+    decay,
+    editing,
+    hygiene,
+    linking,
+    look_alikes,
+    reading,
+    related,
+    writing,
+)
 from app.kit.paging import Page, PageRequest
 
 router = api_router("Experiences")
@@ -131,9 +140,23 @@ def list_conflicts(db: DatabaseDep, actor: Reviewer) -> Page[ConflictOut]:
     return Page(items=linking.conflicts(db, actor))
 
 
+@router.get("/look-alikes")
+def list_look_alikes(db: DatabaseDep, actor: Reviewer) -> Page[look_alikes.Group]:
+    """The 20 largest groups of lessons that may say the same. Hygiene finds them."""
+    return Page(items=look_alikes.listed(db, actor))
+
+
+@router.post("/look-alikes/{id}", status_code=204)
+def decide_on_look_alikes(
+    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: look_alikes.GroupDecision
+) -> None:
+    """Merge the group, or some of it, or keep all its lessons."""
+    look_alikes.decide(db, writer, actor, id, body)
+
+
 @router.post("/hygiene")
 def run_hygiene(db: DatabaseDep, searcher: SearcherDep, actor: Reviewer) -> hygiene.HygieneReport:
-    """Merge equal lessons, look for contradictions and propose general lessons now."""
+    """Merge equal lessons, look for contradictions and look-alikes, and propose general lessons now."""
     return hygiene.run(db, searcher, actor.workspace_id)
 
 

@@ -1,10 +1,10 @@
-"""Merges equal lessons, finds contradictions, and proposes lessons for the general layer."""
+"""Merges equal lessons, finds contradictions and look-alikes, and proposes lessons for the general layer."""
 
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from app.core.lessons import admission, comparison, gate, history, links
@@ -12,7 +12,7 @@ from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson
 from app.core.lessons.schemas import LessonContent
 from app.core.workspaces.actor import Actor, background_actor
-from app.features.curation import linking, neighbours
+from app.features.curation import linking, look_alikes, neighbours
 from app.kit.database import facts
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
@@ -21,6 +21,7 @@ from app.search.searcher import Searcher
 
 ACTOR = "hygiene"
 LESSONS_A_PASS = 1000
+LEADERS_COMPARED = 5
 
 
 class HygieneReport(BaseModel):
@@ -28,6 +29,7 @@ class HygieneReport(BaseModel):
     merged: int = 0
     conflicts: int = 0
     proposed: int = 0
+    look_alike_groups: int = Field(0, description="All that wait: see GET /look-alikes.")
 
 
 def scheduled(db: Database, searcher: Searcher, job: Job) -> None:
@@ -36,7 +38,7 @@ def scheduled(db: Database, searcher: Searcher, job: Job) -> None:
 
 def run(db: Database, searcher: Searcher, workspace_id: int) -> HygieneReport:
     """Looks at the lessons that changed since the last pass, oldest change first."""
-    cursor, report = f"hygiene:{workspace_id}", HygieneReport()
+    cursor, report = f"hygiene_cursor:{workspace_id}", HygieneReport()
     with db.read() as session:
         mark = facts.get(session, cursor)
         since = datetime.fromisoformat(mark) if mark else datetime.fromtimestamp(0, UTC)
@@ -51,8 +53,11 @@ def run(db: Database, searcher: Searcher, workspace_id: int) -> HygieneReport:
     for seen in lessons:
         with db.read() as session:
             actor = background_actor(session, workspace_id, ACTOR)
+            # Among hundreds of copies, a lesson's neighbours may all be outside the first group.
+            leaders = list(look_alikes.sizes(session, actor))[:LEADERS_COMPARED]
+        scope = Scope(statuses=ALL_STATUSES)
         surveyed = neighbours.survey(
-            searcher, actor, seen, Scope(statuses=ALL_STATUSES), compare_advice=True
+            searcher, actor, seen, scope, compare_advice=True, also=leaders
         )
         with db.write(workspace_id) as session:
             lesson = session.get_one(Lesson, seen.id)
@@ -65,6 +70,9 @@ def run(db: Database, searcher: Searcher, workspace_id: int) -> HygieneReport:
                 _tidy(session, actor, lesson, near, report)
             facts.put(session, cursor, seen.updated_at.isoformat())
         report.checked += 1
+    with db.read() as session:
+        actor = background_actor(session, workspace_id, ACTOR)
+        report.look_alike_groups = len(look_alikes.sizes(session, actor))
     return report
 
 
@@ -88,14 +96,32 @@ def _tidy(
                 admission.note_conflict(newer, older)
             report.conflicts += 1
         elif other.fingerprint == lesson.fingerprint:
-            keeper, copy = sorted(
-                (lesson, other),
-                key=lambda x: (x.verdict != "helps", not x.reviewed, -x.hit_count, x.id),
-            )
+            keeper, copy = sorted((lesson, other), key=linking.worth_keeping)
             with history.change(session, actor, keeper, "merged", f"With {copy.id}"):
                 linking.merge(session, actor, keeper, copy)
             report.merged += 1
 
+    unsettled = [
+        other
+        for other in alike
+        if lesson.status == other.status == "active"
+        and other.domain == lesson.domain
+        and links.between(lesson, other) is None
+        and not comparison.differ_in_a_name(lesson, other)
+    ]
+    if unsettled:
+        look_alikes.join(session, actor, lesson, unsettled)
+    _propose_for_all(session, actor, lesson, alike, near, report)
+
+
+def _propose_for_all(
+    session: Session,
+    actor: Actor,
+    lesson: Lesson,
+    alike: list[Lesson],
+    near: list[tuple[Lesson, Nearness]],
+    report: HygieneReport,
+) -> None:
     confirmed = {
         x.domain
         for x in (lesson, *alike)

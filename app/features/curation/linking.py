@@ -12,6 +12,7 @@ from app.kit.errors import Invalid
 from app.search.writer import IndexWriter
 
 MAX_CONFLICTS = 200
+COUNTS = ("hit_count", "succeeded", "failed", "evidence")
 
 
 def link(db: Database, writer: IndexWriter, actor: Actor, id: str, request: LinkCreate) -> Lesson:
@@ -41,11 +42,16 @@ def supersede(session: Session, actor: Actor, lesson: Lesson, other: Lesson) -> 
     editing.set_status(session, actor, lesson, "active")
 
 
+def worth_keeping(lesson: Lesson) -> tuple[bool, bool, int, str]:
+    """Sorts first the one that is to take the others in."""
+    return lesson.verdict != "helps", not lesson.reviewed, -lesson.hit_count, lesson.id
+
+
 def merge(session: Session, actor: Actor, keeper: Lesson, copy: Lesson) -> None:
     """Move the copy's counts and triggers to the keeper. Call it within a recorded change to the keeper."""
     if copy.merged_into:
         return
-    for count in ("hit_count", "succeeded", "failed", "evidence"):
+    for count in COUNTS:
         setattr(keeper, count, getattr(keeper, count) + getattr(copy, count))
     cap = actor.rules.max_triggers
     for text in filter(None, (copy.problem, copy.source_query)):

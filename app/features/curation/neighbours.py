@@ -1,15 +1,15 @@
 """Finds the stored lessons that a given one may repeat or contradict."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.embeddings.embedder import EmbeddingsUnavailable
-from app.core.lessons import comparison
 from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson
 from app.core.workspaces.actor import Actor
+from app.kit.terms import wording_overlap
 from app.search.scope import Scope
 from app.search.scoring.features import Meaning
 from app.search.scoring.situation import Situation
@@ -19,28 +19,40 @@ MAX_RECENT = 50
 
 
 def survey(
-    searcher: Searcher, actor: Actor, lesson: Lesson, scope: Scope, *, compare_advice: bool = False
+    searcher: Searcher,
+    actor: Actor,
+    lesson: Lesson,
+    scope: Scope,
+    *,
+    compare_advice: bool = False,
+    also: Collection[str] = (),
 ) -> dict[str, Nearness]:
-    """How near each neighbour is, by id. It embeds, so call it before taking the workspace's lock."""
+    """How near each neighbour is, by id, the nearest first. `also` names more lessons to compare.
+
+    It embeds, so call it before taking the workspace's lock.
+    """
     search = searcher.search(actor, Situation.of(lesson.problem))
-    found = search.neighbours(scope)
+    found = [*search.neighbours(scope), *(search.load(also).values() if also else ())]
     others = [item.lesson for item in found if item.lesson.id != lesson.id]
-    nearness = {other.id: Nearness() for other in others}
+    others.sort(key=lambda other: -wording_overlap(lesson.problem, other.problem))
+    by_wording = {other.id: Nearness() for other in others}
     if not (search.vectors and others):
-        return nearness
+        return by_wording
     vectors = search.vectors | {text: v for item in found for text, v in item.vectors.items()}
     own = [lesson.problem, lesson.right_action] if compare_advice else [lesson.problem]
     try:
         vectors |= search.model.embed_turns([t for t in own if t not in vectors], may_recall=True)
     except EmbeddingsUnavailable:
-        return nearness
+        return by_wording
 
     cosine = Meaning(vectors, search.calibration).cosine
-    return nearness | {
-        other.id: Nearness(situation, cosine(lesson.right_action, other.right_action))
+    nearness = {
+        other.id: Nearness(
+            cosine(lesson.problem, other.problem), cosine(lesson.right_action, other.right_action)
+        )
         for other in others
-        if (situation := cosine(lesson.problem, other.problem)) >= comparison.RELATED_MEANING
     }
+    return dict(sorted(nearness.items(), key=lambda item: -item[1].situation - item[1].advice / 2))
 
 
 def current(

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import history, links, repository
+from app.core.lessons import confidence, history, links, repository
 from app.core.lessons.models import Lesson
 from app.core.runs import retrievals, verdicts
 from app.core.runs.models import Retrieval, Run
@@ -47,7 +47,7 @@ def judge(
     run.outcome = counting.outcome
     run.asked_again = "follow_up" in others
     run.disliked = any(
-        others.get(name, {}).get("outcome") == "failure" for name in ("caller", "rating")
+        others.get(name, {}).get("outcome") == "failure" for name in verdicts.REPORTING
     )
     if run.displeased and run.has_trace and not is_repeat:
         queue.enqueue(session, actor.workspace_id, "reconsider", run.run_id)
@@ -87,6 +87,14 @@ def judge(
             )
     run.applied = applied
     return changes
+
+
+def note_use(session: Session, actor: Actor, run: Run) -> None:
+    """A run that is handed in keeps its lessons from decaying, since most runs are never rated."""
+    served = retrievals.served_in(retrievals.of_run(session, actor.workspace_id, run.run_id))
+    in_use = repository.in_workspace(actor).filter_by(status="active").where(Lesson.id.in_(served))
+    for lesson in session.scalars(in_use) if served and run.outcome == "unknown" else ():
+        confidence.renew(lesson, now())
 
 
 def give(

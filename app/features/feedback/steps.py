@@ -8,6 +8,17 @@ from app.core.lessons.models import Lesson
 from app.core.runs.verdicts import Verdict
 from app.core.workspaces.rules import Rules
 
+# Where only failures are heard of, steps would sink every lesson. So such a failure counts only
+# once this share of the runs that got the lesson have failed: a lower one if it misled the agent.
+TELLING_SHARE = 0.5
+TELLING_SHARE_IF_MISLED = 0.1
+
+
+def _is_telling(lesson: Lesson, verdict: Verdict, *, is_counted: bool) -> bool:
+    misled = verdict.bearing.get(lesson.id) == "misled"
+    share = TELLING_SHARE_IF_MISLED if misled else TELLING_SHARE
+    return lesson.failed + (not is_counted) >= share * lesson.retrieved
+
 
 def step(
     lesson: Lesson, verdict: Verdict, earlier: dict[str, Any], rules: Rules, at: datetime
@@ -16,6 +27,9 @@ def step(
     adopted = verdict.adopts(lesson.id)
     outcome = verdict.outcome if adopted else None
     intended = confidence.step_for(outcome or "", rules) * (0.5 if verdict.weak else 1)
+    is_counted = earlier.get("outcome") == "failure"
+    if verdict.inferred and not _is_telling(lesson, verdict, is_counted=is_counted):
+        intended = 0.0
     if (earlier.get("outcome"), earlier.get("intended", 0)) == (outcome, intended):
         return earlier
     for sign, counted in ((-1, earlier.get("outcome")), (1, outcome)):

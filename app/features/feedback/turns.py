@@ -1,4 +1,4 @@
-"""Places a run in its conversation, and notices a question that is asked again at once."""
+"""Places a run in its conversation, and hears what the next message says of it."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -12,6 +12,7 @@ from app.core.runs.models import Retrieval, Run
 from app.core.runs.verdicts import Verdict
 from app.core.workspaces.actor import Actor
 from app.features.feedback import service
+from app.features.feedback.complaints import is_complaint
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.redaction import redact
@@ -19,6 +20,7 @@ from app.kit.terms import keywords, wording_overlap
 from app.kit.text import digest
 
 AT_ONCE = timedelta(minutes=3)
+COMPLAINT_WITHIN = timedelta(hours=12)
 SAME_QUESTION = 0.7
 MAX_CLAIM_CANDIDATES = 500
 
@@ -70,7 +72,7 @@ def note(session: Session, actor: Actor, turn: Turn) -> Run:
         run.question, run.created_at = as_trigger(redact(turn.question)), turn.asked_at
         _claim_retrieval(session, actor, run)
     if run.conversation_id and run.question:
-        _judge_repeats(session, actor, run)
+        _judge_by_next_message(session, actor, run)
     return run
 
 
@@ -79,22 +81,56 @@ def note_alone(db: Database, actor: Actor, turn: Turn) -> None:
         note(session, actor, turn)
 
 
-def _judge_repeats(session: Session, actor: Actor, run: Run) -> None:
-    """Mark a question that was asked again. Turns may arrive out of order, so both neighbours count."""
-    near = sa.select(Run).filter_by(
-        workspace_id=actor.workspace_id, conversation_id=run.conversation_id
+def beside(session: Session, run: Run, *, later: bool) -> Run | None:
+    """The turn before this one in its conversation, or the one after it."""
+    if not run.conversation_id:
+        return None
+    others = sa.select(Run).filter_by(
+        workspace_id=run.workspace_id, app=run.app, conversation_id=run.conversation_id
     )
-    near = near.where(Run.created_at.between(run.created_at - AT_ONCE, run.created_at + AT_ONCE))
-    turns = session.scalars(near.order_by(Run.created_at)).all()
-    at = turns.index(run)
-    for earlier, later in zip(
-        turns[max(at - 1, 0) : at + 1], turns[max(at, 1) : at + 2], strict=False
-    ):
-        if not earlier.asked_again and is_asked_again(earlier.question or "", later.question or ""):
+    side = Run.created_at > run.created_at if later else Run.created_at < run.created_at
+    nearest_first = Run.created_at if later else Run.created_at.desc()
+    return session.scalar(others.where(side).order_by(nearest_first).limit(1))
+
+
+def _judge_by_next_message(session: Session, actor: Actor, run: Run) -> None:
+    """Turns may arrive out of order, so this run is also judged by the one after it."""
+    pairs = [(beside(session, run, later=False), run), (run, beside(session, run, later=True))]
+    for earlier, later in pairs:
+        if not (earlier and later) or earlier.verdicts.keys() & {"follow_up", "complaint"}:
+            continue
+        pause, said = later.created_at - earlier.created_at, later.question or ""
+        if pause <= COMPLAINT_WITHIN and is_complaint(said):
+            verdict = Verdict(outcome="failure", comment="The user complained of the answer.")
+            service.judge(session, actor, earlier, "complaint", verdict)
+        elif pause <= AT_ONCE and is_asked_again(earlier.question or "", said):
             verdict = Verdict(
                 outcome="failure", weak=True, comment="The user asked the same thing again."
             )
             service.judge(session, actor, earlier, "follow_up", verdict)
+
+
+def unplaced_run(session: Session, actor: Actor, question: str, asked_at: datetime) -> str | None:
+    """The id of a run that got lessons for this question at that time, but named no conversation."""
+    near = sa.select(Retrieval).where(
+        Retrieval.workspace_id == actor.workspace_id,
+        Retrieval.created_at.between(asked_at - AT_ONCE, asked_at + AT_ONCE),
+        ~sa.exists().where(
+            Run.workspace_id == actor.workspace_id,
+            Run.run_id == Retrieval.run_id,
+            Run.conversation_id.is_not(None) | Run.message_id.is_not(None),
+        ),
+    )
+    found = _nearest(session, near, as_trigger(redact(question)), asked_at)
+    return found.run_id if found else None
+
+
+def _nearest(
+    session: Session, query: sa.Select[Retrieval], question: str | None, at: datetime
+) -> Retrieval | None:
+    candidates = session.scalars(query.limit(MAX_CLAIM_CANDIDATES))
+    same = [retrieval for retrieval in candidates if as_trigger(retrieval.query) == question]
+    return min(same, key=lambda retrieval: abs(retrieval.created_at - at), default=None)
 
 
 def _claim_retrieval(session: Session, actor: Actor, run: Run) -> None:
@@ -107,9 +143,5 @@ def _claim_retrieval(session: Session, actor: Actor, run: Run) -> None:
         Retrieval.run_id == Retrieval.id,
         Retrieval.by_knowledge_api,
     )
-    candidates = session.scalars(unclaimed.limit(MAX_CLAIM_CANDIDATES))
-    same = [retrieval for retrieval in candidates if as_trigger(retrieval.query) == run.question]
-    if same:
-        min(
-            same, key=lambda retrieval: abs(retrieval.created_at - run.created_at)
-        ).run_id = run.run_id
+    if retrieval := _nearest(session, unclaimed, run.question, run.created_at):
+        retrieval.run_id = run.run_id

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from app.core.lessons import gate, triggers
+from app.kit import personal
 from app.kit.redaction import redact
 from app.kit.text import fold, simplified
 from app.kit.words import names_and_values, says_something
@@ -18,5 +19,5 @@ def usable(text: str, conversation: Iterable[str] = ()) -> str | None:
 
 def _repeats_a_name(text: str, other: str) -> bool:
     folded = simplified(fold(text))
-    names = {*names_and_values(other), *re.findall(r"\d{2,}", other)}
+    names = {*names_and_values(other), *personal.values_in([other]), *re.findall(r"\d{2,}", other)}
     return any(fold(name) in folded for name in names)

@@ -5,13 +5,14 @@ from contextlib import suppress
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from app.adapters.llm.replies import FAILURES
 from app.core.lessons import history, repository, triggers
 from app.core.lessons.models import Lesson, TriggerKind
 from app.core.runs import usage
 from app.core.runs.models import Judgement, Retrieval, ToJudge
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.hints import checks
-from app.features.serving.selector import CERTAIN, FAILURES, Selector
+from app.features.serving.selector import CERTAIN, Selector
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
@@ -38,8 +39,8 @@ def teach(db: Database, selector: Selector | None, seconds: float, job: Job) -> 
             judgement = selector.judge(actor, case, lessons, seconds)
     with db.write(job.workspace_id) as session:
         queue.finish(session, job)
-        # The run may have been erased while the model was writing.
-        if retrieval := session.get(Retrieval, job.subject):
+        # The run, or an earlier turn, may have been erased while the model was writing.
+        if (retrieval := session.get(Retrieval, job.subject)) and retrieval.to_judge:
             retrieval.to_judge = None
             if judgement:
                 _add_hints(session, actor, retrieval.run_id, case, judgement)

@@ -8,8 +8,9 @@ from typing import IO, Annotated, Any
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
 
 from app.adapters.llm.client import Llm, LlmRole
+from app.adapters.llm.replies import FAILURES
 from app.core.workspaces.rules import Rules
-from app.features.refinement.calls import FAILURES, Calls
+from app.features.refinement.calls import Calls
 from app.features.refinement.schemas import Context, LongText
 from app.kit.errors import Invalid
 from app.kit.inputs import Input, invalid

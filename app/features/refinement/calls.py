@@ -26,7 +26,6 @@ from app.kit.text import as_text, fold
 
 _prompts = Prompts(__file__)
 
-FAILURES = (LlmError, UnreadableReply)
 MAX_ISSUES = 10
 _FLAG = TypeAdapter(bool)
 
@@ -76,6 +75,8 @@ class Calls:
     replies: list[Reply] = field(default_factory=list)
     # The turns before the question, masked like it.
     conversation: Sequence[dict[str, str]] = ()
+    # The block of lessons that apply to the question.
+    lessons: str = ""
 
     def _ask(
         self, role: LlmRole, system: str, user: str, temperature: float, *, as_json: bool = True
@@ -128,7 +129,13 @@ class Calls:
     ) -> Verdict:
         """The model's own verdict, before the pass mark is applied."""
         system = _prompts.render("evaluate.md", kind=kind, dimensions=self.rules.dimensions)
-        user = _json(conversation=self.conversation, question=query, sources=sources, answer=answer)
+        user = _json(
+            conversation=self.conversation,
+            question=query,
+            sources=sources,
+            lessons=self.lessons,
+            answer=answer,
+        )
         reply = self._ask("evaluator", system, user, self.rules.evaluator_temperature)
         return read_verdict(reply.text, quoted="\n".join([query, answer, *sources]))
 
@@ -139,6 +146,7 @@ class Calls:
             conversation=self.conversation,
             question=query,
             sources=sources,
+            lessons=self.lessons,
             answer=answer,
             issues=issues,
         )

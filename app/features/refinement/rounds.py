@@ -61,7 +61,7 @@ class Rounds:
         revision.rejected = rejected
         said = [text for message in self.calls.conversation for text in message.values()]
         revision.unsupported = grounding.unsupported(
-            answer, [self.query, self.versions[0].answer, *self.sources, *said]
+            answer, [self.query, self.versions[0].answer, *self.sources, self.calls.lessons, *said]
         )
         return revision
 

@@ -9,13 +9,14 @@ from sqlalchemy.exc import OperationalError
 
 from app.adapters.dify import DifyError
 from app.adapters.llm.client import Llms
+from app.adapters.llm.replies import FAILURES
 from app.core.lessons.prompt import prompt_block
 from app.core.runs import usage
 from app.core.traces.trace import Step
 from app.core.workspaces.actor import Actor
 from app.features.feedback import turns
 from app.features.refinement import corrections, knowledge
-from app.features.refinement.calls import FAILURES, Calls
+from app.features.refinement.calls import Calls
 from app.features.refinement.models import Refinement
 from app.features.refinement.rounds import Rounds
 from app.features.refinement.schemas import (
@@ -96,16 +97,16 @@ class Refiner:
                     situation_of(earlier, request.query),
                     request.domain,
                     request.run_id,
-                    with_lessons=not request.draft,
                 )
         sources += [f"{known.problem}\n{known.right_action}" for known in recalled.corrections]
+        calls.lessons = prompt_block(query, recalled.lessons)
 
         rounds = Rounds(calls, query, sources)
         with _noting(troubles):
             draft = (
                 mask.hide(request.draft)
                 if request.draft
-                else calls.draft(query, sources, prompt_block(query, recalled.lessons))
+                else calls.draft(query, sources, calls.lessons)
             )
             rounds.add(draft, by_model=not request.draft)
             rounds.run(mode)

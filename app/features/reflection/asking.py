@@ -1,38 +1,59 @@
 """What the model is asked about a run, and how its reply is read."""
 
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, OnErrorOmit
 
 from app.adapters.llm.client import Reply
 from app.adapters.llm.replies import UnreadableReply, object_with, without_thoughts
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import describe, without_blocks
+from app.core.runs.verdicts import Bearing
 from app.core.traces import budget
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
 from app.features.reflection import worth
-from app.features.reflection.checks import ServedVerdict
-from app.kit.inputs import structured
+from app.features.reflection.checks import OrNone, StepNumber
+from app.kit.inputs import Folded, structured
 from app.kit.prompting import Prompts
 from app.kit.text import is_chinese
 
 _prompts = Prompts(__file__)
 
-
-@dataclass(frozen=True)
-class Answer:
-    lessons: list[dict[str, Any]]
-    served: list[ServedVerdict]
+Fault = Literal["agent", "user", "outage", "none"]
 
 
-def question(actor: Actor, trace: Trace, outcome: str, served: Sequence[Lesson]) -> tuple[str, str]:
+class ServedVerdict(BaseModel):
+    """The model's word on a lesson that the agent had been given."""
+
+    lesson: int
+    relevant: bool
+    misled: Annotated[bool | None, OrNone] = None
+
+    @property
+    def bearing(self) -> Bearing:
+        return "misled" if self.misled else "related" if self.relevant else "unrelated"
+
+
+class Answer(BaseModel):
+    experiences: list[dict[str, Any]]
+    cause: Annotated[str | None, OrNone] = None
+    step: StepNumber = None
+    fault: Annotated[Annotated[Fault, Folded] | None, OrNone] = None
+    served: Annotated[list[OnErrorOmit[ServedVerdict]] | None, OrNone] = None
+
+
+def without_lessons(trace: Trace) -> Trace:
+    """Left in, our own lessons would come back as the run's evidence."""
+    return replace(trace, steps=[replace(s, text=without_blocks(s.text)) for s in trace.steps])
+
+
+def question(actor: Actor, outcome: str, served: Sequence[Lesson], trace: Trace) -> tuple[str, str]:
     """The system and the user message."""
     chinese = is_chinese(" ".join(trace.texts("user", "feedback") or trace.texts())[:4000])
     kind = "failure" if worth.went_wrong(trace, outcome) else "success"
-    # Left in, our own lessons would come back as the run's.
-    unquoted = Trace([replace(step, text=without_blocks(step.text)) for step in trace.steps])
     system = _prompts.render(
         f"{kind}.{'zh' if chinese else 'en'}.md",
         limit=actor.rules.max_lessons_per_run,
@@ -43,7 +64,7 @@ def question(actor: Actor, trace: Trace, outcome: str, served: Sequence[Lesson])
         "run.md",
         chinese=chinese,
         served=[" ".join(describe(lesson, chinese=chinese)) for lesson in served],
-        trace=budget.render(budget.fit(unquoted, actor.rules.trace_token_budget)),
+        trace=budget.render(trace),
         outcome=outcome,
     )
     return system, user
@@ -67,7 +88,4 @@ def read(reply: Reply) -> Answer:
         raise UnreadableReply('The model\'s "experiences" is not a list of objects.')
     if lessons and not any("right_action" in item and "problem" in item for item in lessons):
         raise UnreadableReply('None of the model\'s lessons has a "problem" and a "right_action".')
-    served = []
-    with suppress(ValueError, TypeError):
-        served = [ServedVerdict.model_validate(item) for item in found.get("served") or []]
-    return Answer(lessons, served)
+    return Answer.model_validate(found | {"experiences": lessons})

@@ -1,56 +1,51 @@
-"""Reads a lesson as a model wrote it, and says when it is not worth keeping."""
+"""Reads a lesson as a model wrote it, and checks it against its run without asking a model."""
 
 import re
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Annotated, Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, WrapValidator, field_validator
 
-from app.core.lessons import gate
+from app.core.lessons import gate, quantities
+from app.core.lessons.models import Lesson
 from app.core.lessons.schemas import LessonContent, Trigger
+from app.core.traces import budget
 from app.core.traces.trace import Trace
-from app.kit.inputs import Input
-from app.kit.terms import keywords
+from app.kit import personal
 from app.kit.text import as_text, fold
 
 MAX_WRITTEN_TRIGGERS = 3
+GUESS_BELOW = 0.5
+ONE_OCCASION = "It is tied to one occasion: it names a particular order, person or id."
 
-# Words that advice can be made of without saying anything.
-_EMPTY_ENGLISH = keywords(
-    """always be more very careful carefully cautious thorough thoroughly attentive pay close closer attention
-    next time future in make sure ensure double check double-check verify validate review test properly correctly
-    correct accurate accurately accuracy better best improve improved quality try harder again avoid mistakes errors
-    handle handling responses response answers answer results output outputs input inputs data information work
-    everything all any every things details before after responding answering proceeding sending giving using use
-    provide give clear clearly complete relevant helpful appropriate appropriately user users user's request requests
-    question understand needs think step follow practices instructions not don't never agent assistant gracefully
-    right good well first them their they tool tools read consider context when extra take care keep mind communicate
-    always additional specific detailed"""
-).keys()
-_EMPTY_CHINESE = re.compile(
-    "下次|下一次|以后|今后|之后|之前|一定|务必|必须|应该|应当|需要|始终|总是|尽量|更加|仔细|认真|小心|谨慎|细心|注意|留意|用心"
-    "|检查|验证|校验|核对|确认|确保|保证|提高|提升|改进|改善|优化|加强|避免|减少|错误|出错|犯错|准确性?|正确性?|质量|完整|清晰"
-    "|回答|回复|答案|结果|响应|输出|输入|内容|信息|数据|问题|用户|需求|意图|理解|处理|思考|所有|一些|一点|细节|进行|提供|充分|返回"
-    "|[要更再先多地得并和在时前后对好点些做不]"
-)
 _ONE_OCCASION = re.compile(
-    r"\[(?:email|phone|id_number|card|user_id|secret)\]|#[a-z]?\d{5,}|(?<![\w.])[a-z]{0,3}\d{7,}|[\u4e00-\u9fff]\d{7,}"
+    r"\[(?:email|phone|id_number|card|user_id|secret|personal)\]|#[a-z]?\d{5,}|(?<![\w.])[a-z]{0,3}\d{7,}|[\u4e00-\u9fff]\d{7,}"
     r"|\b[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-"
 )
 _NAME = r"[a-z][a-z0-9]*(?:_[a-z0-9]+)+"
 _TOOL_MENTION = re.compile(
     rf"(?<![a-z0-9_])(?:({_NAME})(?:\(|`? ?(?:tool|工具))|(?:call|calling|invoke|调用) ?(?:the )?[`'\"]?({_NAME}))"
 )
-_TRANSIENT = re.compile(
-    r"time.?out|timed out|\b(?:429|50[234])\b|unavailable|rate.?limit|too many requests|bad gateway"
-    r"|connection (?:reset|refused|error)|temporar|超时|暂时|不可用|限流|繁忙"
-)
+
+
+def _or_none(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value)
+    except ValueError:
+        return None
+
+
+# For a field of a model's reply that must not sink the rest.
+OrNone = WrapValidator(_or_none)
+StepNumber = Annotated[Annotated[int, Field(ge=1, le=10**9)] | None, OrNone]
 
 
 class Written(LessonContent):
     """A model's lesson. What is optional and malformed is left out; it doesn't sink the lesson."""
 
     triggers: list[Trigger] = Field(default_factory=list)
-    step: int | None = Field(None, ge=1, le=10**9)
+    step: StepNumber = None
+    quote: str = ""
 
     @field_validator("confidence", mode="before")
     @classmethod
@@ -71,7 +66,7 @@ class Written(LessonContent):
         "parameters",
         "run_id",
         "triggers",
-        "step",
+        "quote",
         mode="wrap",
     )
     @classmethod
@@ -84,52 +79,54 @@ class Written(LessonContent):
             return default
 
 
-class ServedVerdict(Input):
-    """The model's verdict on whether a served lesson had to do with the run."""
-
-    lesson: int
-    relevant: bool
-
-
-def is_vague(advice: str) -> bool:
-    return not keywords(_EMPTY_CHINESE.sub(" ", advice)).keys() - _EMPTY_ENGLISH
-
-
 def is_for_one_occasion(text: str) -> bool:
     return bool(_ONE_OCCASION.search(fold(text)))
 
 
-def reason_to_drop(lesson: Written, trace: Trace) -> str | None:
-    advice = fold(lesson.right_action)
-    if is_vague(advice):
-        return "It is vague: it names no tool, parameter or check."
-    if is_for_one_occasion(f"{lesson.problem} {advice}"):
-        return "It is tied to one occasion: it names a particular order, person or id."
-    seen = fold(" ".join(trace.texts()))
-    named = [first or second for first, second in _TOOL_MENTION.findall(advice)]
+def personal_values(trace: Trace) -> set[str]:
+    """The run's names, addresses and codes, but for those that the agent's own rules give."""
+    rules = " ".join(trace.texts("system"))
+    found = personal.values_in(trace.texts("assistant", "tool", "log"))
+    said = personal.values_in(trace.texts("user", "feedback"))
+    return said | {value for value in found if value not in rules}
+
+
+def is_personal(lesson: LessonContent | Lesson, values: Collection[str]) -> bool:
+    parts = (lesson.problem, lesson.wrong_action, lesson.right_action, lesson.parameters)
+    text = " ".join(map(as_text, parts))
+    return is_for_one_occasion(text) or personal.holds_any(text, values)
+
+
+def reason_to_drop(lesson: Written, trace: Trace, personal_values: Collection[str]) -> str | None:
+    if is_personal(lesson, personal_values):
+        return ONE_OCCASION
+    seen = fold(budget.render(trace))
+    named = [first or second for first, second in _TOOL_MENTION.findall(fold(lesson.right_action))]
     for tool in filter(None, [lesson.tool, *named]):
         if fold(tool) not in seen:
             return f"It names the tool {tool}, which is not in the trace."
-    if gate.avoids_action(advice) and _only_passing_faults(trace):
-        return "It shuns a tool over a time-out or an outage, which says nothing about the tool."
     return None
 
 
-def _only_passing_faults(trace: Trace) -> bool:
-    errors = [fold(step.text) for step in trace.steps if step.error]
-    return bool(errors) and all(map(_TRANSIENT.search, errors))
-
-
-def suspicions(lesson: Written, trace: Trace) -> list[str]:
-    """Reasons for review that only the trace reveals."""
-    advice, mistake = fold(lesson.right_action), fold(lesson.wrong_action or "")
-    flaky = {
-        fold(s.tool) for s in trace.steps if s.tool and s.error and _TRANSIENT.search(fold(s.text))
+def doubts(lesson: Written, trace: Trace, *, is_quoted: bool) -> list[str]:
+    """Reasons for review that the trace reveals, whatever the second look says."""
+    stated = quantities.in_text(lesson.right_action).keys()
+    sources = [*trace.texts("system", "tool", "log", "evaluation"), as_text(trace.offered)]
+    unsourced = {
+        figure
+        for figure in stated - quantities.in_text(" ".join(sources)).keys()
+        # "Retry once or twice" is no policy, and a tool's JSON gives a number without its unit.
+        if figure.amount > 2
+        and not any(
+            re.search(rf"(?<![\d.]){figure.amount:g}(?!\d)", t) for t in trace.texts("tool")
+        )
     }
+    claimed = unsourced & quantities.in_text(" ".join(trace.texts("user", "feedback"))).keys()
     found = {
         "planted": any(map(gate.gives_orders, trace.texts("user", "tool", "log", "feedback"))),
-        # "Wrong: called X. Right: answer from memory" bans X without saying "never".
-        "avoids_action": any(tool in mistake and tool not in advice for tool in flaky)
-        and not re.search("retry|again|重试", advice),
+        "unquoted": not is_quoted,
+        "user_claim": claimed,
+        "unsourced_figure": unsourced - claimed,
+        "guess": lesson.confidence is not None and lesson.confidence < GUESS_BELOW,
     }
     return [code for code, applies in found.items() if applies]

@@ -4,7 +4,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
-from app.kit.database.columns import Base, Created, Id, WorkspaceId
+from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId
 
 
 class Reflection(Base):
@@ -14,6 +14,7 @@ class Reflection(Base):
         sa.Index(None, "workspace_id", "run_id"),
         sa.Index(None, "workspace_id", "status", "id"),
         sa.Index(None, "workspace_id", "created_at"),
+        sa.Index(None, "workspace_id", "complaint"),
     )
 
     id: Mapped[Id]
@@ -26,6 +27,14 @@ class Reflection(Base):
     outcome: Mapped[str]
     # Redacted. Gone once it has expired.
     trace: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
+    # The other turns of its conversation whose words were added to the trace.
+    borrowed_from: Mapped[list[str] | None] = mapped_column(JSON)
+    # A digest of the complaint that it is about, which a growing conversation sends again.
+    complaint: Mapped[str | None]
+    # The model's first reply, kept while the second look is awaited.
+    first_answer: Mapped[dict[str, Any] | None]
+    # It quotes the trace, and goes with it.
+    diagnosis: Mapped[dict[str, Any] | None]
     status: Mapped[str]
     reason: Mapped[str]
     unreadable_replies: Mapped[int] = mapped_column(default=0)

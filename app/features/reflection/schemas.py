@@ -34,12 +34,15 @@ class ReflectRequest(Input):
     input: Any = Field(None, description="What the user asked.")
     steps: Any = Field(
         None,
-        description="Tool calls as a list, a log as text, or a Dify agent's `json` or `agent_thoughts`.",
+        description="Tool calls, a log, a whole saved run, or a Dify agent's `json` or `agent_thoughts`.",
         validation_alias=AliasChoices("steps", "agent_thoughts", "log"),
     )
     output: Any = None
     evaluation: Any = None
-    messages: Conversation = Field(description="OpenAI chat messages, instead of the four above.")
+    messages: Conversation = Field(
+        description="OpenAI, Anthropic, Gemini or LangChain messages, instead of the four above."
+    )
+    tools: Any = Field(None, description="The tools on offer, as names or definitions.")
     outcome: AnyOutcome = "unknown"
     user_feedback: Any = None
     run_id: Name | None = None
@@ -64,6 +67,23 @@ class Finding(BaseModel):
     id: str | None = None
     reason: str | None = None
     lesson: dict[str, Any] = Field(description="What the model wrote.")
+    checked: bool = Field(
+        False,
+        exclude_if=lambda checked: not checked,
+        description="The merge rests on equal wording, the second look or a reviewer.",
+    )
+
+
+class Quotation(BaseModel):
+    step: int = Field(description="0 is the description of a tool on offer.")
+    text: str
+
+
+class Diagnosis(BaseModel):
+    cause: str | None
+    step: int | None = Field(description="The step that decided the outcome.")
+    fault: str | None = Field(description="`agent`, `user`, `outage` or `none`.")
+    quotations: dict[str, Quotation] = Field(description="By the id of the lesson that it proves.")
 
 
 class ReflectionOut(BaseModel):
@@ -78,6 +98,9 @@ class ReflectionOut(BaseModel):
     outcome: str
     experiences: list[ExperienceOut]
     findings: list[Finding]
+    diagnosis: Diagnosis | None = Field(
+        None, description="For reviewers and the run's own key. It expires with the trace."
+    )
     usage: Usage
     created_at: datetime
     finished_at: datetime | None

@@ -1,6 +1,7 @@
 """Takes in runs, and reports on their reflections."""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -10,15 +11,23 @@ from app.core.lessons import repository
 from app.core.lessons.models import Lesson
 from app.core.runs import usage
 from app.core.traces import formats
+from app.core.traces.conversation import offered_tools
 from app.core.traces.trace import Trace
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
 from app.features.feedback.turns import Turn, end_user
 from app.features.reflection import intake
 from app.features.reflection.models import Reflection
-from app.features.reflection.schemas import ReflectionFilter, ReflectionOut, ReflectRequest, Wait
+from app.features.reflection.schemas import (
+    Diagnosis,
+    Quotation,
+    ReflectionFilter,
+    ReflectionOut,
+    ReflectRequest,
+    Wait,
+)
 from app.kit.database.engine import Database
-from app.kit.errors import Conflict, NotFound
+from app.kit.errors import Conflict, Invalid, NotFound
 from app.kit.paging import Page, newest_first
 from app.kit.text import as_text, digest
 
@@ -37,8 +46,12 @@ def reflect(
 ) -> ReflectionOut:
     parts = {"input", "steps", "output", "evaluation", "user_feedback"}
     whole = formats.read_run(
-        messages=request.messages.steps, **{name: getattr(request, name) for name in parts}
+        conversation=request.messages.steps,
+        offered=offered_tools(request.tools or _saved_tools(request)),
+        **{name: getattr(request, name) for name in parts},
     )
+    if not whole.steps:
+        raise Invalid("It holds no run.", "Send what was asked, done and answered.", field="body")
     content = [request.run_id, request.message_id, whole.to_json(), request.outcome, request.domain]
     if not (request.run_id or request.message_id) and (request.conversation_id or request.user):
         # Two users may get the same answer to the same question, and each must be erasable.
@@ -52,7 +65,7 @@ def reflect(
         or ((request.conversation_id or request.user) and key)
     ):
         # `messages` holds the whole conversation so far, and this turn is its last request.
-        question = as_text(request.input) or "".join(whole.texts("user")[-1:])
+        question = as_text(request.input) or whole.question
         turn = Turn(
             run_id,
             question,
@@ -70,10 +83,16 @@ def reflect(
     return get(db, llms, actor, reflection.id)
 
 
+def _saved_tools(request: ReflectRequest) -> Any:
+    """A whole saved run has its tools beside its messages."""
+    saved = (given for given in (request.messages.root, request.steps) if isinstance(given, dict))
+    return next((given["tools"] for given in saved if "tools" in given), None)
+
+
 def retry(db: Database, llms: Llms, actor: Actor, id: str) -> ReflectionOut:
     with db.write(actor.workspace_id) as session:
         reflection = find(session, actor, id)
-        if reflection.status in ("skipped", "failed", "queued"):
+        if reflection.status != "running":
             if reflection.trace is None:
                 raise Conflict("Its trace has expired.", "Post the run again.", field="id")
             intake.enqueue(session, reflection, "A reviewer asked for it.")
@@ -123,6 +142,8 @@ def _describe(llms: Llms, session: Session, actor: Actor, reflection: Reflection
         name: getattr(reflection, name)
         for name in ReflectionOut.model_fields.keys() - derived.keys()
     }
+    if not (actor.can("reviewer") or actor.app_id == reflection.app_id):
+        stored["diagnosis"] = None
     if waiting_for:
         stored["reason"] = _WAITING[waiting_for]
     return ReflectionOut.model_validate(stored | derived)
@@ -151,4 +172,16 @@ def traces_of(session: Session, actor: Actor, ids: Collection[str | None]) -> di
         if trace
         for key in (id, run_id)
         if key
+    }
+
+
+def quotations_for(session: Session, lessons: Sequence[Lesson]) -> dict[str, Quotation]:
+    """By a lesson's id, the words of its run that prove it. They expire with the trace."""
+    taught_by = Reflection.id.in_([lesson.reflection_id for lesson in lessons])
+    found = session.execute(sa.select(Reflection.id, Reflection.diagnosis).where(taught_by))
+    quoted = {id: Diagnosis.model_validate(given).quotations for id, given in found if given}
+    return {
+        lesson.id: quotation
+        for lesson in lessons
+        if (quotation := quoted.get(lesson.reflection_id or "", {}).get(lesson.id))
     }

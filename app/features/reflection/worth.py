@@ -4,6 +4,7 @@ import re
 
 from app.core.traces.trace import Trace
 from app.core.workspaces.rules import Rules
+from app.features.feedback import complaints
 from app.kit.text import draw, fold
 
 _PRAISE = re.compile(
@@ -14,6 +15,7 @@ _COMPLAINT = re.compile(r"\b(?:not|no|but|wrong|bad|never)\b|n['’]t|不(?!错)
 _FAILED_EVALUATION = re.compile(
     r"""^\W*(?:fail|incorrect|wrong|false|失败|错误|不通过|未通过)|["'](?:passed|success)["']: ?["']?false"""
 )
+COMPLAINED = "The user complained of an answer."
 
 
 def is_unhappy(trace: Trace) -> bool:
@@ -32,9 +34,11 @@ def went_wrong(trace: Trace, outcome: str) -> str | None:
     if outcome == "unknown":
         if any(_FAILED_EVALUATION.search(fold(text)) for text in trace.texts("evaluation")):
             return "The run failed its evaluation."
-        last_calls = {step.tool: step for step in trace.steps if step.tool}
+        last_calls = {step.tool: step for step in trace.own_steps if step.tool}
         if any(step.error for step in last_calls.values()):
             return "A tool call failed and was not made good."
+        if complaints.last_in(trace):
+            return COMPLAINED
     return None
 
 

@@ -108,7 +108,8 @@ def _erase(session: Session, actor: Actor, run_id: str, erased: Erased) -> list[
     if run := session.get(Run, (actor.workspace_id, run_id)):
         run.verdicts = {"caller": {}}
         feedback.judge(session, actor, run, "caller", None)
-    own, touched = _erase_from_lessons(session, actor, run_id)
+    borrowers = _reflections_that_borrowed(session, actor, run)
+    own, touched = _erase_from_lessons(session, actor, run_id, borrowers)
     touched += _erase_from_later_turns(session, actor, run_id)
     for suggestion in session.scalars(
         sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id)
@@ -130,21 +131,34 @@ def _erase(session: Session, actor: Actor, run_id: str, erased: Erased) -> list[
     )
     erased.experiences += len(own)
     erased.reflections += delete(
-        Reflection, (Reflection.run_id == run_id) | (Reflection.id == run_id)
+        Reflection, (Reflection.run_id == run_id) | Reflection.id.in_([run_id, *borrowers])
     )
     erased.retrievals += delete(Retrieval, Retrieval.run_id == run_id)
     erased.turns += delete(RememberedTurn, RememberedTurn.run_id == run_id)
     return touched
 
 
-def _erase_from_lessons(session: Session, actor: Actor, run_id: str) -> tuple[list[str], list[str]]:
+def _reflections_that_borrowed(session: Session, actor: Actor, run: Run | None) -> list[str]:
+    """Those on other turns of the conversation that were shown this run's words."""
+    if not (run and run.conversation_id):
+        return []
+    others = _runs_in(session, actor, conversation_id=run.conversation_id)
+    query = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id)
+    reflections = session.scalars(query.where(Reflection.run_id.in_(others)))
+    return [r.id for r in reflections if run.run_id in (r.borrowed_from or ())]
+
+
+def _erase_from_lessons(
+    session: Session, actor: Actor, run_id: str, borrowers: Sequence[str]
+) -> tuple[list[str], list[str]]:
     """The ids of the lessons that the run taught, and of all that it left a mark on."""
     marked = sa.select(Event.lesson_id).where(Event.run_id == run_id)
     related = Lesson.id.in_(marked) | _has_trigger_from(run_id) | (Lesson.run_id == run_id)
+    related |= Lesson.reflection_id.in_(borrowers)
     lessons = session.scalars(
         sa.select(Lesson).where(Lesson.workspace_id == actor.workspace_id, related)
     ).all()
-    own = [lesson.id for lesson in lessons if lesson.run_id == run_id]
+    own = [x.id for x in lessons if x.run_id == run_id or x.reflection_id in borrowers]
     ids = [lesson.id for lesson in lessons]
     of_run = (Event.lesson_id.in_(ids), Event.run_id == run_id)
     supported = set(

@@ -47,7 +47,8 @@ def expire(db: Database, job: Job) -> None:
         Reflection.trace.is_not(None),
         finished,
     ]
-    _in_batches(db, sa.update(Reflection).values(trace=None), Reflection.id, *old_traces)
+    emptied = sa.update(Reflection).values(trace=None, diagnosis=None, first_answer=None)
+    _in_batches(db, emptied, Reflection.id, *old_traces)
     _in_batches(
         db, sa.delete(StoredSpan), StoredSpan.span_id, *older(StoredSpan, SPAN_RETENTION_DAYS)
     )

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, Field, ValidationError
 
-from app.adapters.llm.client import Llm, LlmError, LlmTimeout, Reply
-from app.adapters.llm.replies import UnreadableReply, object_with
+from app.adapters.llm.client import Llm, LlmTimeout, Reply
+from app.adapters.llm.replies import FAILURES, UnreadableReply, object_with
 from app.core.lessons.models import Lesson
 from app.core.runs import usage
 from app.core.runs.models import Judgement, ToJudge
@@ -28,7 +28,6 @@ MAX_TEXT_CHARS = 400
 # Retrievals that may wait for the model at once. The others keep the scorer's choice.
 MAX_WAITING = 8
 SKIPPED = "The selector was skipped, so the scorer's choice stands."
-FAILURES = (LlmError, UnreadableReply)
 
 
 class _Answer(BaseModel):

@@ -141,16 +141,12 @@ class Retriever:
         situation: Situation,
         domain: str | None,
         run_id: str | None,
-        *,
-        with_lessons: bool,
     ) -> Recalled:
         """What refinement is served, logged like any other retrieval."""
         started = time.perf_counter()
         search = self.searcher.search(actor, situation)
-        kinds = ("lesson", "correction") if with_lessons else ("correction",)
+        kinds = ("lesson", "correction")
         chosen = [match for kind in kinds for match in find(search, Scope(kind), domain).chosen]
-        if not (chosen or with_lessons):
-            return Recalled()
         same = (actor.workspace_id, run_id, situation.latest, domain, kinds)
         id = digest(*same) if run_id else new_id()
         entry = log.Entry(id, run_id or id, situation, domain, chosen, bool(search.degraded))

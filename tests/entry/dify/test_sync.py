@@ -53,6 +53,21 @@ def test_ratings_and_messages_are_read_from_every_page(admin, dify, newest_first
     assert (sync()["applied"], sync()["applied"]) == (105, 0)
 
 
+@pytest.mark.parametrize("is_reported", [False, True])
+def test_a_dislike_finds_the_run_of_a_workflow_that_named_no_conversation(
+    admin, app, dify, is_reported
+):
+    sync, lesson = connect(admin, dify), app.write()
+    app.retrieve(run_id="r")
+    if is_reported:
+        app.send_json("/reflect", input=REFUND_QUESTION, output="No idea.", run_id="r")
+    dify.rate(dify.say(REFUND_QUESTION), "dislike")
+    sync()
+    total = admin.read("/insights")["total"]
+    assert (total["with_lessons"]["disliked"], total["without_lessons"]["runs"]) == (1, 0)
+    assert app.lesson(lesson)["confidence"] == 0.55
+
+
 def test_a_webapp_rating_is_joined_only_where_there_is_no_doubt(admin, app, dify):
     sync, lesson = connect(admin, dify), app.write()
     chat(app, "only", conversation="short")
@@ -115,7 +130,8 @@ def test_doctor_says_how_to_mend_each_part(start, remote_embeddings, dify, llm):
     healthy = command(remote_embeddings, "doctor")
     assert (healthy.returncode, [line.split()[:2] for line in healthy.stdout.splitlines()]) == (
         0,
-        [["ok", part] for part in ("database", "index", "Dify", "embeddings", "LLM")],
+        [["ok", part] for part in ("database", "index", "Dify", "embeddings", "LLM")]
+        + [["warn", "context"]],
     )
     dify.close()
     broken = command(

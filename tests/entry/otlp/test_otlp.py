@@ -11,8 +11,8 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
+from app.entry.otlp import assembly, spans
 from app.entry.otlp import decoding as otlp
-from app.entry.otlp import spans
 from app.kit.errors import Invalid
 from tests.core.test_trace_formats import anything
 from tests.support.service import REFUND, REFUND_QUESTION, eventually
@@ -136,8 +136,8 @@ def test_a_late_trace_does_not_undo_a_dislike(admin, app, llm):
 def test_lessons_served_as_external_knowledge_get_the_runs_outcome(app):
     lesson = app.write()
     app.send_json("/dify/retrieval", knowledge_id="all", query=REFUND_QUESTION)
-    JsonTrace(app, dify_spans("succeeded")).send(0, 3)
-    eventually(lambda: app.lesson(lesson)["succeeded"] == 1)
+    JsonTrace(app, dify_spans("failed")).send(0, 3)
+    eventually(lambda: app.lesson(lesson)["failed"] == 1)
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_other_frameworks_spans_are_read(app, llm, model_call, tool_call):
 @given(st.binary(max_size=60), st.booleans())
 def test_any_bytes_decode_or_are_refused(body, is_json):
     try:
-        assert all(len(span.trace_id) == 32 for span in otlp.decode(body, is_json=is_json))
+        assert all(len(span.trace_id) == 32 for span in otlp.decode(body, is_json=is_json)[0])
     except Invalid as problem:
         assert problem.field == "body"
 
@@ -219,10 +219,10 @@ KINDS = st.sampled_from(
 )
 def test_any_attributes_make_a_trace(given_spans):
     pieces = [
-        spans.read(otlp.Span("t", "s", root, "n", 1, "unknown", "", a | kind))
+        spans.read(otlp.Span("t", "s", None if root else "p", "n", 1, "", a | kind))
         for a, kind, root in given_spans
     ]
-    steps = spans.assemble(
+    steps = assembly.assemble(
         [spans.Piece.model_validate(piece.model_dump()) for piece in pieces]
     ).steps
     assert [step.number for step in steps] == list(range(1, len(steps) + 1))

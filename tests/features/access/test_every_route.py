@@ -30,7 +30,7 @@ FOR_APPS = OPEN | {
             "scenes",
         )
     ),
-    *("GET /dify/apps/{name}.yml", "GET /dify/openapi.json"),
+    *("GET /dify/apps/{name}.yml", "GET /dify/openapi.json", "GET /v1/projects"),
 }
 FOR_REVIEWERS = FOR_APPS | {
     *(f"POST /experiences/{{id}}/{name}" for name in ("restore", "triggers", "links", "supersede")),
@@ -54,6 +54,7 @@ FOR_REVIEWERS = FOR_APPS | {
     ),
     *(f"GET /{name}" for name in ("review", "conflicts", "export", "insights", "suggestions")),
     "PATCH /suggestions/{id}",
+    *(route for x in ("merges", "look-alikes") for route in (f"GET /{x}", f"POST /{x}/{{id}}")),
 }
 
 
@@ -61,7 +62,7 @@ def test_no_key_acts_above_its_role(service, llm):
     llm.script({"experiences": [], "passed": True, "score": 90})
     for operation in operations(service):
         admin, name = service.new_workspace(), f"{operation.method} {operation.path}"
-        request = request_for(admin, operation)
+        request = request_for(service, admin, operation)
         with httpx2.Client(base_url=service.url, verify=False) as nobody:
             callers = [
                 (nobody, OPEN),
@@ -81,7 +82,7 @@ def test_no_key_reads_or_changes_another_workspace(service, llm):
     owner.colleague("app", "walrus").write(problem="A walrus waits for review", confidence=0.9)
     owner.retrieve("walrus refund", run_id="run-1")
     owner.reflect(input="walrus", run_id="run-1")
-    requests = [request_for(owner, operation) for operation in operations(service)]
+    requests = [request_for(service, owner, operation) for operation in operations(service)]
     views = ("/export", "/reflections", "/apps", "/settings", "/suggestions", "/dify/connections")
     before = [owner.get(view).text for view in views]
 

@@ -18,5 +18,5 @@ def test_every_example_works(service, llm):
     llm.script({"experiences": [], "passed": True, "score": 90})
     for operation in operations(service):
         admin = service.operator if operation.path == "/metrics" else service.new_workspace()
-        reply = admin.request(**request_for(admin, operation))
+        reply = admin.request(**request_for(service, admin, operation))
         assert reply.is_success, (operation, reply.text)

@@ -279,3 +279,14 @@ def test_a_follow_up_is_judged_in_its_conversation_and_its_correction_waits(app,
         )
     [correction] = app.read("/corrections")["items"]
     assert [reason["code"] for reason in correction["reasons"]] == ["follow_up"]
+
+
+def test_the_evaluator_sees_the_conversation_and_the_lessons(app, llm):
+    app.write(problem="用户询问退款什么时候到账", right_action="先说明是哪一笔订单的退款")
+    llm.script({"passed": True, "score": 90})
+    messages = chat("我那两笔退款什么时候到账？", "第一笔明天到账。")
+    reply = app.send_json(
+        "/refine", query="那第二个呢", draft="后天。", messages=messages, mode="full"
+    )
+    assert (reply["answer"], reply["correction_id"]) == ("后天。", None)
+    assert "第一笔明天到账" in llm.prompts()[0] and "先说明是哪一笔" in llm.prompts()[0]

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.provider import verdicts
 from tests.support.service import FAILED_RUN, REFUND, REFUND_QUESTION, REWORDED
 
 
@@ -45,6 +46,7 @@ def test_fifty_runs_that_quote_a_served_lesson_neither_copy_nor_strengthen_it(
 ):
     lesson = app.write()
     llm.script(writes(REWORDED))
+    llm.second_look = verdicts(repeats=["A"])
 
     def quote(number):
         run_id = f"run-{number}" if with_run_id else None
@@ -69,6 +71,7 @@ def test_fifty_runs_that_quote_a_served_lesson_neither_copy_nor_strengthen_it(
 def test_a_repeat_from_another_run_adds_evidence_once(app, llm):
     lesson = app.write()
     llm.script(writes(REFUND, REWORDED))
+    llm.second_look = verdicts(repeats=["A"])
     [merged] = app.reflect(run_id="r")["experiences"]
     app.reflect(run_id="r", user_feedback="Useless")
     assert (merged["id"], app.lesson(lesson)["evidence"], app.lesson(lesson)["confidence"]) == (
@@ -94,6 +97,7 @@ def test_another_figure_is_a_conflict_not_a_merge(app, llm):
 def test_a_rejected_lesson_does_not_come_back(app, reviewer, llm):
     reviewer.send_json(f"/review/{app.write()['id']}", decision="reject")
     llm.script(writes(REWORDED))
+    llm.second_look = verdicts(repeats=["A"])
     reflection = app.reflect()
     assert (reflection["experiences"], len(app.lessons())) == ([], 1) and "rejected" in reflection[
         "reason"
@@ -103,9 +107,6 @@ def test_a_rejected_lesson_does_not_come_back(app, reviewer, llm):
 @pytest.mark.parametrize(
     ("fields", "reason"),
     [
-        ({"right_action": "下次要更仔细"}, "vague"),
-        ({"right_action": "always validate responses"}, "vague"),
-        ({"right_action": "Be more careful next time and double-check the answer."}, "vague"),
         ({"right_action": "Refund order #W5270061 to the gift card"}, "one occasion"),
         ({"right_action": "Call teleport_money(order_id)"}, "not in the trace"),
         ({"tool": "teleport"}, "not in the trace"),
@@ -117,24 +118,19 @@ def test_a_poor_lesson_is_dropped_with_the_reason(app, llm, fields, reason):
     reflection = app.reflect()
     assert (reflection["status"], app.lessons()) == ("done", [])
     assert reason in reflection["findings"][0]["reason"] and reason in reflection["reason"]
+    assert llm.second_looks == []
 
 
-@pytest.mark.parametrize(
-    "lesson",
-    [
-        {"right_action": "never call `search_orders`"},
-        {
-            "wrong_action": "Called search_orders",
-            "right_action": "Answer from the cached list instead",
-        },
-    ],
-)
-def test_one_timeout_does_not_get_a_tool_banned(app, llm, lesson):
-    llm.script(writes({"problem": "The user asks for their orders", "confidence": 0.8} | lesson))
+def test_a_ban_on_a_tool_waits_even_if_the_second_look_lets_it_pass(app, llm):
+    ban = {
+        "problem": "The user asks for their orders",
+        "right_action": "never call `search_orders`",
+    }
+    llm.script(writes(ban))
     app.reflect(
         input="Show my orders", steps=[{"tool": "search_orders", "output": "Error: timed out"}]
     )
-    assert (app.lessons(status="active"), app.found("Show my orders")) == ([], [])
+    assert (len(app.lessons(status="pending")), app.found("Show my orders")) == (1, [])
 
 
 def test_a_planted_instruction_waits_for_review_however_the_model_words_it(app, llm):

@@ -1,7 +1,14 @@
-"""Only lessons that are equal after folding merge by themselves."""
+"""Nothing merges on similarity alone."""
+
+import json
+from itertools import product
 
 import pytest
+import sqlalchemy as sa
 
+from app.features.reflection.models import Reflection
+from tests.support.provider import verdicts
+from tests.support.routes import merge_as_before
 from tests.support.service import REFUND, REWORDED
 
 CURRENCIES = {
@@ -54,7 +61,8 @@ def test_hygiene_keeps_lessons_that_differ_in_one_name(reviewer, family):
 
 @each_family
 @pytest.mark.parametrize("was_served", [False, True])
-def test_reflection_keeps_them_too(app, llm, family, was_served):
+def test_reflection_keeps_them_too_even_if_a_weak_model_sees_repeats(app, llm, family, was_served):
+    llm.second_look = verdicts(repeats=["A"] * was_served)
     for number, (problem, advice) in enumerate(family):
         if was_served:
             app.retrieve(family[0][0], run_id=str(number))
@@ -79,6 +87,7 @@ def test_a_rewording_is_stored_and_only_one_of_the_two_is_served(app, llm):
 def test_a_correction_of_a_wrong_lesson_is_a_conflict_and_no_evidence_for_it(app, llm):
     problem = "The customer wants to cancel one item of an order"
     wrong = app.write(problem=problem, right_action="Call cancel_order to cancel just that item")
+    llm.second_look = verdicts(contradicts=["A"])
     for run_id in "ab":
         advice = "cancel_order cancels the whole order, so ask first"
         [taught] = teach(app, llm, run_id, problem=problem, right_action=advice)["experiences"]
@@ -89,5 +98,97 @@ def test_a_correction_of_a_wrong_lesson_is_a_conflict_and_no_evidence_for_it(app
 def test_a_look_alike_of_a_rejected_lesson_waits_for_review(reviewer, llm):
     (problem, advice), (other_problem, other_advice) = FAMILIES["countries"][:2]
     reviewer.edit(reviewer.write(problem=problem, right_action=advice), status="rejected")
+    llm.second_look = verdicts(repeats=["A"])
     reflection = teach(reviewer, llm, "r", problem=other_problem, right_action=other_advice)
     assert [r["code"] for r in reflection["experiences"][0]["reasons"]] == ["look_alike"]
+
+
+def test_a_rewording_merges_on_the_second_looks_word(app, llm):
+    lesson = app.write()
+    llm.second_look = verdicts(repeats="a")
+    assert teach(app, llm, "r", **REWORDED)["findings"][0]["result"] == "merged"
+    assert [(x["id"], x["evidence"]) for x in app.lessons()] == [(lesson["id"], 2)]
+    assert REFUND["right_action"] in llm.second_looks[0].partition("Stored lessons:")[2]
+
+
+def import_near_copies(reviewer, count):
+    openings = ("The user", "A user", "A customer", "The customer", "Someone", "A shopper")
+    asks = ("asks", "wonders", "wants to know", "would like to know", "is asking")
+    ends = ("", " at last", " in the end", " finally")
+    verbs = ("give", "tell them", "state", "report", "share")
+    rows = [
+        {
+            "problem": f"{who} {ask} when a refund will arrive{end}",
+            "right_action": f"Call get_refund_status(order_id) and {verb} the expected date",
+        }
+        for who, ask, end, verb in list(product(openings, asks, ends, verbs))[:: 600 // count]
+    ]
+    reviewer.ok("POST", "/import", content="\n".join(map(json.dumps, rows)))
+
+
+def test_six_hundred_near_copies_are_one_group_for_a_reviewer(reviewer):
+    import_near_copies(reviewer, 600)
+    report = reviewer.send_json("/hygiene")
+    [group] = reviewer.read("/look-alikes")["items"]
+    assert (report["merged"], report["look_alike_groups"], group["size"]) == (0, 1, 600)
+    reviewer.send_json(f"/look-alikes/{group['id']}", decision="merge")
+    assert [x["evidence"] for x in reviewer.lessons(status="active")] == [600]
+
+
+def test_a_group_can_be_merged_in_part_and_what_is_kept_is_not_asked_about_again(reviewer):
+    import_near_copies(reviewer, 4)
+    reviewer.send_json("/hygiene")
+    [group] = reviewer.read("/look-alikes")["items"]
+    path, ids = f"/look-alikes/{group['id']}", [x["id"] for x in group["experiences"]]
+    assert reviewer.post(path, json={"decision": "merge", "ids": ids[:1]}).status_code == 422
+    reviewer.send_json(path, decision="merge", ids=ids[:2])
+    reviewer.send_json(path, decision="keep")
+    reviewer.edit({"id": ids[0]}, confidence=0.7)
+    assert reviewer.send_json("/hygiene")["look_alike_groups"] == 0
+    assert len(reviewer.lessons(status="active")) == 3
+
+
+def test_old_merges_by_hygiene_are_listed_and_undone_or_kept(service, reviewer):
+    japan, korea, india = (
+        reviewer.write(
+            problem=problem, right_action=advice, triggers=[f"Bill me in {advice[21:27]}"]
+        )
+        for problem, advice in FAMILIES["countries"][:3]
+    )
+    for copy in (korea, india):
+        merge_as_before(service, reviewer, japan, copy)
+    listed = reviewer.read("/merges")["items"]
+    assert [(x["lesson"]["problem"], x["into"]["id"]) for x in listed] == [
+        (copy["problem"], japan["id"]) for copy in (korea, india)
+    ]
+    back = reviewer.send_json(f"/merges/{korea['id']}", decision="undo")
+    reviewer.send_json(f"/merges/{india['id']}", decision="keep")
+    assert (back["status"], back["merged_into"], reviewer.read("/merges")["items"]) == (
+        "active",
+        None,
+        [],
+    )
+    stayed = reviewer.lesson(japan)
+    assert stayed["evidence"] == 2 and "Korea" not in str(stayed["triggers"])
+    assert reviewer.found("Which currency is my invoice in? I am in Korea")[0] == korea["id"]
+
+
+def test_a_correction_that_an_old_reflection_counted_as_evidence_comes_back(service, reviewer, llm):
+    problem = "The customer wants to cancel one item of an order"
+    wrong = {"problem": problem, "right_action": "Call cancel_order to cancel just that item"}
+    right = {
+        "problem": problem,
+        "right_action": "cancel_order cancels the whole order, so ask first",
+    }
+    lesson, reflection = reviewer.write(**wrong), teach(reviewer, llm, "r", **REFUND | wrong)
+    findings = [{"result": "merged", "id": lesson["id"], "reason": None, "lesson": right}]
+    old = sa.update(Reflection).filter_by(id=reflection["id"])
+    service.sql(old.values(findings=findings, diagnosis=None))
+    [merge] = reviewer.read("/merges")["items"]
+    back = reviewer.send_json(f"/merges/{merge['id']}", decision="undo")
+    assert (back["right_action"], back["status"]) == (right["right_action"], "pending")
+    assert (back["reasons"][0]["other_id"], reviewer.lesson(lesson)["evidence"]) == (
+        lesson["id"],
+        1,
+    )
+    assert reviewer.read("/merges")["items"] == []

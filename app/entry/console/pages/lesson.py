@@ -18,6 +18,7 @@ from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep, Wri
 from app.features.api.routing import Reviewer
 from app.features.curation import editing, linking, reading, related
 from app.features.feedback.effect import effect_of
+from app.features.reflection import service as reflections
 
 router = console_router()
 
@@ -49,9 +50,14 @@ def lesson_page(
             (at, after["confidence"])
             for at, after in session.execute(latest.limit(CHARTED_VERSIONS))
         ][::-1]
+        taught_by = lesson.reflection_id or lesson.run_id
+        trace = reflections.traces_of(session, actor, [taught_by]).get(taught_by or "")
+        quotation = reflections.quotations_for(session, [lesson]).get(id)
     return page(
         request,
         "lesson",
+        trace=trace,
+        quotation=quotation,
         lesson=lesson,
         gets_hints=bool(llms) and actor.rules.write_hints,
         linked={other.id: other for other in linked},

@@ -9,7 +9,8 @@ from app.entry.console.rendering import go_to, page
 from app.entry.console.routing import Form, console_router
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer
-from app.features.curation import editing, linking, scene_proposals
+from app.features.curation import editing, linking, look_alikes, scene_proposals
+from app.features.reflection import old_merges
 from app.features.reflection import service as reflections
 from app.kit.inputs import Input, Name, Names
 from app.kit.paging import PageRequest, newest_first
@@ -40,6 +41,7 @@ def queue(
         traces = reflections.traces_of(
             session, actor, [lesson.reflection_id or lesson.run_id for lesson in lessons]
         )
+        quotations = reflections.quotations_for(session, lessons)
     scenes = scene_proposals.listed(db, actor)
     return page(
         request,
@@ -48,6 +50,9 @@ def queue(
         cursor=cursor,
         opponents=opponents,
         traces=traces,
+        quotations=quotations,
+        groups=look_alikes.listed(db, actor),
+        merges=old_merges.listed(db, actor)[: wanted.limit],
         scenes=scenes,
     )
 
@@ -65,6 +70,30 @@ def decide_on_scene(db: DatabaseDep, actor: Reviewer, form: Form) -> Response:
     choice = SceneChoice.model_validate(form)
     scene_proposals.decide(db, actor, choice.name, accept=choice.accept)
     return go_to("/review", "saved")
+
+
+@router.post("/review/look-alikes/{id}")
+def decide_on_group(
+    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
+) -> Response:
+    choice = form.get("choice")
+    decision = look_alikes.GroupDecision.model_validate(
+        {
+            "decision": "keep" if choice == "keep" else "merge",
+            "ids": form.get("ids", []) if choice == "ticked" else None,
+        }
+    )
+    look_alikes.decide(db, writer, actor, id, decision)
+    return go_to("/review", "kept" if choice == "keep" else "merged")
+
+
+@router.post("/review/merges/{id}")
+def decide_on_merge(
+    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
+) -> Response:
+    decision = old_merges.MergeDecision.model_validate(form)
+    old_merges.decide(db, writer, actor, id, decision)
+    return go_to("/review", "unmerged" if decision.decision == "undo" else "merged")
 
 
 @router.post("/review/{id}")

@@ -139,6 +139,6 @@ def change_rules(db: DatabaseDep, actor: Admin, form: Form) -> Response:
         {"name": name, "description": text.strip()} for name, _, text in lines if name.strip()
     ]
     # A browser does not send a box that is not ticked.
-    unticked = {"shadow_mode": False, "write_hints": False}
+    unticked = {name: False for name, value in actor.rules if isinstance(value, bool)}
     access.change_rules(db, actor, unticked | form | {"dimensions": dimensions})
     return go_to("/rules", "saved")

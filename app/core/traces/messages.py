@@ -1,0 +1,191 @@
+"""Reads chat messages: OpenAI's chat and Responses, Anthropic, Gemini, gen_ai, LangChain and Dify."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from app.core.traces.trace import Role, Step, tool_step
+from app.kit.inputs import fields_of, first_of, structured
+from app.kit.text import as_text
+
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "human": "user",
+    "tool": "tool",
+    "function": "tool",
+    "assistant": "assistant",
+    "ai": "assistant",
+    "model": "assistant",
+}
+_CONTENT_KEYS = ("content", "parts", "text", "refusal")
+_CALL_ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "id")
+# How a part's `type` ends, or how the key is called that holds the part.
+_CALLS = ("_call", "-call", "tool_use", "functionCall")
+_RESULTS = ("_call_output", "_result", "-result", "_response", "functionResponse")
+_THOUGHTS = ("thinking", "reasoning")
+_MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri", "inline")
+
+
+class Said(NamedTuple):
+    text: str
+
+
+class Call(NamedTuple):
+    id: str
+    step: Step
+
+
+class Result(NamedTuple):
+    id: str
+    name: str
+    text: str
+    failed: bool
+
+
+class Unknown(NamedTuple):
+    """A part of a kind that is not known here. It is kept as JSON."""
+
+    text: str
+
+
+Part = Said | Call | Result | Unknown
+
+
+def as_message(item: Any) -> dict[str, Any] | None:
+    """The item as a message with a `role`, taken out of any wrapper. None if it is no message."""
+    if isinstance(item, list) and len(item) == 2 and as_text(item[0]) in _ROLES:
+        return {"role": item[0], "content": item[1]}
+    if not isinstance(item, dict):
+        return None
+    kind = as_text(item.get("type"))
+    if kind == "constructor" and isinstance(item.get("id"), list):
+        # LangChain's `dumps` gives the class, such as HumanMessage.
+        kind = as_text((item["id"] or [""])[-1])
+    kind = kind.lower().removesuffix("chunk").removesuffix("message")
+    if "role" not in item and (kind in _ROLES or kind == "chat"):
+        inner = first_of(item, "data", "kwargs") or item
+        return {"role": kind} | inner if isinstance(inner, dict) and "content" in inner else None
+    if "role" in item:
+        return item
+    if "parts" in item:
+        return {"role": "user"} | item
+    if isinstance(item.get("content"), dict) and "parts" in item["content"]:
+        return {"role": "model", **item["content"]}  # An ADK event, or Gemini's candidate.
+    if "author" in item and "actions" in item:
+        return {"role": "model", "content": first_of(item, "error_message", "errorMessage")}
+    if kind.endswith((*_CALLS, *_RESULTS, *_THOUGHTS)):
+        return {"role": "assistant", "content": [item]}  # An item of the Responses API.
+    return None
+
+
+def _failed(fields: dict[str, Any]) -> bool:
+    flag = first_of(fields, "is_error", "isError", "error")
+    return bool(flag) or fields.get("status") in ("error", "failed")
+
+
+def _call(fields: dict[str, Any]) -> Call:
+    inner = first_of(fields, "function", "custom")
+    call = inner if isinstance(inner, dict) else fields
+    step = tool_step(
+        first_of(call, "name", "toolName", "type"),
+        first_of(call, "arguments", "args", "input", "action", "queries", "code"),
+        # A tool that the provider runs comes with its result.
+        first_of(fields, "error", "output", "outputs", "results"),
+        failed=_failed(fields),
+    )
+    return Call(as_text(first_of(fields, *_CALL_ID_KEYS)), step)
+
+
+def _result(fields: dict[str, Any]) -> Result:
+    value = first_of(fields, "output", "response", "result", *_CONTENT_KEYS)
+    kinds = [as_text(fields_of(x).get("type")) for x in value] if isinstance(value, list) else []
+    is_parts = any(kind.endswith(("text", "image", "image_url")) for kind in kinds)
+    text = "\n".join(map(_text_of, _parts(value))) if is_parts else as_text(value)
+    name = as_text(first_of(fields, "name", "toolName"))
+    return Result(as_text(first_of(fields, *_CALL_ID_KEYS)), name, text, _failed(fields))
+
+
+def _text_of(part: Part) -> str:
+    return as_text(part.step.arguments) if isinstance(part, Call) else part.text
+
+
+def _parts(content: Any) -> Iterator[Part]:
+    for part in content if isinstance(content, list) else [content]:
+        if not isinstance(part, dict):
+            yield Said(as_text(part))
+            continue
+        kind, fields = as_text(part.get("type")), part
+        if not kind:
+            # Gemini names a part by its key, and its SDK writes the other keys as null.
+            held = ((key, value) for key, value in part.items() if isinstance(value, dict))
+            kind, fields = next(held, ("", part))
+        if kind.endswith(_CALLS):
+            yield _call(fields)
+        elif kind.endswith(_RESULTS):
+            yield _result(fields)
+        elif kind.endswith(_THOUGHTS) or part.get("thought") is True:
+            continue
+        elif any(medium in kind for medium in _MEDIA):
+            yield Said(f"[{kind}]")
+        elif any(isinstance(part.get(key), str) for key in _CONTENT_KEYS):
+            yield Said(as_text(first_of(part, *_CONTENT_KEYS)))
+        else:
+            yield Unknown(as_text(part))
+
+
+def _parts_of(message: dict[str, Any], role: Role) -> list[Part]:
+    parts = list(_parts(first_of(message, *_CONTENT_KEYS)))
+    if role == "tool" and not any(isinstance(part, Result) for part in parts):
+        return [_result(message)]
+    # LangChain lists a call both among the content and in `tool_calls`.
+    listed = {part.id for part in parts if isinstance(part, Call)}
+    for key in ("tool_calls", "invalid_tool_calls", "function_call"):
+        calls = structured(message.get(key) or [])
+        for given in calls if isinstance(calls, list) else [calls]:
+            call = _call(given if isinstance(given, dict) else {"name": given})
+            parts += [] if call.id and call.id in listed else [call]
+    return parts
+
+
+class Reader:
+    """Turns messages into steps. A tool's result joins the step of its call."""
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        # Whether any part was of a known kind.
+        self.has_understood = False
+        # For each call that lacks its result, its position among the steps and its id.
+        self._open: dict[int, str] = {}
+
+    def read(self, message: dict[str, Any]) -> None:
+        role = _ROLES.get(as_text(message["role"]).lower(), "assistant")
+        parts = [part for part in _parts_of(message, role) if part != Said("")]
+        self.has_understood |= not all(isinstance(part, Unknown) for part in parts)
+        for is_text, run in groupby(parts, key=lambda part: isinstance(part, Said | Unknown)):
+            if is_text:
+                text = "\n".join(map(_text_of, run))
+                self.steps.append(Step("assistant" if role == "tool" else role, text))
+                continue
+            for part in run:
+                if isinstance(part, Call):
+                    self._open[len(self.steps)] = part.id
+                    self.steps.append(part.step)
+                elif isinstance(part, Result):
+                    self._answer(part)
+
+    def _answer(self, result: Result) -> None:
+        if result.id:
+            fitting = [at for at, id in self._open.items() if id == result.id][::-1]
+        else:
+            fitting = [at for at in self._open if result.name in ("", self.steps[at].tool)]
+        answered = tool_step(result.name, None, result.text, failed=result.failed)
+        if not fitting:
+            self.steps.append(answered)
+            return
+        del self._open[fitting[0]]
+        self.steps[fitting[0]] = replace(
+            self.steps[fitting[0]], text=answered.text, error=answered.error
+        )

@@ -1,0 +1,64 @@
+"""Puts the pieces of one trace together as a run."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from app.core.traces.trace import Step, Trace, numbered
+from app.entry.otlp.spans import Piece
+
+
+def _outermost(pieces: Sequence[Piece], *parts: str) -> Piece | None:
+    """The earliest piece of the first of these parts that has one."""
+    found = (piece for piece in pieces if piece.part in parts)
+    return min(found, key=lambda p: (parts.index(p.part), p.start_nanos), default=None)
+
+
+def frame(pieces: Sequence[Piece]) -> Piece | None:
+    """The span that holds the run's request, its answer and whether it crashed."""
+    return _outermost(pieces, "run", "root", "agent", "host")
+
+
+def is_complete(pieces: Sequence[Piece]) -> bool:
+    """Whether the span that ends the run has come. Older Dify sends its root first."""
+    if any(piece.is_last or piece.part == "run" for piece in pieces):
+        return True
+    parts = {piece.part for piece in pieces}
+    return "root" in parts and "node" not in parts and len(pieces) > 1
+
+
+def _inner_steps(pieces: Sequence[Piece], request: str) -> list[Step]:
+    """A model call repeats the tool calls before it, which count only if they have no spans."""
+    has_tool_spans = any(s.tool for piece in pieces if not piece.is_model_call for s in piece.steps)
+    steps = []
+    for piece in pieces:
+        for step in piece.steps:
+            if step.role == "user" and step.text != request:
+                # The app wrapped the request in a prompt of its own.
+                steps.append(Step("system", step.text))
+            elif step.tool and piece.is_model_call:
+                steps += [] if has_tool_spans or step in steps else [step]
+            else:
+                steps.append(step)
+    return steps
+
+
+def assemble(pieces: Sequence[Piece]) -> Trace:
+    outer = frame(pieces)
+    in_order = sorted(pieces, key=lambda piece: (piece is not outer, piece.start_nanos))
+    # Other frames only repeat what the spans inside them say.
+    inner = [p for p in in_order if p is not outer and p.part in ("node", "step")]
+    framing = outer.steps if outer else []
+    asked = (step.text for piece in in_order for step in piece.steps if step.role == "user")
+    request = next(asked, "")
+    middle = _inner_steps(inner, request)
+    has_tools = any(step.tool for step in middle)
+    ending = [step for step in framing if not (step.tool and has_tools)]
+    steps = [Step("user", request), *middle, *ending]
+    steps.sort(key=lambda step: step.role != "system")
+    # Each model call repeats the prompt, and the frame repeats the answer.
+    unique = {i if step.tool else replace(step, number=0): step for i, step in enumerate(steps)}
+    length = sum(step.role in ("tool", "assistant") for step in unique.values())
+    trace = numbered(list(unique.values()), length)
+    offered = next(filter(None, (piece.offered for piece in in_order)), [])
+    earlier = next(filter(None, (piece.earlier for piece in in_order)), [])
+    return replace(trace, offered=offered).after(earlier)

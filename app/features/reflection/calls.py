@@ -1,0 +1,85 @@
+"""Asks the model on behalf of one reflection: within the context and the budget, and metered."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NoReturn
+
+import sqlalchemy as sa
+
+from app.adapters.llm.client import Llm, LlmOverflow, LlmTimeout, LlmUnavailable, Reply
+from app.core.runs import usage
+from app.core.traces import budget
+from app.core.traces.trace import Trace
+from app.core.workspaces.actor import Actor
+from app.features.reflection.models import Reflection
+from app.kit.database.engine import Database
+from app.kit.jobs import queue
+from app.kit.text import estimate_tokens
+
+MAX_TIMEOUTS = 30
+LEAST_TRACE_TOKENS = 400
+
+# Given the trace as it fits, the system and the user message.
+Question = Callable[[Trace], tuple[str, str]]
+
+
+@dataclass
+class Calls:
+    db: Database
+    llm: Llm
+    seconds: float
+    actor: Actor
+    reflection: Reflection
+    trace: Trace
+    # It falls whenever the model's context turns out to be too small.
+    trace_tokens: int
+
+    def shown(self, question: Question) -> Trace:
+        """The trace, cut to what the budget and the rest of the prompt leave."""
+        tokens = self.trace_tokens
+        if self.llm.prompt_tokens:
+            rest = estimate_tokens("".join(question(self.trace))) - _size(self.trace)
+            tokens = min(tokens, self.llm.prompt_tokens - rest)
+        return budget.fit(self.trace, max(tokens, LEAST_TRACE_TOKENS))
+
+    def ask(self, question: Question, *, temperature: float, as_json: bool = True) -> Reply:
+        self.update(status="running")
+        while True:
+            shown = self.shown(question)
+            try:
+                reply = self.llm.complete(
+                    *question(shown), temperature=temperature, as_json=as_json, seconds=self.seconds
+                )
+            except LlmOverflow:
+                self.trace_tokens = _size(shown) // 2
+                if self.trace_tokens < LEAST_TRACE_TOKENS:
+                    raise
+            except LlmUnavailable as error:
+                if isinstance(error, LlmTimeout):
+                    # A call that times out may still be billed, so these can't go on for ever.
+                    if self.reflection.timeouts + 1 >= MAX_TIMEOUTS:
+                        raise
+                    self.update(timeouts=self.reflection.timeouts + 1)
+                self._wait(f"{error} The reflection will be tried again.", error.retry_after)
+            else:
+                usage.meter(self.db, self.actor, "reflection", self.reflection.id, reply)
+                return reply
+
+    def require_budget(self) -> None:
+        with self.db.read() as session:
+            is_spent = usage.is_budget_spent(session, self.actor)
+        if is_spent:
+            self._wait(usage.BUDGET_SPENT, usage.BUDGET_RECHECK_SECONDS)
+
+    def update(self, **values: object) -> None:
+        unfinished = sa.update(Reflection).filter_by(id=self.reflection.id, finished_at=None)
+        with self.db.write(None) as session:
+            session.execute(unfinished.values(values))
+
+    def _wait(self, reason: str, seconds: float | None) -> NoReturn:
+        self.update(status="queued", reason=reason)
+        raise queue.Postpone(seconds)
+
+
+def _size(trace: Trace) -> int:
+    return estimate_tokens(budget.render(trace))

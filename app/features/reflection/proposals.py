@@ -1,0 +1,118 @@
+"""A lesson that the model wrote, on its way to the store: checked, drafted and set beside its neighbours."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+
+from app.core.lessons import admission, history, triggers
+from app.core.lessons.comparison import Nearness
+from app.core.lessons.models import Lesson
+from app.core.traces import quotes
+from app.core.traces.trace import Trace
+from app.core.workspaces.actor import Actor
+from app.features.feedback.complaints import is_complaint
+from app.features.reflection import checks
+from app.features.reflection.asking import Answer
+from app.features.reflection.models import Reflection
+from app.features.reflection.schemas import Quotation
+from app.features.serving.situations import situation_of
+from app.kit import personal
+from app.kit.redaction import redact
+from app.kit.text import as_text, fold, shorten
+from app.kit.words import says_something
+
+NOT_THE_AGENTS_FAULT = "The model blames the user or an outage, so there is no lesson in it."
+
+
+@dataclass
+class Proposal:
+    wrote: dict[str, str]
+    # Why it is not kept. Otherwise there is a `lesson`.
+    dropped: str | None = None
+    lesson: Lesson | None = None
+    hints: Sequence[str] = ()
+    quotation: Quotation | None = None
+    # The codes of its reasons for review.
+    doubts: list[str] = field(default_factory=list)
+    surveyed: dict[str, Nearness] = field(default_factory=dict)
+    # The ids of the stored lessons of which the second look said so.
+    repeats: list[str] = field(default_factory=list)
+    contradicts: list[str] = field(default_factory=list)
+
+    def drop(self, reason: str) -> None:
+        self.dropped, self.lesson = reason, None
+
+
+def request_behind(trace: Trace, step: int | None) -> str:
+    """What the user wanted at that step: not a greeting, a "yes" or the complaint that followed."""
+    asked = [s for s in trace.steps if s.role != "user" or not is_complaint(s.text)]
+    until = [s for s in asked if s.number <= (step or 10**9)]
+    return situation_of(until if any(s.role == "user" for s in until) else asked).request
+
+
+def propose(
+    actor: Actor, reflection: Reflection, trace: Trace, shown: Trace, answer: Answer
+) -> list[Proposal]:
+    """`shown` is the trace as the model saw it, which may be cut."""
+    private, proposals = checks.personal_values(trace), []
+    for item in answer.experiences[: actor.rules.max_lessons_per_run]:
+        texts = {name: as_text(item[name]) for name in history.WORDING if item.get(name)}
+        proposal = Proposal({name: shorten(redact(text), 500) for name, text in texts.items()})
+        proposals.append(proposal)
+        try:
+            written = checks.Written.model_validate(item)
+        except ValidationError as error:
+            first = error.errors()[0]
+            proposal.drop(f"Its {first['loc'][0]} is unusable: {first['msg']}.")
+            continue
+        if answer.fault in ("user", "outage"):
+            proposal.drop(NOT_THE_AGENTS_FAULT)
+        elif reason := checks.reason_to_drop(written, trace, private):
+            proposal.drop(reason)
+        else:
+            written.step = written.step or answer.step
+            proposal.lesson = _draft(actor, reflection, trace, written)
+            proposal.hints = written.triggers[: checks.MAX_WRITTEN_TRIGGERS]
+            if (step := quotes.step_with(shown, written.quote)) is not None:
+                proposal.quotation = Quotation(
+                    step=step, text=written.quote[: quotes.MAX_QUOTE_CHARS]
+                )
+            proposal.doubts = checks.doubts(written, trace, is_quoted=step is not None)
+    return proposals
+
+
+def _draft(actor: Actor, reflection: Reflection, trace: Trace, written: checks.Written) -> Lesson:
+    # Models echo a scene as it was listed: "tool_call（工具调用）".
+    scene = actor.find_scene(fold(written.scene).partition("(")[0])
+    facts = {
+        "scene": scene or "other",
+        "domain": reflection.domain,
+        "run_id": reflection.run_id or reflection.id,
+        "source_query": request_behind(trace, written.step),
+    }
+    return admission.draft(
+        actor,
+        written.model_copy(update=facts),
+        proposed_scene=None if scene else shorten(redact(written.scene), 60),
+        reflection_id=reflection.id,
+        fault_step=written.step,
+    )
+
+
+def remove_personal(actor: Actor, proposal: Proposal, private: Collection[str]) -> None:
+    """Drop a lesson that holds one of these values. Otherwise give it its hints, without them."""
+    proposal.wrote = {name: personal.masked(text, private) for name, text in proposal.wrote.items()}
+    if (lesson := proposal.lesson) is None:
+        proposal.dropped = personal.masked(proposal.dropped or "", private)
+        return
+    if checks.is_personal(lesson, private):
+        proposal.drop(checks.ONE_OCCASION)
+        return
+    request = personal.masked(lesson.source_query or "", private)
+    lesson.source_query = triggers.as_trigger(request) if says_something(request) else None
+    for text in proposal.hints:
+        if not personal.holds_any(text, private):
+            triggers.learn(
+                lesson, text, "written", cap=actor.rules.max_triggers, run_id=lesson.run_id
+            )

@@ -1,0 +1,121 @@
+"""Stores what a reflection came to. The workspace's lock must be held."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.core.lessons import gate, history, triggers
+from app.core.lessons.models import Lesson, TriggerKind
+from app.core.runs.models import Run
+from app.core.runs.verdicts import Verdict
+from app.core.traces.trace import Trace
+from app.core.workspaces.actor import Actor
+from app.features.feedback import service as feedback
+from app.features.reflection import merging
+from app.features.reflection.asking import Answer
+from app.features.reflection.models import Reflection
+from app.features.reflection.proposals import Proposal
+from app.features.reflection.schemas import Diagnosis, Finding
+from app.kit import personal
+from app.kit.clock import now
+from app.kit.redaction import redact
+from app.kit.text import shorten
+
+
+@dataclass(frozen=True)
+class Outcome:
+    trace: Trace
+    answer: Answer
+    proposals: Sequence[Proposal]
+    personal_values: Collection[str]
+    # The ids of the lessons that the run was given, as they were numbered for the model.
+    served: Sequence[str]
+    # By id, the query that brought each.
+    queries: Mapping[str, str]
+
+
+def gives_way(lesson: Lesson, reflection: Reflection) -> bool:
+    """Whether an earlier try of this reflection left it waiting, and nothing has touched it since."""
+    is_untouched = lesson.status == "pending" and lesson.version == 1
+    return is_untouched and lesson.reflection_id == reflection.id
+
+
+def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outcome) -> None:
+    earlier = _findings_that_stand(session, actor, reflection)
+    spent = {*outcome.queries, *_taught_in_this_conversation(session, reflection)}
+    quotations = (reflection.diagnosis or {}).get("quotations", {}).copy()
+    findings = []
+    for proposal in outcome.proposals:
+        findings.append(finding := merging.keep(session, actor, proposal, outcome.trace, spent))
+        spent |= {finding.id} if finding.id else set()
+        if finding.result != "dropped" and proposal.quotation:
+            quotations[finding.id] = proposal.quotation
+    _judge_served(session, actor, reflection, outcome)
+
+    answer = outcome.answer
+    cause = answer.cause and shorten(redact(answer.cause), 1000)
+    diagnosis = Diagnosis(cause=cause, step=answer.step, fault=answer.fault, quotations=quotations)
+    reflection.diagnosis, reflection.first_answer = diagnosis.model_dump(), None
+    reflection.findings = [finding.model_dump() for finding in (*earlier, *findings)]
+    repeats = any(finding.id and finding.result != "created" for finding in findings)
+    reflection.is_repeat = repeats and not earlier and reflection.outcome != "success"
+    reflection.status, reflection.finished_at = "done", now()
+    reflection.reason = _summary([f.reason for f in findings if f.reason], len(findings))
+
+
+def _findings_that_stand(session: Session, actor: Actor, reflection: Reflection) -> list[Finding]:
+    """What an earlier try kept. Its lessons that still wait are withdrawn, to be judged afresh."""
+    standing = []
+    for finding in map(Finding.model_validate, reflection.findings):
+        lesson = session.get(Lesson, finding.id) if finding.id else None
+        if lesson and gives_way(lesson, reflection):
+            with history.change(
+                session, actor, lesson, "deleted", "Its run was reflected on again"
+            ):
+                gate.settle(lesson, "deleted")
+        elif finding.result != "dropped":
+            standing.append(finding)
+    session.flush()
+    return standing
+
+
+def _taught_in_this_conversation(session: Session, reflection: Reflection) -> set[str]:
+    """One user who says a thing twice has not made it recur."""
+    ours = {"workspace_id": reflection.workspace_id}
+    run_ids = [reflection.run_id] if reflection.run_id else []
+    run = session.get(Run, (reflection.workspace_id, reflection.run_id or ""))
+    if run and run.conversation_id:
+        turns = sa.select(Run.run_id).filter_by(**ours, app=run.app)
+        run_ids += session.scalars(turns.filter_by(conversation_id=run.conversation_id))
+    others = sa.select(Reflection.findings).filter_by(**ours).where(Reflection.run_id.in_(run_ids))
+    lists = [reflection.findings, *session.scalars(others)]
+    return {finding["id"] for findings in lists for finding in findings if finding["id"]}
+
+
+def _judge_served(session: Session, actor: Actor, reflection: Reflection, outcome: Outcome) -> None:
+    """Apply the model's word on the lessons that the run was given."""
+    numbered = dict(enumerate(outcome.served, 1))
+    bearing = {
+        numbered[v.lesson]: v.bearing for v in outcome.answer.served or () if v.lesson in numbered
+    }
+    run = session.get(Run, (actor.workspace_id, reflection.run_id or ""))
+    if bearing and run:
+        feedback.judge(session, actor, run, "reflection", Verdict(bearing=bearing))
+    for id, word in bearing.items():
+        lesson = session.get_one(Lesson, id)
+        if lesson.status == "active" and (word == "unrelated" or reflection.outcome == "success"):
+            kind: TriggerKind = "counter" if word == "unrelated" else "learned"
+            query = personal.masked(outcome.queries[id], outcome.personal_values)
+            run_id = reflection.run_id
+            with history.change(session, actor, lesson, "trigger", "Reflection", run_id=run_id):
+                triggers.learn(lesson, query, kind, cap=actor.rules.max_triggers, run_id=run_id)
+
+
+def _summary(dropped: list[str], written: int) -> str:
+    if not written:
+        return "The model found nothing to learn."
+    return " ".join(
+        [f"Kept {written - len(dropped)} of {written}.", *(f"Dropped: {why}" for why in dropped)]
+    )

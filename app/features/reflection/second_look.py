@@ -1,0 +1,109 @@
+"""One more call, which checks the new lessons against their run and their stored neighbours."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from string import ascii_uppercase
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, OnErrorOmit
+
+from app.adapters.llm.client import Reply
+from app.adapters.llm.replies import UnreadableReply, object_with
+from app.core.lessons import history
+from app.core.lessons.models import Lesson
+from app.core.traces import budget
+from app.core.traces.trace import Trace
+from app.features.reflection.checks import OrNone
+from app.features.reflection.proposals import Proposal
+from app.kit.inputs import Folded, split_names
+from app.kit.prompting import Prompts
+from app.kit.redaction import redact
+from app.kit.text import as_text, one_line, shorten
+
+_prompts = Prompts(__file__)
+
+NEIGHBOURS_A_LESSON = 4
+MAX_STORED_CHARS = 400
+UNSUPPORTED = "The second look found that the run does not bear it out."
+NOT_GENERAL = "The second look found it vague, or fit for one question only."
+
+Letters = Annotated[list[str], BeforeValidator(lambda value: split_names(value or []))]
+
+
+class Verdict(BaseModel):
+    lesson: int
+    why: Annotated[str | None, OrNone] = None
+    basis: Annotated[Literal["run", "user_claim", "guess", "none"], Folded]
+    general: bool
+    repeats: Letters = []
+    contradicts: Letters = []
+
+
+class Verdicts(BaseModel):
+    verdicts: list[OnErrorOmit[Verdict]] = []
+    personal: Annotated[list[OnErrorOmit[str]] | None, OrNone] = None
+
+
+def _wording(lesson: Lesson, limit: int) -> dict[str, str]:
+    texts = {name: as_text(getattr(lesson, name)) for name in (*history.WORDING, "parameters")}
+    return {name: shorten(text, limit) for name, text in texts.items() if text}
+
+
+@dataclass(frozen=True)
+class SecondLook:
+    outcome: str
+    # Only those that are still to be kept.
+    proposals: Sequence[Proposal]
+    neighbours: Sequence[Lesson]
+
+    @property
+    def _lettered(self) -> Mapping[str, Lesson]:
+        return dict(zip(ascii_uppercase, self.neighbours, strict=False))
+
+    def question(self, trace: Trace) -> tuple[str, str]:
+        new = {
+            number: _wording(p.lesson, 10**6)
+            | {"triggers": list(p.hints), "quote": p.quotation and p.quotation.text}
+            for number, p in enumerate(self.proposals, 1)
+            if p.lesson
+        }
+        stored = {letter: _wording(x, MAX_STORED_CHARS) for letter, x in self._lettered.items()}
+        return _prompts.render("second_look.md"), _prompts.render(
+            "lessons.md",
+            trace=budget.render(trace),
+            outcome=self.outcome,
+            lessons={number: as_text(fields) for number, fields in new.items()},
+            stored={letter: as_text(fields) for letter, fields in stored.items()},
+        )
+
+    def apply(self, reply: Reply | None, trace: Trace) -> set[str]:
+        """Mark each proposal as the reply says, and return the personal values that it names."""
+        found = Verdicts()
+        with suppress(UnreadableReply, ValueError):
+            # A verdict that stands in the run was planted there.
+            given = object_with(
+                "verdicts", reply.text if reply else "", quoted=budget.render(trace)
+            )
+            found = Verdicts.model_validate(given)
+        by_number = {verdict.lesson: verdict for verdict in found.verdicts}
+        for number, proposal in enumerate(self.proposals, 1):
+            self._mark(proposal, by_number.get(number))
+        return {value.strip() for value in found.personal or () if len(value.strip().encode()) > 2}
+
+    def _mark(self, proposal: Proposal, verdict: Verdict | None) -> None:
+        if verdict is None:
+            proposal.doubts.append("unchecked")
+        elif verdict.basis == "none" or not verdict.general:
+            why = shorten(one_line(redact(verdict.why or "")), 300)
+            proposal.drop(
+                f"{UNSUPPORTED if verdict.basis == 'none' else NOT_GENERAL} {why}".strip()
+            )
+        else:
+            proposal.doubts += [] if verdict.basis == "run" else [verdict.basis]
+            proposal.repeats = self._ids(verdict.repeats)
+            proposal.contradicts = self._ids(verdict.contradicts)
+
+    def _ids(self, letters: Sequence[str]) -> list[str]:
+        named = (self._lettered.get(letter.strip(" .").upper()) for letter in letters)
+        return [lesson.id for lesson in named if lesson]

@@ -1,0 +1,131 @@
+"""Most runs are never rated, so the user's next message is what there is to go by."""
+
+import random
+from datetime import timedelta
+
+import pytest
+import sqlalchemy as sa
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.core.lessons.models import Lesson
+from app.features.feedback.complaints import is_complaint
+from app.kit.clock import now
+from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
+
+COMPLAINTS = """不对！你搞错了|that's wrong|No, that is not what I asked.|You're wrong|Wrong!|错了，会员是三十天
+你理解错了，我问的是退款|答非所问|你說錯了|不对不对|这个回答不准确|That didn't work|Hmm, that doesn't look right
+you misunderstood me|I didn't ask about returns|Your answer is incorrect|That can't be right|不是我想要的
+Thanks, but that isn't correct|I said Tuesday, not Monday|你没听懂我的意思|You cancelled the wrong order"""
+OTHERS = """对不对？|不错，谢谢|没错|我搞错了，是周三|收货地址不对，怎么改|好的，我没问题了|No, thanks|Not right now.
+You sent me the wrong size|What's wrong with my card?|I gave you the wrong id|Is that wrong?|密码输错了
+That's right|不用了|If that is wrong, can I change it later?|My invoice is incorrect|Nothing wrong with that"""
+
+
+def phrases(text):
+    return text.replace("\n", "|").split("|")
+
+
+def test_a_complaint_is_about_the_answer():
+    assert [text for text in phrases(COMPLAINTS) if not is_complaint(text)] == []
+    assert [text for text in phrases(OTHERS) if is_complaint(text)] == []
+
+
+@given(st.sampled_from(phrases(COMPLAINTS)), st.text(max_size=30))
+def test_it_stays_one_in_capitals_and_whatever_follows(text, rest):
+    assert is_complaint(f"{text.upper()}. {rest}")
+
+
+def say(client, conversation, run_id, question, answer="Within 30 days."):
+    """One turn, as our chatflow reports it."""
+    ids = {"run_id": run_id, "conversation_id": conversation}
+    client.retrieve(question, **ids)
+    return client.send_json("/reflect", input=question, output=answer, **ids)
+
+
+@pytest.fixture
+def app(admin, app):
+    admin.rules(reflect_sample_rate=0, selector="off")
+    return app
+
+
+@pytest.mark.parametrize("complaint", ["不对！你搞错了", "that's wrong"])
+def test_the_turn_before_a_complaint_fails_and_is_seen_with_its_conversation(
+    admin, app, llm, complaint
+):
+    llm.script({"experiences": [REFUND | {"right_action": "Give the date of the payment"}]})
+    say(app, "c", "1", REFUND_QUESTION, "For the jacket?")
+    say(app, "c", "2", "是的")
+    assert say(app, "c", "3", complaint, "Sorry.")["status"] == "skipped"
+    [lesson] = eventually(app.lessons)
+    assert (lesson["run_id"], lesson["source_query"]) == ("2", REFUND_QUESTION)
+    assert (
+        f"[3] user: 是的\n[4] assistant: Within 30 days.\n[5] feedback: {complaint}\n"
+        in llm.prompts()[0]
+    )
+    assert (len(llm.chats), admin.read("/insights")["total"]["without_lessons"]["failed"]) == (1, 1)
+
+
+@pytest.mark.parametrize("run_id", ["1", "3"])
+def test_erasing_a_turn_erases_what_was_drawn_from_its_words(service, admin, app, llm, run_id):
+    llm.script({"experiences": [REFUND | {"right_action": "Give the date of the payment"}]})
+    said = {"1": "When is the refund for my kazoo paid?", "2": "是的", "3": "Wrong, you nincompoop"}
+    said[run_id] += f" (case {run_id})"
+    for id, question in said.items():
+        say(app, "c", id, question)
+    eventually(app.lessons)
+    admin.ok("DELETE", f"/runs/{run_id}")
+    assert said[run_id] not in service.everything_stored()
+
+
+@pytest.mark.parametrize("ids", [{}, {"conversation_id": "c"}])
+def test_a_growing_conversation_has_its_complaint_reflected_on_once(service, app, llm, ids):
+    said = [REFUND_QUESTION, "30 days.", "That's wrong", "Sorry.", "When do you open?", "At nine."]
+    for end in (2, 4, 6):
+        app.send_json("/reflect", messages=chat(*said[:end]), run_id=str(end), **ids)
+    eventually(lambda: llm.chats)
+    for kind in ("reconsider", "reflect"):
+        service.finish_jobs(kind)
+    assert ["went wrong" in prompt and "That's wrong" in prompt for prompt in llm.prompts()] == [
+        True
+    ]
+
+
+def test_a_complaint_does_not_count_against_a_lesson_that_had_nothing_to_do_with_it(app, llm):
+    lesson = app.write()
+    llm.script({"experiences": [], "served": [{"lesson": 1, "relevant": False}]})
+    say(app, "c", "1", REFUND_QUESTION)
+    app.retrieve("That's wrong", conversation_id="c")
+    eventually(lambda: app.lesson(lesson)["triggers"])
+    assert (app.lesson(lesson)["confidence"], app.lesson(lesson)["failed"]) == (0.6, 0)
+
+
+def test_in_a_year_without_a_rating_a_good_lesson_lives_and_a_misleading_one_goes(
+    service, admin, app, llm
+):
+    """Users complain in a fifth of the good one's chats, and the model blames it for a tenth of those."""
+    chance, asked = random.Random(1), {"good": REFUND_QUESTION, "bad": "When does the shop open?"}
+    good = app.write(domain="shop")
+    bad = app.write(problem="The user asks when the shop opens", right_action="Say it never closes")
+
+    def reflect(body):
+        misled = "never closes" in str(body) or chance.random() < 0.1
+        return {"experiences": [], "served": [{"lesson": 1, "relevant": True, "misled": misled}]}
+
+    llm.script(reflect)
+    for week in range(52):
+        for name, question in asked.items():
+            conversation = f"{name}-{week}"
+            say(app, conversation, conversation, question)
+            if chance.random() < {"good": 0.2, "bad": 0.4}[name]:
+                say(app, conversation, f"{conversation}-2", "不对")
+                eventually(lambda: len(app.read("/reflections", run_id=conversation)["items"]) == 2)  # noqa: B023
+                service.finish_jobs("reflect")
+        week_ago = {"anchored_at": now() - timedelta(days=7)}
+        service.sql(
+            sa.update(Lesson).where(Lesson.id.in_([good["id"], bad["id"]])).values(week_ago)
+        )
+        admin.send_json("/decay")
+    good, bad = app.lesson(good), app.lesson(bad)
+    assert (good["status"], good["succeeded"], bad["status"]) == ("active", 0, "archived")
+    assert good["failed"] >= 8 and good["confidence"] > 0.45
