@@ -49,7 +49,7 @@ def main():
     args.folder.mkdir(parents=True, exist_ok=True)
     llm = FromFiles(args.folder)
     with (
-        tempfile.TemporaryDirectory() as scratch,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         in_thread(base_settings(Path(scratch), None, llm)) as service,
         (args.folder / "results.jsonl").open("w", encoding="utf-8") as results,
     ):

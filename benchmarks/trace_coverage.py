@@ -36,6 +36,7 @@ def labelled_step(row):
     if at and "traj" in row:
         until = [m for n, m in enumerate(row["traj"], 1) if m.get("index", n) <= at]
         return read(until).steps[-1].number
+    return None
 
 
 def sections_on(policy, tools):

@@ -52,6 +52,7 @@ class _Clipper:
             *(shrinking.codes_in(step.arguments or "") for step in trace.steps)
         )
         self._parsed = cache(structured)
+        self._compact = cache(lambda text: shrinking.compact(self._parsed(text)))
         self._passages = cache(partial(shrinking.ranked_passages, tools=trace.tools, request=asked))
 
     def clip(self, step: Step, limit: int) -> Step:
@@ -65,9 +66,12 @@ class _Clipper:
         )
 
     def _shorten(self, text: str, limit: int, *, is_error: bool = False) -> str:
+        if isinstance(data := self._parsed(text), list | dict):
+            # Without its spaces, JSON often fits whole.
+            text = self._compact(text)
         if len(text) <= limit:
             return text
-        if isinstance(data := self._parsed(text), list | dict):
+        if isinstance(data, list | dict):
             shrunk = shrinking.shrink_json(data, limit, self._used)
             if not is_error or looks_like_error(shrunk):
                 return shrunk

@@ -8,9 +8,9 @@ from typing import Any
 from app.kit.terms import keywords
 from app.kit.text import shorten
 
-# From generous to bare: the entries that a list keeps, a text's characters, and the depth.
+# From generous to bare: the entries that a list keeps, a text's characters, and the depth
+# below which only what the run used is kept.
 _LEVELS = (
-    (10**6, 10**7, 64),
     (30, 2000, 64),
     (10, 500, 8),
     (5, 200, 8),
@@ -18,9 +18,11 @@ _LEVELS = (
     (1, 80, 6),
     (0, 60, 4),
     (0, 40, 1),
+    (0, 40, 0),
 )
 # An object with more keys than this, or with only objects in it, is a table and no record.
 _RECORD_KEYS = 40
+_USED_ENTRIES = 6
 _CODE = re.compile(r"[\w-]*\d[\w-]*", re.A)
 _PASSAGE_END = re.compile(r"\n+|(?<=[。；])|(?<=[a-z)]\.) (?=[A-Z])")
 _HEADING = re.compile(r"\s*(?:#|【|[一二三四五六七八九十]+、)|.{1,60}[:：]\s*$")
@@ -43,7 +45,9 @@ def _thinned(entries: list[Any], count: int, used: Set[str]) -> list[Any]:
     """The entries that the run used, and the first of the others."""
     if len(entries) <= count:
         return entries
-    wanted = [at for at, entry in enumerate(entries) if _is_used(entry, used)][: count + 3]
+    wanted = [at for at, entry in enumerate(entries) if _is_used(entry, used)][
+        : count + _USED_ENTRIES
+    ]
     return [entries[at] for at in sorted({*wanted, *range(count - min(len(wanted), count))})]
 
 
@@ -53,25 +57,27 @@ def _pruned(value: Any, count: int, chars: int, depth: int, used: Set[str]) -> A
 
     if not isinstance(value, list | dict):
         return shorten(value, chars) if isinstance(value, str) else value
-    if depth <= 0:
+    if depth <= 0 and not _is_used(value, used):
         return "…"
     if isinstance(value, list):
         kept = _thinned(value, count, used)
         left_out = len(value) - len(kept)
         return [*map(inner, kept), *([f"… {left_out} more"] if left_out else [])]
-    is_table = len(value) > _RECORD_KEYS or (
-        len(value) > 1 and all(isinstance(item, dict) for item in value.values())
-    )
+    has_only_objects = len(value) > 1 and all(isinstance(item, dict) for item in value.values())
+    is_table = len(value) > _RECORD_KEYS or has_only_objects or depth <= 0
     pairs = _thinned(list(value.items()), count, used) if is_table else value.items()
     left_out = len(value) - len(pairs)
     return {k: inner(v) for k, v in pairs} | ({"…": f"{left_out} more"} if left_out else {})
 
 
+def compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
 def shrink_json(value: Any, limit: int, used: Set[str]) -> str:
-    """Every record keeps its keys. Lists and long texts give way."""
+    """Lists and long texts give way first, then depth, and last all that the run did not use."""
     for level in _LEVELS:
-        text = json.dumps(_pruned(value, *level, used), ensure_ascii=False, separators=(",", ":"))
-        if len(text) <= limit:
+        if len(text := compact(_pruned(value, *level, used))) <= limit:
             return text
     return shorten(text, limit)
 

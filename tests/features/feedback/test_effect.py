@@ -161,7 +161,7 @@ def test_never_call_this_tool_does_not_reach_a_prompt_unreviewed(measuring, llm)
     [held] = app.lessons()
     assert (held["status"], held["evidence"], held["reasons"][0]["code"]) == (
         "pending",
-        4,
+        5,
         "avoids_action",
     )
 

@@ -144,7 +144,7 @@ def test_insights_count_outcomes_and_costs_for_each_app(admin, app, llm):
     assert (shop["repeat_mistakes"], shop["reflected_share"], shop["reflection"]["tokens"]) == (
         1,
         0.1429,
-        120,
+        122,
     )
     assert (by_app["boss"]["refinement"]["tokens"], report["total"]["tokens"]) == (120, 240)
     assert [item["count"] for item in report["questions_without_a_lesson"]] == [2]

@@ -146,7 +146,7 @@ def test_a_tool_that_was_only_on_offer_may_be_named(app, llm):
 
 
 PERSONAL_RUN = {
-    "input": "My name is Nadia Okafor, booking QXZRTW, at 14 Birchwood Lane. When is my refund paid?",
+    "input": "My name is Nadia Okafor, booking QXZRTW, at 14 Birchwood Lane. When is my refund paid for item 31415926?",
     "steps": [{"tool": "get_refund_status", "output": {"first_name": "Tobias", "zip": "60614"}}],
 }
 
@@ -168,7 +168,9 @@ def test_nor_do_they_reach_its_hints_from_reflection_or_feedback(app, llm):
     )
     kept = str(app.lesson(lesson))
     assert "my refund paid" in kept and hints[1] in kept and "我叫[PERSONAL]" in kept
-    assert not any(word in kept for word in ("Nadia", "QXZRTW", "Birchwood", "王小明", "建国路"))
+    assert not any(
+        word in kept for word in ("Nadia", "QXZRTW", "Birchwood", "31415926", "王小明", "建国路")
+    )
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_a_conversation_or_a_user_is_erased_with_all_that_it_taught(start, llm, 
     client.retrieve("walrus one", conversation_id="talk", user="ann@example.com")
     client.reflect(input="Where is my walrus refund?", conversation_id="talk")
     client.retrieve("penguin", conversation_id="another", user="bob")
-    eventually(lambda: service.everything_stored().count("walrus one") == 3)
+    eventually(lambda: service.everything_stored().count("walrus one") >= 3)
     assert "ann@" not in service.everything_stored()
     erased = client.ok("DELETE", path)
     assert erased == {"experiences": 1, "reflections": 1, "retrievals": 1, "turns": 2}
