@@ -9,6 +9,7 @@ from app.adapters.embeddings import local_model
 from app.core.workspaces.models import DifyConnection
 from app.kit.jobs.models import Job
 from app.kit.settings import DEFAULT_EMBEDDING_MODEL
+from tests.support.agent_model import KEY, AgentModel
 from tests.support.fake_dify import FakeDify
 from tests.support.provider import Provider
 from tests.support.service import base_settings, in_thread, new_database
@@ -38,9 +39,35 @@ def llm(shared_provider):
 
 
 @pytest.fixture(scope="session")
-def shared_service(tmp_path_factory, shared_provider):
+def shared_model():
+    server = AgentModel()
+    yield server
+    server.close()
+
+
+@pytest.fixture
+def model(shared_model):
+    yield shared_model
+    shared_model.reset()
+
+
+@pytest.fixture(scope="session")
+def with_gateway(shared_model):
+    """Settings. The deadline is long, so that a busy machine changes no result."""
+    return {
+        "gateway_base_url": shared_model.url,
+        "gateway_api_key": KEY,
+        "gateway_retrieval_seconds": 30,
+    }
+
+
+@pytest.fixture(scope="session")
+def shared_service(tmp_path_factory, shared_provider, with_gateway):
     folder = tmp_path_factory.mktemp("shared") / "data"
-    with new_database() as url, in_thread(base_settings(folder, url, shared_provider)) as service:
+    with (
+        new_database() as url,
+        in_thread(base_settings(folder, url, shared_provider) | with_gateway) as service,
+    ):
         yield service
 
 
@@ -60,6 +87,13 @@ def admin(service):
 @pytest.fixture
 def app(admin):
     return admin.colleague("app", "shop")
+
+
+@pytest.fixture
+def agent(service, admin, model):
+    """A key that may use the gateway."""
+    admin.rules(reflect_sample_rate=0, selector="off")
+    return service.gateway_key(admin.workspace)
 
 
 @pytest.fixture

@@ -1,10 +1,11 @@
 """What the operator configures, from HINDSIGHT_* variables or a .env file."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, field_validator
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
@@ -13,6 +14,11 @@ def _web_address(value: str) -> str:
     if not value.startswith(("http://", "https://")):
         raise ValueError("must start with http:// or https://")
     return value.rstrip("/")
+
+
+def _listed(value: object) -> object:
+    """Names between commas, or as a JSON list."""
+    return re.findall(r"""[^\s,，"'\[\]]+""", value) if isinstance(value, str) else value
 
 
 WebAddress = Annotated[str, AfterValidator(_web_address)]
@@ -44,6 +50,13 @@ class Settings(BaseSettings):
     selector_model: str | None = None
     llm_context_tokens: int | None = Field(None, ge=2048)
     llm_timeout_seconds: float = Field(180, gt=0)
+
+    gateway_base_url: WebAddress | None = None
+    gateway_api_key: str | None = None
+    # Empty allows all.
+    gateway_models: Annotated[list[str], NoDecode, BeforeValidator(_listed)] = []
+    gateway_timeout_seconds: float = Field(600, gt=0)
+    gateway_retrieval_seconds: float = Field(2, gt=0)
 
     embedding_model: str = DEFAULT_EMBEDDING_MODEL
     embedding_base_url: WebAddress | None = None

@@ -100,6 +100,11 @@ class Client(httpx2.Client):
     def reflect(self, **fields):
         return self.send_json("/reflect", **FAILED_RUN | {"wait": True} | fields)
 
+    def complete(self, messages, headers=None, **fields):
+        """One call through the gateway."""
+        body = {"model": "m", "messages": messages} | fields
+        return self.post("/v1/chat/completions", json=body, headers=headers)
+
     def finished(self, reflection):
         path = f"/reflections/{reflection['id']}"
         return eventually(lambda: (now := self.read(path))["status"] in ("done", "failed") and now)
@@ -125,6 +130,10 @@ class Service:
             self.operator.send_json("/apps", name="boss", workspace=name, role="admin")["key"],
             name,
         )
+
+    def gateway_key(self, workspace="default", **fields):
+        wanted = {"name": "agent", "workspace": workspace, "gateway": True} | fields
+        return Client(self.url, self.operator.send_json("/apps", **wanted)["key"], workspace)
 
     def sql(self, statement):
         with self.rt.db.write(None) as session:

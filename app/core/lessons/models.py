@@ -176,11 +176,14 @@ class Event(Base):
 
 
 class Exposure(Base):
-    """How many runs took part in an experiment, whether or not their outcome is known."""
+    """How many conversations took part in an experiment, whether or not their outcome is known."""
 
     __tablename__ = "exposures"
 
+    # Or `holdout.overall_id`, for the experiment on a workspace's lessons as a whole.
     lesson_id: Mapped[str] = mapped_column("experience_id", primary_key=True)
     experiment: Mapped[int] = mapped_column(primary_key=True)
+    # The holdout rate. Empty for counts from before it was kept.
+    rate: Mapped[str] = mapped_column(primary_key=True, default="", server_default="")
     shown: Mapped[int]
     withheld: Mapped[int]

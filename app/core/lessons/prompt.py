@@ -39,7 +39,7 @@ def inert(text: str) -> str:
     return _TEMPLATE_MARK.sub(" ", one_line(text))
 
 
-def describe(lesson: Lesson, *, chinese: bool) -> list[str]:
+def describe(lesson: Lesson, *, chinese: bool, with_confidence: bool = True) -> list[str]:
     words = _WORDS[chinese]
     if lesson.kind == "correction":
         return (
@@ -48,8 +48,9 @@ def describe(lesson: Lesson, *, chinese: bool) -> list[str]:
             .splitlines()
         )
     call = lesson.tool and f"{lesson.tool} {as_text(lesson.parameters or None)}"
+    confidence = words["confidence"].format(lesson.confidence) if with_confidence else ""
     parts = {
-        "problem": lesson.problem + words["confidence"].format(lesson.confidence),
+        "problem": lesson.problem + confidence,
         "wrong": lesson.wrong_action,
         "right": lesson.right_action,
         "tool": call,
@@ -57,15 +58,27 @@ def describe(lesson: Lesson, *, chinese: bool) -> list[str]:
     return [words[name] + inert(text) for name, text in parts.items() if text]
 
 
-def prompt_block(query: str, lessons: Sequence[Lesson]) -> str:
+def prompt_block(query: str, lessons: Sequence[Lesson], *, with_confidence: bool = True) -> str:
     if not lessons:
         return ""
     chinese = is_chinese(query)
     items = [
-        f"{number}. " + "\n   ".join(describe(lesson, chinese=chinese))
+        f"{number}. "
+        + "\n   ".join(describe(lesson, chinese=chinese, with_confidence=with_confidence))
         for number, lesson in enumerate(lessons, 1)
     ]
     return "\n".join([_WORDS[chinese]["heading"], _WORDS[chinese]["intro"], *items])
+
+
+def stable_block(lessons: Sequence[Lesson]) -> str:
+    """The same bytes for the same lessons, so that a provider's prompt cache holds."""
+    ordered = sorted(lessons, key=lambda lesson: lesson.id)
+    language = " ".join(lesson.problem for lesson in ordered)
+    return prompt_block(language, ordered, with_confidence=False)
+
+
+def has_block(text: str) -> bool:
+    return bool(_BLOCK.search(text))
 
 
 def without_blocks(text: str) -> str:

@@ -27,7 +27,7 @@ Decision = Literal[
 
 
 class Assignment(TypedDict):
-    """A run's side in one lesson's experiment."""
+    """A conversation's side in one experiment."""
 
     experiment: int
     rate: float
@@ -80,6 +80,7 @@ class Run(Base):
     end_user: Mapped[str | None]
     question: Mapped[str | None]
     counted_jointly: Mapped[bool] = mapped_column(default=False)
+    by_gateway: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     has_trace: Mapped[bool] = mapped_column(default=False)
     disliked: Mapped[bool] = mapped_column(default=False)
     asked_again: Mapped[bool] = mapped_column(default=False)
@@ -87,6 +88,7 @@ class Run(Base):
     verdicts: Mapped[dict[str, Any]]
     outcome: Mapped[str]
     # By lesson id, what the counting verdict did, so that a later one can take it back.
+    # Under "tallied", what was counted in each experiment that its conversation entered here.
     applied: Mapped[dict[str, Any]]
     created_at: Mapped[Created]
 
@@ -101,6 +103,7 @@ class Retrieval(Base):
     __table_args__ = (
         sa.Index(None, "workspace_id", "run_id"),
         sa.Index(None, "workspace_id", "created_at"),
+        sa.Index(None, "workspace_id", "conversation_id"),
     )
 
     id: Mapped[Id]
@@ -108,15 +111,53 @@ class Retrieval(Base):
     app: Mapped[str]
     # The caller's run id, or else this retrieval's own id.
     run_id: Mapped[str]
+    conversation_id: Mapped[str | None]
     query: Mapped[str]
     domain: Mapped[str | None]
     chosen: Mapped[list[Choice]] = mapped_column(JSON)
+    # Its conversation's side in the experiment on the lessons as a whole.
+    overall: Mapped[Assignment | None] = mapped_column(JSON)
     relevant: Mapped[int]
     served: Mapped[int]
     by_knowledge_api: Mapped[bool]
     milliseconds: Mapped[float]
     # Kept until the selector's job has drawn hints from it.
     to_judge: Mapped[ToJudge | None] = mapped_column(JSON)
+    created_at: Mapped[Created]
+
+
+class RunAlias(Base):
+    """Another name for a gateway run: a completion's id, or Dify's id for the same turn."""
+
+    __tablename__ = "run_aliases"
+    __table_args__ = (
+        sa.Index(None, "workspace_id", "run_id"),
+        sa.Index(None, "workspace_id", "created_at"),
+    )
+
+    workspace_id: Mapped[int] = mapped_column(sa.ForeignKey("workspaces.id"), primary_key=True)
+    alias: Mapped[str] = mapped_column(primary_key=True)
+    run_id: Mapped[str]
+    created_at: Mapped[Created]
+
+
+class RunLink(Base):
+    """How a gateway run stood after a reply, by which the call that follows it is recognised."""
+
+    __tablename__ = "run_links"
+    __table_args__ = (
+        sa.Index(None, "workspace_id", "run_id"),
+        sa.Index(None, "workspace_id", "created_at"),
+    )
+
+    workspace_id: Mapped[int] = mapped_column(sa.ForeignKey("workspaces.id"), primary_key=True)
+    # A digest of the caller and of what was said.
+    key: Mapped[str] = mapped_column(primary_key=True)
+    run_id: Mapped[str] = mapped_column(primary_key=True)
+    conversation_id: Mapped[str]
+    # A digest of the turn before, or empty for a first turn.
+    previous: Mapped[str]
+    is_followed: Mapped[bool]
     created_at: Mapped[Created]
 
 

@@ -13,6 +13,13 @@ ROLES: tuple[Role, ...] = ("app", "reviewer", "admin")
 
 
 @dataclass(frozen=True)
+class GatewayAccess:
+    daily_token_limit: int | None = None
+    # For calls that name none.
+    domain: str | None = None
+
+
+@dataclass(frozen=True)
 class Actor:
     name: str
     role: Role
@@ -24,6 +31,8 @@ class Actor:
     app_id: str | None = None
     # Only the operator's admin key reaches across workspaces.
     is_operator: bool = False
+    # None for a key that may not use the gateway.
+    gateway: GatewayAccess | None = None
 
     def can(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
@@ -63,6 +72,7 @@ def actor_in(
     role: Role,
     app_id: str | None = None,
     is_operator: bool = False,
+    gateway: GatewayAccess | None = None,
 ) -> Actor:
     return Actor(
         name=name,
@@ -74,6 +84,7 @@ def actor_in(
         revision=workspace.revision,
         app_id=app_id,
         is_operator=is_operator,
+        gateway=gateway,
     )
 
 

@@ -27,6 +27,8 @@ class Workspace(Base):
     scenes: Mapped[dict[str, str]] = mapped_column(JSON, default=FIRST_SCENES.copy)
     # Counts the changes that the index has to follow.
     revision: Mapped[int] = mapped_column(sa.BigInteger, default=0)
+    # The outcomes of the experiment on its lessons as a whole, in the form of a lesson's.
+    tallies: Mapped[dict[str, list[int]] | None] = mapped_column(JSON)
     created_at: Mapped[Created]
 
 
@@ -38,6 +40,10 @@ class App(Base):
     name: Mapped[str]
     role: Mapped[Role] = mapped_column(sa.Text)
     key_hash: Mapped[str] = mapped_column(unique=True)
+    gateway: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    # These two hold for its calls through the gateway.
+    daily_token_limit: Mapped[int | None] = mapped_column(sa.BigInteger)
+    domain: Mapped[str | None]
     created_at: Mapped[Created]
     revoked_at: Mapped[datetime | None]
 

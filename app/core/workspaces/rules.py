@@ -27,6 +27,7 @@ class Rules(Input):
     relevance_floor: Fraction = 0.4
     domain_confidence: Fraction = 0.7
     max_triggers: int = Field(16, ge=0, le=50)
+    inject_at: Annotated[Literal["system", "last_message"], Folded] = "system"
     write_hints: bool = True
     selector: Annotated[Literal["off", "teach", "inline"], Folded] = "teach"
     selector_sample_rate: Fraction = 0.1

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 
+import anyio
 import sqlalchemy as sa
 import typer
 from sqlalchemy.exc import DatabaseError
@@ -10,6 +11,7 @@ from sqlalchemy.exc import DatabaseError
 from app.adapters.embeddings.embedder import EmbeddingsUnavailable, open_embedder
 from app.adapters.index.interface import IndexUnavailable
 from app.adapters.llm.client import HOW_TO_CONFIGURE, NOT_CONFIGURED, Llm, LlmError
+from app.adapters.llm.upstream import Upstream, UpstreamFailed
 from app.core.lessons.models import Lesson
 from app.core.workspaces.models import DifyConnection
 from app.core.workspaces.rules import Rules
@@ -17,7 +19,9 @@ from app.entry.dify import connections
 from app.entry.wiring.runtime import open_database, open_index_store, open_llms, own_data_folder
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict
+from app.kit.inputs import fields_of
 from app.kit.settings import Settings
+from app.kit.text import as_text
 from app.search import generations
 
 # The mark ("ok", "off", "warn" or "FAIL"), the part, and what was found.
@@ -100,6 +104,26 @@ def _llms(settings: Settings) -> Iterator[Finding]:
                 yield "FAIL", "LLM", f"{llm.model}: {error}"
 
 
+async def _gateway(settings: Settings, base_url: str) -> Finding:
+    """It lists the upstream's models, which costs no tokens."""
+    upstream = Upstream(base_url, settings.gateway_api_key, 30)
+    try:
+        async with upstream.open("GET", "models", {}) as reply:
+            listed = fields_of((await reply.aread()).decode(errors="replace")).get("data")
+    except UpstreamFailed as failure:
+        return "FAIL", "gateway", str(failure)
+    finally:
+        await upstream.close()
+    if reply.status_code in (401, 403):
+        return "FAIL", "gateway", "The upstream refuses HINDSIGHT_GATEWAY_API_KEY."
+    if not (reply.is_success and isinstance(listed, list)):
+        advice = "It may have no such list; HINDSIGHT_GATEWAY_BASE_URL usually ends in /v1."
+        return "warn", "gateway", f"The upstream's /models answered {reply.status_code}. {advice}"
+    if missing := set(settings.gateway_models) - {as_text(fields_of(x).get("id")) for x in listed}:
+        return "warn", "gateway", f"The upstream does not list {', '.join(sorted(missing))}."
+    return "ok", "gateway", f"The upstream takes the key, and lists {len(listed)} models."
+
+
 def _dify(db: Database) -> Iterator[Finding]:
     with db.read() as session:
         connected = session.scalars(sa.select(DifyConnection)).all()
@@ -121,10 +145,12 @@ def _findings(settings: Settings) -> Iterator[Finding]:
         yield "FAIL", "database", f"{cause}. Check HINDSIGHT_DATABASE_URL and HINDSIGHT_DATA_DIR."
     yield _embeddings(settings)
     yield from _llms(settings)
+    if settings.gateway_base_url:
+        yield anyio.run(_gateway, settings, settings.gateway_base_url)
 
 
 def doctor() -> None:
-    """Check the database, the index, embeddings, the LLM and Dify."""
+    """Check the database, the index, embeddings, the LLM, the gateway's upstream and Dify."""
     failed = False
     for mark, part, text in _findings(Settings()):
         print(f"{mark:5}{part:11}{text}", flush=True)

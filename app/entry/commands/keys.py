@@ -15,10 +15,24 @@ commands = typer.Typer(help="Create, list and revoke keys.", no_args_is_help=Tru
 
 
 @commands.command()
-def create(name: str, workspace: Workspace = keys.DEFAULT_WORKSPACE, role: Role = "app") -> None:
+def create(
+    name: str,
+    workspace: Workspace = keys.DEFAULT_WORKSPACE,
+    role: Role = "app",
+    gateway: bool = False,
+    daily_token_limit: int | None = None,
+    domain: str | None = None,
+) -> None:
     """Make a key for an app or a person, and print it."""
     with open_database(Settings()) as db:
-        request = AppCreate(name=name, workspace=workspace, role=role)
+        request = AppCreate(
+            name=name,
+            workspace=workspace,
+            role=role,
+            gateway=gateway,
+            daily_token_limit=daily_token_limit,
+            domain=domain,
+        )
         print(service.create_app(db, keys.operator_in(db, None), request).key)
 
 

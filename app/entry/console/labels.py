@@ -81,6 +81,7 @@ DECISIONS = {
     "other_domain": "It belongs to another domain",
     "other_scene": "It belongs to another scene",
 }
+INJECT_AT = {"system": "In the system prompt", "last_message": "After the last question"}
 SELECTOR = {"off": "Off", "teach": "Teach in the background", "inline": "Decide at once"}
 NOTICES = {
     "saved": "Saved.",
@@ -100,7 +101,7 @@ RULES = {
         "shadow_mode": ("Shadow mode", "Learn and log what would be served, but serve nothing."),
         "holdout_rate": (
             "Holdout",
-            "The share of runs that go without a lesson, to measure it. Try 0.2.",
+            "The share of conversations that go without a lesson, to measure it. Try 0.2.",
         ),
         "top_k": ("Lessons in a prompt", "The most that one prompt gets."),
         "relevance_floor": (
@@ -112,6 +113,10 @@ RULES = {
             "A domain's lesson this confident keeps general ones out.",
         ),
         "max_triggers": ("Triggers", "The most of each kind that a lesson keeps."),
+        "inject_at": (
+            "Place in the gateway",
+            "After the last question, a long history stays in the provider's cache.",
+        ),
         "write_hints": ("Example questions", "The model writes them for lessons that people add."),
         "selector": (
             "Selector",

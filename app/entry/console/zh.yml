@@ -242,7 +242,7 @@ Name of the app or person: 应用或人员名称
 Role: 角色
 In workspace: 所属工作空间
 Create: 创建
-2. Import an app into Dify: 2. 把应用导入 Dify
+Or import an app into Dify: 或者在 Dify 中导入一个应用
 In Dify, choose Import DSL file, then pick a model in the LLM node.: 在 Dify 中选择“导入 DSL 文件”，再在 LLM 节点里选好模型。
 The file holds the new key.: 文件里已写入新密钥。
 Create a key first, and it is written into the file.: 先创建密钥，它会被写进文件。
@@ -275,7 +275,7 @@ Serving: 提供经验
 Shadow mode: 影子模式
 Learn and log what would be served, but serve nothing.: 照常学习并记录，但不向应用提供经验。
 Holdout: 对照比例
-The share of runs that go without a lesson, to measure it. Try 0.2.: 为测量效果而不给经验的运行占比，建议 0.2。
+The share of conversations that go without a lesson, to measure it. Try 0.2.: 为测量效果而不给经验的运行占比，建议 0.2。
 Lessons in a prompt: 每次提供的条数
 The most that one prompt gets.: 一个提示词最多加入几条经验。
 Relevance floor: 相关度下限
@@ -491,3 +491,25 @@ The merge is undone.: 已撤销合并。
 They all stay.: 已全部保留。
 Review everything: 全部审核
 Every lesson that a model wrote waits for a person.: 模型写的每条经验都要等人审核。
+In the system prompt: 系统提示词末尾
+After the last question: 最后一个问题之后
+Place in the gateway: 网关插入经验的位置
+After the last question, a long history stays in the provider's cache.: 放在最后一个问题之后，较长的历史可以继续命中服务商的缓存。
+It may call the model through the gateway: 允许它通过网关调用模型
+No limit: 不限
+2. Add the gateway to Dify as a model: 2. 在 Dify 中把网关添加为模型
+In Dify, open Settings, Model Provider, OpenAI-API-compatible, and add a model with these values. Then pick it in your app.: 在 Dify 中依次打开“设置”“模型供应商”“OpenAI-API-compatible”，按下列内容添加模型，然后在应用里选用它。
+Model name: 模型名称
+As your provider calls it: 与服务商那里的名称一致
+API endpoint URL: API 地址（API endpoint URL）
+API Key: 密钥（API Key）
+A key that may use the gateway: 一个可以使用网关的密钥
+Function Call Type: 函数调用类型（Function Call Type）
+Dify's default drops the tools without a word.: Dify 的默认值会悄悄丢掉工具。
+Model context size: 模型上下文长度
+Your model's real size: 模型的实际长度
+Dify's default of 4096 is too small for an agent with tools.: Dify 默认的 4096 对带工具的智能体来说太小。
+The gateway is off. With HINDSIGHT_GATEWAY_BASE_URL and HINDSIGHT_GATEWAY_API_KEY set, any Dify app learns once it uses this service as its model.: 网关未开启。设置 HINDSIGHT_GATEWAY_BASE_URL 和 HINDSIGHT_GATEWAY_API_KEY 后，任何 Dify 应用只要把本服务当作模型来用，就能开始学习。
+"Gateway: {} tokens today": 网关：今日 {} token
+Few outcomes are reported, so a conversation without one counts as having gone well.: 上报的结果很少，因此没有结果的对话按顺利计算。
+The run is still under way.: 这次运行还在进行中。

@@ -11,8 +11,8 @@ from app.core.runs.models import Run
 from app.core.runs.verdicts import Verdict
 from app.core.traces import formats
 from app.core.workspaces.actor import Actor
+from app.features.feedback import joining, turns
 from app.features.feedback import service as feedback
-from app.features.feedback import turns
 from app.features.reflection import intake
 from app.kit.redaction import redact
 from app.kit.text import digest
@@ -35,8 +35,14 @@ def unjoined_runs(session: Session, actor: Actor, conversation_id: str) -> list[
 
 
 def take_in(
-    session: Session, actor: Actor, message: Message, domain: str | None, user: str | None
+    session: Session,
+    actor: Actor,
+    message: Message,
+    domain: str | None,
+    user: str | None,
+    end_user_id: str | None = None,
 ) -> Run:
+    """`user` is the app's name for the end user, and `end_user_id` is Dify's own."""
     question = as_trigger(redact(message.query))
 
     def distance(run: Run) -> timedelta:
@@ -48,8 +54,10 @@ def take_in(
         if r.question == question and distance(r) < SAME_TURN
     ]
     run = run_with_message(session, actor, message.id) or min(alike, key=distance, default=None)
+    names = list(map(turns.end_user, (user, end_user_id)))
+    run = run or joining.gateway_run(session, actor, message.query, message.created_at, names)
     if run is None:
-        run_id = turns.unplaced_run(session, actor, message.query, message.created_at)
+        run_id = joining.unplaced_run(session, actor, message.query, message.created_at)
         run = feedback.run_of(session, actor, run_id or message.id)
     run.message_id = message.id
     run.conversation_id = run.conversation_id or message.conversation_id

@@ -13,6 +13,7 @@ from app.core.workspaces.actor import Actor, background_actor
 from app.core.workspaces.models import DifyConnection
 from app.entry.dify import connections, messages
 from app.entry.dify.schemas import SyncReport
+from app.features.feedback import joining, turns
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
@@ -113,8 +114,14 @@ def _run_of(
     user: str | None,
 ) -> Run | None:
     if message:
-        return messages.take_in(session, actor, message, connection.domain, user)
+        return messages.take_in(
+            session, actor, message, connection.domain, user, item.from_end_user_id
+        )
     if run := messages.run_with_message(session, actor, item.message_id):
+        return run
+    rater = turns.end_user(item.from_end_user_id)
+    if run := joining.last_gateway_run(session, actor, rater, item.created_at):
+        run.message_id = item.message_id
         return run
     # A WebApp's messages are hidden from the API. With one turn before the rating, that is no loss.
     before = [

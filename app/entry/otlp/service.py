@@ -6,13 +6,16 @@ from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
-from app.core.runs.models import StoredSpan
+from app.core.runs import records
+from app.core.runs.models import Run, StoredSpan
 from app.core.runs.verdicts import Verdict
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor, background_actor
 from app.entry.otlp import assembly, spans
 from app.entry.otlp.decoding import Span
+from app.features.feedback import joining
 from app.features.feedback import service as feedback
 from app.features.feedback.turns import Turn
 from app.features.reflection import intake
@@ -85,13 +88,30 @@ def assemble(db: Database, settings: Settings, job: Job) -> None:
         last = frame or max(pieces, key=lambda piece: piece.start_nanos)
         outcome = "failure" if last.outcome == "failure" and last.part != "node" else "unknown"
         turn = _turn(job.subject, [frame, *pieces] if frame else pieces, trace)
-        submission = intake.Submission(
-            intake.fitted(actor, trace), digest("otlp", job.subject), outcome, turn
-        )
-        intake.submit(session, actor, submission, once_a_run=True)
-        if outcome == "failure":
+        if not (run := _join_gateway_run(db, session, actor, turn, pieces)):
+            submission = intake.Submission(
+                intake.fitted(actor, trace), digest("otlp", job.subject), outcome, turn
+            )
+            intake.submit(session, actor, submission, once_a_run=True)
             run = feedback.run_of(session, actor, turn.run_id)
+        if outcome == "failure":
             feedback.judge(session, actor, run, "trace", Verdict(outcome="failure"))
+
+
+def _join_gateway_run(
+    db: Database, session: Session, actor: Actor, turn: Turn, pieces: Sequence[spans.Piece]
+) -> Run | None:
+    """The gateway may have seen this turn already. One turn is one run, however it arrives."""
+    known = session.get(
+        Run, (actor.workspace_id, records.resolve(session, actor.workspace_id, turn.run_id))
+    )
+    if known and (known.by_gateway or known.has_trace):
+        return known if known.by_gateway else None
+    users = {user for piece in pieces for user in (piece.end_user, piece.dify_user)}
+    if run := joining.gateway_run(session, actor, turn.question, turn.asked_at, users):
+        run.message_id = turn.message_id
+        records.add_alias(db, session, actor.workspace_id, turn.run_id, run.run_id)
+    return run
 
 
 def _turn(trace_id: str, pieces: Sequence[spans.Piece], trace: Trace) -> Turn:

@@ -55,6 +55,8 @@ class Piece(BaseModel):
     conversation_id: str | None = None
     message_id: str | None = None
     end_user: str | None = None
+    # Dify's own id of that user, which is the one that it gives a model.
+    dify_user: str | None = None
 
 
 def _id(value: Any) -> str | None:
@@ -107,6 +109,7 @@ def read(span: Span) -> Piece | None:
         ),
         message_id=_id(metadata.get("message_id")),
         end_user=end_user(_id(first_of(attributes, "user.id", "enduser.id"))),
+        dify_user=end_user(_id(first_of(metadata, "from_end_user_id", "user_id"))),
     )
     _add_steps(piece, span, kind, metadata)
     piece.steps = [step for step in piece.steps if step.text or step.tool]

@@ -1,16 +1,20 @@
 """Puts the routes and the background work together."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
 
+from app.adapters.llm.upstream import Upstream
 from app.entry.agent_tools import endpoints as mcp
 from app.entry.agent_tools.catalog import ToolHandlers
 from app.entry.console import site as console
 from app.entry.dify import endpoints as dify
+from app.entry.gateway import endpoints as gateway
+from app.entry.gateway.learning import Learner
+from app.entry.gateway.relay import Gateway
 from app.entry.monitoring import health, metrics
 from app.entry.otlp import endpoints as otlp
 from app.entry.wiring.runtime import Runtime, open_runtime
@@ -37,6 +41,7 @@ from app.kit.web.slow_calls import SlowCalls
 
 ROUTES = (
     serving,
+    gateway,
     reflection,
     feedback,
     refinement,
@@ -63,7 +68,27 @@ def _parts(rt: Runtime) -> dict[type, object]:
         evaluate=refiner.evaluate,
     )
     shared = (rt.settings, rt.db, rt.searcher, rt.writer, rt.llms, rt.retriever)
-    return {type(part): part for part in (*shared, refiner, tools, RateLimit(), SlowCalls())}
+    own = (refiner, tools, RateLimit(), SlowCalls(), _gateway(rt))
+    return {type(part): part for part in (*shared, *own) if part is not None}
+
+
+def _gateway(rt: Runtime) -> Gateway | None:
+    settings = rt.settings
+    if not settings.gateway_base_url:
+        return None
+    return Gateway(
+        Upstream(
+            settings.gateway_base_url, settings.gateway_api_key, settings.gateway_timeout_seconds
+        ),
+        Learner(rt.db, rt.retriever, settings.span_patience_seconds),
+    )
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    yield
+    if relay := app.state.parts.get(Gateway):
+        await relay.close()
 
 
 def create_app(rt: Runtime | None) -> FastAPI:
@@ -72,6 +97,7 @@ def create_app(rt: Runtime | None) -> FastAPI:
         title="Hindsight Store",
         version=version("hindsight-store"),
         description=docs.DESCRIPTION,
+        lifespan=_lifespan,
         docs_url=None,
         redoc_url=None,
         generate_unique_id_function=lambda route: route.name,

@@ -1,8 +1,8 @@
 """Imports every model, so that the metadata knows all tables."""
 
 from app.core.lessons import models as lessons
+from app.core.runs import gateway_usage, usage
 from app.core.runs import models as runs
-from app.core.runs import usage
 from app.core.workspaces import models as workspaces
 from app.entry.console import models as console
 from app.features.curation import look_alikes
@@ -21,6 +21,7 @@ MODULES = (
     lessons,
     runs,
     usage,
+    gateway_usage,
     stored_vectors,
     reflection,
     refinement,

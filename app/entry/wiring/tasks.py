@@ -25,6 +25,7 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         "teach": Task(partial(teaching.teach, rt.db, rt.retriever.selector, patience)),
         "lapse": Task(partial(lapsing.scheduled, rt.db), every=5 * MINUTE),
         "assemble": Task(partial(otlp.assemble, rt.db, rt.settings)),
+        "close_run": Task(partial(intake.close_abandoned, rt.db)),
         "reconsider": Task(partial(intake.reconsider, rt.db)),
         "dify_sync": Task(partial(sync.scheduled, rt.db), every=5 * MINUTE),
         "decay": Task(partial(decay.scheduled, rt.db), every=DAY),

@@ -1,6 +1,6 @@
 from app.core.workspaces.rules import Rules
 from app.features.access import service
-from app.features.access.schemas import AppCreate, AppCreated, AppOut, Scene
+from app.features.access.schemas import AppCreate, AppCreated, AppOut, AppUpdate, Scene
 from app.features.api.dependencies import DatabaseDep
 from app.features.api.routing import Admin, Caller, Reviewer, api_router
 from app.kit.paging import Page
@@ -17,6 +17,12 @@ def create_app(db: DatabaseDep, actor: Admin, body: AppCreate) -> AppCreated:
 @router.get("/apps")
 def list_apps(db: DatabaseDep, actor: Admin) -> Page[AppOut]:
     return Page(items=service.list_apps(db, actor))
+
+
+@router.patch("/apps/{id}")
+def update_app(db: DatabaseDep, actor: Admin, id: str, body: AppUpdate) -> AppOut:
+    """Change what the key may do in the gateway."""
+    return service.update_app(db, actor, id, body)
 
 
 @router.delete("/apps/{id}", status_code=204)

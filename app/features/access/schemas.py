@@ -1,13 +1,27 @@
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, ClassVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from app.core.lessons.schemas import Domain
 from app.core.workspaces.models import Role
 from app.kit.inputs import Folded, Input, Name, example
 
 
-class AppCreate(Input):
+class AppUpdate(Input):
+    """A field that is left out stays as it is. A blank limit or domain is removed."""
+
+    model_config = example(domain="shop")
+    clearable: ClassVar = frozenset({"daily_token_limit", "domain"})
+
+    gateway: bool = Field(False, description="It may spend the operator's tokens through /v1.")
+    daily_token_limit: int | None = Field(
+        None, ge=0, le=10**15, description="In the gateway, by UTC day."
+    )
+    domain: Domain | None = Field(None, description="For gateway calls without `X-Domain`.")
+
+
+class AppCreate(AppUpdate):
     model_config = example(name="support-bot", role="app")
 
     name: Name
@@ -19,6 +33,10 @@ class AppOut(BaseModel, from_attributes=True):
     id: str
     name: str
     role: str
+    gateway: bool
+    daily_token_limit: int | None
+    domain: str | None
+    tokens_today: int = Field(0, description="Through the gateway.")
     created_at: datetime
     revoked_at: datetime | None
 

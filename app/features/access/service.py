@@ -1,13 +1,17 @@
 """Workspaces, their apps, their rules and their scenes."""
 
-import sqlalchemy as sa
+from collections.abc import Sequence
 
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.core.runs import gateway_usage
 from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.keys import hash_key, new_key
 from app.core.workspaces.models import App, Workspace
 from app.core.workspaces.repository import ensure_workspace
 from app.core.workspaces.rules import Rules
-from app.features.access.schemas import AppCreate, AppCreated, AppOut, Scene
+from app.features.access.schemas import AppCreate, AppCreated, AppOut, AppUpdate, Scene
 from app.kit.clock import now
 from app.kit.database.engine import STORE_LOCK, Database
 from app.kit.errors import Forbidden, Invalid, NotFound
@@ -20,27 +24,66 @@ def create_app(db: Database, actor: Actor, request: AppCreate) -> AppCreated:
         raise Forbidden(
             "This key manages its own workspace only.", "Use the admin key.", field="workspace"
         )
+    if request.gateway:
+        _require_right_to_spend(actor)
     key = new_key()
     with db.write(STORE_LOCK) as session:
         workspace = ensure_workspace(session, name)
-        app = App(
-            workspace_id=workspace.id, name=request.name, role=request.role, key_hash=hash_key(key)
-        )
+        fields = request.model_dump(exclude={"workspace"})
+        app = App(workspace_id=workspace.id, key_hash=hash_key(key), **fields)
         session.add(app)
     return AppCreated(**dict(AppOut.model_validate(app)), workspace=name, key=key)
+
+
+def may_grant_gateway(actor: Actor) -> bool:
+    """Nobody may hand out more of the operator's money than they can spend themselves."""
+    return actor.gateway is not None and actor.gateway.daily_token_limit is None
+
+
+def _require_right_to_spend(actor: Actor) -> None:
+    if not may_grant_gateway(actor):
+        raise Forbidden(
+            "The gateway spends the operator's tokens, which this key can't hand out.",
+            "Use the admin key.",
+            field="gateway",
+        )
+
+
+def _find_app(session: Session, actor: Actor, app_id: str) -> App:
+    app = session.get(App, app_id)
+    if app is None or not (actor.is_operator or app.workspace_id == actor.workspace_id):
+        raise NotFound("There is no such app.", "List them with GET /apps.", field="id")
+    return app
+
+
+def _described(session: Session, apps: Sequence[App]) -> list[AppOut]:
+    spent = gateway_usage.today(session, [app.id for app in apps])
+    return [
+        AppOut.model_validate(app).model_copy(update={"tokens_today": spent.get(app.id, 0)})
+        for app in apps
+    ]
+
+
+def update_app(db: Database, actor: Actor, app_id: str, request: AppUpdate) -> AppOut:
+    changes = request.model_dump(exclude_unset=True)
+    with db.write(actor.workspace_id) as session:
+        app = _find_app(session, actor, app_id)
+        if request.gateway or "daily_token_limit" in changes:
+            _require_right_to_spend(actor)
+        for name, value in changes.items():
+            setattr(app, name, value)
+        return _described(session, [app])[0]
 
 
 def list_apps(db: Database, actor: Actor) -> list[AppOut]:
     query = sa.select(App).where(App.workspace_id == actor.workspace_id).order_by(App.id)
     with db.read() as session:
-        return [AppOut.model_validate(app) for app in session.scalars(query)]
+        return _described(session, session.scalars(query).all())
 
 
 def revoke_app(db: Database, actor: Actor, app_id: str) -> None:
     with db.write(actor.workspace_id) as session:
-        app = session.get(App, app_id)
-        if app is None or not (actor.is_operator or app.workspace_id == actor.workspace_id):
-            raise NotFound("There is no such app.", "List them with GET /apps.", field="id")
+        app = _find_app(session, actor, app_id)
         app.revoked_at = app.revoked_at or now()
 
 

@@ -1,19 +1,24 @@
-"""Reports a lesson's measured effect."""
+"""Reports the measured effect of one lesson, and of all together."""
+
+from typing import Any
 
 from pydantic import BaseModel, Field
+from sqlalchemy.orm import Session
 
 from app.core.lessons import gate, repository
-from app.core.lessons.models import Exposure
 from app.core.workspaces.actor import Actor
-from app.features.feedback import statistics
+from app.core.workspaces.models import Workspace
+from app.features.feedback import holdout, measuring, statistics
 from app.kit.database.engine import Database
+
+SMALLEST_LIFT_OF_NOTE = 0.05
 
 
 class Effect(BaseModel):
     verdict: statistics.Finding
     lift: float | None = Field(description="The success rate with the lesson, less that without.")
     interval: tuple[float, float] = Field(description="95%, valid however often it is read.")
-    shown: int = Field(description="Runs that got the lesson and have an outcome.")
+    shown: int = Field(description="Conversations, or lone runs, that got the lesson and count.")
     withheld: int
     shown_succeeded: int
     withheld_succeeded: int
@@ -23,32 +28,80 @@ class Effect(BaseModel):
     warning: str | None
 
 
+class Overall(BaseModel):
+    """Conversations that got lessons, against those that matched one and by chance got none."""
+
+    verdict: statistics.Finding = "undecided"
+    lift: float | None = Field(
+        None, description="The share that went well with lessons, less that without."
+    )
+    interval: tuple[float, float] = Field(
+        (-1, 1), description="95%, valid however often it is read."
+    )
+    shown: int = 0
+    withheld: int = 0
+    shown_succeeded: int = 0
+    withheld_succeeded: int = 0
+    counts_silence: bool = Field(
+        False, description="Those without a report count as having gone well."
+    )
+    has_outcomes: bool = False
+    uneven: bool = False
+    more_needed: int | None = Field(
+        None, description="Roughly, until a lift of `detectable` shows."
+    )
+    detectable: float | None = None
+
+
+def _measure(tallies: statistics.Tallies, entered: statistics.Entered) -> dict[str, Any]:
+    counted = statistics.comparable(tallies, entered)
+    found = statistics.estimate(counted)
+    names = ("shown", "shown_succeeded", "withheld", "withheld_succeeded")
+    return dict(zip(names, statistics.totals(counted, 4), strict=True)) | {
+        "verdict": found.verdict,
+        "lift": found.lift and round(found.lift, 4),
+        "interval": (round(found.interval[0], 4), round(found.interval[1], 4)),
+        "uneven": found.uneven,
+        "counts_silence": statistics.counts_silence(tallies, entered),
+    }
+
+
 def effect_of(db: Database, actor: Actor, id: str) -> Effect:
     with db.read() as session:
         lesson = repository.get(session, actor, id)
-        exposed = session.get(Exposure, (id, lesson.experiment)) or Exposure(shown=0, withheld=0)
-    found = statistics.estimate(lesson.tallies)
-    shown, shown_won, withheld, withheld_won = (
-        sum(tally[i] for tally in lesson.tallies.values()) for i in range(4)
-    )
-    silent = max(exposed.shown - shown, 0), max(exposed.withheld - withheld, 0)
+        entered = measuring.entered(session, [id])[id, lesson.experiment]
+    measured = _measure(lesson.tallies, entered)
+    shown, _, withheld, _ = statistics.totals(lesson.tallies, 4)
+    all_shown, all_withheld = statistics.totals(entered, 2)
+    silent = max(all_shown - shown, 0), max(all_withheld - withheld, 0)
     warning = None
-    if found.uneven:
+    if measured["uneven"]:
         warning = gate.REASONS["uneven_outcomes"]
     elif not actor.rules.holdout_rate:
         warning = "Nothing is being measured. Set `holdout_rate` above 0."
+    elif measured["counts_silence"]:
+        warning = (
+            "Few outcomes are reported, so a conversation without one counts as having gone well."
+        )
     elif sum(silent) > shown + withheld:
         warning = "Most runs have no outcome. The result holds only for those that have."
-    return Effect(
-        verdict=lesson.verdict,
-        lift=found.lift and round(found.lift, 4),
-        interval=(round(found.interval[0], 4), round(found.interval[1], 4)),
-        shown=shown,
-        withheld=withheld,
-        shown_succeeded=shown_won,
-        withheld_succeeded=withheld_won,
-        shown_without_outcome=silent[0],
-        withheld_without_outcome=silent[1],
-        uneven=found.uneven,
-        warning=warning,
-    )
+    own = {"shown_without_outcome": silent[0], "withheld_without_outcome": silent[1]}
+    return Effect.model_validate(measured | own | {"verdict": lesson.verdict, "warning": warning})
+
+
+def overall_effect(session: Session, actor: Actor) -> Overall:
+    id = holdout.overall_id(actor.workspace_id)
+    tallies = session.get_one(Workspace, actor.workspace_id).tallies or {}
+    found = Overall.model_validate(_measure(tallies, measuring.entered(session, [id])[id, 0]))
+    found.has_outcomes = any(statistics.totals(tallies, 4))
+    if found.verdict == "undecided" and actor.rules.holdout_rate:
+        # A lift that few conversations show is mostly luck.
+        seen = abs(found.lift or 0) if found.interval != (-1, 1) else statistics.EXPECTED_LIFT
+        found.detectable = round(max(seen, SMALLEST_LIFT_OF_NOTE), 2)
+        success = (found.shown_succeeded + found.withheld_succeeded + 7) / (
+            found.shown + found.withheld + 10
+        )
+        found.more_needed = statistics.more_needed(
+            found.shown, found.withheld, actor.rules.holdout_rate, found.detectable, success
+        )
+    return found

@@ -5,12 +5,12 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import confidence, history, links, repository
 from app.core.lessons.models import Lesson
-from app.core.runs import retrievals, verdicts
+from app.core.runs import records, retrievals, verdicts
 from app.core.runs.models import Retrieval, Run
 from app.core.runs.verdicts import Source, Verdict
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
-from app.features.feedback import holdout, steps
+from app.features.feedback import measuring, steps
 from app.features.feedback.schemas import FeedbackReply, FeedbackRequest, LessonChange
 from app.kit.clock import now
 from app.kit.database.engine import Database
@@ -19,18 +19,7 @@ from app.kit.jobs import queue
 
 
 def run_of(session: Session, actor: Actor, run_id: str) -> Run:
-    run = session.get(Run, (actor.workspace_id, run_id))
-    if run is None:
-        run = Run(
-            workspace_id=actor.workspace_id,
-            run_id=run_id,
-            app=actor.name,
-            verdicts={},
-            outcome="unknown",
-            applied={},
-        )
-        session.add(run)
-    return run
+    return records.run_of(session, actor.workspace_id, actor.name, run_id)
 
 
 def judge(
@@ -53,40 +42,36 @@ def judge(
         queue.enqueue(session, actor.workspace_id, "reconsider", run.run_id)
 
     logged = retrievals.of_run(session, actor.workspace_id, run.run_id)
-    served, sides = retrievals.served_in(logged), retrievals.assignments_in(logged)
-    applied, changes = dict(run.applied), []
-    why = ": ".join(filter(None, [counting.outcome, counting.comment]))
-    lessons = session.scalars(
-        repository.in_workspace(actor).where(Lesson.id.in_(served | sides))
-    ).all()
+    served, why = (
+        retrievals.served_in(logged),
+        ": ".join(filter(None, [counting.outcome, counting.comment])),
+    )
+    chosen = Lesson.id.in_({choice["id"] for row in logged for choice in row.chosen})
+    lessons = session.scalars(repository.in_workspace(actor).where(chosen)).all()
+    before = [(lesson.confidence, lesson.version) for lesson in lessons]
+    measuring.recount(session, actor, run, logged, why)
     if counting.outcome == "success" and counting.adopted and not run.counted_jointly:
         run.counted_jointly = True
         links.note_joint_adoption([x for x in lessons if x.id in served and counting.adopts(x.id)])
     for lesson in lessons:
-        if is_repeat and lesson.id in applied:
-            continue
-        before, version, earlier = lesson.confidence, lesson.version, applied.get(lesson.id, {})
-        with history.change(session, actor, lesson, "feedback", why, run_id=run.run_id):
-            done = {}
-            if lesson.id in served:
-                done = steps.step(lesson, counting, earlier, actor.rules, now())
-                steps.teach(lesson, counting, served[lesson.id], run.run_id, actor.rules)
-            if lesson.id in sides:
-                holdout.count(lesson, sides[lesson.id], earlier.get("tallied"), counting.outcome)
-                done = done | {"tallied": counting.outcome}
-            applied[lesson.id] = done
-        if lesson.version != version:
-            changes.append(
-                LessonChange(
-                    id=lesson.id,
-                    confidence_before=before,
-                    confidence=lesson.confidence,
-                    hit_count=lesson.hit_count,
-                    status=lesson.status,
+        if lesson.id in served and not (is_repeat and lesson.id in run.applied):
+            with history.change(session, actor, lesson, "feedback", why, run_id=run.run_id):
+                done = steps.step(
+                    lesson, counting, run.applied.get(lesson.id, {}), actor.rules, now()
                 )
-            )
-    run.applied = applied
-    return changes
+                steps.teach(lesson, counting, served[lesson.id], run.run_id, actor.rules)
+            run.applied = run.applied | {lesson.id: done}
+    return [
+        LessonChange(
+            id=lesson.id,
+            confidence_before=confidence_before,
+            confidence=lesson.confidence,
+            hit_count=lesson.hit_count,
+            status=lesson.status,
+        )
+        for lesson, (confidence_before, version) in zip(lessons, before, strict=True)
+        if lesson.version != version
+    ]
 
 
 def note_use(session: Session, actor: Actor, run: Run) -> None:
@@ -117,7 +102,7 @@ def give(
 
 def _run_id(session: Session, actor: Actor, request: FeedbackRequest) -> str:
     if not request.retrieval_id:
-        return str(request.run_id)
+        return records.resolve(session, actor.workspace_id, str(request.run_id))
     query = sa.select(Retrieval.run_id).filter_by(
         id=request.retrieval_id, workspace_id=actor.workspace_id
     )

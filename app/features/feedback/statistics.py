@@ -1,4 +1,4 @@
-"""Compares runs with and without a lesson, in a way that stays valid however often it is read."""
+"""Compares conversations with and without lessons, in a way that stays valid however often it is read."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,10 +11,14 @@ ERROR_RATE = 0.025
 EXPECTED_LIFT = 0.15
 MIN_RUNS_EACH = 20
 UNEVEN_ERROR_RATE = 0.01
+# Below this share of the reported outcomes, successes are not really being reported.
+LEAST_SUCCESSES = 0.1
 
 Finding = Literal["helps", "harms", "undecided"]
 # By holdout rate: runs shown, of which succeeded, runs withheld, of which succeeded.
 Tallies = Mapping[str, Sequence[int]]
+# By holdout rate: all that were shown and withheld, with an outcome or without.
+Entered = Mapping[str, Sequence[int]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,31 @@ def _spread(runs: int, successes: int) -> float:
     return rate * (1 - rate)
 
 
+def totals(counts: Mapping[str, Sequence[int]], size: int) -> list[int]:
+    return [sum(row[i] for row in counts.values()) for i in range(size)]
+
+
+def counts_silence(tallies: Tallies, entered: Entered) -> bool:
+    """Whether mostly failures are reported, so that no news is the only good news there is."""
+    shown, shown_won, withheld, withheld_won = totals(tallies, 4)
+    all_shown, all_withheld = totals(entered, 2)
+    is_mostly_rated = 2 * shown > all_shown or 2 * withheld > all_withheld
+    has_successes = shown_won + withheld_won > LEAST_SUCCESSES * (shown + withheld)
+    return bool(entered) and "" not in entered and not (is_mostly_rated and has_successes)
+
+
+def comparable(tallies: Tallies, entered: Entered) -> Tallies:
+    """The reported outcomes or, where silence counts, whether anything went wrong."""
+    if not counts_silence(tallies, entered):
+        return tallies
+    counted = {}
+    for rate, (all_shown, all_withheld) in entered.items():
+        shown, shown_won, withheld, withheld_won = tallies.get(rate, (0, 0, 0, 0))
+        fine = max(all_shown - shown + shown_won, 0), max(all_withheld - withheld + withheld_won, 0)
+        counted[rate] = [all_shown, fine[0], all_withheld, fine[1]]
+    return counted
+
+
 def is_uneven(tallies: Tallies) -> bool:
     """A sequential test that, of the runs with an outcome, the holdout's share were withheld."""
     evidence = sum(
@@ -43,6 +72,11 @@ def is_uneven(tallies: Tallies) -> bool:
         for rate, (shown, _, withheld, _) in tallies.items()
     )
     return evidence > -log(UNEVEN_ERROR_RATE)
+
+
+def _radius(variance: float) -> float:
+    ratio = 1 + EXPECTED_LIFT**2 / variance
+    return sqrt(variance * ratio / (ratio - 1) * log(ratio / ERROR_RATE**2))
 
 
 def estimate(tallies: Tallies) -> Estimate:
@@ -66,10 +100,17 @@ def estimate(tallies: Tallies) -> Estimate:
     lift, variance = lift / total, variance / total**2
     if min(sum(tally[0] for tally in strata), sum(tally[2] for tally in strata)) < MIN_RUNS_EACH:
         return Estimate(lift=lift, uneven=uneven)
-    ratio = 1 + EXPECTED_LIFT**2 / variance
-    radius = sqrt(variance * ratio / (ratio - 1) * log(ratio / ERROR_RATE**2))
+    radius = _radius(variance)
     low, high = max(lift - radius, -1.0), min(lift + radius, 1.0)
     verdict: Finding = (
         "undecided" if uneven or low <= 0 <= high else "helps" if low > 0 else "harms"
     )
     return Estimate(verdict, lift, (low, high), uneven)
+
+
+def more_needed(shown: int, withheld: int, rate: float, lift: float, success: float) -> int:
+    """Roughly how many more conversations it takes before a lift of this size gets a verdict."""
+    runs, spread = max(shown + withheld, 50), max(success * (1 - success), 0.05)
+    while runs * rate < MIN_RUNS_EACH or _radius(spread / (runs * rate * (1 - rate))) > abs(lift):
+        runs = round(runs * 1.1)
+    return max(int(float(f"{runs - shown - withheld:.2g}")), 50)

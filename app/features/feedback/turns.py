@@ -7,22 +7,21 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons.triggers import as_trigger
-from app.core.runs import conversations, retrievals
-from app.core.runs.models import Retrieval, Run
+from app.core.runs import conversations
+from app.core.runs.models import Run
 from app.core.runs.verdicts import Verdict
 from app.core.workspaces.actor import Actor
-from app.features.feedback import service
+from app.features.feedback import joining, service
 from app.features.feedback.complaints import is_complaint
+from app.features.feedback.joining import AT_ONCE
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.redaction import redact
 from app.kit.terms import keywords, wording_overlap
 from app.kit.text import digest
 
-AT_ONCE = timedelta(minutes=3)
 COMPLAINT_WITHIN = timedelta(hours=12)
 SAME_QUESTION = 0.7
-MAX_CLAIM_CANDIDATES = 500
 
 
 @dataclass(frozen=True)
@@ -34,6 +33,7 @@ class Turn:
     message_id: str | None = None
     answer: str = ""
     end_user: str | None = None
+    by_gateway: bool = False
 
 
 def end_user(name: str | None) -> str | None:
@@ -58,6 +58,9 @@ def note(session: Session, actor: Actor, turn: Turn) -> Run:
     run.conversation_id = run.conversation_id or turn.conversation_id
     run.message_id = run.message_id or turn.message_id
     run.end_user = run.end_user or turn.end_user
+    if turn.by_gateway:
+        # Feedback from another key may have come first.
+        run.by_gateway, run.app = True, actor.name
     if turn.conversation_id and turn.question and turn.answer:
         conversations.remember(
             session,
@@ -70,7 +73,7 @@ def note(session: Session, actor: Actor, turn: Turn) -> Run:
         )
     if run.question is None and turn.question:
         run.question, run.created_at = as_trigger(redact(turn.question)), turn.asked_at
-        _claim_retrieval(session, actor, run)
+        joining.claim_retrieval(session, actor, run)
     if run.conversation_id and run.question:
         _judge_by_next_message(session, actor, run)
     return run
@@ -108,40 +111,3 @@ def _judge_by_next_message(session: Session, actor: Actor, run: Run) -> None:
                 outcome="failure", weak=True, comment="The user asked the same thing again."
             )
             service.judge(session, actor, earlier, "follow_up", verdict)
-
-
-def unplaced_run(session: Session, actor: Actor, question: str, asked_at: datetime) -> str | None:
-    """The id of a run that got lessons for this question at that time, but named no conversation."""
-    near = sa.select(Retrieval).where(
-        Retrieval.workspace_id == actor.workspace_id,
-        Retrieval.created_at.between(asked_at - AT_ONCE, asked_at + AT_ONCE),
-        ~sa.exists().where(
-            Run.workspace_id == actor.workspace_id,
-            Run.run_id == Retrieval.run_id,
-            Run.conversation_id.is_not(None) | Run.message_id.is_not(None),
-        ),
-    )
-    found = _nearest(session, near, as_trigger(redact(question)), asked_at)
-    return found.run_id if found else None
-
-
-def _nearest(
-    session: Session, query: sa.Select[Retrieval], question: str | None, at: datetime
-) -> Retrieval | None:
-    candidates = session.scalars(query.limit(MAX_CLAIM_CANDIDATES))
-    same = [retrieval for retrieval in candidates if as_trigger(retrieval.query) == question]
-    return min(same, key=lambda retrieval: abs(retrieval.created_at - at), default=None)
-
-
-def _claim_retrieval(session: Session, actor: Actor, run: Run) -> None:
-    """Join the run to its retrieval by query and time: Dify's knowledge node can't send a run id."""
-    if retrievals.of_run(session, actor.workspace_id, run.run_id):
-        return
-    unclaimed = sa.select(Retrieval).where(
-        Retrieval.workspace_id == actor.workspace_id,
-        Retrieval.created_at.between(run.created_at - AT_ONCE, run.created_at + AT_ONCE),
-        Retrieval.run_id == Retrieval.id,
-        Retrieval.by_knowledge_api,
-    )
-    if retrieval := _nearest(session, unclaimed, run.question, run.created_at):
-        retrieval.run_id = run.run_id

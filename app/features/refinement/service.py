@@ -97,6 +97,7 @@ class Refiner:
                     situation_of(earlier, request.query),
                     request.domain,
                     request.run_id,
+                    request.conversation_id,
                 )
         sources += [f"{known.problem}\n{known.right_action}" for known in recalled.corrections]
         calls.lessons = prompt_block(query, recalled.lessons)

@@ -23,6 +23,7 @@ from app.kit.text import digest
 
 # A stored trace keeps more than the model will read, for the reviewer's sake.
 STORED_BUDGETS = 4
+UNDER_WAY = "The run is still under way."
 REFLECTED_ALREADY = "The run has been reflected on already."
 COMPLAINT_HEARD = "Its complaint is about an earlier turn, which is reflected on apart."
 
@@ -72,18 +73,8 @@ def submit(
     elif once_a_run and any(r.status != "skipped" for r in _of_run(session, actor, run_id or "")):
         wanted, reason = False, REFLECTED_ALREADY
 
-    same = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id, request_key=given.key)
-    if (reflection := session.scalar(same)) is None:
-        reflection = Reflection(
-            id=new_id(),
-            workspace_id=actor.workspace_id,
-            app=actor.name,
-            app_id=actor.app_id,
-            request_key=given.key,
-            domain=given.domain,
-            status="skipped",
-        )
-        session.add(reflection)
+    if (reflection := _stored(session, actor, given)) is None:
+        reflection = _add(session, actor, given)
     elif not once_a_run and not given.force:
         return reflection
     reflection.run_id = run_id
@@ -97,6 +88,52 @@ def submit(
             enqueue(session, reflection, reason)
         reflection.trace = trace.to_json()
     return reflection
+
+
+def _stored(session: Session, actor: Actor, given: Submission) -> Reflection | None:
+    same = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id, request_key=given.key)
+    return session.scalar(same)
+
+
+def _add(session: Session, actor: Actor, given: Submission) -> Reflection:
+    reflection = Reflection(
+        id=new_id(),
+        workspace_id=actor.workspace_id,
+        app=actor.name,
+        app_id=actor.app_id,
+        request_key=given.key,
+        run_id=given.turn and given.turn.run_id,
+        domain=given.domain,
+        outcome=given.outcome,
+        status="skipped",
+        reason=UNDER_WAY,
+    )
+    session.add(reflection)
+    return reflection
+
+
+def keep_open(session: Session, actor: Actor, given: Submission, seconds: float) -> None:
+    """Store a run that has no answer yet. If none comes in that time, it is taken as it stands."""
+    if given.turn:
+        _note_run(session, actor, given.turn)
+    reflection = _stored(session, actor, given) or _add(session, actor, given)
+    if reflection.status == "skipped":
+        reflection.trace, reflection.reason = given.trace.to_json(), UNDER_WAY
+        queue.put_off(session, actor.workspace_id, "close_run", reflection.id, seconds)
+
+
+def close_abandoned(db: Database, job: Job) -> None:
+    with db.write(job.workspace_id) as session:
+        queue.finish(session, job)
+        left = session.get(Reflection, job.subject)
+        if left and left.reason == UNDER_WAY and left.trace and left.run_id:
+            actor = replace(
+                background_actor(session, job.workspace_id, left.app), app_id=left.app_id
+            )
+            trace = Trace.from_json(left.trace)
+            turn = turns.Turn(left.run_id, trace.question)
+            submission = Submission(trace, left.request_key, left.outcome, turn, left.domain)
+            submit(session, actor, submission, once_a_run=True)
 
 
 def _note_run(session: Session, actor: Actor, turn: turns.Turn) -> Run:

@@ -10,7 +10,16 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import gate, history, repository, triggers
 from app.core.lessons.models import Event, Lesson
-from app.core.runs.models import DifyRating, RememberedTurn, Retrieval, Run, StoredSpan
+from app.core.runs import records
+from app.core.runs.models import (
+    DifyRating,
+    RememberedTurn,
+    Retrieval,
+    Run,
+    RunAlias,
+    RunLink,
+    StoredSpan,
+)
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import DifyConnection
 from app.features.feedback import service as feedback
@@ -32,7 +41,9 @@ class Erased(BaseModel):
 
 def erase_run(db: Database, writer: IndexWriter, actor: Actor, run_id: str) -> Erased:
     """A run without an id is named by its lesson's `run_id`, or its reflection or retrieval."""
-    return _erase_runs(db, writer, actor, {run_id})
+    with db.read() as session:
+        named = records.resolve(session, actor.workspace_id, run_id)
+    return _erase_runs(db, writer, actor, {run_id, named})
 
 
 def erase_conversation(db: Database, writer: IndexWriter, actor: Actor, id: str) -> Erased:
@@ -121,7 +132,8 @@ def _erase(session: Session, actor: Actor, run_id: str, erased: Erased) -> list[
         workspace_id=actor.workspace_id, run_id=run_id
     )
     delete(StoredSpan, StoredSpan.trace_id.in_([run_id, *session.scalars(traces)]))
-    delete(Run, Run.run_id == run_id)
+    for table in (Run, RunAlias, RunLink):
+        delete(table, table.run_id == run_id)
     # The rating's fingerprint stays, or the next sync would fetch the message again.
     ours = sa.select(DifyConnection.id).filter_by(workspace_id=actor.workspace_id)
     session.execute(
@@ -145,7 +157,14 @@ def _reflections_that_borrowed(session: Session, actor: Actor, run: Run | None) 
     others = _runs_in(session, actor, conversation_id=run.conversation_id)
     query = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id)
     reflections = session.scalars(query.where(Reflection.run_id.in_(others)))
-    return [r.id for r in reflections if run.run_id in (r.borrowed_from or ())]
+    # Each call through the gateway repeats the turns before it.
+    later = sa.select(Run.run_id).filter_by(workspace_id=actor.workspace_id, by_gateway=True)
+    repeating = set(
+        session.scalars(later.where(Run.run_id.in_(others), Run.created_at > run.created_at))
+    )
+    return [
+        r.id for r in reflections if r.run_id in repeating or run.run_id in (r.borrowed_from or ())
+    ]
 
 
 def _erase_from_lessons(

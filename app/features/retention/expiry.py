@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.core.lessons.models import Event, Lesson
-from app.core.runs.models import RememberedTurn, Retrieval, Run, StoredSpan
+from app.core.runs.models import RememberedTurn, Retrieval, Run, RunAlias, RunLink, StoredSpan
 from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import background_actor
 from app.core.workspaces.models import Receipt
@@ -52,12 +52,14 @@ def expire(db: Database, job: Job) -> None:
     _in_batches(
         db, sa.delete(StoredSpan), StoredSpan.span_id, *older(StoredSpan, SPAN_RETENTION_DAYS)
     )
+    _in_batches(db, sa.delete(RunLink), RunLink.run_id, *older(RunLink, SPAN_RETENTION_DAYS))
     old_turns = older(RememberedTurn, rules.trace_retention_days)
     _in_batches(db, sa.delete(RememberedTurn), RememberedTurn.id, *old_turns)
     logs: list[tuple[Any, Any, list[Any]]] = [
         (Reflection, Reflection.id, [finished]),
         (Retrieval, Retrieval.id, []),
         (Run, Run.run_id, []),
+        (RunAlias, RunAlias.alias, []),
         (LlmCall, LlmCall.id, []),
         (Refinement, Refinement.id, []),
         (Receipt, Receipt.key, []),

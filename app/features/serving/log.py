@@ -1,6 +1,6 @@
 """Records what each run was served, which feedback later refers to."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
@@ -11,6 +11,7 @@ from app.core.runs import conversations, retrievals
 from app.core.runs.models import Assignment, Choice, Retrieval, ToJudge
 from app.core.workspaces.actor import Actor
 from app.features.feedback import holdout
+from app.features.feedback.holdout import Sides
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
@@ -34,6 +35,13 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Decided:
+    sides: Sides
+    # Those that the conversation had before this retrieval.
+    earlier: Sides
+
+
+@dataclass(frozen=True)
 class Served:
     retrieval_id: str
     # Each lesson with its score.
@@ -45,14 +53,28 @@ def has(db: Database, id: str) -> bool:
         return session.get(Retrieval, id) is not None
 
 
-def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> Served:
-    """Log the retrieval and return what to serve. A repeated call gets its first whole answer."""
+def record(
+    db: Database, actor: Actor, entry: Entry, *, seconds: float, decided: Decided | None = None
+) -> Served:
+    """Log the retrieval and return what to serve. A repeated call gets its first whole answer.
+
+    `decided` is for a caller that has served the lessons already.
+    """
     with db.write(None, durable=False) as session:
         id = entry.id
         if entry.degraded and id != entry.run_id and session.get(Retrieval, id) is None:
             # Logged apart, so that the same call is answered afresh once the fault is over.
             id = digest(id, [match.lesson.id for match in entry.chosen])
-        choices, exposures = _decide(session, actor, entry)
+        decided = decided or decide(session, actor, entry)
+        choices = [
+            Choice(
+                id=match.lesson.id,
+                score=round(match.score, 4),
+                decision=match.decision,
+                trial=decided.sides.lessons[match.lesson.id],
+            )
+            for match in entry.chosen
+        ]
         served = [
             (match.lesson, choice["score"])
             for match, choice in zip(entry.chosen, choices, strict=True)
@@ -63,6 +85,8 @@ def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> Serve
             "workspace_id": actor.workspace_id,
             "app": actor.name,
             "run_id": entry.run_id,
+            "conversation_id": entry.conversation_id,
+            "overall": decided.sides.overall,
             "query": entry.situation.request,
             "domain": entry.domain,
             "chosen": choices,
@@ -75,7 +99,7 @@ def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> Serve
         insert = db.insert(Retrieval).on_conflict_do_nothing().returning(Retrieval.id)
         if session.connection().scalar(insert, row) is None:
             return Served(id, [] if actor.rules.shadow_mode else _served_before(session, id))
-        _count(db, session, [lesson for lesson, _ in served], exposures)
+        _count(db, session, [lesson for lesson, _ in served], _entered_now(actor, decided))
         if entry.conversation_id and (question := entry.situation.latest):
             conversations.remember(session, actor, entry.conversation_id, entry.run_id, question)
         if entry.to_judge:
@@ -83,36 +107,47 @@ def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> Serve
     return Served(id, served)
 
 
-def _decide(session: Session, actor: Actor, entry: Entry) -> tuple[list[Choice], list[Exposure]]:
-    """What to log of each chosen lesson, and the experiments that this run enters now."""
-    earlier: dict[str, Assignment | None] = {}
-    if actor.rules.holdout_rate and entry.chosen and entry.run_id != entry.id:
-        # A run keeps its side, even if the rate has changed since its first retrieval.
-        same_run = retrievals.of_run(session, actor.workspace_id, entry.run_id)
-        earlier = {choice["id"]: choice["trial"] for row in same_run for choice in row.chosen}
-    choices, exposures = [], []
-    for match in entry.chosen:
-        lesson, side = match.lesson, None
-        if actor.rules.shadow_mode:
+def decide(session: Session, actor: Actor, entry: Entry) -> Decided:
+    """Set each chosen lesson's decision: shadow mode and the holdout may keep it back."""
+    lessons, earlier = [match.lesson for match in entry.chosen], Sides()
+    if actor.rules.shadow_mode:
+        for match in entry.chosen:
             match.decision = "shadow_mode"
-        elif side := earlier.get(lesson.id, holdout.assign(lesson, entry.run_id, actor.rules)):
-            match.decision = "withheld" if side["withheld"] else "served"
-            if lesson.id not in earlier:
-                exposures.append(
-                    Exposure(
-                        lesson_id=lesson.id,
-                        experiment=lesson.experiment,
-                        shown=int(not side["withheld"]),
-                        withheld=int(side["withheld"]),
-                    )
-                )
-        score = round(match.score, 4)
-        choices.append(Choice(id=lesson.id, score=score, decision=match.decision, trial=side))
-    return choices, exposures
+        return Decided(Sides(lessons=dict.fromkeys(lesson.id for lesson in lessons)), earlier)
+    if actor.rules.holdout_rate and lessons and (entry.conversation_id or entry.run_id != entry.id):
+        earlier = _sides_so_far(session, actor, entry)
+    conversation = (
+        digest(actor.name, entry.conversation_id) if entry.conversation_id else entry.run_id
+    )
+    sides = holdout.draw_sides(earlier, lessons, conversation, actor.rules)
+    for match in entry.chosen:
+        match.decision = "withheld" if sides.withholds(match.lesson.id) else "served"
+    return Decided(sides, earlier)
+
+
+def _sides_so_far(session: Session, actor: Actor, entry: Entry) -> Sides:
+    """A conversation keeps its sides, even if the rate has changed since they were drawn."""
+    logged = retrievals.of_conversation(
+        session, actor.workspace_id, actor.name, entry.conversation_id, entry.run_id
+    )
+    choices = (choice for row in reversed(logged) for choice in row.chosen)
+    return Sides(
+        next(filter(None, (row.overall for row in logged)), None),
+        {c["id"]: c["trial"] for c in choices if c["decision"] != "shadow_mode"},
+    )
+
+
+def _entered_now(actor: Actor, decided: Decided) -> dict[str, Assignment]:
+    new = {
+        id: side for id, side in decided.sides.lessons.items() if id not in decided.earlier.lessons
+    }
+    if not decided.earlier.overall:
+        new[holdout.overall_id(actor.workspace_id)] = decided.sides.overall
+    return {id: side for id, side in new.items() if side}
 
 
 def _count(
-    db: Database, session: Session, served: Sequence[Lesson], exposures: Sequence[Exposure]
+    db: Database, session: Session, served: Sequence[Lesson], entered: Mapping[str, Assignment]
 ) -> None:
     """Add to the lessons' counts, in the order of their ids so that two retrievals can't deadlock."""
     if served:
@@ -121,15 +156,17 @@ def _count(
         )
         ids = sorted(lesson.id for lesson in served)
         session.execute(one_more, [{"lesson_id": id, "count": 1} for id in ids])
-    for new in sorted(exposures, key=lambda exposure: exposure.lesson_id):
+    for id, side in sorted(entered.items()):
+        shown, withheld = int(not side["withheld"]), int(side["withheld"])
         insert = db.insert(Exposure).values(
-            lesson_id=new.lesson_id,
-            experiment=new.experiment,
-            shown=new.shown,
-            withheld=new.withheld,
+            lesson_id=id,
+            experiment=side["experiment"],
+            rate=str(side["rate"]),
+            shown=shown,
+            withheld=withheld,
         )
-        sums = {"shown": Exposure.shown + new.shown, "withheld": Exposure.withheld + new.withheld}
-        key = [Exposure.lesson_id, Exposure.experiment]
+        sums = {"shown": Exposure.shown + shown, "withheld": Exposure.withheld + withheld}
+        key = [Exposure.lesson_id, Exposure.experiment, Exposure.rate]
         session.execute(insert.on_conflict_do_update(index_elements=key, set_=sums))
 
 

@@ -141,6 +141,7 @@ class Retriever:
         situation: Situation,
         domain: str | None,
         run_id: str | None,
+        conversation_id: str | None,
     ) -> Recalled:
         """What refinement is served, logged like any other retrieval."""
         started = time.perf_counter()
@@ -149,7 +150,15 @@ class Retriever:
         chosen = [match for kind in kinds for match in find(search, Scope(kind), domain).chosen]
         same = (actor.workspace_id, run_id, situation.latest, domain, kinds)
         id = digest(*same) if run_id else new_id()
-        entry = log.Entry(id, run_id or id, situation, domain, chosen, bool(search.degraded))
+        entry = log.Entry(
+            id,
+            run_id or id,
+            situation,
+            domain,
+            chosen,
+            bool(search.degraded),
+            conversation_id=conversation_id,
+        )
         served = log.record(self.db, actor, entry, seconds=time.perf_counter() - started)
         lessons, corrections = (
             [lesson for lesson, _ in served.lessons if lesson.kind == kind]

@@ -10,8 +10,9 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import repository
-from app.core.lessons.models import Event, Exposure, Lesson
+from app.core.lessons.models import Event, Lesson
 from app.core.workspaces.actor import Actor
+from app.features.feedback import measuring, statistics
 from app.features.transfer.records import (
     COLUMNS,
     STATUS_LABELS,
@@ -91,12 +92,13 @@ def _jsonl(session: Session, lessons: Sequence[Lesson]) -> str:
         sa.select(Event).where(Event.lesson_id.in_(ids)).order_by(Event.version)
     ):
         events[event.lesson_id].append(EventRecord.model_validate(event))
-    counted = session.scalars(sa.select(Exposure).where(Exposure.lesson_id.in_(ids)))
-    exposures = {(e.lesson_id, e.experiment): (e.shown, e.withheld) for e in counted}
+    entered = measuring.entered(session, ids)
     records = list(map(LessonRecord.model_validate, lessons))
     for record in records:
-        record.history, record.exposures = (
-            events[record.id],
-            exposures.get((record.id, record.experiment)),
-        )
+        record.history = events[record.id]
+        if by_rate := entered[record.id, record.experiment]:
+            shown, withheld = statistics.totals(by_rate, 2)
+            record.exposures = shown, withheld
+            if "" not in by_rate:
+                record.exposures_by_rate = {rate: (n[0], n[1]) for rate, n in by_rate.items()}
     return "".join(record.model_dump_json() + "\n" for record in records)

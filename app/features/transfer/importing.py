@@ -168,7 +168,9 @@ def _restore(session: Session, actor: Actor, record: LessonRecord) -> Lesson:
     lesson = Lesson(
         workspace_id=actor.workspace_id,
         needs_hints=record.kind == "lesson" and not has_hints,
-        **record.model_dump(exclude={"type", "history", "retrieved", "exposures"}),
+        **record.model_dump(
+            exclude={"type", "history", "retrieved", "exposures", "exposures_by_rate"}
+        ),
     )
     history.stamp(session, lesson)
     session.add_all(
@@ -177,16 +179,17 @@ def _restore(session: Session, actor: Actor, record: LessonRecord) -> Lesson:
             *(Event(lesson_id=lesson.id, **event.model_dump()) for event in record.history),
         ]
     )
-    if record.exposures:
-        shown, withheld = record.exposures
-        session.add(
-            Exposure(
-                lesson_id=lesson.id,
-                experiment=lesson.experiment,
-                shown=shown,
-                withheld=withheld,
-            )
+    by_rate = record.exposures_by_rate or ({"": record.exposures} if record.exposures else {})
+    session.add_all(
+        Exposure(
+            lesson_id=lesson.id,
+            experiment=lesson.experiment,
+            rate=rate,
+            shown=shown,
+            withheld=withheld,
         )
+        for rate, (shown, withheld) in by_rate.items()
+    )
     if record.retrieved:
         session.add(RetrievedCount(lesson_id=lesson.id, count=record.retrieved))
     return lesson

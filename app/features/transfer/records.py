@@ -48,6 +48,7 @@ Moment = Annotated[
     datetime, Field(gt=datetime(2000, 1, 1, tzinfo=UTC), lt=datetime(3000, 1, 1, tzinfo=UTC))
 ]
 Wording = Annotated[str, Field(min_length=1, max_length=100_000), AfterValidator(redact)]
+Rate = Annotated[str, Field(pattern=r"^0\.\d*[1-9]\d*$|^[1-9](\.\d+)?e-\d\d$")]
 LessonId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 
 
@@ -151,10 +152,7 @@ class LessonRecord(BaseModel, from_attributes=True):
     evidence: Count
     retrieved: Count
     experiment: Count
-    tallies: dict[
-        Annotated[str, Field(pattern=r"^0\.\d*[1-9]\d*$|^[1-9](\.\d+)?e-\d\d$")],
-        tuple[Count, Count, Count, Count],
-    ]
+    tallies: dict[Rate, tuple[Count, Count, Count, Count]]
     has_tallies: bool
     verdict: Finding
     uneven_reported: bool
@@ -175,3 +173,4 @@ class LessonRecord(BaseModel, from_attributes=True):
     history: list[EventRecord] = []
     # Runs in the current experiment: shown, withheld.
     exposures: tuple[Count, Count] | None = None
+    exposures_by_rate: dict[Rate, tuple[Count, Count]] | None = Field(None, exclude_if=_is_unset)

@@ -41,6 +41,15 @@ def enqueue(
     sa.event.listen(session, "after_commit", lambda _: work_arrived.set())
 
 
+def put_off(session: Session, workspace_id: int, kind: str, subject: str, delay: float) -> None:
+    """Like `enqueue`, but a job that waits already begins its wait anew."""
+    enqueue(session, workspace_id, kind, subject, delay=delay)
+    waiting = sa.update(Job).filter_by(
+        workspace_id=workspace_id, kind=kind, subject=subject, lease=None
+    )
+    session.execute(waiting.values(run_at=now() + timedelta(seconds=delay)))
+
+
 def hurry(session: Session, workspace_id: int, kind: str) -> None:
     waiting = sa.update(Job).filter_by(workspace_id=workspace_id, kind=kind, lease=None)
     session.execute(waiting.values(run_at=now()))

@@ -66,8 +66,8 @@ async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
         ) from None
 
 
-async def read_bytes(request: Request) -> bytes:
-    return b"".join([chunk async for chunk in chunks(request, MAX_BODY_BYTES)])
+async def read_bytes(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
+    return b"".join([chunk async for chunk in chunks(request, limit)])
 
 
 async def read_data(request: Request, *, may_be_dify: bool = True) -> Any:

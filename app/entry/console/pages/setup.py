@@ -5,6 +5,7 @@ from typing import Any
 import sqlalchemy as sa
 from fastapi import Request, Response
 
+from app.core.runs import gateway_usage
 from app.core.runs.models import Retrieval
 from app.core.workspaces.models import App
 from app.entry.console.rendering import go_to, page
@@ -51,6 +52,9 @@ def _setup_page(
         connections=connections.of_workspace(db, actor.workspace_id),
         address=settings.public_url or str(request.base_url).rstrip("/"),
         has_llm=bool(llms),
+        has_gateway=bool(settings.gateway_base_url),
+        gateway_models=settings.gateway_models,
+        may_grant=access.may_grant_gateway(actor),
         **extra,
     )
 
@@ -90,7 +94,7 @@ def has_called(db: DatabaseDep, actor: Admin, id: str) -> bool:
         app = session.get(App, id)
         if app is None or not (actor.is_operator or app.workspace_id == actor.workspace_id):
             return False
-        return any(
+        return bool(gateway_usage.today(session, [id])) or any(
             session.scalar(
                 sa.select(
                     sa.exists().where(
