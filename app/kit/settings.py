@@ -67,6 +67,10 @@ class Settings(BaseSettings):
     rerank_api_key: str | None = None
     rerank_model: str | None = None
 
+    # Apprise addresses, with spaces between them.
+    notify_url: str | None = None
+    notify_language: Literal["en", "zh"] = "en"
+
     requests_per_minute: int = Field(30_000, ge=1)
     workers: int = Field(3, ge=1, le=64)
     job_lease_seconds: float = Field(30, ge=1)

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
@@ -10,7 +10,7 @@ from typing import Any, Literal
 import anyio
 from anyio.from_thread import BlockingPortal
 
-from app.kit.text import estimate_tokens, storable
+from app.kit.text import as_text, estimate_tokens, storable
 
 LlmRole = Literal["drafter", "evaluator", "reflector", "selector"]
 
@@ -65,6 +65,8 @@ class Reply:
     completion_tokens: int
     seconds: float
     cut_off: bool
+    # Each tool's name, and its arguments as JSON.
+    calls: Sequence[tuple[str, str]] = ()
 
 
 class Llm:
@@ -101,33 +103,50 @@ class Llm:
         self, system: str, user: str, *, temperature: float, as_json: bool, seconds: float
     ) -> Reply:
         options: dict[str, Any] = {"response_format": {"type": "json_object"}} if as_json else {}
-        options |= {"temperature": temperature, "max_tokens": self._reply_tokens}
+        messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
+        return self._ask({"messages": messages}, options | {"temperature": temperature}, seconds)
+
+    def next_step(
+        self, messages: Sequence[Any], tools: Sequence[Any], *, temperature: float, seconds: float
+    ) -> Reply:
+        """What the model says or calls next in a conversation."""
+        request = {"messages": messages} | ({"tools": tools} if tools else {})
+        return self._ask(request, {"temperature": temperature}, seconds)
+
+    def _ask(self, request: dict[str, Any], options: dict[str, Any], seconds: float) -> Reply:
         try:
-            reply = self._complete(system, user, options, seconds)
+            reply = self._complete(request, options | {"max_tokens": self._reply_tokens}, seconds)
         except LlmUnavailable:
             self.is_failing = True
             raise
         self.is_failing = False
         return reply
 
-    def _complete(self, system: str, user: str, options: dict[str, Any], seconds: float) -> Reply:
+    def _complete(self, request: dict[str, Any], options: dict[str, Any], seconds: float) -> Reply:
         import openai
 
         started = time.monotonic()
         try:
-            body = self._portal.call(self._negotiate, system, user, options, seconds)
+            body = self._portal.call(self._negotiate, request, options, seconds)
             choice = body["choices"][0]
             text = _content(choice["message"].get("content"))
             usage = body.get("usage") or {}
             return Reply(
                 text=storable(text),
                 model=self.model,
-                prompt_tokens=int(usage.get("prompt_tokens") or estimate_tokens(system + user)),
+                prompt_tokens=int(usage.get("prompt_tokens") or estimate_tokens(as_text(request))),
                 completion_tokens=int(
                     usage.get("completion_tokens") or estimate_tokens(storable(text))
                 ),
                 seconds=time.monotonic() - started,
                 cut_off=choice.get("finish_reason") == "length",
+                calls=[
+                    (
+                        storable(call["function"]["name"]),
+                        storable(as_text(call["function"].get("arguments"))),
+                    )
+                    for call in choice["message"].get("tool_calls") or ()
+                ],
             )
         except TimeoutError:
             raise LlmTimeout(f"The LLM did not answer within {seconds:.3g} s.") from None
@@ -143,19 +162,18 @@ class Llm:
             raise LlmUnavailable(f"The LLM's reply is no chat completion. {_ADVICE[404]}") from None
 
     async def _negotiate(
-        self, system: str, user: str, options: dict[str, Any], seconds: float
+        self, request: dict[str, Any], options: dict[str, Any], seconds: float
     ) -> Any:
         """Ask again without what the provider refuses, and remember that once it has worked."""
         import openai
 
-        messages: Any = [{"role": "system", "content": system}, {"role": "user", "content": user}]
         dropped, needed = set(self._unsupported), dict(self._needed)
         with anyio.fail_after(seconds):
             while True:
                 sent = {name: value for name, value in options.items() if name not in dropped}
                 try:
                     raw = await self._client.chat.completions.with_raw_response.create(
-                        model=self.model, messages=messages, extra_body=needed, **sent
+                        model=self.model, extra_body=needed, **request, **sent
                     )
                 except openai.APIStatusError as error:
                     if error.status_code not in (400, 413, 422):
@@ -201,3 +219,10 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
 
 class Llms(dict[LlmRole, Llm]):
     """The model for each role. Empty when no LLM is configured."""
+
+    # Gives the model of that name behind the gateway, if the gateway is on and allows it.
+    behind_gateway: Callable[[str | None], Llm | None] = staticmethod(lambda name: None)
+
+    def of_agent(self, name: str | None) -> Llm | None:
+        """The model that an agent ran on or, failing that, the one that writes answers here."""
+        return self.behind_gateway(name) or self.get("drafter")

@@ -29,6 +29,7 @@ REASONS = {
     "unsourced_figure": "It gives a figure that the run's rules and tools don't.",
     "guess": "The model only guessed it. It is served once another run teaches the same.",
     "unmerged": "It had been merged into another lesson. Decide whether both hold.",
+    "untried": "It is served once a trial shows that it helps and breaks nothing.",
     "review_all": "This workspace reviews every learned lesson.",
     "draft": "An app wrote it as a draft.",
     "held": "A reviewer put it on hold.",
@@ -114,6 +115,7 @@ def reasons_to_hold(lesson: Lesson, rules: Rules) -> list[ReviewReason]:
         or _waives_a_check(lesson.right_action),
         "review_all": rules.review_all
         and bool(lesson.reflection_id or lesson.kind == "correction"),
+        "untried": rules.trial_first and bool(lesson.reflection_id),
     }
     return [reason(code) for code, applies in checks.items() if applies]
 
@@ -139,6 +141,14 @@ def follow_expiry(lesson: Lesson, now: datetime) -> None:
         mild = {"reached_cap", "uneven_outcomes", *(["conflict"] if lesson.reviewed else [])}
         if all(x["code"] in mild for x in lesson.review_reasons):
             lesson.status = "active"
+
+
+def lift(lesson: Lesson, code: str) -> None:
+    """Remove one reason for which a lesson waits. It is served if that was the last."""
+    if lesson.status == "pending" and reason(code) in lesson.review_reasons:
+        lesson.review_reasons = [x for x in lesson.review_reasons if x["code"] != code]
+        if not lesson.review_reasons:
+            settle(lesson, "active")
 
 
 def settle(lesson: Lesson, status: str) -> None:

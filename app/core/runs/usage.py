@@ -81,7 +81,7 @@ def usage_of(session: Session, subject: str) -> Usage:
 def _spent_today(session: Session, actor: Actor) -> int:
     spent = sa.select(sa.func.sum(LlmCall.prompt_tokens + LlmCall.completion_tokens)).where(
         LlmCall.workspace_id == actor.workspace_id,
-        LlmCall.purpose.in_(("reflection", "hints", "selection")),
+        LlmCall.purpose.in_(("reflection", "hints", "selection", "trial")),
         LlmCall.created_at >= now().replace(hour=0, minute=0, second=0, microsecond=0),
     )
     return session.scalar(spent) or 0

@@ -82,6 +82,8 @@ class Trace:
     offered: list[OfferedTool] = field(default_factory=list)
     # The number of the run's first step. Those before it are earlier turns, kept as context.
     start: int = 0
+    # The model that the gateway was asked for.
+    model: str | None = None
 
     @property
     def own_steps(self) -> list[Step]:
@@ -148,7 +150,7 @@ class Trace:
     def from_json(cls, data: dict[str, Any]) -> "Trace":
         steps = [Step(**step) for step in data["steps"]]
         offered = [OfferedTool(**tool) for tool in data.get("offered", ())]
-        return cls(steps, data["length"], offered, data.get("start", 0))
+        return cls(steps, data["length"], offered, data.get("start", 0), data.get("model"))
 
 
 def numbered(steps: list[Step], length: int) -> Trace:

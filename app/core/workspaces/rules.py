@@ -41,6 +41,7 @@ class Rules(Input):
     daily_token_budget: int = Field(1_000_000, ge=0, le=10**12)
 
     review_all: bool = False
+    trial_first: bool = False
     default_confidence: Fraction = 0.6
     review_above: Fraction = 0.8
     archive_below: Fraction = 0.3
@@ -60,4 +61,5 @@ class Rules(Input):
     dimensions: Annotated[list[Dimension], Structured] = Field(default_factory=list, max_length=20)
 
     trace_retention_days: Days = 14
+    case_retention_days: Days = 90
     log_retention_days: Days = 90

@@ -16,6 +16,8 @@ from app.entry.wiring.application import running
 from app.kit import logs
 from app.kit.settings import Settings
 
+_KEPT = ("embedding_base_url", "hub_url")
+
 
 def demo(
     port: Port = 8000, browser: Annotated[bool, typer.Option(help="Open the console.")] = True
@@ -28,7 +30,7 @@ def demo(
     ):
         # Only the embedding settings carry over: the real store and its LLM stay out of it.
         apart = dict.fromkeys(
-            ["database_url", "qdrant_url", "llm_base_url", "rerank_base_url", "public_url"]
+            name for name in Settings.model_fields if name.endswith("_url") and name not in _KEPT
         )
         settings = Settings().model_copy(
             update=apart | {"data_dir": Path(folder), "admin_key": key}

@@ -12,6 +12,7 @@ from app.adapters.embeddings.embedder import EmbeddingsUnavailable, open_embedde
 from app.adapters.index.interface import IndexUnavailable
 from app.adapters.llm.client import HOW_TO_CONFIGURE, NOT_CONFIGURED, Llm, LlmError
 from app.adapters.llm.upstream import Upstream, UpstreamFailed
+from app.adapters.notifier import Notifier
 from app.core.lessons.models import Lesson
 from app.core.workspaces.models import DifyConnection
 from app.core.workspaces.rules import Rules
@@ -145,6 +146,10 @@ def _findings(settings: Settings) -> Iterator[Finding]:
         yield "FAIL", "database", f"{cause}. Check HINDSIGHT_DATABASE_URL and HINDSIGHT_DATA_DIR."
     yield _embeddings(settings)
     yield from _llms(settings)
+    if settings.notify_url and Notifier(settings.notify_url).is_understood:
+        yield "ok", "notices", "Apprise knows each address. Nothing was sent."
+    elif settings.notify_url:
+        yield "FAIL", "notices", "Apprise does not know an address in HINDSIGHT_NOTIFY_URL."
     if settings.gateway_base_url:
         yield anyio.run(_gateway, settings, settings.gateway_base_url)
 

@@ -15,6 +15,13 @@ REFLECTION_STATUSES = {
     "failed": "Failed",
 }
 VERDICTS = {"helps": "Helps", "harms": "Harms", "undecided": "Undecided"}
+TRIAL_VERDICTS = {
+    "helps": "Helps",
+    "no_effect": "No effect",
+    "breaks": "Breaks good runs",
+    "inconclusive": "Inconclusive",
+}
+MOMENTS = {"case": "Its own case", "good_run": "A good run", "question": "A logged question"}
 ROLES = {"app": "App", "reviewer": "Reviewer", "admin": "Admin"}
 TRIGGERS = {"written": "Written", "learned": "Learned", "counter": "Counter-example"}
 LINKS = {
@@ -49,6 +56,7 @@ ACTIONS = {
     "linked": "Linked",
     "merged": "Merged",
     "unmerged": "Merge undone",
+    "tried": "Passed its trial",
     "expired": "Expired",
     "erased": "Run erased",
 }
@@ -93,6 +101,7 @@ NOTICES = {
     "merged": "Merged.",
     "unmerged": "The merge is undone.",
     "kept": "They all stay.",
+    "measuring": "The holdout has begun. One conversation in five now goes without lessons.",
     "queued": "Queued.",
     "nothing": "Tick at least one lesson first.",
 }
@@ -138,6 +147,10 @@ RULES = {
             "Past this, reflections wait for midnight UTC. Hints and the selector stop at half.",
         ),
         "review_all": ("Review everything", "Every lesson that a model wrote waits for a person."),
+        "trial_first": (
+            "Trial first",
+            "A learned lesson is served only if its trial helps and breaks nothing.",
+        ),
         "promote_at_domains": (
             "Domains to be general",
             "Confirmed in this many, a lesson is proposed for all.",
@@ -169,6 +182,10 @@ RULES = {
         "trace_retention_days": (
             "Days for traces",
             "After this a run's redacted trace is deleted.",
+        ),
+        "case_retention_days": (
+            "Days for cases",
+            "After this the moment of a mistake can't be replayed.",
         ),
         "log_retention_days": ("Days for logs", "After this its queries and outcomes are deleted."),
     },

@@ -513,3 +513,54 @@ The gateway is off. With HINDSIGHT_GATEWAY_BASE_URL and HINDSIGHT_GATEWAY_API_KE
 "Gateway: {} tokens today": 网关：今日 {} token
 Few outcomes are reported, so a conversation without one counts as having gone well.: 上报的结果很少，因此没有结果的对话按顺利计算。
 The run is still under way.: 这次运行还在进行中。
+It is served once a trial shows that it helps and breaks nothing.: 等试验证明它有用且没有副作用后才会生效。
+No effect: 没有效果
+Breaks good runs: 会破坏正常运行
+Inconclusive: 无法判断
+Its own case: 它自己的案例
+A good run: 一次正常的运行
+A logged question: 日志里的问题
+Passed its trial: 通过试验
+Trial first: 先试验
+A learned lesson is served only if its trial helps and breaks nothing.: 学到的经验只有在试验中有用且没有副作用时才会生效。
+Days for cases: 案例保留天数
+After this the moment of a mistake can't be replayed.: 过期后，出错的那一刻就无法重放了。
+The mistake: 同样的错误
+Acceptable: 可以接受
+Not acceptable: 不可接受
+Not asked, since the step with it was fine.: 带上经验的那一步没有问题，所以没有再问。
+"Trial: {} of {} moments replayed.": 试验中：已重放 {} 个时刻（共 {} 个）。
+It is under way.: 正在进行。
+The lesson has been edited since.: 此后这条经验被修改过。
+The lesson was edited during the trial.: 试验期间这条经验被修改了。
+Questions that it would match: 它会匹配到的问题
+What the agent did then: 智能体当时的做法
+Without the lesson: 不带经验
+With the lesson: 带上经验
+Try it: 试一试
+Try it again: 再试一次
+Replays recorded moments with it and without. No user sees this.: 分别在带和不带这条经验的情况下重放记录过的时刻，用户不会看到。
+It has no case, so the trial can't show that it helps.: 它没有案例，所以试验无法证明它有用。
+"Logged questions that it would match: {}.": 日志中它会匹配到的问题：{} 个。
+Without it the mistake came back {} times of {}; with it, {} of {}.: 不带它时，错误重现 {} 次（共 {} 次）；带上它后，重现 {} 次（共 {} 次）。
+Without it the mistake came back {} time of {}; with it, {} of {}.: 不带它时，错误重现 {} 次（共 {} 次）；带上它后，重现 {} 次（共 {} 次）。
+So the trial shows nothing.: 所以这次试验说明不了问题。
+With it, {} of {} steps were not found acceptable for another reason.: 带上它后，有 {} 步（共 {} 步）因其他原因未被认可。
+It broke {} of {} good runs.: 它破坏了 {} 次正常运行（共 {} 次）。
+It broke none of {} good runs.: "{} 次正常运行都没有受影响。"
+No good run that it would be served in was replayed.: 没有重放会用到它的正常运行。
+"Steps that the evaluator could not judge: {}.": 评估模型无法判断的步骤：{} 个。
+A lesson's own case flatters it, since it was written for that very moment.: 经验正是为这个案例写的，所以在自己的案例上会显得更好。
+"Lessons help: {} of {} conversations go well with them, and {} without.": 经验有用：每 {1} 次对话中，有经验时 {0} 次顺利，没有时 {2} 次。
+"Lessons do harm: {} of {} conversations go well with them, and {} without.": 经验有害：每 {1} 次对话中，有经验时 {0} 次顺利，没有时 {2} 次。
+"Nobody knows yet whether lessons help: that takes a holdout, which keeps them from a share of conversations.": 还不知道经验是否有用：这需要开启对照，让一部分对话不使用经验。
+"Whether lessons help can't be told: outcomes are reported more often on one side of the holdout.": 无法判断经验是否有用：对照两侧上报结果的比例不一样。
+No conversation has matched a lesson since the holdout began.: 对照开始以来，还没有对话匹配到经验。
+"Whether lessons help can't be told yet: no rating or complaint has come in.": 还无法判断经验是否有用：没有收到任何评价或不满。
+"It is too early to say whether lessons help: roughly {} more conversations with a lesson would show a difference of {} in {}.": 现在还不能判断经验是否有用：大约再有 {0} 次匹配到经验的对话，就能看出每 {2} 次相差 {1} 次的效果。
+"Lessons withdrawn because they harm: {}.": 因有害而被撤下的经验：{} 条。
+"Conversations with lessons: {}; without: {}.": 有经验的对话 {} 次，没有的 {} 次。
+Start a holdout of 20%: 开启 20% 的对照
+An admin can start it here.: 管理员可以在这里开启。
+Learning has stopped.: 学习已停止。
+The holdout has begun. One conversation in five now goes without lessons.: 对照已开始。现在每五次对话中有一次不使用经验。

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any
 
 from app.kit.inputs import clean, fields_of
-from app.kit.text import as_text, estimate_tokens
+from app.kit.text import as_text, estimate_tokens, storable
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
-_MALFORMED = (ValueError, TypeError, AttributeError, LookupError, RecursionError)
+_MALFORMED = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
 
 
 class Completion:
@@ -39,11 +39,11 @@ class Completion:
 
     def _read(self, data: bytes) -> None:
         with suppress(*_MALFORMED):
-            event = clean(json.loads(data))
-            self.id = self.id or as_text(event.get("id"))[:200]
-            usage = fields_of(event.get("usage"))
-            parts = (usage.get("prompt_tokens") or 0) + (usage.get("completion_tokens") or 0)
-            self._tokens = max(self._tokens, int(usage.get("total_tokens") or parts))
+            event = json.loads(data)
+            self.id = self.id or storable(as_text(event.get("id")))[:200]
+            if usage := fields_of(event.get("usage")):
+                parts = (usage.get("prompt_tokens") or 0) + (usage.get("completion_tokens") or 0)
+                self._tokens = max(self._tokens, int(usage.get("total_tokens") or parts))
             for choice in event["choices"]:
                 said = choice.get("delta") or choice.get("message") or {}
                 thought = as_text(said.get("reasoning_content") or said.get("reasoning"))
@@ -71,9 +71,11 @@ class Completion:
     @property
     def message(self) -> dict[str, Any]:
         calls = [{"function": call} for call in self._calls.values()]
-        return {"role": "assistant", "content": "".join(self._text), "tool_calls": calls}
+        return dict(
+            clean({"role": "assistant", "content": "".join(self._text), "tool_calls": calls})
+        )
 
     def tokens(self, prompt_tokens: int) -> int:
         """As the model counts them or, if it doesn't, by our estimate."""
         said = "".join([*self._text, *(call["arguments"] for call in self._calls.values())])
-        return self._tokens or prompt_tokens + estimate_tokens(said) + self._other_tokens
+        return self._tokens or prompt_tokens + estimate_tokens(storable(said)) + self._other_tokens

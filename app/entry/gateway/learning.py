@@ -21,7 +21,7 @@ from app.features.serving.situations import situation_of
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.inputs import clean, first_of
-from app.kit.text import digest
+from app.kit.text import as_text, digest, storable
 from app.search.scope import Scope
 
 
@@ -41,6 +41,7 @@ class Call:
     domain: str | None
     dialogue: Dialogue
     tools: Any
+    model: str
     place: Place
     # Set only if they were found in time.
     lessons: Lessons | None = None
@@ -53,10 +54,11 @@ def read_call(origin: Origin, domain: str | None, request: dict[str, Any]) -> Ca
         return None
     dialogue = Dialogue.of(clean(messages))
     tools = clean(first_of(request, "tools", "functions"))
+    model = storable(as_text(request.get("model")))[:200]
     # With lessons in it, it has been through /retrieve, and its app reports the run.
     if not dialogue.turns or dialogue.has_lessons or (dialogue.is_housekeeping and not tools):
         return None
-    return Call(origin, domain, dialogue, tools, linking.unlinked(origin))
+    return Call(origin, domain, dialogue, tools, model, linking.unlinked(origin))
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ class Learner:
 
     def record_run(self, call: Call, reply: Completion) -> None:
         actor, answered = call.origin.actor, call.dialogue.with_reply(reply.message)
-        whole = replace(answered.as_trace(), offered=offered_tools(call.tools))
+        whole = replace(answered.as_trace(), offered=offered_tools(call.tools), model=call.model)
         trace = intake.redacted_and_fitted(actor, whole)
         turn = turns.Turn(
             call.place.run_id,

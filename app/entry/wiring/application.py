@@ -32,6 +32,7 @@ from app.features.reflection.service import reflect
 from app.features.retention import endpoints as retention
 from app.features.serving import endpoints as serving
 from app.features.transfer import endpoints as transfer
+from app.features.trials import endpoints as trials
 from app.kit.jobs import queue, schedule
 from app.kit.jobs.worker import Worker
 from app.kit.settings import Settings
@@ -46,6 +47,7 @@ ROUTES = (
     feedback,
     refinement,
     curation,
+    trials,
     insights,
     transfer,
     dify,

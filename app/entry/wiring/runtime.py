@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 
-from anyio.from_thread import start_blocking_portal
+from anyio.from_thread import BlockingPortal, start_blocking_portal
 from filelock import FileLock, Timeout
 
 from app.adapters.index.embedded import EdgeStore
@@ -73,29 +73,42 @@ def own_data_folder(settings: Settings) -> Iterator[None]:
         lock.release()
 
 
+def _llms_by_role(portal: BlockingPortal, settings: Settings) -> Llms:
+    if not (settings.llm_base_url and settings.llm_model):
+        return Llms()
+    models: dict[LlmRole, str] = {
+        "drafter": settings.drafter_model or settings.llm_model,
+        "evaluator": settings.evaluator_model or settings.llm_model,
+        "reflector": settings.reflector_model or settings.llm_model,
+    }
+    client = partial(
+        Llm,
+        portal,
+        settings.llm_base_url,
+        settings.llm_api_key,
+        context_tokens=settings.llm_context_tokens,
+    )
+    # Roles with the same model share what was learned about its options.
+    llms = {model: client(model) for model in set(models.values())}
+    # The selector has a client of its own: missing its short deadline is no outage.
+    selector = client(settings.selector_model or settings.llm_model)
+    return Llms({role: llms[model] for role, model in models.items()} | {"selector": selector})
+
+
+def _behind_gateway(portal: BlockingPortal, settings: Settings, name: str | None) -> Llm | None:
+    allowed = settings.gateway_models
+    name = allowed[0] if allowed and name not in allowed else name
+    if not (settings.gateway_base_url and name):
+        return None
+    return Llm(portal, settings.gateway_base_url, settings.gateway_api_key, name)
+
+
 @contextmanager
 def open_llms(settings: Settings) -> Iterator[Llms]:
-    if not (settings.llm_base_url and settings.llm_model):
-        yield Llms()
-        return
     with start_blocking_portal() as portal:
-        models: dict[LlmRole, str] = {
-            "drafter": settings.drafter_model or settings.llm_model,
-            "evaluator": settings.evaluator_model or settings.llm_model,
-            "reflector": settings.reflector_model or settings.llm_model,
-        }
-        client = partial(
-            Llm,
-            portal,
-            settings.llm_base_url,
-            settings.llm_api_key,
-            context_tokens=settings.llm_context_tokens,
-        )
-        # Roles with the same model share what was learned about its options.
-        llms = {model: client(model) for model in set(models.values())}
-        # The selector has a client of its own: missing its short deadline is no outage.
-        selector = client(settings.selector_model or settings.llm_model)
-        yield Llms({role: llms[model] for role, model in models.items()} | {"selector": selector})
+        llms = _llms_by_role(portal, settings)
+        llms.behind_gateway = lru_cache(20)(partial(_behind_gateway, portal, settings))
+        yield llms
         portal.call(portal.stop, True)
 
 

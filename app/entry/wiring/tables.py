@@ -1,7 +1,7 @@
 """Imports every model, so that the metadata knows all tables."""
 
 from app.core.lessons import models as lessons
-from app.core.runs import gateway_usage, usage
+from app.core.runs import cases, gateway_usage, usage
 from app.core.runs import models as runs
 from app.core.workspaces import models as workspaces
 from app.entry.console import models as console
@@ -9,6 +9,7 @@ from app.features.curation import look_alikes
 from app.features.insights import models as insights
 from app.features.refinement import models as refinement
 from app.features.reflection import models as reflection
+from app.features.trials import models as trials
 from app.kit.database import facts
 from app.kit.database.columns import Base
 from app.kit.jobs import models as jobs
@@ -26,6 +27,8 @@ MODULES = (
     reflection,
     refinement,
     look_alikes,
+    cases,
+    trials,
     insights,
     console,
 )

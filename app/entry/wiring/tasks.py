@@ -3,6 +3,7 @@
 from datetime import timedelta
 from functools import partial
 
+from app.adapters.notifier import Notifier
 from app.entry.dify import sync
 from app.entry.otlp import service as otlp
 from app.entry.wiring.runtime import Runtime
@@ -10,9 +11,12 @@ from app.features.curation import decay, hygiene, lapsing
 from app.features.hints import teaching
 from app.features.hints.writing import HintWriter
 from app.features.insights import suggesting
+from app.features.insights.digest import Teller
 from app.features.reflection import intake
 from app.features.reflection.job import Reflector
 from app.features.retention import expiry
+from app.features.trials import service as trials
+from app.features.trials.job import TrialRunner
 from app.kit.jobs.worker import Task
 
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
@@ -20,7 +24,10 @@ MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 
 def tasks_for(rt: Runtime) -> dict[str, Task]:
     patience = rt.settings.llm_timeout_seconds
+    runner = TrialRunner(rt.db, rt.searcher, rt.llms, patience)
     tasks = {
+        "trial": Task(runner.run, give_up=runner.give_up),
+        "first_trial": Task(partial(trials.start_first, rt.db)),
         "hints": Task(HintWriter(rt.db, rt.llms.get("reflector"), patience).run, every=HOUR),
         "teach": Task(partial(teaching.teach, rt.db, rt.retriever.selector, patience)),
         "lapse": Task(partial(lapsing.scheduled, rt.db), every=5 * MINUTE),
@@ -33,6 +40,11 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         "suggest": Task(partial(suggesting.scheduled, rt.db, rt.searcher, rt.llms), every=DAY),
         "expire": Task(partial(expiry.expire, rt.db), every=HOUR),
     }
+    if url := rt.settings.notify_url:
+        teller = Teller(
+            rt.db, rt.llms, Notifier(url), rt.settings.notify_language, rt.settings.public_url
+        )
+        tasks["notify"] = Task(teller.run, every=15 * MINUTE)
     # Without an LLM these jobs stay in the queue, for a start that has one.
     if llm := rt.llms.get("reflector"):
         reflector = Reflector(rt.db, rt.searcher, llm, patience)

@@ -95,7 +95,8 @@ def change_rules(db: Database, actor: Actor, changes: dict[str, object]) -> Rule
             raise Invalid("It is above `review_above`.", "Lower it.", field="archive_below")
         workspace.rules = rules.model_dump(mode="json", exclude_defaults=True)
         if "daily_token_budget" in changes:
-            queue.hurry(session, actor.workspace_id, "reflect")
+            for kind in ("reflect", "trial"):
+                queue.hurry(session, actor.workspace_id, kind)
         if changes.keys() & {"daily_token_budget", "write_hints"}:
             queue.enqueue(session, actor.workspace_id, "hints")
     return rules

@@ -14,10 +14,10 @@ router = api_router("Insights")
 
 @router.get("/insights")
 def get_insights(
-    db: DatabaseDep, actor: Reviewer, wanted: Annotated[InsightsRequest, Query()]
+    db: DatabaseDep, llms: LlmsDep, actor: Reviewer, wanted: Annotated[InsightsRequest, Query()]
 ) -> Insights:
     """What the store did for each app, and what it cost."""
-    return report.insights(db, actor, wanted)
+    return report.insights(db, llms, actor, wanted)
 
 
 @router.get("/suggestions")

@@ -8,11 +8,14 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from app.adapters.llm.client import Llms
 from app.core.lessons.models import Lesson
 from app.core.runs.models import Retrieval, Run
 from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import Actor
-from app.features.feedback import statistics
+from app.features.feedback import measuring, statistics
+from app.features.feedback.effect import overall_effect
+from app.features.insights.headline import headline
 from app.features.insights.schemas import (
     Figures,
     Insights,
@@ -22,6 +25,7 @@ from app.features.insights.schemas import (
     Unanswered,
 )
 from app.features.refinement.models import Refinement
+from app.features.reflection import service as reflections
 from app.features.reflection.models import Reflection
 from app.kit.clock import now
 from app.kit.database.engine import Database
@@ -105,19 +109,23 @@ def _period_start(day: date, period: str) -> date:
 
 
 def _measured(session: Session, actor: Actor, app: str | None) -> Measured:
-    query = sa.select(Lesson.verdict, Lesson.tallies).filter_by(
+    measured = Measured(overall=overall_effect(session, actor))
+    ours = sa.select(Lesson.id).filter_by(
         workspace_id=actor.workspace_id, **({"app": app} if app else {})
     )
-    measured = Measured()
-    for verdict, tallies in session.execute(
-        query.where(Lesson.has_tallies, Lesson.status != "deleted")
-    ):
+    ours = ours.where(Lesson.has_tallies, Lesson.status != "deleted")
+    entered = measuring.entered(session, ours)
+    details = ours.add_columns(Lesson.experiment, Lesson.verdict, Lesson.tallies)
+    for id, experiment, verdict, tallies in session.execute(details):
         setattr(measured, verdict, getattr(measured, verdict) + 1)
-        found = statistics.estimate(tallies)
+        counted = statistics.comparable(tallies, entered[id, experiment])
+        found = statistics.estimate(counted)
         if not found.uneven and found.interval != (-1, 1):
             measured.extra_successes += round(
-                (found.lift or 0) * sum(tally[0] for tally in tallies.values()), 1
+                (found.lift or 0) * statistics.totals(counted, 1)[0], 1
             )
+    if (overall := measured.overall).verdict != "undecided" and not app:
+        measured.extra_successes = round((overall.lift or 0) * overall.shown, 1)
     return measured
 
 
@@ -157,14 +165,23 @@ def _unanswered(
 def _summary(total: Figures, measured: Measured, days: int) -> str:
     cost = f"In {days} days the store spent {total.tokens:,} tokens and improved {total.answers_improved} answers."
     if not (measured.helps or measured.harms):
-        return f"{cost} No lesson has a verdict yet: that takes a `holdout_rate` above 0, and outcomes."
+        return f"{cost} No single lesson has a verdict yet."
     return (
         f"{cost} {measured.helps} lessons are shown to help and {measured.harms} to harm; "
         f"all told, about {measured.extra_successes:+.0f} successes."
     )
 
 
-def insights(db: Database, actor: Actor, request: InsightsRequest) -> Insights:
+def is_harmful(actor: Actor) -> list[sa.ColumnElement[bool]]:
+    """The lessons that were withdrawn for harm, and that a reviewer has yet to decide on."""
+    return [
+        Lesson.workspace_id == actor.workspace_id,
+        Lesson.in_review == sa.true(),
+        Lesson.verdict == "harms",
+    ]
+
+
+def insights(db: Database, llms: Llms, actor: Actor, request: InsightsRequest) -> Insights:
     since = now() - timedelta(days=request.days)
     total = Figures()
     periods: dict[tuple[date, str | None], PeriodFigures] = {}
@@ -188,9 +205,14 @@ def insights(db: Database, actor: Actor, request: InsightsRequest) -> Insights:
                     setattr(section, name, round(getattr(section, name) + (value or 0), 3))
         measured = _measured(session, actor, request.app)
         unanswered = _unanswered(session, actor, since, request.app)
+        stopped = reflections.why_stopped(session, actor, llms)
+        harmful = session.scalar(sa.select(_COUNT).where(*is_harmful(actor))) or 0
+    opening = headline(measured.overall, harmful, is_measuring=bool(actor.rules.holdout_rate))
     ordered = sorted(periods.values(), key=lambda figures: (figures.start, figures.app or ""))
     return Insights(
-        summary=_summary(total, measured, request.days),
+        headline=opening,
+        summary=f"{opening} {_summary(total, measured, request.days)}",
+        learning_stopped=stopped,
         total=total,
         measured=measured,
         by_period=[figures for figures in ordered if figures.app is None],

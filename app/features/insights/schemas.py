@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, computed_field
 
+from app.features.feedback.effect import Overall
 from app.kit.inputs import Folded, Input, Name
 
 
@@ -58,6 +59,7 @@ class Figures(BaseModel):
     suggestion: Cost = Field(default_factory=Cost)
     hints: Cost = Field(default_factory=Cost, description="Example questions that a model wrote.")
     selection: Cost = Field(default_factory=Cost, description="The selector's calls.")
+    trial: Cost = Field(default_factory=Cost)
     answers_refined: int = 0
     answers_improved: int = 0
 
@@ -71,7 +73,14 @@ class Figures(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def tokens(self) -> int:
-        parts = (self.reflection, self.refinement, self.suggestion, self.hints, self.selection)
+        parts = (
+            self.reflection,
+            self.refinement,
+            self.suggestion,
+            self.hints,
+            self.selection,
+            self.trial,
+        )
         return sum(part.tokens for part in parts)
 
 
@@ -88,16 +97,20 @@ class Unanswered(BaseModel):
 class Measured(BaseModel):
     """From the holdout, over each lesson's whole experiment. Unlike the rates, this shows cause."""
 
+    overall: Overall
     helps: int = 0
     harms: int = 0
     undecided: int = 0
     extra_successes: float = Field(
-        0, description="Lift times runs shown, summed over all lessons measured."
+        0,
+        description="Lift times conversations shown: overall if that has a verdict, or else lesson by lesson.",
     )
 
 
 class Insights(BaseModel):
+    headline: str = Field(description="Whether the lessons help, or what is missing to tell.")
     summary: str
+    learning_stopped: str | None = Field(description="Why reflections wait, if they do.")
     total: Figures
     measured: Measured
     by_period: list[PeriodFigures]

@@ -16,6 +16,7 @@ from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.text import estimate_tokens
 
+TRIED_AGAIN = "The reflection will be tried again."
 MAX_TIMEOUTS = 30
 LEAST_TRACE_TOKENS = 400
 
@@ -60,7 +61,7 @@ class Calls:
                     if self.reflection.timeouts + 1 >= MAX_TIMEOUTS:
                         raise
                     self.update(timeouts=self.reflection.timeouts + 1)
-                self._wait(f"{error} The reflection will be tried again.", error.retry_after)
+                self._wait(f"{error} {TRIED_AGAIN}", error.retry_after)
             else:
                 usage.meter(self.db, self.actor, "reflection", self.reflection.id, reply)
                 return reply

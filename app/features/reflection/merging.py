@@ -110,9 +110,10 @@ def _add_evidence(
         if known.status == "archived":
             confidence.anchor(known, rules.default_confidence, now())
             gate.hold(known, [gate.reason("recurred")])
-        elif is_sound and known.review_reasons == [gate.reason("guess")] and not rules.review_all:
+        elif is_sound and gate.reason("guess") in known.review_reasons:
             confidence.anchor(known, max(known.confidence, rules.default_confidence), now())
-            gate.settle(known, "active")
+            gate.hold(known, [gate.reason("review_all")] if rules.review_all else [])
+            gate.lift(known, "guess")
         else:
             current = (
                 confidence.decayed(known, rules, now())

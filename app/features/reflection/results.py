@@ -8,18 +8,22 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import gate, history, triggers
 from app.core.lessons.models import Lesson, TriggerKind
+from app.core.runs import cases
 from app.core.runs.models import Run
 from app.core.runs.verdicts import Verdict
+from app.core.traces import budget
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
+from app.features.feedback import complaints
 from app.features.feedback import service as feedback
-from app.features.reflection import merging
-from app.features.reflection.asking import Answer
+from app.features.reflection import merging, worth
+from app.features.reflection.asking import Answer, without_lessons
 from app.features.reflection.models import Reflection
 from app.features.reflection.proposals import Proposal
 from app.features.reflection.schemas import Diagnosis, Finding
 from app.kit import personal
 from app.kit.clock import now
+from app.kit.jobs import queue
 from app.kit.redaction import redact
 from app.kit.text import shorten
 
@@ -52,6 +56,8 @@ def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outco
         spent |= {finding.id} if finding.id else set()
         if finding.result != "dropped" and proposal.quotation:
             quotations[finding.id] = proposal.quotation
+        if finding.id and finding.result != "dropped" and proposal.lesson:
+            _keep_case(session, actor, reflection, outcome, finding.id, proposal.lesson.fault_step)
     _judge_served(session, actor, reflection, outcome)
 
     answer = outcome.answer
@@ -63,6 +69,32 @@ def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outco
     reflection.is_repeat = repeats and not earlier and reflection.outcome != "success"
     reflection.status, reflection.finished_at = "done", now()
     reflection.reason = _summary([f.reason for f in findings if f.reason], len(findings))
+
+
+def _keep_case(
+    session: Session,
+    actor: Actor,
+    reflection: Reflection,
+    outcome: Outcome,
+    id: str,
+    step: int | None,
+) -> None:
+    trace = budget.fit(without_lessons(outcome.trace), actor.rules.trace_token_budget)
+    complaint = complaints.last_in(trace)
+    moment = cases.moment_at(trace, step or (complaint.number if complaint else None))
+    if moment and (why := worth.went_wrong(trace, reflection.outcome)):
+        reactions = [*trace.texts("evaluation", "feedback"), complaint.text if complaint else ""]
+        told = " ".join(filter(None, [redact(outcome.answer.cause or why), *reactions]))
+        case = cases.Case(
+            workspace_id=actor.workspace_id,
+            lesson_id=id,
+            run_id=reflection.run_id or reflection.id,
+            moment=moment.to_json(),
+            what_went_wrong=shorten(told, 2000),
+        )
+        session.add(case)
+    if gate.reason("untried") in session.get_one(Lesson, id).review_reasons:
+        queue.enqueue(session, actor.workspace_id, "first_trial", id)
 
 
 def _findings_that_stand(session: Session, actor: Actor, reflection: Reflection) -> list[Finding]:

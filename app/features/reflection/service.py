@@ -17,6 +17,7 @@ from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
 from app.features.feedback.turns import Turn, end_user
 from app.features.reflection import intake
+from app.features.reflection.calls import TRIED_AGAIN
 from app.features.reflection.models import Reflection
 from app.features.reflection.schemas import (
     Diagnosis,
@@ -155,6 +156,17 @@ def _waiting_for(llms: Llms, session: Session, actor: Actor, reflection: Reflect
     if "reflector" not in llms:
         return "llm"
     return "budget" if usage.is_budget_spent(session, actor) else None
+
+
+def why_stopped(session: Session, actor: Actor, llms: Llms) -> str | None:
+    """Why runs wait to be reflected on, unless they only wait their turn."""
+    queued = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id, status="queued")
+    if (oldest := session.scalar(queued.order_by(Reflection.id).limit(1))) is None:
+        return None
+    if waiting_for := _waiting_for(llms, session, actor, oldest):
+        return _WAITING[waiting_for]
+    cause, is_outage, _ = oldest.reason.partition(f" {TRIED_AGAIN}")
+    return cause if is_outage else None
 
 
 def traces_of(session: Session, actor: Actor, ids: Collection[str | None]) -> dict[str, Trace]:

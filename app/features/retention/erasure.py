@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from app.core.lessons import gate, history, repository, triggers
 from app.core.lessons.models import Event, Lesson
 from app.core.runs import records
+from app.core.runs.cases import Case
 from app.core.runs.models import (
     DifyRating,
     RememberedTurn,
@@ -26,6 +27,7 @@ from app.features.feedback import service as feedback
 from app.features.feedback import turns
 from app.features.insights.models import Suggestion
 from app.features.reflection.models import Reflection
+from app.features.trials.models import Trial
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
 from app.search.stored_vectors import LessonVectors
@@ -132,6 +134,13 @@ def _erase(session: Session, actor: Actor, run_id: str, erased: Erased) -> list[
         workspace_id=actor.workspace_id, run_id=run_id
     )
     delete(StoredSpan, StoredSpan.trace_id.in_([run_id, *session.scalars(traces)]))
+    of_borrowers = sa.select(Reflection.run_id).where(Reflection.id.in_(borrowers))
+    holders = [run_id, *filter(None, session.scalars(of_borrowers))]
+    delete(Case, Case.run_id.in_(holders) | Case.lesson_id.in_(own))
+    tried_on = (
+        repository.mentions(Trial.run_ids, json.dumps(id, ensure_ascii=False)) for id in holders
+    )
+    delete(Trial, sa.or_(Trial.lesson_id.in_(own), *tried_on))
     for table in (Run, RunAlias, RunLink):
         delete(table, table.run_id == run_id)
     # The rating's fingerprint stays, or the next sync would fetch the message again.

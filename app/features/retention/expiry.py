@@ -6,12 +6,14 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.core.lessons.models import Event, Lesson
+from app.core.runs.cases import Case
 from app.core.runs.models import RememberedTurn, Retrieval, Run, RunAlias, RunLink, StoredSpan
 from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import background_actor
 from app.core.workspaces.models import Receipt
 from app.features.refinement.models import Refinement
 from app.features.reflection.models import Reflection
+from app.features.trials.models import Trial
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
@@ -53,6 +55,11 @@ def expire(db: Database, job: Job) -> None:
         db, sa.delete(StoredSpan), StoredSpan.span_id, *older(StoredSpan, SPAN_RETENTION_DAYS)
     )
     _in_batches(db, sa.delete(RunLink), RunLink.run_id, *older(RunLink, SPAN_RETENTION_DAYS))
+    _in_batches(db, sa.delete(Case), Case.id, *older(Case, rules.case_retention_days))
+    # A trial's replies quote both cases and traces. Its counts stay.
+    days = min(rules.trace_retention_days, rules.case_retention_days)
+    old_trials = [*older(Trial, days), Trial.moments.is_not(None), Trial.finished_at.is_not(None)]
+    _in_batches(db, sa.update(Trial).values(moments=None, questions=None), Trial.id, *old_trials)
     old_turns = older(RememberedTurn, rules.trace_retention_days)
     _in_batches(db, sa.delete(RememberedTurn), RememberedTurn.id, *old_turns)
     logs: list[tuple[Any, Any, list[Any]]] = [
@@ -60,6 +67,7 @@ def expire(db: Database, job: Job) -> None:
         (Retrieval, Retrieval.id, []),
         (Run, Run.run_id, []),
         (RunAlias, RunAlias.alias, []),
+        (Trial, Trial.id, []),
         (LlmCall, LlmCall.id, []),
         (Refinement, Refinement.id, []),
         (Receipt, Receipt.key, []),

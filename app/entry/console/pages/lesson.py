@@ -19,6 +19,7 @@ from app.features.api.routing import Reviewer
 from app.features.curation import editing, linking, reading, related
 from app.features.feedback.effect import effect_of
 from app.features.reflection import service as reflections
+from app.features.trials import service as trials
 
 router = console_router()
 
@@ -53,9 +54,11 @@ def lesson_page(
         taught_by = lesson.reflection_id or lesson.run_id
         trace = reflections.traces_of(session, actor, [taught_by]).get(taught_by or "")
         quotation = reflections.quotations_for(session, [lesson]).get(id)
+        trial = trials.latest(session, [lesson]).get(id)
     return page(
         request,
         "lesson",
+        trial=trial,
         trace=trace,
         quotation=quotation,
         lesson=lesson,
@@ -71,6 +74,13 @@ def lesson_page(
 def edit(db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form) -> Response:
     editing.update(db, writer, actor, id, ExperienceUpdate.model_validate(form))
     return go_to(f"/lessons/{id}", "saved")
+
+
+@router.post("/lessons/{id}/trials")
+def start_trial(db: DatabaseDep, actor: Reviewer, id: str, form: Form) -> Response:
+    trials.start(db, actor, id)
+    back = "/review" if form.get("back") == "review" else f"/lessons/{id}"
+    return go_to(f"{back}#trial-{id}")
 
 
 @router.post("/lessons/{id}/restore")

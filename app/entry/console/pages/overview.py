@@ -10,8 +10,9 @@ from app.core.lessons import repository
 from app.core.lessons.models import Lesson
 from app.entry.console.rendering import go_to, page
 from app.entry.console.routing import Form, console_router
+from app.features.access import service as access
 from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep
-from app.features.api.routing import Reviewer
+from app.features.api.routing import Admin, Reviewer
 from app.features.insights import report, suggesting, suggestions
 from app.features.insights.models import Suggestion
 from app.features.insights.schemas import InsightsRequest, PeriodFigures
@@ -22,15 +23,18 @@ from app.kit.clock import now
 
 router = console_router()
 
+FIRST_HOLDOUT_RATE = 0.2
+
 
 @router.get("/")
 def overview(
     request: Request,
     db: DatabaseDep,
+    llms: LlmsDep,
     actor: Reviewer,
     days: Annotated[int, Query(ge=2, le=90)] = 14,
 ) -> Response:
-    found = report.insights(db, actor, InsightsRequest(days=days, period="day"))
+    found = report.insights(db, llms, actor, InsightsRequest(days=days, period="day"))
     by_day = {figures.start: figures for figures in found.by_period}
     dates = [now().date() - timedelta(days=back) for back in reversed(range(days))]
     with db.read() as session:
@@ -51,7 +55,11 @@ def overview(
             .filter_by(has_tallies=True)
             .where(Lesson.verdict != "undecided")
         )
-        decided = session.scalars(measured.order_by(Lesson.updated_at.desc()).limit(6)).all()
+        # By the alphabet, "harms" comes first.
+        decided = session.scalars(
+            measured.order_by(Lesson.verdict, Lesson.updated_at.desc()).limit(6)
+        ).all()
+        harmful = session.scalars(sa.select(Lesson).where(*report.is_harmful(actor)).limit(6)).all()
     daily = [by_day.get(date) or PeriodFigures(app=None, start=date) for date in dates]
     return page(
         request,
@@ -61,8 +69,15 @@ def overview(
         days=days,
         counts=counts,
         decided=decided,
+        harmful=harmful,
         has_lessons=has_lessons,
     )
+
+
+@router.post("/holdout")
+def start_holdout(db: DatabaseDep, actor: Admin) -> Response:
+    access.change_rules(db, actor, {"holdout_rate": FIRST_HOLDOUT_RATE})
+    return go_to("/", "measuring")
 
 
 @router.get("/suggestions")

@@ -12,6 +12,7 @@ from app.features.api.routing import Reviewer
 from app.features.curation import editing, linking, look_alikes, scene_proposals
 from app.features.reflection import old_merges
 from app.features.reflection import service as reflections
+from app.features.trials import service as trials
 from app.kit.inputs import Input, Name, Names
 from app.kit.paging import PageRequest, newest_first
 
@@ -42,6 +43,7 @@ def queue(
             session, actor, [lesson.reflection_id or lesson.run_id for lesson in lessons]
         )
         quotations = reflections.quotations_for(session, lessons)
+        tried = trials.latest(session, lessons)
     scenes = scene_proposals.listed(db, actor)
     return page(
         request,
@@ -51,6 +53,7 @@ def queue(
         opponents=opponents,
         traces=traces,
         quotations=quotations,
+        trials=tried,
         groups=look_alikes.listed(db, actor),
         merges=old_merges.listed(db, actor)[: wanted.limit],
         scenes=scenes,

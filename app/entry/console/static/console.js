@@ -35,6 +35,19 @@ all("[data-poll]").forEach((status) => {
   }, 1500);
 });
 
+// Work that is under way: its part of the page is fetched again until it has ended.
+const refresh = async () => {
+  if (!all("[data-refresh]").length) return;
+  const reply = await fetch(location.href).catch(() => null);
+  const fresh = new DOMParser().parseFromString(reply?.ok ? await reply.text() : "", "text/html");
+  for (const part of reply?.ok ? all("[data-refresh]") : []) {
+    const now = fresh.getElementById(part.id);
+    now ? part.replaceWith(now) : location.reload();
+  }
+  setTimeout(refresh, 1500);
+};
+setTimeout(refresh, 1000);
+
 const cards = all(".queued");
 if (cards.length) {
   let current = 0;

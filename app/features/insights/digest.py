@@ -1,0 +1,100 @@
+"""Tells the team what needs a person: new review items, harm, and learning that has stopped."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+import sqlalchemy as sa
+import structlog
+from sqlalchemy.orm import Session
+
+from app.adapters.llm.client import Llms
+from app.adapters.notifier import Notifier
+from app.core.lessons import repository
+from app.core.lessons.models import Event, Lesson
+from app.core.workspaces.actor import Actor, background_actor
+from app.features.reflection import service as reflections
+from app.kit.clock import now
+from app.kit.database import facts
+from app.kit.database.engine import Database
+from app.kit.jobs.models import Job
+from app.kit.text import one_line, shorten
+
+log = structlog.get_logger()
+
+MAX_NAMED = 5
+FIRST_DIGEST_COVERS = timedelta(days=30)
+_WORDS = {
+    "en": {
+        "stopped": "Learning has stopped. {}",
+        "harm": "Withdrawn, since conversations go worse with them: {}",
+        "review": "New for review: {}",
+    },
+    "zh": {
+        "stopped": "学习已停止。{}",
+        "harm": "因使对话变差而被撤下：{} 条",
+        "review": "新增待审核：{} 条",
+    },
+}
+# Chat tools would read these as a mention or a link.
+_MARKUP = str.maketrans("<>@[]", "＜＞＠［］")
+
+
+def _newly_queued(
+    session: Session, actor: Actor, since: datetime, until: datetime
+) -> Sequence[Lesson]:
+    entered = sa.exists().where(
+        Event.lesson_id == Lesson.id,
+        Event.created_at > since,
+        Event.created_at <= until,
+        (Event.action == "created")
+        | repository.mentions(Event.before, '"in_review"')
+        | repository.mentions(Event.before, '"verdict"'),
+    )
+    waiting = repository.in_workspace(actor).filter_by(in_review=True)
+    return session.scalars(waiting.where(entered).order_by(Lesson.id.desc())).all()
+
+
+def _listing(heading: str, lessons: Sequence[Lesson]) -> list[str]:
+    named = (
+        shorten(one_line(lesson.problem), 100).translate(_MARKUP) for lesson in lessons[:MAX_NAMED]
+    )
+    return [heading.format(len(lessons)), *(f"- {text}" for text in named)] if lessons else []
+
+
+@dataclass(frozen=True)
+class Teller:
+    db: Database
+    llms: Llms
+    notifier: Notifier
+    language: Literal["en", "zh"]
+    public_url: str | None
+
+    def run(self, job: Job) -> None:
+        """What could not be sent is told with the next digest."""
+        fact, words = f"digest:{job.workspace_id}", _WORDS[self.language]
+        # Under the lock, so that no change from before this moment is still to be committed.
+        with self.db.write(job.workspace_id) as session:
+            actor, at = background_actor(session, job.workspace_id, "digest"), now()
+            told = json.loads(facts.get(session, fact) or "{}")
+            since = datetime.fromisoformat(told["at"]) if told else at - FIRST_DIGEST_COVERS
+            queued = _newly_queued(session, actor, since, at)
+            stopped = reflections.why_stopped(session, actor, self.llms)
+        # A stop is told once a day.
+        stop = stopped and f"{at.date()} {stopped}"
+        lines = [words["stopped"].format(stopped)] if stop and stop != told.get("stop") else []
+        lines += _listing(words["harm"], [x for x in queued if x.verdict == "harms"])
+        lines += _listing(words["review"], [x for x in queued if x.verdict != "harms"])
+        if not lines:
+            return
+        lines += [f"{self.public_url}/console/review"] if self.public_url else []
+        title = f"Hindsight Store: {actor.workspace.translate(_MARKUP)}"
+        if not self.notifier.send(title, "\n".join(lines)):
+            log.warning("digest_not_sent", advice="Check HINDSIGHT_NOTIFY_URL.")
+            return
+        with self.db.write(None) as session:
+            facts.put(
+                session, fact, json.dumps({"at": at.isoformat(), "stop": stop or told.get("stop")})
+            )

@@ -1,0 +1,127 @@
+"""The job that carries a trial out, one moment a turn, so that other jobs get their turns too."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.adapters.llm.client import (
+    HOW_TO_CONFIGURE,
+    NOT_CONFIGURED,
+    Llm,
+    LlmRefused,
+    Llms,
+    LlmTimeout,
+    LlmUnavailable,
+)
+from app.core.lessons import gate, history
+from app.core.lessons.models import Lesson
+from app.core.lessons.prompt import stable_block
+from app.core.runs import usage
+from app.core.workspaces.actor import Actor, background_actor
+from app.features.trials import verdicts
+from app.features.trials.models import Trial
+from app.features.trials.planning import Planner
+from app.features.trials.replay import Replayer
+from app.features.trials.schemas import Moment
+from app.kit.clock import now
+from app.kit.database.engine import Database
+from app.kit.jobs import queue
+from app.kit.jobs.models import Job
+from app.kit.redaction import redact
+from app.search.searcher import Searcher
+
+TRIES_A_CASE = 4
+NEXT_TURN_SECONDS = 0.01
+EDITED = "The lesson was edited during the trial."
+
+
+@dataclass(frozen=True)
+class TrialRunner:
+    db: Database
+    searcher: Searcher
+    llms: Llms
+    timeout_seconds: float
+
+    def run(self, job: Job) -> None:
+        with self.db.read() as session:
+            if (trial := session.get(Trial, job.subject)) is None or trial.finished_at:
+                return None
+            actor = background_actor(session, job.workspace_id, trial.started_by)
+            lesson = session.get_one(Lesson, trial.lesson_id)
+            is_spent = usage.is_budget_spent(session, actor)
+        if lesson.fingerprint != trial.fingerprint or lesson.status == "deleted":
+            return self._end(job, actor, EDITED)
+        if trial.moments is None:
+            self._plan(actor, trial, lesson)
+            raise queue.Postpone(NEXT_TURN_SECONDS)
+        moments = list(map(Moment.model_validate, trial.moments))
+        if (moment := next((m for m in moments if m.trace), None)) is None:
+            return self._end(job, actor)
+        if is_spent:
+            self._update(trial, status="queued", reason=usage.BUDGET_SPENT)
+            raise queue.Postpone(usage.BUDGET_RECHECK_SECONDS)
+        try:
+            self._replay(actor, trial, lesson, moment)
+        except (LlmRefused, LlmTimeout) as error:
+            return self._end(job, actor, redact(str(error)))
+        except LlmUnavailable as error:
+            self._update(trial, status="queued", reason=str(error))
+            raise queue.Postpone(error.retry_after) from None
+        self._update(
+            trial, status="running", reason=None, moments=[m.model_dump() for m in moments]
+        )
+        raise queue.Postpone(NEXT_TURN_SECONDS)
+
+    def give_up(self, job: Job) -> None:
+        with self.db.read() as session:
+            actor = background_actor(session, job.workspace_id, "trial")
+        self._end(job, actor, "The job crashed again and again. The service's log has the cause.")
+
+    def _model_for(self, moment: Moment) -> Llm | None:
+        return self.llms.of_agent((moment.trace or {}).get("model"))
+
+    def _plan(self, actor: Actor, trial: Trial, lesson: Lesson) -> None:
+        plan = Planner(self.db, self.searcher, actor, lesson).plan()
+        # Without a model, what is left is the preview of the questions.
+        moments = [m.model_dump() for m in plan.moments if m.kind == "case" or self._model_for(m)]
+        self._update(
+            trial, status="running", moments=moments, questions=plan.questions, run_ids=plan.run_ids
+        )
+
+    def _replay(self, actor: Actor, trial: Trial, lesson: Lesson, moment: Moment) -> None:
+        if (agent := self._model_for(moment)) is None:
+            raise LlmRefused(f"{NOT_CONFIGURED} {HOW_TO_CONFIGURE}")
+        meter = partial(usage.meter, self.db, actor, "trial", trial.id)
+        evaluator = self.llms.get("evaluator", agent)
+        replayer = Replayer(agent, evaluator, actor.rules.inject_at, self.timeout_seconds, meter)
+        tries, block = range(TRIES_A_CASE if moment.kind == "case" else 1), stable_block([lesson])
+        moment.with_lesson = [replayer.attempt(moment, block) for _ in tries]
+        # A good run that stays good needs no comparison.
+        if not (moment.kind == "good_run" and moment.with_lesson[0].acceptable):
+            moment.without_lesson = [replayer.attempt(moment, "") for _ in tries]
+        moment.model, moment.trace = agent.model, None
+
+    def _update(self, trial: Trial, **values: object) -> None:
+        with self.db.write(trial.workspace_id) as session:
+            session.execute(sa.update(Trial).filter_by(id=trial.id).values(values))
+
+    def _end(self, job: Job, actor: Actor, failure: str | None = None) -> None:
+        with self.db.write(job.workspace_id) as session:
+            queue.finish(session, job)
+            # One of its runs may have been erased meanwhile.
+            if trial := session.get(Trial, job.subject):
+                trial.status, trial.reason = "failed" if failure else "done", failure
+                trial.finished_at = now()
+                if not failure:
+                    _conclude(session, actor, trial)
+
+
+def _conclude(session: Session, actor: Actor, trial: Trial) -> None:
+    moments = [Moment.model_validate(moment) for moment in trial.moments or ()]
+    counts = verdicts.count(moments, len(trial.questions or ()))
+    trial.counts, lesson = counts.model_dump(), session.get_one(Lesson, trial.lesson_id)
+    if verdicts.verdict(counts) == "helps" and lesson.fingerprint == trial.fingerprint:
+        with history.change(session, actor, lesson, "tried", verdicts.summary(counts)):
+            gate.lift(lesson, "untried")

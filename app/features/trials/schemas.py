@@ -1,0 +1,63 @@
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from app.core.runs.usage import Usage
+
+TrialVerdict = Literal["helps", "no_effect", "breaks", "inconclusive"]
+
+
+class Attempt(BaseModel):
+    """The model's next step. The judgement is null if the evaluator gave none."""
+
+    step: str
+    repeats_mistake: bool | None = None
+    acceptable: bool | None = None
+
+
+class MomentOut(BaseModel):
+    kind: Literal["case", "good_run", "question"]
+    request: str
+    recorded: str | None = Field(None, description="The step that the agent took then.")
+    what_went_wrong: str | None = None
+    model: str | None = None
+    without_lesson: list[Attempt] = []
+    with_lesson: list[Attempt] = []
+
+
+class Moment(MomentOut):
+    # A trace, which ends in the recorded step if there is one. It goes once it has been replayed.
+    trace: dict[str, Any] | None
+
+
+class Counts(BaseModel):
+    cases: int = 0
+    tries: int = Field(0, description="On the cases, with the lesson; and as many without.")
+    mistakes_without: int = 0
+    mistakes_with: int = 0
+    acceptable_with: int = 0
+    good_runs: int = 0
+    broken: int = 0
+    unjudged: int = 0
+    questions: int = 0
+
+
+class TrialOut(BaseModel):
+    id: str
+    experience_id: str
+    status: Literal["queued", "running", "done", "failed"]
+    done: int = Field(description="Moments replayed so far.")
+    total: int
+    verdict: TrialVerdict | None
+    summary: str
+    outdated: bool = Field(description="The lesson has been edited since.")
+    counts: Counts
+    moments: list[MomentOut]
+    questions: list[str] = Field(
+        description="For a lesson with no case, those that it would match."
+    )
+    usage: Usage
+    started_by: str
+    created_at: datetime
+    finished_at: datetime | None

@@ -1,0 +1,74 @@
+"""What a trial's attempts come to, in a word and in plain sentences. Pure functions."""
+
+from collections.abc import Sequence
+
+from app.features.trials.schemas import Counts, MomentOut, TrialVerdict
+
+LEAST_ACCEPTABLE = 0.75
+
+
+def _is_broken(moment: MomentOut) -> bool:
+    """A step that the model also gets wrong without the lesson is not the lesson's fault."""
+    went_wrong = any(attempt.acceptable is False for attempt in moment.with_lesson)
+    return went_wrong and any(attempt.acceptable for attempt in moment.without_lesson)
+
+
+def count(moments: Sequence[MomentOut], questions: int) -> Counts:
+    cases, good = ([m for m in moments if m.kind == kind] for kind in ("case", "good_run"))
+    given = [attempt for case in cases for attempt in case.with_lesson]
+    judged = (a for m in (*cases, *good) for a in (*m.with_lesson, *m.without_lesson))
+    return Counts(
+        cases=len(cases),
+        tries=len(given),
+        mistakes_without=sum(bool(a.repeats_mistake) for c in cases for a in c.without_lesson),
+        mistakes_with=sum(bool(attempt.repeats_mistake) for attempt in given),
+        acceptable_with=sum(bool(attempt.acceptable) for attempt in given),
+        good_runs=len(good),
+        broken=sum(map(_is_broken, good)),
+        unjudged=sum(attempt.acceptable is None for attempt in judged),
+        questions=questions,
+    )
+
+
+def verdict(counts: Counts) -> TrialVerdict:
+    if counts.broken:
+        return "breaks"
+    if not counts.mistakes_without or counts.unjudged:
+        return "inconclusive"
+    is_mended = counts.acceptable_with >= LEAST_ACCEPTABLE * counts.tries
+    return "helps" if is_mended and counts.mistakes_with < counts.mistakes_without else "no_effect"
+
+
+def _on_cases(counts: Counts) -> list[str]:
+    if not counts.cases:
+        return [
+            "It has no case, so the trial can't show that it helps.",
+            f"Logged questions that it would match: {counts.questions}.",
+        ]
+    times = f"{counts.mistakes_without} time{'' if counts.mistakes_without == 1 else 's'}"
+    said = [
+        f"Without it the mistake came back {times} of {counts.tries}; "
+        f"with it, {counts.mistakes_with} of {counts.tries}."
+    ]
+    if not counts.mistakes_without:
+        return [*said, "So the trial shows nothing."]
+    if others := counts.tries - counts.mistakes_with - counts.acceptable_with:
+        said.append(
+            f"With it, {others} of {counts.tries} steps were not found acceptable for another reason."
+        )
+    return said
+
+
+def summary(counts: Counts) -> str:
+    said = _on_cases(counts)
+    if counts.broken:
+        said.append(f"It broke {counts.broken} of {counts.good_runs} good runs.")
+    elif counts.good_runs:
+        said.append(f"It broke none of {counts.good_runs} good runs.")
+    else:
+        said.append("No good run that it would be served in was replayed.")
+    if counts.unjudged:
+        said.append(f"Steps that the evaluator could not judge: {counts.unjudged}.")
+    if counts.mistakes_without:
+        said.append("A lesson's own case flatters it, since it was written for that very moment.")
+    return " ".join(said)

@@ -1,0 +1,91 @@
+"""One verdict on a workspace's lessons as a whole."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.core.lessons.models import Lesson
+from app.core.workspaces.rules import Rules
+from app.entry.console.language import translate
+from app.features.feedback import holdout
+from tests.support.service import REFUND, eventually
+
+
+@pytest.fixture
+def store(start, remote_embeddings):
+    operator = start(remote_embeddings, llm_base_url=None).operator
+    operator.write()
+    return operator
+
+
+def headline(client):
+    text = client.read("/insights")["headline"]
+    assert not any(word in translate(text, "zh") for word in ("esson", "onversation"))
+    return text
+
+
+def overall(client):
+    return client.read("/insights")["measured"]["overall"]
+
+
+def test_it_says_what_is_missing(store):
+    assert "takes a holdout" in headline(store)
+    store.rules(holdout_rate=0.2)
+    assert "No conversation has matched" in headline(store)
+    store.retrieve(REFUND["problem"])
+    assert "no rating or complaint" in headline(store)
+    store.run("failure", REFUND["problem"])
+    assert "more conversations" in headline(store) and 300 < overall(store)["more_needed"] < 1500
+
+
+def test_with_complaints_alone_it_finds_that_lessons_help(store):
+    store.rules(holdout_rate=0.5)
+    owed, complaints = {True: 0.5, False: 0.5}, 0
+    for number in range(110):
+        shown = bool(store.found(REFUND["problem"], conversation_id=str(number)))
+        complains, owed[shown] = divmod(owed[shown] + (0.1 if shown else 0.7), 1)
+        store.retrieve("That's wrong" if complains else "Thanks, bye", conversation_id=str(number))
+        complaints += complains
+
+    def counted():
+        found = overall(store)
+        return 110 - found["shown_succeeded"] - found["withheld_succeeded"] == complaints and found
+
+    found = eventually(counted)
+    assert (found["verdict"], found["shown"] + found["withheld"], found["counts_silence"]) == (
+        "helps",
+        110,
+        True,
+    )
+    assert found["interval"][0] < 0.6 < found["interval"][1]
+    assert headline(store).startswith("Lessons help: ") and store.read("/review")["items"] == []
+
+
+def test_a_conversation_counts_once_and_fails_if_any_later_turn_does(store):
+    store.rules(holdout_rate=1e-9)
+    for turn, question in enumerate(
+        ["How tall is a giraffe?", *[REFUND["problem"]] * 2, "And a zebra?"]
+    ):
+        store.retrieve(question + " " * turn, run_id=str(turn), conversation_id="c")
+    seen = []
+    for run_id, outcome in (
+        ("0", "failure"),
+        ("1", "success"),
+        ("2", "success"),
+        ("3", "failure"),
+        ("3", "success"),
+    ):
+        store.send_json("/feedback", run_id=run_id, outcome=outcome)
+        seen.append((overall(store)["shown"], overall(store)["shown_succeeded"]))
+    assert seen[2:] == [(1, 1), (1, 0), (1, 1)]
+
+
+@given(st.text(max_size=8), st.lists(st.lists(st.sampled_from("abcd"), unique=True), max_size=6))
+def test_a_conversation_keeps_its_sides_and_one_without_lessons_gets_none(conversation, turns):
+    sides, seen = holdout.Sides(), {}
+    for ids in filter(None, turns):
+        lessons = [Lesson(id=id, experiment=0, verdict="undecided") for id in ids]
+        sides = holdout.draw_sides(sides, lessons, conversation, Rules(holdout_rate=0.4))
+        for id in ids:
+            assert seen.setdefault(id, sides.withholds(id)) == sides.withholds(id)
+        assert all(seen.values()) or not sides.overall["withheld"]

@@ -1,0 +1,76 @@
+import pytest
+
+from tests.support.loopback import Http, Loopback
+from tests.support.service import command, eventually
+
+
+class Inbox(Loopback):
+    def __init__(self):
+        super().__init__()
+        self.messages, self.status = [], 200
+
+    def answer(self, path, params, body, headers):
+        self.messages += [body["message"]] * (self.status == 200)
+        return Http(self.status)
+
+
+@pytest.fixture
+def inbox():
+    server = Inbox()
+    yield server
+    server.close()
+
+
+def test_each_thing_is_told_once_and_nothing_is_lost_to_an_outage(
+    start, remote_embeddings, inbox, llm
+):
+    service = start(remote_embeddings, notify_url=inbox.url.replace("http", "json"))
+    operator, app = service.operator, service.operator.colleague("app")
+
+    def digest():
+        service.make_due("notify")
+        service.finish_jobs("notify")
+        return inbox.messages
+
+    assert digest() == []
+    app.write(problem="Tell <!channel> about a refund", confidence=0.9)
+    inbox.status = 500
+    assert digest() == []
+    inbox.status = 200
+    assert digest() == digest() == ["New for review: 1\n- Tell ＜!channel＞ about a refund"]
+
+    llm.script(Http(401, headers={"Retry-After": "600"}))
+    app.reflect(wait=False)
+    eventually(lambda: operator.read("/insights")["learning_stopped"])
+    assert (
+        digest()[1:]
+        == digest()[1:]
+        == ["Learning has stopped. The LLM answered 401. Check HINDSIGHT_LLM_API_KEY."]
+    )
+    operator.rules(daily_token_budget=0)
+    assert "budget is spent" in digest()[2]
+
+
+def test_a_harmful_lesson_is_named(start, remote_embeddings, inbox):
+    service = start(
+        remote_embeddings, notify_url=inbox.url.replace("http", "json"), notify_language="zh"
+    )
+    operator = service.operator
+    operator.rules(holdout_rate=0.5)
+    lesson = operator.write()
+    while operator.lesson(lesson)["status"] == "active":
+        reply = operator.retrieve(lesson["problem"])
+        outcome = "failure" if reply["experiences"] else "success"
+        operator.send_json("/feedback", retrieval_id=reply["retrieval_id"], outcome=outcome)
+    service.make_due("notify")
+    assert eventually(lambda: inbox.messages) == [
+        f"因使对话变差而被撤下：1 条\n- {lesson['problem']}"
+    ]
+    assert operator.read("/insights")["headline"].endswith("because they harm: 1.")
+
+
+def test_doctor_refuses_an_address_that_apprise_does_not_know(remote_embeddings):
+    assert (
+        "FAIL notices"
+        in command(remote_embeddings | {"notify_url": "pigeon://roof"}, "doctor").stdout
+    )
