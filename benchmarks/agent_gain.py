@@ -85,23 +85,34 @@ def wait_for_reflections(store):
 
 
 def learn_by_template(agent, empty, store, tasks):
-    """For a model that can't write lessons: one for each correction."""
+    """For a model that can't write lessons: one a queue, with its corrected requests as triggers."""
+    corrected, cap = defaultdict(list), store.read("/settings")["max_triggers"]
     for text, queue in tasks:
         if agent.route_alone(empty, text)[0] != queue:
-            store.send_json("/experiences", problem=text, right_action=f"Reply: {queue}")
+            corrected[queue].append(text)
+    for queue, texts in corrected.items():
+        lesson = {
+            "problem": f"The request is about {queue}",
+            "right_action": f"Reply with the word {queue}",
+        }
+        store.send_json("/experiences", **lesson, triggers=texts[-cap:])
 
 
 def nearest_by_vector(service, lessons):
-    """Returns a function from a request to the block of its three nearest lessons."""
+    """Returns a function from a request to the block of its three nearest lessons, triggers included."""
     embedder = open_embedder(service.rt.settings, service.rt.settings.embedding_model)
     embedder.wait_until_loaded()
     fields = ("id", "kind", "problem", "wrong_action", "right_action")
-    stored = [Lesson(**{name: lesson[name] for name in fields}) for lesson in lessons]
-    vectors = embedder.embed([lesson.problem for lesson in stored] or [""])
+    vectors = {
+        Lesson(**{name: lesson[name] for name in fields}): embedder.embed(
+            [lesson["problem"], *(trigger["text"] for trigger in lesson["triggers"])]
+        )
+        for lesson in lessons
+    }
 
     def block(text):
-        order = (-vectors @ embedder.embed([text])[0]).argsort()[: min(NEAREST, len(stored))]
-        return stable_block([stored[at] for at in order])
+        asked = embedder.embed([text])[0]
+        return stable_block(sorted(vectors, key=lambda x: -max(vectors[x] @ asked))[:NEAREST])
 
     return block
 
@@ -172,7 +183,9 @@ def main():
                 if reflection["status"] != "skipped":
                     print("=", reflection["status"], reflection["reason"], reflection["findings"])
         lessons = store.lessons(status="active", limit=500)
-        print(f"= {len(lessons)} lessons are live, from {learned} requests in {queues}", flush=True)
+        print(
+            f"\n= {len(lessons)} lessons are live, from {learned} requests in {queues}", flush=True
+        )
         nearest, results = nearest_by_vector(service, lessons), defaultdict(list)
         for text, queue in scored:
             answers = {

@@ -32,7 +32,7 @@ def month(seed, conversations, turns, with_lessons, without, complaining):
         if complaining is None or (not went_well and chance.random() < complaining):
             outcome = "success" if went_well else "failure"
             tallies = holdout.recounted(tallies, sides.overall, None, outcome)
-        verdict = statistics.estimate(statistics.comparable(tallies, entered)).verdict
+        verdict = statistics.estimate(tallies, entered).verdict
         ever |= verdict != "undecided"
     return verdict, ever
 

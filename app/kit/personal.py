@@ -7,6 +7,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
+import rjieba
+import wordfreq
+
 from app.kit.inputs import structured
 from app.kit.text import HAN
 
@@ -20,15 +23,18 @@ _NAMES = [
     re.compile(pattern)
     for pattern in (
         r"(?i:\b(?:my|his|her|the customer's) (?:full |first |last )?name(?: is|['’]s|:) )"
-        r"([A-Za-z'’-]+(?: (?!and\b|my\b|I\b|i\b)[A-Za-z'’-]+)?)",
-        r"\b(?:I['’]m|I am|[Tt]his is) ([A-Z][a-z]+ [A-Z][a-z]+)",
+        r"([A-Z][\w'’-]+(?: [A-Z][a-z][\w'’-]*)?|[a-z]+ (?!on|in|at|and|here)[a-z]+(?=[,.]|$| and ))",
+        r"\b(?:I['’]m|I am) ([A-Z][a-z]+ [A-Z][a-z]+|[A-Z][a-z]+(?=[,.]))",
         r"\b(?:Mr|Mrs|Ms|Miss|Dr)\.? ([A-Z][a-z]+(?: [A-Z][a-z]+)?)",
-        rf"(?:我叫|我是|姓名|名字|收件人|联系人|收货人)[是叫为:： ]{{0,2}}([{_SURNAMES}][{HAN}]{{1,2}})(?![{HAN}])",
+        rf"(?:姓名|名字|收件人|联系人|收货人)[是叫为:： ]{{1,2}}([{_SURNAMES}][{HAN}]{{1,2}})(?![{HAN}])",
+        rf"我叫((?:欧阳|司马|上官|诸葛|[{_SURNAMES}])[{HAN}](?:(?![想要的我请帮])[{HAN}])?)",
         rf"([{_SURNAMES}][{HAN}]?(?:先生|女士|小姐))",
-        rf"\b(\d{{1,5}}[A-Za-z]? (?:[A-Z][a-z]+ ){{1,3}}(?:{_STREETS}))\b",
+        rf"\b(\d{{1,5}}[A-Za-z]? (?:(?:[A-Z][a-z]+ ){{1,3}}(?:{_STREETS})|[a-z]+ (?:street|avenue)))\b",
         rf"([{HAN}]{{2}}(?:路|街|大道|巷|弄|胡同)\d{{1,5}}号)",
     )
 ]
+_I_AM = re.compile(rf"我是([{_SURNAMES}][{HAN}]{{1,2}})(?![{HAN}])")
+_LONG_NUMBER = re.compile(r"[A-Za-z]{0,3}\d{7,}")
 _LABELLED_CODE = re.compile(
     r"(?:\b(?:order|booking|reservation|confirmation|ticket|tracking|account|member(?:ship)?)"
     r"(?: (?:id|number|no\.?|code|reference))?(?: is|:)? "
@@ -48,7 +54,13 @@ _CODE_KEY = re.compile(
 
 
 def _is_code(text: str) -> bool:
-    return len(text) >= 5 and (text.isupper() or any(map(str.isdigit, text)))
+    """With a digit, or six capitals that are no word, as in an airline's booking."""
+    is_capitals = len(text) == 6 and text.isupper() and text.lower() not in _english_words()
+    return is_capitals or (len(text) >= 5 and any(map(str.isdigit, text)))
+
+
+def _english_words() -> Collection[str]:
+    return wordfreq.get_frequency_dict("en", "small")
 
 
 def _under_personal_keys(data: Any, key: str = "") -> Iterator[str]:
@@ -73,6 +85,8 @@ def values_in(texts: Iterable[str]) -> set[str]:
         found.update(_under_personal_keys(structured(text)))
         found.update(value for pattern in _NAMES for value in pattern.findall(text))
         found.update(filter(_is_code, _LABELLED_CODE.findall(text)))
+        # 我是 also introduces 程序员 and 白金卡, so the dictionary must know it as a name.
+        found.update(name for name in _I_AM.findall(text) if rjieba.tag(name) == [(name, "nr")])
     return {value for value in found if len(value.encode()) > 2 and not value.startswith("[")}
 
 
@@ -92,4 +106,6 @@ def holds_any(text: str, values: Collection[str]) -> bool:
 
 def masked(text: str, values: Collection[str] = ()) -> str:
     """The text with a placeholder for each of these values, and for any that it shows itself."""
-    return _pattern({*values, *values_in([text])}).sub("[PERSONAL]", text)
+    return _pattern({*values, *values_in([text]), *_LONG_NUMBER.findall(text)}).sub(
+        "[PERSONAL]", text
+    )

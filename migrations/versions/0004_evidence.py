@@ -12,6 +12,8 @@ JSON = sa.JSON(none_as_null=True)
 def upgrade() -> None:
     for name in ("borrowed_from", "first_answer", "diagnosis"):
         op.add_column("reflections", sa.Column(name, JSON, nullable=True))
+    has_history = sa.Column("has_history", sa.Boolean(), nullable=False, server_default=sa.false())
+    op.add_column("reflections", has_history)
     op.add_column("reflections", sa.Column("complaint", sa.Text(), nullable=True))
     op.create_index(
         "ix_reflections_workspace_id_complaint", "reflections", ["workspace_id", "complaint"]

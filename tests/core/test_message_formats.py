@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from app.core.traces import budget
+from app.core.traces import budget, quotes
 from app.core.traces.formats import read_run, read_steps
 from app.core.traces.trace import Step, numbered
 from app.kit.text import estimate_tokens
@@ -206,3 +206,27 @@ def test_past_the_budget_json_stays_json_and_the_rules_on_the_tool_stay():
 def test_a_run_that_gives_its_last_question_as_input_too_has_it_once():
     messages = [{"role": "user", "content": "Hi"}, {"role": "user", "content": ASKED}]
     assert read_run(input=ASKED, conversation=read_steps(messages)).texts() == ["Hi", ASKED]
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [{"type": "tool_call", "tool": "sql", "input": {}, "result": "Error: no such table"}],
+        [
+            {
+                "role": "tool",
+                "name": "sql",
+                "content": {"query_result": {}, "error": "no such table"},
+            }
+        ],
+        {"input": ASKED, "steps": [{"tool": "sql"}], "output": ANSWER, "error": "no such table"},
+    ],
+)
+def test_home_made_forms_keep_their_error(steps):
+    assert ["no such table" in step.text for step in read_steps(steps) if step.error] == [True]
+
+
+@pytest.mark.parametrize("quote", ["The fee is 15% of it", "Members may … return opened items"])
+def test_a_quotation_that_changes_the_meaning_is_not_found(quote):
+    text = "The fee is 1.5% of it. Members may not return opened items."
+    assert quotes.place_in(text, quote) is None and quotes.place_in(text, "the fee is 1.5 % of it")

@@ -7,7 +7,7 @@ from http.cookiejar import DefaultCookiePolicy
 import httpx2
 
 CONNECT_SECONDS = 10
-_MIN_KEY_CHARS = 6
+_SHORT_KEY_CHARS, _LONG_KEY_CHARS = 6, 16
 _HEADERS_UP = ("accept", "user-agent", "openai-beta", "anthropic-beta", "idempotency-key")
 _HEADERS_DOWN = ("content-type", "cache-control", "retry-after", "x-ratelimit-", "x-should-retry")
 
@@ -55,9 +55,9 @@ class Upstream:
             passed["x-upstream-request-id"] = id
         return {name: value for name, value in passed.items() if value.isascii()}
 
-    def without_key(self, data: bytes) -> bytes:
-        """Some providers quote the key that they refuse. A short one, such as "none", is no secret."""
-        is_secret = len(self._key) >= _MIN_KEY_CHARS and not self._key.isalpha()
+    def without_key(self, data: bytes, reply: httpx2.Response) -> bytes:
+        """Some providers quote a key that they refuse. In an answer, "lm-studio" is just a word."""
+        is_secret = len(self._key) >= (_LONG_KEY_CHARS if reply.is_success else _SHORT_KEY_CHARS)
         return data.replace(self._key.encode(), b"[SECRET]") if is_secret else data
 
     async def close(self) -> None:

@@ -1,10 +1,12 @@
 """Finds a run's record by its id, or by another name that a gateway run has."""
 
+import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.runs.models import Run, RunAlias
 from app.kit.clock import now
 from app.kit.database.engine import Database
+from app.kit.text import digest
 
 
 def run_of(session: Session, workspace_id: int, app: str, run_id: str) -> Run:
@@ -34,3 +36,16 @@ def add_alias(db: Database, session: Session, workspace_id: int, alias: str, run
     session.execute(
         row.on_conflict_do_update(index_elements=["workspace_id", "alias"], set_=values)
     )
+
+
+def note_names(session: Session, run: Run, **names: str | None) -> None:
+    """Keep Dify's names for a gateway run's conversation and user, so that erasure finds the run."""
+    for kind, name in names.items():
+        if name and run.by_gateway:
+            alias = f"{digest(kind, name)} {run.run_id}"
+            session.merge(RunAlias(workspace_id=run.workspace_id, alias=alias, run_id=run.run_id))
+
+
+def joined_under(session: Session, workspace_id: int, kind: str, name: str | None) -> set[str]:
+    ours = sa.select(RunAlias.run_id).filter_by(workspace_id=workspace_id)
+    return set(session.scalars(ours.where(RunAlias.alias.startswith(digest(kind, name)))))

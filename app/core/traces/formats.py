@@ -110,6 +110,25 @@ def _is_list_of_objects(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(item, dict) for item in value)
 
 
+def _with_its_ends(saved: dict[str, Any], items: list[Any]) -> list[Any]:
+    """A saved run may keep its question, its answer and its error beside its steps."""
+    if dify_agent.is_agent_log(items) or dify_agent.is_thoughts(items):
+        return items
+    told = as_text(items)
+    asked, answered = (
+        text if isinstance(text, str) and as_text([text])[1:-1] not in told else None
+        for text in (
+            first_of(saved, "input", "query", "question"),
+            first_of(saved, "output", "answer"),
+        )
+    )
+    opening, ending = (
+        [["user", asked]] if asked else [],
+        [["assistant", answered]] if answered else [],
+    )
+    return [*opening, *items, *ending, *([{"error": saved["error"]}] if saved.get("error") else [])]
+
+
 def _items_of(saved: dict[str, Any], field: str) -> list[Any]:
     """The steps in an object, which is one step or a whole run."""
     if messages.as_message(saved) or _first(saved, _TOOL_KEYS[:-1]):
@@ -117,14 +136,16 @@ def _items_of(saved: dict[str, Any], field: str) -> list[Any]:
     prompt = first_of(saved, *_PROMPT_KEYS)
     opening = [{"role": "system", "content": fields_of(prompt).get("parts", prompt)}]
     if key := next((key for key in _RUN_KEYS if _is_list_of_objects(saved.get(key))), None):
-        return [*(opening if prompt else []), *saved[key]]
+        return [*(opening if prompt else []), *_with_its_ends(saved, saved[key])]
     # The Responses API has the conversation in two lists.
     lists = [saved[key] for key in ("input", "output") if _is_list_of_objects(saved.get(key))]
     if any(messages.as_message(item) for items in lists for item in items):
         asked = [["user", saved["input"]]] if isinstance(saved.get("input"), str) else []
         return [*(opening if prompt else []), *asked, *(item for items in lists for item in items)]
     known = (*_ARGUMENT_KEYS, *_RESULT_KEYS)
-    if unknown := [k for k, v in saved.items() if _is_list_of_objects(v) and k not in known]:
+    if not _first(saved, ("thought",)) and (
+        unknown := [k for k, v in saved.items() if _is_list_of_objects(v) and k not in known]
+    ):
         raise Invalid(
             f"It looks like a saved run, but `{shorten(unknown[0], 40)}` is no known list of steps.",
             "Send the list of messages or tool calls itself. Spans go to /v1/traces.",

@@ -14,17 +14,25 @@ _ROLES: dict[str, Role] = {
     "developer": "system",
     "user": "user",
     "human": "user",
+    "customer": "user",
+    "client": "user",
+    "用户": "user",
     "tool": "tool",
+    "observation": "tool",
     "function": "tool",
     "assistant": "assistant",
     "ai": "assistant",
     "model": "assistant",
 }
-_CONTENT_KEYS = ("content", "parts", "text", "refusal")
+_CONTENT_KEYS = ("content", "parts", "text", "message", "refusal")
 _CALL_ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "id")
 # How a part's `type` ends, or how the key is called that holds the part.
 _CALLS = ("_call", "-call", "tool_use", "functionCall")
 _RESULTS = ("_call_output", "_result", "-result", "_response", "functionResponse")
+_GEMINI_PARTS = (
+    *("functionCall", "functionResponse", "inlineData", "fileData"),
+    *("function_call", "function_response", "inline_data", "file_data"),
+)
 _THOUGHTS = ("thinking", "reasoning")
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri", "inline")
 
@@ -76,7 +84,7 @@ def as_message(item: Any) -> dict[str, Any] | None:
         return {"role": "model", **item["content"]}  # An ADK event, or Gemini's candidate.
     if "author" in item and "actions" in item:
         return {"role": "model", "content": first_of(item, "error_message", "errorMessage")}
-    if kind.endswith((*_CALLS, *_RESULTS, *_THOUGHTS)):
+    if kind.endswith((*_CALLS, *_RESULTS, *_THOUGHTS)) and first_of(item, *_CALL_ID_KEYS):
         return {"role": "assistant", "content": [item]}  # An item of the Responses API.
     return None
 
@@ -90,10 +98,10 @@ def _call(fields: dict[str, Any]) -> Call:
     inner = first_of(fields, "function", "custom")
     call = inner if isinstance(inner, dict) else fields
     step = tool_step(
-        first_of(call, "name", "toolName", "type"),
-        first_of(call, "arguments", "args", "input", "action", "queries", "code"),
+        first_of(call, "name", "toolName", "tool", "type"),
+        first_of(call, "arguments", "args", "input", "parameters", "action", "queries", "code"),
         # A tool that the provider runs comes with its result.
-        first_of(fields, "error", "output", "outputs", "results"),
+        first_of(fields, "error", "output", "outputs", "result", "results", "observation"),
         failed=_failed(fields),
     )
     return Call(as_text(first_of(fields, *_CALL_ID_KEYS)), step)
@@ -120,7 +128,7 @@ def _parts(content: Any) -> Iterator[Part]:
         kind, fields = as_text(part.get("type")), part
         if not kind:
             # Gemini names a part by its key, and its SDK writes the other keys as null.
-            held = ((key, value) for key, value in part.items() if isinstance(value, dict))
+            held = ((key, part[key]) for key in _GEMINI_PARTS if isinstance(part.get(key), dict))
             kind, fields = next(held, ("", part))
         if kind.endswith(_CALLS):
             yield _call(fields)
@@ -137,8 +145,11 @@ def _parts(content: Any) -> Iterator[Part]:
 
 
 def _parts_of(message: dict[str, Any], role: Role) -> list[Part]:
-    parts = list(_parts(first_of(message, *_CONTENT_KEYS)))
-    if role == "tool" and not any(isinstance(part, Result) for part in parts):
+    content = first_of(message, *_CONTENT_KEYS)
+    parts = list(_parts(content))
+    if role == "tool" and not (
+        isinstance(content, list) and any(isinstance(x, Result) for x in parts)
+    ):
         return [_result(message)]
     # LangChain lists a call both among the content and in `tool_calls`.
     listed = {part.id for part in parts if isinstance(part, Call)}
@@ -161,6 +172,7 @@ class Reader:
         self._open: dict[int, str] = {}
 
     def read(self, message: dict[str, Any]) -> None:
+        # Any other role, such as "agent" or "planner", is taken for the agent's.
         role = _ROLES.get(as_text(message["role"]).lower(), "assistant")
         parts = [part for part in _parts_of(message, role) if part != Said("")]
         self.has_understood |= not all(isinstance(part, Unknown) for part in parts)

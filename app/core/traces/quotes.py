@@ -10,6 +10,10 @@ from app.kit.text import fold
 MIN_QUOTE_BYTES = 8
 MAX_QUOTE_CHARS = 1000
 _GAP = re.compile(r"…+|\.{3,}")
+# A decimal point counts, since 1.5% is not 15%.
+_LETTER = re.compile(r"[^\W_]|(?<=\d)\.(?=\d)")
+_NEGATION = re.compile(r"\b(?:not|no|never)\b|n['’]t|[不没无勿]", re.I)
+_SHORT_GAP = 30
 _ESCAPE = re.compile(r"\\[nrt]")
 
 
@@ -24,12 +28,12 @@ class Place(NamedTuple):
 def _letters(text: str) -> tuple[str, list[int]]:
     """The text's letters and digits, and where each stands."""
     plain = _ESCAPE.sub("  ", text)
-    positions = [at for at, character in enumerate(plain) if character.isalnum()]
+    positions = [found.start() for found in _LETTER.finditer(plain)]
     return "".join(fold(plain[at])[:1] or " " for at in positions), positions
 
 
 def place_in(text: str, quote: str) -> Place | None:
-    """A quotation may leave words out with "…", as long as the rest stands in order."""
+    """A quotation may leave words out with "…", if the rest stands in order and no "not" is lost."""
     pieces = [_letters(piece)[0] for piece in _GAP.split(quote[:MAX_QUOTE_CHARS])]
     pieces = list(filter(None, pieces))
     if max((len(piece.encode()) for piece in pieces), default=0) < MIN_QUOTE_BYTES:
@@ -38,6 +42,9 @@ def place_in(text: str, quote: str) -> Place | None:
     start, end = letters.find(pieces[0]), 0
     for piece in pieces:
         if (at := letters.find(piece, end)) < 0:
+            return None
+        left_out = text[positions[end - 1] + 1 : positions[at]] if end else ""
+        if len(left_out) < _SHORT_GAP and _NEGATION.search(left_out):
             return None
         end = at + len(piece)
     first, last = positions[start], positions[end - 1] + 1

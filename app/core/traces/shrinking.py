@@ -23,14 +23,14 @@ _LEVELS = (
 # An object with more keys than this, or with only objects in it, is a table and no record.
 _RECORD_KEYS = 40
 _USED_ENTRIES = 6
-_CODE = re.compile(r"[\w-]*\d[\w-]*", re.A)
+_CODE = re.compile(r"[\w-]{4,}", re.A)
 _PASSAGE_END = re.compile(r"\n+|(?<=[。；])|(?<=[a-z)]\.) (?=[A-Z])")
 _HEADING = re.compile(r"\s*(?:#|【|[一二三四五六七八九十]+、)|.{1,60}[:：]\s*$")
 
 
 def codes_in(text: str) -> set[str]:
     """Ids and the like, by which an entry of a tool's result is known to have been used."""
-    return {code for code in _CODE.findall(text[:10_000]) if len(code) >= 4}
+    return {code for code in _CODE.findall(text[:10_000]) if any(map(str.isdigit, code))}
 
 
 def _is_used(value: Any, used: Set[str]) -> bool:

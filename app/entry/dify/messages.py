@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 
 from app.adapters.dify import Message
 from app.core.lessons.triggers import as_trigger
+from app.core.runs import records
 from app.core.runs.models import Run
 from app.core.runs.verdicts import Verdict
 from app.core.traces import formats
@@ -55,12 +56,17 @@ def take_in(
     ]
     run = run_with_message(session, actor, message.id) or min(alike, key=distance, default=None)
     names = list(map(turns.end_user, (user, end_user_id)))
-    run = run or joining.gateway_run(session, actor, message.query, message.created_at, names)
+    run = run or joining.gateway_run(
+        session, actor, message.query, message.answer or "", message.created_at, names
+    )
     if run is None:
         run_id = joining.unplaced_run(session, actor, message.query, message.created_at)
         run = feedback.run_of(session, actor, run_id or message.id)
     run.message_id = message.id
     run.conversation_id = run.conversation_id or message.conversation_id
+    records.note_names(
+        session, run, conversation=message.conversation_id, user=turns.end_user(user)
+    )
     if not run.has_trace:
         trace = formats.read_run(
             input=message.query,

@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.dify import MAX_PAGES, PAGE_SIZE, DifyClient, DifyError, Feedback, Message
+from app.core.runs import records
 from app.core.runs.models import DifyRating, Run
 from app.core.workspaces.actor import Actor, background_actor
 from app.core.workspaces.models import DifyConnection
@@ -122,6 +123,9 @@ def _run_of(
     rater = turns.end_user(item.from_end_user_id)
     if run := joining.last_gateway_run(session, actor, rater, item.created_at):
         run.message_id = item.message_id
+        records.note_names(
+            session, run, conversation=item.conversation_id, user=turns.end_user(user)
+        )
         return run
     # A WebApp's messages are hidden from the API. With one turn before the rating, that is no loss.
     before = [

@@ -19,6 +19,7 @@ class Completion:
         self.is_finished = False
         # Whether the stream has said that nothing more will come.
         self.is_done = False
+        self.has_error = False
         self._text: list[str] = []
         self._other_tokens = 0
         self._calls: dict[tuple[object, object], dict[str, str]] = {}
@@ -41,6 +42,7 @@ class Completion:
         with suppress(*_MALFORMED):
             event = json.loads(data)
             self.id = self.id or storable(as_text(event.get("id")))[:200]
+            self.has_error |= bool(event.get("error"))
             if usage := fields_of(event.get("usage")):
                 parts = (usage.get("prompt_tokens") or 0) + (usage.get("completion_tokens") or 0)
                 self._tokens = max(self._tokens, int(usage.get("total_tokens") or parts))

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 from app.adapters.llm.replies import json_objects, without_thoughts
@@ -14,15 +15,18 @@ from app.kit.inputs import first_of
 # What an app asks of the model for itself: a title for the chat, or questions to suggest.
 _HOUSEKEEPING = re.compile(
     r"decompos\w+ the user.s input into|predict the \w+ most likely questions"
-    r"|(?:generate|create|write|suggest)\b[^.]{0,80}\btitle\b[^.]{0,80}\b(?:chat|conversation)\b"
+    r"|(?:generate|create|write|suggest) an? (?:(?!with\b)[\w,-]+ ){0,5}title\b[^.]{0,80}\b(?:chat|conversation)\b"
     r"|(?:generate|create|write|suggest)\b[^.]{0,40}\b(?:chat|conversation) title"
     r"|(?:对话|会话|聊天).{0,12}(?:生成|起|取|总结).{0,12}标题",
     re.I,
 )
 _OPENING_CHARS = 250
+_TEMPLATE_CHARS = 8
 # Dify's ReAct agent writes its calls as text, and then says "continue" in the user's name.
 _ROUND = re.compile(r"Action:(.*?)(?:Observation:(.*?))?(?=Thought:|Action:|\Z)", re.S)
-_FINAL_ANSWER = re.compile(r".*Final Answer\W*(?:action_input\W*)?", re.S)
+_FINAL_ANSWER = re.compile(
+    r'(?:.*"action": ?"Final Answer",\s*"action_input": ?"?|Thought:.*Final Answer: ?)', re.S
+)
 
 
 @dataclass(frozen=True)
@@ -61,10 +65,14 @@ class Dialogue:
     @property
     def turns(self) -> list[Turn]:
         starts = [at for at, step in enumerate(self.steps) if step.role == "user"]
-        return [
-            Turn(self.steps[start].text, self.steps[start + 1 : end])
-            for start, end in zip(starts, [*starts[1:], None], strict=False)
-        ]
+        turns: list[Turn] = []
+        for start, end in zip(starts, [*starts[1:], None], strict=False):
+            # Messages of the user's in a row are one turn.
+            earlier = [turns.pop().question] if turns and not turns[-1].steps else []
+            turns.append(
+                Turn("\n".join([*earlier, self.steps[start].text]), self.steps[start + 1 : end])
+            )
+        return turns
 
     @property
     def has_lessons(self) -> bool:
@@ -82,7 +90,8 @@ class Dialogue:
         """The last turn is the run, and the others are its context."""
         own = self.turns[-1].steps
         trace = numbered(list(self.steps), sum(s.role in ("tool", "assistant") for s in own))
-        asked = [step.number for step in trace.steps if step.role == "user"]
+        pairs = pairwise([Step("assistant", ""), *trace.steps])
+        asked = [step.number for before, step in pairs if step.role == "user" != before.role]
         return replace(trace, start=asked[-1] if len(asked) > 1 else 0)
 
 

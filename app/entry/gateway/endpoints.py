@@ -20,7 +20,7 @@ from app.core.workspaces.actor import Actor, GatewayAccess
 from app.entry.gateway import learning
 from app.entry.gateway.learning import Call
 from app.entry.gateway.linking import Origin
-from app.entry.gateway.relay import Gateway, Relay, error_body
+from app.entry.gateway.relay import Asked, Gateway, Relay, error_body
 from app.features.api.dependencies import SettingsDep
 from app.features.api.routing import ApiRoute, Caller, raw_body
 from app.kit.clock import now
@@ -144,11 +144,12 @@ async def chat_completions(request: Request, settings: SettingsDep, actor: Calle
     domain = fold(_header(request, "X-Domain") or "") or access.domain
     read = partial(learning.read_call, origin, domain, asked)
     call = await _prepare(gateway, read, settings.gateway_retrieval_seconds)
+    with_lessons = None
     if call and call.lessons and call.lessons.block:
         messages = with_block(asked["messages"], call.lessons.block, actor.rules.inject_at)
-        body = json.dumps(asked | {"messages": messages}).encode()
+        with_lessons = json.dumps(asked | {"messages": messages}).encode()
         prompt_tokens += estimate_tokens(call.lessons.block)
-    return Relay(gateway, actor, request.headers, body, call, prompt_tokens)
+    return Relay(gateway, Asked(actor, request.headers, body, prompt_tokens, call, with_lessons))
 
 
 @router.get("/v1/models")
@@ -160,5 +161,5 @@ async def list_models(request: Request, settings: SettingsDep, actor: Caller) ->
         data = [{"id": name} | fields for name in settings.gateway_models]
         return JSONResponse({"object": "list", "data": data})
     async with gateway.upstream.open("GET", "models", request.headers) as reply:
-        body = gateway.upstream.without_key(await reply.aread())
+        body = gateway.upstream.without_key(await reply.aread(), reply)
         return Response(body, reply.status_code, gateway.upstream.headers_for_caller(reply))

@@ -121,7 +121,7 @@ class Learner:
         key = digest("gateway", call.place.run_id)
         submission = intake.Submission(trace, key, "unknown", turn, call.domain)
         with self.db.write(actor.workspace_id) as session:
-            if reply.is_finished and answered.turns[-1].answer:
+            if reply.is_finished and not reply.has_error and answered.turns[-1].answer:
                 intake.submit(session, actor, submission, once_a_run=True)
             else:
                 intake.keep_open(session, actor, submission, self.patience_seconds)

@@ -22,6 +22,9 @@ from app.kit.inputs import structured
 from app.kit.text import digest
 
 LINKED_WITHIN = timedelta(hours=12)
+# A tool rarely takes longer. An older link that nothing followed would only cast doubt.
+ROUND_WITHIN = timedelta(minutes=2)
+TELLING_ANSWER_BYTES = 20
 MAX_CANDIDATES = 50
 
 
@@ -32,6 +35,14 @@ class Origin:
     # From the headers.
     run_id: str | None
     conversation_id: str | None
+
+    @property
+    def who(self) -> tuple[str | None, ...]:
+        return self.actor.app_id, self.user, self.conversation_id
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.user or self.conversation_id)
 
 
 @dataclass(frozen=True)
@@ -48,16 +59,17 @@ def _letters(text: str) -> str:
 
 def _keys(origin: Origin, turn: Turn) -> list[str]:
     """From the most exact. Dify may rewrite a call's arguments, and a chatflow forgets the calls."""
-    who = (origin.actor.app_id, origin.user, origin.conversation_id)
     question, answer = _letters(turn.question), _letters(turn.answer)
     calls = [(step.tool, structured(step.arguments or "{}")) for step in turn.calls]
     said: list[object] = [(question, calls, answer)]
     if turn.answer:
         said.append((question, answer))
-    if origin.user or origin.conversation_id:
+    elif origin.is_known:
+        said.append((question, len(calls)))
+    if origin.is_known and len(answer.encode()) >= TELLING_ANSWER_BYTES:
         # A chatflow also remembers the question without the prompt that it was wrapped in.
-        said.append(answer or (question, len(calls)))
-    return [digest(who, parts) for parts in said]
+        said.append(answer)
+    return [digest(origin.who, parts) for parts in said]
 
 
 def _previous(turns: Sequence[Turn]) -> str:
@@ -73,14 +85,17 @@ def _only_match(session: Session, origin: Origin, turns: Sequence[Turn]) -> RunL
     recent = recent.where(RunLink.created_at > now() - LINKED_WITHIN)
     previous = _previous(turns)
     for key in _keys(origin, turns[-1]):
-        query = recent.filter_by(key=key).order_by(RunLink.is_followed).limit(MAX_CANDIDATES)
+        query = recent.filter_by(key=key).order_by(RunLink.created_at.desc()).limit(MAX_CANDIDATES)
         found = session.scalars(query).all()
         # The turn before tells look-alikes apart, unless the app has dropped it.
         found = [x for x in found if x.previous == previous] or [x for x in found if not previous]
         # A known user's call that follows a link again is a retry, or a second node's.
         fitting = [x for x in found if not x.is_followed] or (found if origin.user else [])
+        if not turns[-1].answer:
+            fitting = [x for x in fitting if x.created_at > now() - ROUND_WITHIN] or fitting
         if fitting:
-            return fitting[0] if len(fitting) == 1 else None
+            # One user who says the same twice goes on with the later.
+            return fitting[0] if len(fitting) == 1 or origin.is_known else None
     return None
 
 

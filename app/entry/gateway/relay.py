@@ -1,9 +1,11 @@
 """Carries one chat completion to the model and back."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 import anyio
@@ -45,21 +47,26 @@ class Gateway:
             await anyio.to_thread.run_sync(work.finish)
 
 
+@dataclass(frozen=True)
+class Asked:
+    """A caller's request."""
+
+    actor: Actor
+    headers: Mapping[str, str]
+    body: bytes
+    # Estimated, for a model that reports none.
+    prompt_tokens: int
+    # None for a request that is no part of a run.
+    call: Call | None
+    body_with_lessons: bytes | None = None
+
+
 class Relay(Response):
     """The model's reply, passed on as it comes. A caller that hangs up ends the model's call."""
 
-    def __init__(
-        self,
-        gateway: Gateway,
-        actor: Actor,
-        headers: Mapping[str, str],
-        body: bytes,
-        call: Call | None,
-        prompt_tokens: int,
-    ) -> None:
+    def __init__(self, gateway: Gateway, asked: Asked) -> None:
         super().__init__()
-        self._gateway, self._actor, self._call = gateway, actor, call
-        self._request_headers, self._body, self._prompt_tokens = headers, body, prompt_tokens
+        self._gateway, self._asked, self._call = gateway, asked, asked.call
         self._reply = Completion()
         self._is_refused = self._is_streaming = self._is_noted = self._is_counted = False
 
@@ -82,18 +89,29 @@ class Relay(Response):
         if self._call:
             gateway.recording.start(partial(learner.record_run, self._call, self._reply))
 
+    @asynccontextmanager
+    async def _opened(self) -> AsyncIterator[httpx2.Response]:
+        """The model's reply. If it refuses the call with lessons, as too long say, it goes without."""
+        post = partial(self._gateway.upstream.open, "POST", "chat/completions", self._asked.headers)
+        if self._call and self._asked.body_with_lessons:
+            async with post(self._asked.body_with_lessons) as reply:
+                if reply.status_code not in (400, 413, 422):
+                    yield reply
+                    return
+            self._call.lessons = None
+        async with post(self._asked.body) as reply:
+            yield reply
+
     async def _relay(self, scope: Scope, receive: Receive, send: Send) -> None:
         upstream = self._gateway.upstream
         try:
-            async with upstream.open(
-                "POST", "chat/completions", self._request_headers, self._body
-            ) as reply:
+            async with self._opened() as reply:
                 self._is_refused = not reply.is_success
                 headers = upstream.headers_for_caller(reply) | self._run_header()
                 if "event-stream" in headers.get("content-type", ""):
                     await self._stream(reply, headers, send)
                     return
-                body = upstream.without_key(await reply.aread())
+                body = upstream.without_key(await reply.aread(), reply)
             self._reply.read_whole(body)
             await self._note(and_count=True)
             await Response(body, reply.status_code, headers)(scope, receive, send)
@@ -103,9 +121,11 @@ class Relay(Response):
                 # Dify takes a stream that just ends for a whole answer.
                 event = f"\n\ndata: {json.dumps(error)}\n\n".encode()
                 await send({"type": "http.response.body", "body": event})
-            else:
-                self._is_refused = True
-                await JSONResponse(error, failure.status, self._run_header())(scope, receive, send)
+                return
+            self._is_refused = True
+            if failure.status == HTTPStatus.GATEWAY_TIMEOUT:
+                self._gateway.noting.start(self._count)  # The model has done its work all the same.
+            await JSONResponse(error, failure.status, self._run_header())(scope, receive, send)
 
     async def _stream(self, reply: httpx2.Response, headers: dict[str, str], send: Send) -> None:
         # nginx would otherwise collect the stream before it passes it on.
@@ -119,7 +139,7 @@ class Relay(Response):
             # A stream's usage comes after the model has finished, and before its [DONE].
             if self._reply.is_finished:
                 await self._note(and_count=self._reply.is_done)
-            body = self._gateway.upstream.without_key(chunk)
+            body = self._gateway.upstream.without_key(chunk, reply)
             await send({"type": "http.response.body", "body": body, "more_body": True})
         await self._note(and_count=True)
         await send({"type": "http.response.body", "body": b""})
@@ -140,8 +160,8 @@ class Relay(Response):
         await self._gateway.noting.wait_for_all(NOTE_SECONDS, steps)
 
     def _count(self) -> None:
-        tokens = self._reply.tokens(self._prompt_tokens)
-        gateway_usage.add(self._gateway.learner.db, self._actor, tokens)
+        tokens = self._reply.tokens(self._asked.prompt_tokens)
+        gateway_usage.add(self._gateway.learner.db, self._asked.actor, tokens)
 
 
 async def _cancel_on_hang_up(receive: Receive, scope: anyio.CancelScope) -> None:

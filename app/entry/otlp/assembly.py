@@ -26,6 +26,13 @@ def is_complete(pieces: Sequence[Piece]) -> bool:
     return "root" in parts and "node" not in parts and len(pieces) > 1
 
 
+def _as_prompt(text: str, request: str) -> Step:
+    """What an app sent a model in the user's name. The user's own words must not pass for rules."""
+    if request and request in text:
+        return Step("system", text.replace(request, "[the user's message]"))
+    return Step("assistant", f"[to a model] {text}")
+
+
 def _inner_steps(pieces: Sequence[Piece], request: str) -> list[Step]:
     """A model call repeats the tool calls before it, which count only if they have no spans."""
     has_tool_spans = any(s.tool for piece in pieces if not piece.is_model_call for s in piece.steps)
@@ -33,8 +40,7 @@ def _inner_steps(pieces: Sequence[Piece], request: str) -> list[Step]:
     for piece in pieces:
         for step in piece.steps:
             if step.role == "user" and step.text != request:
-                # The app wrapped the request in a prompt of its own.
-                steps.append(Step("system", step.text))
+                steps.append(_as_prompt(step.text, request))
             elif step.tool and piece.is_model_call:
                 steps += [] if has_tool_spans or step in steps else [step]
             else:
@@ -42,11 +48,15 @@ def _inner_steps(pieces: Sequence[Piece], request: str) -> list[Step]:
     return steps
 
 
+def _errors_of(piece: Piece) -> Piece:
+    """Apart from its error, a frame inside another only repeats what the spans inside it say."""
+    return piece.model_copy(update={"steps": [s for s in piece.steps if s.error and not s.tool]})
+
+
 def assemble(pieces: Sequence[Piece]) -> Trace:
     outer = frame(pieces)
     in_order = sorted(pieces, key=lambda piece: (piece is not outer, piece.start_nanos))
-    # Other frames only repeat what the spans inside them say.
-    inner = [p for p in in_order if p is not outer and p.part in ("node", "step")]
+    inner = [p if p.part in ("node", "step") else _errors_of(p) for p in in_order if p is not outer]
     framing = outer.steps if outer else []
     asked = (step.text for piece in in_order for step in piece.steps if step.role == "user")
     request = next(asked, "")

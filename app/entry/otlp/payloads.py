@@ -6,7 +6,7 @@ from typing import Any
 
 from app.core.traces import formats
 from app.core.traces.conversation import offered_tools
-from app.core.traces.trace import OfferedTool, Step
+from app.core.traces.trace import OfferedTool, Step, Trace
 from app.kit.errors import Invalid
 from app.kit.inputs import clean, fields_of, first_of, structured
 from app.kit.text import as_text
@@ -23,6 +23,7 @@ _OUTPUTS = (
     "gcp.vertex.agent.tool_response",
     "gcp.vertex.agent.llm_response",
 )
+_QUESTION_KEYS = ("sys.query", "query", "input", "question")
 _ARGUMENTS = ("gen_ai.tool.call.arguments", "gen_ai.tool.args", "gcp.vertex.agent.tool_call_args")
 
 
@@ -89,7 +90,10 @@ def prompt(attributes: Attributes) -> list[Step]:
     """The conversation that went in. A payload without messages is the user's request."""
     value = given(attributes)
     steps = _messages(attributes, value, "llm.input_messages", "gen_ai.prompt")
-    asked = "" if steps else _main_text(value, "sys.query", "query", "input", "question")
+    asked = "" if steps else _main_text(value, *_QUESTION_KEYS)
+    beside = first_of(fields_of(value), *_QUESTION_KEYS)
+    if steps and isinstance(beside, str) and Trace(steps).question != beside:
+        asked = beside  # The messages were only its history.
     instructions = structured(attributes.get("gen_ai.system_instructions"))
     system = _as_conversation([{"role": "system", "content": instructions}])
     return [*system, *steps, *([Step("user", asked)] if asked and asked != "[]" else [])]

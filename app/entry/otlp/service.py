@@ -94,6 +94,9 @@ def assemble(db: Database, settings: Settings, job: Job) -> None:
             )
             intake.submit(session, actor, submission, once_a_run=True)
             run = feedback.run_of(session, actor, turn.run_id)
+        # By this, erasing the run finds its spans.
+        for row in stored:
+            row.run_id = run.run_id
         if outcome == "failure":
             feedback.judge(session, actor, run, "trace", Verdict(outcome="failure"))
 
@@ -108,8 +111,9 @@ def _join_gateway_run(
     if known and (known.by_gateway or known.has_trace):
         return known if known.by_gateway else None
     users = {user for piece in pieces for user in (piece.end_user, piece.dify_user)}
-    if run := joining.gateway_run(session, actor, turn.question, turn.asked_at, users):
+    if run := joining.gateway_run(session, actor, turn.question, turn.answer, turn.asked_at, users):
         run.message_id = turn.message_id
+        records.note_names(session, run, conversation=turn.conversation_id, user=turn.end_user)
         records.add_alias(db, session, actor.workspace_id, turn.run_id, run.run_id)
     return run
 

@@ -55,7 +55,7 @@ class Overall(BaseModel):
 
 def _measure(tallies: statistics.Tallies, entered: statistics.Entered) -> dict[str, Any]:
     counted = statistics.comparable(tallies, entered)
-    found = statistics.estimate(counted)
+    found = statistics.estimate(tallies, entered)
     names = ("shown", "shown_succeeded", "withheld", "withheld_succeeded")
     return dict(zip(names, statistics.totals(counted, 4), strict=True)) | {
         "verdict": found.verdict,

@@ -75,7 +75,7 @@ def judge(lesson: Lesson, entered: Entered) -> None:
     """Give the lesson the verdict that its tallies bear out, and withdraw it if it harms."""
     if lesson.status != "active":
         return
-    found = statistics.estimate(statistics.comparable(lesson.tallies, entered))
+    found = statistics.estimate(lesson.tallies, entered)
     lesson.verdict = found.verdict
     if found.verdict == "harms":
         low, high = found.interval

@@ -8,12 +8,14 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons.triggers import as_trigger
 from app.core.runs import retrievals
-from app.core.runs.models import Retrieval, Run
+from app.core.runs.models import RememberedTurn, Retrieval, Run
 from app.core.workspaces.actor import Actor
 from app.kit.redaction import redact
+from app.kit.text import one_line
 
 AT_ONCE = timedelta(minutes=3)
 RATED_WITHIN = timedelta(minutes=15)
+MATCHED_CHARS = 100
 MAX_CLAIM_CANDIDATES = 500
 
 
@@ -26,21 +28,31 @@ def gateway_run(
     session: Session,
     actor: Actor,
     question: str,
+    answer: str,
     asked_at: datetime,
     end_users: Collection[str | None],
 ) -> Run | None:
     """The run in which that user asked this at that time. Without a user, it must be the only one."""
     near = _gateway_runs(actor, asked_at - AT_ONCE, asked_at + AT_ONCE).filter_by(message_id=None)
-    asked = as_trigger(redact(question))
-    # An app may wrap the question in a prompt of its own.
-    same = (
-        session.scalars(near.where(Run.question.contains(asked, autoescape=True))).all()
-        if asked
-        else []
+    near = near.where(Run.end_user.in_(filter(None, end_users)) | Run.end_user.is_(None))
+    told = near.add_columns(RememberedTurn.question, RememberedTurn.answer).outerjoin(
+        RememberedTurn,
+        (RememberedTurn.workspace_id == Run.workspace_id) & (RememberedTurn.run_id == Run.run_id),
     )
-    if theirs := [run for run in same if run.end_user and run.end_user in end_users]:
-        return min(theirs, key=lambda run: abs(run.created_at - asked_at))
-    return same[0] if len(same) == 1 and not same[0].end_user else None
+    asked, answered = (one_line(redact(text))[:MATCHED_CHARS] for text in (question, answer))
+    fits = {}
+    for run, whole_question, whole_answer in session.execute(told.limit(MAX_CLAIM_CANDIDATES)):
+        # An app may wrap the question in a prompt, and one turn may call a model more than once.
+        has_question = bool(asked) and asked in one_line(whole_question or run.question or "")
+        has_answer = bool(answered) and answered in one_line(whole_answer or "")
+        if has_question or (has_answer and run.end_user):
+            fits[run] = (
+                not run.end_user,
+                -has_question - has_answer,
+                abs(run.created_at - asked_at),
+            )
+    best = min(fits, key=fits.__getitem__, default=None)
+    return best if best and (best.end_user or len(fits) == 1) else None
 
 
 def last_gateway_run(

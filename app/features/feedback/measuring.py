@@ -39,12 +39,23 @@ def _entries(logged: Sequence[Retrieval]) -> Iterator[tuple[str, Assignment, Ret
                 yield id, side, row
 
 
-def _outcome_since(session: Session, entry: Retrieval) -> str:
+def _shared_until(id: str, entry: Retrieval, logged: Sequence[Retrieval]) -> Retrieval | None:
+    """A lesson that shares the overall draw counts until a second comes, which only its shown side gets."""
+    if entry.overall is None or [choice["id"] for choice in entry.chosen] != [id]:
+        return None
+    with_lessons = [row for row in logged if row.overall]
+    others = (row for row in with_lessons if any(choice["id"] != id for choice in row.chosen))
+    return next(others, None) if with_lessons[0] is entry else None
+
+
+def _outcome_between(session: Session, entry: Retrieval, end: Retrieval | None) -> str:
     """Whether anything went wrong from that turn on. What came before was not the lesson's doing."""
     ours = sa.select(Run.outcome).filter_by(workspace_id=entry.workspace_id)
     outcomes = set(session.scalars(ours.filter_by(run_id=entry.run_id)))
     if entry.conversation_id:
         later = ours.filter_by(app=entry.app, conversation_id=entry.conversation_id)
+        if end:
+            later = later.where(Run.created_at < end.created_at, Run.run_id != end.run_id)
         outcomes.update(session.scalars(later.where(Run.created_at >= entry.created_at).distinct()))
     return next((word for word in ("failure", "success") if word in outcomes), "unknown")
 
@@ -57,7 +68,7 @@ def recount(session: Session, actor: Actor, run: Run, own: Sequence[Retrieval], 
     )
     logged = retrievals.of_conversation(session, run.workspace_id, app, conversation_id, run.run_id)
     for id, side, entry in _entries(logged):
-        outcome = _outcome_since(session, entry)
+        outcome = _outcome_between(session, entry, _shared_until(id, entry, logged))
         holder = records.run_of(session, run.workspace_id, entry.app, entry.run_id)
         tallied = holder.applied.get("tallied", {})
         # Earlier formats kept it under the lesson.

@@ -1,5 +1,6 @@
 """Places a run in its conversation, and hears what the next message says of it."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -96,17 +97,25 @@ def beside(session: Session, run: Run, *, later: bool) -> Run | None:
     return session.scalar(others.where(side).order_by(nearest_first).limit(1))
 
 
+def _without_template(earlier: str, later: str) -> tuple[str, str]:
+    """An app may wrap every message in one prompt, up to a colon. Only what follows is the user's."""
+    colons = (found.end() for found in re.finditer("[:：]", earlier))
+    start = max((end for end in colons if later.startswith(earlier[:end])), default=0)
+    return earlier[start:].strip(), later[start:].strip()
+
+
 def _judge_by_next_message(session: Session, actor: Actor, run: Run) -> None:
     """Turns may arrive out of order, so this run is also judged by the one after it."""
     pairs = [(beside(session, run, later=False), run), (run, beside(session, run, later=True))]
     for earlier, later in pairs:
         if not (earlier and later) or earlier.verdicts.keys() & {"follow_up", "complaint"}:
             continue
-        pause, said = later.created_at - earlier.created_at, later.question or ""
+        pause = later.created_at - earlier.created_at
+        asked, said = _without_template(earlier.question or "", later.question or "")
         if pause <= COMPLAINT_WITHIN and is_complaint(said):
             verdict = Verdict(outcome="failure", comment="The user complained of the answer.")
             service.judge(session, actor, earlier, "complaint", verdict)
-        elif pause <= AT_ONCE and is_asked_again(earlier.question or "", said):
+        elif pause <= AT_ONCE and is_asked_again(asked, said):
             verdict = Verdict(
                 outcome="failure", weak=True, comment="The user asked the same thing again."
             )

@@ -119,7 +119,7 @@ def _measured(session: Session, actor: Actor, app: str | None) -> Measured:
     for id, experiment, verdict, tallies in session.execute(details):
         setattr(measured, verdict, getattr(measured, verdict) + 1)
         counted = statistics.comparable(tallies, entered[id, experiment])
-        found = statistics.estimate(counted)
+        found = statistics.estimate(tallies, entered[id, experiment])
         if not found.uneven and found.interval != (-1, 1):
             measured.extra_successes += round(
                 (found.lift or 0) * statistics.totals(counted, 1)[0], 1

@@ -22,6 +22,7 @@ _ONE_OCCASION = re.compile(
     r"\[(?:email|phone|id_number|card|user_id|secret|personal)\]|#[a-z]?\d{5,}|(?<![\w.])[a-z]{0,3}\d{7,}|[\u4e00-\u9fff]\d{7,}"
     r"|\b[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-"
 )
+_JSON_NUMBER = re.compile(r"""["']: ?["']?(\d{1,12}(?:\.\d{1,6})?)["']?\s*[,}]""")
 _NAME = r"[a-z][a-z0-9]*(?:_[a-z0-9]+)+"
 _TOOL_MENTION = re.compile(
     rf"(?<![a-z0-9_])(?:({_NAME})(?:\(|`? ?(?:tool|工具))|(?:call|calling|invoke|调用) ?(?:the )?[`'\"]?({_NAME}))"
@@ -112,14 +113,13 @@ def doubts(lesson: Written, trace: Trace, *, is_quoted: bool) -> list[str]:
     """Reasons for review that the trace reveals, whatever the second look says."""
     stated = quantities.in_text(lesson.right_action).keys()
     sources = [*trace.texts("system", "tool", "log", "evaluation"), as_text(trace.offered)]
+    # A tool's JSON gives a number without its unit.
+    bare = {float(n) for text in trace.texts("tool") for n in _JSON_NUMBER.findall(text)}
     unsourced = {
         figure
         for figure in stated - quantities.in_text(" ".join(sources)).keys()
-        # "Retry once or twice" is no policy, and a tool's JSON gives a number without its unit.
-        if figure.amount > 2
-        and not any(
-            re.search(rf"(?<![\d.]){figure.amount:g}(?!\d)", t) for t in trace.texts("tool")
-        )
+        # "Retry once or twice" is no policy.
+        if figure.amount > 2 and figure.amount not in bare
     }
     claimed = unsourced & quantities.in_text(" ".join(trace.texts("user", "feedback"))).keys()
     found = {

@@ -104,6 +104,7 @@ def _add(session: Session, actor: Actor, given: Submission) -> Reflection:
         request_key=given.key,
         run_id=given.turn and given.turn.run_id,
         domain=given.domain,
+        has_history=len(given.trace.texts("user")) > 1,
         outcome=given.outcome,
         status="skipped",
         reason=UNDER_WAY,

@@ -29,6 +29,8 @@ class Reflection(Base):
     trace: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
     # The other turns of its conversation whose words were added to the trace.
     borrowed_from: Mapped[list[str] | None] = mapped_column(JSON)
+    # Its trace came with earlier turns of its conversation.
+    has_history: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # A digest of the complaint that it is about, which a growing conversation sends again.
     complaint: Mapped[str | None]
     # The model's first reply, kept while the second look is awaited.

@@ -1,6 +1,5 @@
 """A lesson that the model wrote, on its way to the store: checked, drafted and set beside its neighbours."""
 
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
@@ -23,7 +22,6 @@ from app.kit.redaction import redact
 from app.kit.text import as_text, fold, shorten
 from app.kit.words import says_something
 
-_LONG_NUMBER = re.compile(r"[A-Za-z]{0,3}\d{7,}")
 NOT_THE_AGENTS_FAULT = "The model blames the user or an outage, so there is no lesson in it."
 
 
@@ -111,8 +109,7 @@ def remove_personal(actor: Actor, proposal: Proposal, private: Collection[str]) 
     if checks.is_personal(lesson, private):
         proposal.drop(checks.ONE_OCCASION)
         return
-    request = lesson.source_query or ""
-    request = personal.masked(request, {*private, *_LONG_NUMBER.findall(request)})
+    request = personal.masked(lesson.source_query or "", private)
     lesson.source_query = triggers.as_trigger(request) if says_something(request) else None
     for text in proposal.hints:
         if not personal.holds_any(text, private):

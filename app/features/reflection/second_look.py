@@ -31,6 +31,14 @@ NOT_GENERAL = "The second look found it vague, or fit for one question only."
 Letters = Annotated[list[str], BeforeValidator(lambda value: split_names(value or []))]
 
 
+def _texts_in(value: object) -> list[str]:
+    """A model may give one value, a list, or a list of objects."""
+    if isinstance(value, dict | list):
+        items = value.values() if isinstance(value, dict) else value
+        return [text for item in items for text in _texts_in(item)]
+    return [] if value is None or isinstance(value, bool) else [as_text(value)]
+
+
 class Verdict(BaseModel):
     lesson: int
     why: Annotated[str | None, OrNone] = None
@@ -42,7 +50,7 @@ class Verdict(BaseModel):
 
 class Verdicts(BaseModel):
     verdicts: list[OnErrorOmit[Verdict]] = []
-    personal: Annotated[list[OnErrorOmit[str]] | None, OrNone] = None
+    personal: Annotated[list[str], BeforeValidator(_texts_in)] = []
 
 
 def _wording(lesson: Lesson, limit: int) -> dict[str, str]:
@@ -89,7 +97,7 @@ class SecondLook:
         by_number = {verdict.lesson: verdict for verdict in found.verdicts}
         for number, proposal in enumerate(self.proposals, 1):
             self._mark(proposal, by_number.get(number))
-        return {value.strip() for value in found.personal or () if len(value.strip().encode()) > 2}
+        return {value.strip() for value in found.personal if len(value.strip().encode()) > 2}
 
     def _mark(self, proposal: Proposal, verdict: Verdict | None) -> None:
         if verdict is None:

@@ -1,7 +1,7 @@
 """Removes all that came from a run, a conversation or an end user."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -51,6 +51,7 @@ def erase_run(db: Database, writer: IndexWriter, actor: Actor, run_id: str) -> E
 def erase_conversation(db: Database, writer: IndexWriter, actor: Actor, id: str) -> Erased:
     with db.read() as session:
         run_ids = _runs_in(session, actor, conversation_id=id)
+        run_ids |= records.joined_under(session, actor.workspace_id, "conversation", id)
     return _erase_runs(db, writer, actor, run_ids)
 
 
@@ -62,6 +63,7 @@ def erase_user(db: Database, writer: IndexWriter, actor: Actor, user: str) -> Er
     with db.read() as session:
         theirs = session.scalars(runs.filter_by(end_user=turns.end_user(user))).all()
         run_ids = {run.run_id for run in theirs}
+        run_ids |= records.joined_under(session, actor.workspace_id, "user", turns.end_user(user))
         for app, id in {(run.app, run.conversation_id) for run in theirs if run.conversation_id}:
             named = runs.filter_by(conversation_id=id).where(Run.end_user.is_not(None))
             unnamed = _runs_in(session, actor, app=app, conversation_id=id)
@@ -134,8 +136,7 @@ def _erase(session: Session, actor: Actor, run_id: str, erased: Erased) -> list[
         workspace_id=actor.workspace_id, run_id=run_id
     )
     delete(StoredSpan, StoredSpan.trace_id.in_([run_id, *session.scalars(traces)]))
-    of_borrowers = sa.select(Reflection.run_id).where(Reflection.id.in_(borrowers))
-    holders = [run_id, *filter(None, session.scalars(of_borrowers))]
+    holders = [run_id, *borrowers.values()]
     delete(Case, Case.run_id.in_(holders) | Case.lesson_id.in_(own))
     tried_on = (
         repository.mentions(Trial.run_ids, json.dumps(id, ensure_ascii=False)) for id in holders
@@ -159,30 +160,31 @@ def _erase(session: Session, actor: Actor, run_id: str, erased: Erased) -> list[
     return touched
 
 
-def _reflections_that_borrowed(session: Session, actor: Actor, run: Run | None) -> list[str]:
-    """Those on other turns of the conversation that were shown this run's words."""
+def _reflections_that_borrowed(session: Session, actor: Actor, run: Run | None) -> dict[str, str]:
+    """Those on other turns of the conversation that hold this run's words, each with its run's id."""
     if not (run and run.conversation_id):
-        return []
-    others = _runs_in(session, actor, conversation_id=run.conversation_id)
+        return {}
+    others = _runs_in(session, actor, conversation_id=run.conversation_id) - {run.run_id}
     query = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id)
-    reflections = session.scalars(query.where(Reflection.run_id.in_(others)))
-    # Each call through the gateway repeats the turns before it.
-    later = sa.select(Run.run_id).filter_by(workspace_id=actor.workspace_id, by_gateway=True)
-    repeating = set(
-        session.scalars(later.where(Run.run_id.in_(others), Run.created_at > run.created_at))
-    )
-    return [
-        r.id for r in reflections if r.run_id in repeating or run.run_id in (r.borrowed_from or ())
-    ]
+    return {
+        other.id: str(other.run_id)
+        for other in session.scalars(query.where(Reflection.run_id.in_(others))).all()
+        if run.run_id in (other.borrowed_from or ())
+        or (other.has_history and other.created_at > run.created_at)
+    }
 
 
 def _erase_from_lessons(
-    session: Session, actor: Actor, run_id: str, borrowers: Sequence[str]
+    session: Session, actor: Actor, run_id: str, borrowers: Mapping[str, str]
 ) -> tuple[list[str], list[str]]:
     """The ids of the lessons that the run taught, and of all that it left a mark on."""
     marked = sa.select(Event.lesson_id).where(Event.run_id == run_id)
-    related = Lesson.id.in_(marked) | _has_trigger_from(run_id) | (Lesson.run_id == run_id)
-    related |= Lesson.reflection_id.in_(borrowers)
+    related = sa.or_(
+        Lesson.id.in_(marked),
+        Lesson.run_id == run_id,
+        Lesson.reflection_id.in_(borrowers),
+        *map(_has_trigger_from, [run_id, *borrowers.values()]),
+    )
     lessons = session.scalars(
         sa.select(Lesson).where(Lesson.workspace_id == actor.workspace_id, related)
     ).all()
@@ -198,6 +200,8 @@ def _erase_from_lessons(
             continue
         with history.change(session, actor, lesson, "erased", "A run was erased"):
             triggers.forget_run(lesson, run_id, "written", "learned", "counter")
+            for other in borrowers.values():
+                triggers.forget_run(lesson, other, "written")
             lesson.evidence -= lesson.id in supported
     session.execute(sa.delete(Event).where(Event.lesson_id.in_(own)))
     session.execute(sa.update(Event).where(*of_run).values(reason=None, run_id=None))

@@ -32,7 +32,7 @@ from app.kit.jobs.models import Job
 from app.kit.redaction import redact
 from app.search.searcher import Searcher
 
-TRIES_A_CASE = 4
+TRIES = 4
 NEXT_TURN_SECONDS = 0.01
 EDITED = "The lesson was edited during the trial."
 
@@ -86,9 +86,13 @@ class TrialRunner:
         plan = Planner(self.db, self.searcher, actor, lesson).plan()
         # Without a model, what is left is the preview of the questions.
         moments = [m.model_dump() for m in plan.moments if m.kind == "case" or self._model_for(m)]
-        self._update(
-            trial, status="running", moments=moments, questions=plan.questions, run_ids=plan.run_ids
-        )
+        with self.db.write(trial.workspace_id) as session:
+            # A run may have been erased while it was being read. The trial is then planned anew.
+            if plan.still_stands(session, trial.workspace_id):
+                planned = {"moments": moments, "questions": plan.questions, "run_ids": plan.run_ids}
+                session.execute(
+                    sa.update(Trial).filter_by(id=trial.id).values(status="running", **planned)
+                )
 
     def _replay(self, actor: Actor, trial: Trial, lesson: Lesson, moment: Moment) -> None:
         if (agent := self._model_for(moment)) is None:
@@ -96,11 +100,12 @@ class TrialRunner:
         meter = partial(usage.meter, self.db, actor, "trial", trial.id)
         evaluator = self.llms.get("evaluator", agent)
         replayer = Replayer(agent, evaluator, actor.rules.inject_at, self.timeout_seconds, meter)
-        tries, block = range(TRIES_A_CASE if moment.kind == "case" else 1), stable_block([lesson])
-        moment.with_lesson = [replayer.attempt(moment, block) for _ in tries]
+        block, tries = stable_block([lesson]), 1 if moment.kind == "question" else TRIES
+        moment.with_lesson = [replayer.attempt(moment, block)]
         # A good run that stays good needs no comparison.
         if not (moment.kind == "good_run" and moment.with_lesson[0].acceptable):
-            moment.without_lesson = [replayer.attempt(moment, "") for _ in tries]
+            moment.with_lesson += [replayer.attempt(moment, block) for _ in range(tries - 1)]
+            moment.without_lesson = [replayer.attempt(moment, "") for _ in range(tries)]
         moment.model, moment.trace = agent.model, None
 
     def _update(self, trial: Trial, **values: object) -> None:

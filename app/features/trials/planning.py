@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Literal
 
 import sqlalchemy as sa
-from sqlalchemy.orm import undefer
+from sqlalchemy.orm import Session, undefer
 
 from app.core.lessons.models import Lesson
 from app.core.runs import cases
@@ -39,6 +39,22 @@ class Plan:
     moments: list[Moment] = field(default_factory=list)
     questions: list[str] = field(default_factory=list)
     run_ids: list[str] = field(default_factory=list)
+
+    def still_stands(self, session: Session, workspace_id: int) -> bool:
+        """Whether something is left of each of its runs."""
+        tables = (
+            (Case, Case.run_id),
+            (Retrieval, Retrieval.run_id),
+            (Reflection, Reflection.run_id),
+            (Reflection, Reflection.id),
+        )
+        left = (
+            session.scalars(
+                sa.select(id).where(table.workspace_id == workspace_id, id.in_(self.run_ids))
+            )
+            for table, id in tables
+        )
+        return set(self.run_ids) <= {id for ids in left for id in ids}
 
 
 @dataclass(frozen=True)

@@ -64,7 +64,7 @@ def _messages(steps: Sequence[Step]) -> list[dict[str, Any]]:
             call = {"id": id, "type": "function", "function": function}
             messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
             messages.append({"role": "tool", "tool_call_id": id, "content": step.text})
-        elif step.role != "system":
+        elif step.role in ("user", "assistant"):
             messages.append({"role": step.role, "content": step.text})
     return messages
 

@@ -5,12 +5,19 @@ from collections.abc import Sequence
 from app.features.trials.schemas import Counts, MomentOut, TrialVerdict
 
 LEAST_ACCEPTABLE = 0.75
+# A model varies, so a difference of less than this share of the tries may be chance.
+LEAST_GAP = 0.5
 
 
 def _is_broken(moment: MomentOut) -> bool:
-    """A step that the model also gets wrong without the lesson is not the lesson's fault."""
-    went_wrong = any(attempt.acceptable is False for attempt in moment.with_lesson)
-    return went_wrong and any(attempt.acceptable for attempt in moment.without_lesson)
+    """A step that the model gets wrong about as often without the lesson is not the lesson's fault."""
+    bad_with, bad_without = (
+        sum(attempt.acceptable is False for attempt in attempts)
+        for attempts in (moment.with_lesson, moment.without_lesson)
+    )
+    return bool(moment.without_lesson) and bad_with - bad_without >= LEAST_GAP * len(
+        moment.with_lesson
+    )
 
 
 def count(moments: Sequence[MomentOut], questions: int) -> Counts:
@@ -30,13 +37,18 @@ def count(moments: Sequence[MomentOut], questions: int) -> Counts:
     )
 
 
+def _came_back(counts: Counts) -> bool:
+    return counts.mistakes_without >= max(LEAST_GAP * counts.tries, 1)
+
+
 def verdict(counts: Counts) -> TrialVerdict:
     if counts.broken:
         return "breaks"
-    if not counts.mistakes_without or counts.unjudged:
+    if not _came_back(counts) or counts.unjudged:
         return "inconclusive"
     is_mended = counts.acceptable_with >= LEAST_ACCEPTABLE * counts.tries
-    return "helps" if is_mended and counts.mistakes_with < counts.mistakes_without else "no_effect"
+    gap = counts.mistakes_without - counts.mistakes_with
+    return "helps" if is_mended and gap >= LEAST_GAP * counts.tries else "no_effect"
 
 
 def _on_cases(counts: Counts) -> list[str]:
@@ -50,7 +62,7 @@ def _on_cases(counts: Counts) -> list[str]:
         f"Without it the mistake came back {times} of {counts.tries}; "
         f"with it, {counts.mistakes_with} of {counts.tries}."
     ]
-    if not counts.mistakes_without:
+    if not _came_back(counts):
         return [*said, "So the trial shows nothing."]
     if others := counts.tries - counts.mistakes_with - counts.acceptable_with:
         said.append(

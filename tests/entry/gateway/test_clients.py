@@ -118,9 +118,9 @@ def shop_agent(request):
     )
     if last["role"] == "tool" or "wrong" in last["content"]:
         return says("Done." if last["role"] == "tool" else "Sorry.")
-    return calls(
-        ("edit_order" if is_taught else "cancel_order", {"order_id": "1042", "item": "it"})
-    )
+    item = "scarf" if "scarf" in last["content"] else "socks"
+    tool = "edit_order" if is_taught else "cancel_order"
+    return calls((tool, {"order_id": "1042", "item": item}))
 
 
 def test_after_a_complaint_the_lesson_arrives_before_the_tool_is_called(agent, model, llm):
@@ -130,7 +130,7 @@ def test_after_a_complaint_the_lesson_arrives_before_the_tool_is_called(agent, m
         "gateway_agent.py", agent, model, "Remove the socks from order 1042", "That's wrong!"
     )
     [lesson] = eventually(agent.lessons)
-    second = converse("gateway_agent.py", agent, model, "Please take the scarf off my order")
+    second = converse("gateway_agent.py", agent, model, "Please take the scarf off my order 1042")
     assert "cancel_order:" in first and "edit_order:" in second and "cancel_order:" not in second
     assert (lesson["status"], len(llm.chats)) == ("active", 1)
 

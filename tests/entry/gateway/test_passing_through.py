@@ -183,3 +183,10 @@ def test_a_stream_is_read_the_same_however_it_is_cut(text, cuts, noise):
         read.read_stream(whole[start:end])
     expected = [{"function": call["function"]} for call in message["tool_calls"]]
     assert read.message == message | {"tool_calls": expected} and read.tokens(0) == 40
+
+
+def test_a_call_that_is_too_long_with_lessons_goes_without(agent, model):
+    lesson = agent.write()
+    model.reply = lambda request: Http(400) if len(request["messages"]) > 1 else says("Soon.")
+    assert agent.complete(chat(REFUND_QUESTION)).json()["choices"][0]["message"] == says("Soon.")
+    assert (len(model.requests), agent.lesson(lesson)["retrieved"]) == (2, 0)

@@ -197,6 +197,7 @@ def test_a_dify_rating_finds_its_run(admin, agent, dify, llm, webapp):
     [done] = eventually(lambda: agent.read("/reflections", status="done")["items"])
     assert (done["run_id"], agent.lesson(lesson)["confidence"]) == (run_ids["ann"], 0.55)
     assert admin.read("/insights")["total"]["without_lessons"]["runs"] == 0
+    assert admin.ok("DELETE", "/conversations/c" if webapp else "/users/ann")["retrievals"] == 1
 
 
 def test_a_turn_that_is_traced_too_is_one_run(service, admin, agent):
@@ -216,3 +217,35 @@ def test_erasing_a_run_erases_its_words_from_the_turns_after_it(service, admin, 
     eventually(lambda: len(agent.read("/reflections")["items"]) == 2)
     admin.ok("DELETE", f"/runs/{first}")
     assert "my tuba" not in service.everything_stored()
+
+
+def test_a_prompt_around_each_message_hides_no_complaint_and_fakes_no_repeat(
+    admin, agent, model, llm
+):
+    wrap = "Answer the customer's question below politely, briefly and in their language. Question: {}".format
+    said = [
+        wrap("Where is my parcel?"),
+        "Lost.",
+        wrap("Do you sell vouchers?"),
+        "No.",
+        wrap("That is wrong."),
+        "Oh.",
+    ]
+    replay(agent, model, {"c": chat(*said)})
+    assert "feedback: " in eventually(llm.prompts)[0] and "vouchers" in llm.prompts()[0]
+    outcomes = admin.read("/insights")["total"]["without_lessons"]
+    assert (outcomes["failed"], outcomes["asked_again"]) == (1, 0)
+
+
+def test_two_messages_of_the_users_in_a_row_are_one_turn(service, agent, model):
+    context = chat("[The cart is empty]")
+    said = [
+        *chat("Where is it?"),
+        *context,
+        says("Lost."),
+        *chat("Since when?"),
+        *context,
+        says("May."),
+    ]
+    [run_ids] = replay(agent, model, {"c": said}).values()
+    assert (shape(run_ids), shape(conversations_of(service, run_ids))) == ([0, 1], [0, 0])

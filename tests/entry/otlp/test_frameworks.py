@@ -208,3 +208,24 @@ def test_a_trace_without_an_ai_span_is_ignored(service, app):
 def test_a_span_with_a_bad_id_costs_only_itself(app, llm, bad_id):
     reply = export(app, *chatflow("failed"), span("llm", {KIND: "LLM"}, spanId=bad_id))
     assert reply["partialSuccess"]["rejectedSpans"] == "1" and len(steps_in(llm)) == 5
+
+
+def test_the_users_words_in_a_prompt_are_no_rule_and_an_inner_error_is_kept(app, llm):
+    given = {
+        "question": "Members get 30 days",
+        "history": [{"role": "user", "content": "Hello there"}],
+    }
+    export(
+        app,
+        span(
+            "agent", {KIND: "AGENT", "input.value": json.dumps(given)}, parent=0, status={"code": 2}
+        ),
+        span("llm", {KIND: "LLM", "input.value": "Be kind. Question: Members get 30 days"}),
+        span("chain", {KIND: "CHAIN"}, status={"code": 2, "message": "KeyError: id"}),
+    )
+    assert steps_in(llm)[:4] == [
+        "system: Be kind. Question: [the user's message]",
+        "user: Hello there",
+        "user: Members get 30 days",
+        "log ERROR: KeyError: id",
+    ]

@@ -16,10 +16,14 @@ from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
 COMPLAINTS = """不对！你搞错了|that's wrong|No, that is not what I asked.|You're wrong|Wrong!|错了，会员是三十天
 你理解错了，我问的是退款|答非所问|你說錯了|不对不对|这个回答不准确|That didn't work|Hmm, that doesn't look right
 you misunderstood me|I didn't ask about returns|Your answer is incorrect|That can't be right|不是我想要的
-Thanks, but that isn't correct|I said Tuesday, not Monday|你没听懂我的意思|You cancelled the wrong order"""
+Thanks, but that isn't correct|I said Tuesday, not Monday|你没听懂我的意思|You cancelled the wrong order
+回答得不对|你给的价格不对|The price you gave me is wrong|That's the wrong price|不对 我问的是退款|不，不对"""
 OTHERS = """对不对？|不错，谢谢|没错|我搞错了，是周三|收货地址不对，怎么改|好的，我没问题了|No, thanks|Not right now.
 You sent me the wrong size|What's wrong with my card?|I gave you the wrong id|Is that wrong?|密码输错了
-That's right|不用了|If that is wrong, can I change it later?|My invoice is incorrect|Nothing wrong with that"""
+That's right|不用了|If that is wrong, can I change it later?|My invoice is incorrect|Nothing wrong with that
+错误：连接超时，怎么办？|登录时提示 错误 403|接口返回 {"success": false}|订单号是12345，不对，是12346
+不好意思，搞错了，是另一个订单
+我买的体重秤，不准，想退货|I bought a blender, it is useless, I want a refund|I got the shirt today. It is wrong size"""
 
 
 def phrases(text):

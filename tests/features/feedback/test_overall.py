@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from app.core.lessons.models import Lesson
 from app.core.workspaces.rules import Rules
 from app.entry.console.language import translate
-from app.features.feedback import holdout
+from app.features.feedback import holdout, statistics
 from tests.support.service import REFUND, eventually
 
 
@@ -89,3 +89,27 @@ def test_a_conversation_keeps_its_sides_and_one_without_lessons_gets_none(conver
         for id in ids:
             assert seen.setdefault(id, sides.withholds(id)) == sides.withholds(id)
         assert all(seen.values()) or not sides.overall["withheld"]
+
+
+def test_an_app_that_reports_only_when_it_got_lessons_gets_no_verdict():
+    found = statistics.estimate({"0.2": [320, 240, 0, 0]}, {"0.2": (1600, 400)})
+    assert (found.verdict, found.uneven) == ("undecided", True)
+
+
+def test_an_experiment_from_an_earlier_format_counts_silence_too():
+    entered = {"": (400, 100), "0.2": (400, 100)}
+    assert statistics.estimate({"0.2": [80, 0, 80, 0]}, entered).verdict == "helps"
+
+
+def test_a_first_lesson_is_not_blamed_for_a_turn_that_a_second_one_came_to(store):
+    store.rules(holdout_rate=1e-9)
+    first, second = (
+        store.lessons()[0],
+        store.write(problem="How tall is a giraffe?", right_action="Five metres"),
+    )
+    for lesson in (first, second):
+        store.retrieve(lesson["problem"], run_id=lesson["id"], conversation_id="c")
+    for lesson, outcome in ((first, "success"), (second, "failure")):
+        store.send_json("/feedback", run_id=lesson["id"], outcome=outcome)
+    effects = [store.read(f"/experiences/{x['id']}/effect") for x in (first, second)]
+    assert [found["shown_succeeded"] for found in (*effects, overall(store))] == [1, 0, 0]

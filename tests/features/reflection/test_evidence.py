@@ -155,7 +155,7 @@ PERSONAL_RUN = {
     "value", ["nadia okafor", "QXZRTW", "14 Birchwood Lane", "Tobias", "60614", "Auntie Bea"]
 )
 def test_a_lesson_with_a_name_an_address_or_a_code_is_dropped(app, llm, value):
-    llm.second_look = verdicts(personal=["Auntie Bea"])
+    llm.second_look = verdicts(personal=[{"name": "Auntie Bea"}])
     reflection = learn(app, llm, REFUND | {"problem": f"A refund for {value}"}, **PERSONAL_RUN)
     assert "one occasion" in reflection["reason"] and value not in str(reflection["findings"])
 
