@@ -55,12 +55,17 @@ _CODE_KEY = re.compile(
 
 def _is_code(text: str) -> bool:
     """With a digit, or six capitals that are no word, as in an airline's booking."""
-    is_capitals = len(text) == 6 and text.isupper() and text.lower() not in _english_words()
+    is_capitals = len(text) == 6 and text.isupper() and text.lower() not in _common_words("en")
     return is_capitals or (len(text) >= 5 and any(map(str.isdigit, text)))
 
 
-def _english_words() -> Collection[str]:
-    return wordfreq.get_frequency_dict("en", "small")
+def _is_chinese_name(text: str) -> bool:
+    """我是 also introduces 程序员 and 白金卡. A name does not start with a common word."""
+    return rjieba.tag(text) == [(text, "nr")] and text[:2] not in _common_words("zh")
+
+
+def _common_words(language: str) -> Collection[str]:
+    return wordfreq.get_frequency_dict(language, "small")
 
 
 def _under_personal_keys(data: Any, key: str = "") -> Iterator[str]:
@@ -85,8 +90,7 @@ def values_in(texts: Iterable[str]) -> set[str]:
         found.update(_under_personal_keys(structured(text)))
         found.update(value for pattern in _NAMES for value in pattern.findall(text))
         found.update(filter(_is_code, _LABELLED_CODE.findall(text)))
-        # 我是 also introduces 程序员 and 白金卡, so the dictionary must know it as a name.
-        found.update(name for name in _I_AM.findall(text) if rjieba.tag(name) == [(name, "nr")])
+        found.update(filter(_is_chinese_name, _I_AM.findall(text)))
     return {value for value in found if len(value.encode()) > 2 and not value.startswith("[")}
 
 

@@ -126,7 +126,10 @@ def _with_its_ends(saved: dict[str, Any], items: list[Any]) -> list[Any]:
         [["user", asked]] if asked else [],
         [["assistant", answered]] if answered else [],
     )
-    return [*opening, *items, *ending, *([{"error": saved["error"]}] if saved.get("error") else [])]
+    # A history in which the user speaks is the chat so far, and not this run's steps.
+    is_earlier = items is saved.get("history") and Trace(read_steps(items)).question
+    middle = [*items, *opening] if is_earlier else [*opening, *items]
+    return [*middle, *ending, *([{"error": saved["error"]}] if saved.get("error") else [])]
 
 
 def _items_of(saved: dict[str, Any], field: str) -> list[Any]:

@@ -48,16 +48,21 @@ def _inner_steps(pieces: Sequence[Piece], request: str) -> list[Step]:
     return steps
 
 
-def _errors_of(piece: Piece) -> Piece:
+def _errors_of(piece: Piece, framing: Sequence[Step]) -> Piece:
     """Apart from its error, a frame inside another only repeats what the spans inside it say."""
-    return piece.model_copy(update={"steps": [s for s in piece.steps if s.error and not s.tool]})
+    errors = [s for s in piece.steps if s.error and not s.tool and s not in framing]
+    return piece.model_copy(update={"steps": errors})
 
 
 def assemble(pieces: Sequence[Piece]) -> Trace:
     outer = frame(pieces)
     in_order = sorted(pieces, key=lambda piece: (piece is not outer, piece.start_nanos))
-    inner = [p if p.part in ("node", "step") else _errors_of(p) for p in in_order if p is not outer]
     framing = outer.steps if outer else []
+    inner = [
+        p if p.part in ("node", "step") else _errors_of(p, framing)
+        for p in in_order
+        if p is not outer
+    ]
     asked = (step.text for piece in in_order for step in piece.steps if step.role == "user")
     request = next(asked, "")
     middle = _inner_steps(inner, request)
