@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Annotated, Any
+from urllib.parse import urlencode
 
 import sqlalchemy as sa
 from fastapi import APIRouter, Depends, Request, Response
@@ -17,6 +18,7 @@ from app.core.lessons.models import Lesson
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Workspace
 from app.entry.console import sign_ins
+from app.entry.console.models import SignIn
 from app.entry.console.rendering import go_to, page
 from app.features.api import routing
 from app.features.api.dependencies import part
@@ -60,6 +62,26 @@ async def _read_form(request: Request, stack: AsyncExitStack) -> dict[str, Any]:
     }
 
 
+async def _follow_form(request: Request, sign_in: SignIn, token: str) -> None:
+    """A form acts on the workspace that it showed, though another tab has switched since."""
+    shown = str(request.state.form.pop("shown_workspace", ""))
+    if shown and shown != request.state.actor.workspace:
+        await _act_in(request, sign_in, shown)
+        await run_in_threadpool(sign_ins.switch, part(request, Database), token, shown)
+
+
+async def _act_in(request: Request, sign_in: SignIn, workspace: str | None) -> None:
+    actor = request.state.actor = await routing.actor_with(request, sign_in.key_hash, workspace)
+    request.state.frame = await run_in_threadpool(_frame, part(request, Database), actor)
+
+
+def _to_sign_in(request: Request) -> Response:
+    """Signing in then leads on to the page that was asked for."""
+    wanted = f"{request.url.path}?{request.url.query}".removeprefix("/console/").rstrip("?")
+    is_page = wanted and request.method == "GET"
+    return go_to(f"/sign-in?{urlencode({'next': wanted})}" if is_page else "/sign-in")
+
+
 class ConsoleRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
@@ -67,11 +89,8 @@ class ConsoleRoute(APIRoute):
         async def signed_in(request: Request) -> Response:
             db, token = part(request, Database), request.cookies.get(sign_ins.COOKIE, "")
             if (sign_in := await run_in_threadpool(sign_ins.find, db, token)) is None:
-                return go_to("/sign-in")
-            request.state.actor = await routing.actor_with(
-                request, sign_in.key_hash, sign_in.workspace
-            )
-            request.state.frame = await run_in_threadpool(_frame, db, request.state.actor)
+                return _to_sign_in(request)
+            await _act_in(request, sign_in, sign_in.workspace)
             request.state.csrf = sign_ins.csrf_token(token)
             routing.refuse_nul(request)
             async with AsyncExitStack() as stack:
@@ -82,13 +101,14 @@ class ConsoleRoute(APIRoute):
                         request.state.csrf.encode(),
                     ):
                         raise Forbidden("This form has expired.", "Reload the page and try again.")
+                    await _follow_form(request, sign_in, token)
                 return await handle(request)
 
         async def with_errors_as_pages(request: Request) -> Response:
             try:
                 return await signed_in(request)
             except Unauthorized:
-                return go_to("/sign-in")
+                return _to_sign_in(request)
             except (Problem, ValidationError, RequestValidationError) as error:
                 problem = error if isinstance(error, Problem) else invalid(error.errors())
                 return page(request, "problem", status=problem.status, problem=problem)

@@ -32,7 +32,17 @@ def test_only_a_reviewer_or_an_admin_signs_in_and_only_from_our_own_page(app, re
         status(reviewer.key, Origin="http://other.example"),
         status(reviewer.key),
     ] == [401, 403, 403, 303]
-    assert httpx2.get(f"{app.url}/console/library").headers["location"] == "/console/sign-in"
+    assert httpx2.get(f"{app.url}/console/").headers["location"] == "/console/sign-in"
+
+
+def test_an_unknown_address_is_a_page_and_a_form_stays_in_its_keys_workspace(reviewer):
+    browser, token = signed_in(reviewer)
+    reply = browser.get("/nope")
+    assert reply.status_code == 404 and "There is no such page." in reply.text
+    assert "没有这个页面" in browser.get("/nope", headers={"Accept-Language": "zh"}).text
+    assert browser.get("/review/").headers["location"] == "/console/review"
+    decision = token | {"decision": "approve", "shown_workspace": "default"}
+    assert browser.post("/review", data=decision).status_code == 403
 
 
 def test_a_form_needs_its_token_its_role_and_its_workspace(service, admin, reviewer):

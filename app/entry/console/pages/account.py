@@ -24,7 +24,9 @@ def sign_in_page(request: Request) -> Response:
 
 
 @router.post("/sign-in")
-async def sign_in(request: Request, db: DatabaseDep, settings: SettingsDep) -> Response:
+async def sign_in(
+    request: Request, db: DatabaseDep, settings: SettingsDep, next: str = ""
+) -> Response:
     try:
         # There is no token to check yet, so the browser's word on where the form came from serves.
         origin = urlsplit(request.headers.get("origin", "")).netloc or request.url.netloc
@@ -37,7 +39,7 @@ async def sign_in(request: Request, db: DatabaseDep, settings: SettingsDep) -> R
         token = await run_in_threadpool(sign_ins.begin, db, settings, key)
     except Problem as problem:
         return page(request, "sign_in", status=problem.status, problem=problem)
-    response = go_to("/")
+    response = go_to(f"/{next}")
     seconds = int(sign_ins.LIFETIME.total_seconds())
     response.set_cookie(
         sign_ins.COOKIE,

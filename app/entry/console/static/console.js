@@ -16,6 +16,18 @@ all("button[data-busy]").forEach((button) =>
   }),
 );
 
+// The second half of a double click could land on the next page's button.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
+});
+
+// Once a correction is typed, Approve sends it too.
+all("form[data-correction]").forEach((form) =>
+  form.addEventListener("input", () =>
+    form.closest(".queued").querySelector("[data-key=a]").setAttribute("form", form.getAttribute("id")),
+  ),
+);
+
 // The demo hands its key over in the fragment, which is never sent to a server.
 const keyField = document.querySelector("#key");
 if (keyField && location.hash.startsWith("#key=")) {
@@ -62,9 +74,13 @@ if (cards.length) {
     if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
     const move = { j: 1, k: -1 }[event.key];
     const control = all("[data-key]", cards[current]).find((one) => one.dataset.key === event.key);
+    const { top, bottom } = cards[current].querySelector("dl").getBoundingClientRect();
     if (move) {
       choose(current + move);
       cards[current].focus();
+    } else if (control && (bottom < 0 || top > innerHeight)) {
+      // Only wording that is in view is decided on, so the first press shows it.
+      cards[current].scrollIntoView();
     } else if (control && !event.repeat) {
       event.preventDefault();
       control.click();
