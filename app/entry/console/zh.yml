@@ -387,6 +387,7 @@ This is an app's key.: 这是应用的密钥。
 Sign in with a reviewer's or an admin's key.: 请用审核员或管理员的密钥登录。
 This key has the role reviewer.: 这个密钥的角色是审核员。
 Use a key with the role admin.: 请使用管理员的密钥。
+The whole step: 完整内容
 There is no such page.: 没有这个页面。
 Choose one from the menu.: 请从菜单中选择。
 This form has expired.: 表单已过期。
