@@ -32,6 +32,7 @@ def test_a_worker_that_lost_its_lease_keeps_nothing(service, app, llm):
     service.sql(sa.update(Job).values(run_at=now(), lease="expired"))
     app.finished(reflection)
     late.released.set()
-    eventually(lambda: app.read(f"/reflections/{reflection['id']}")["usage"]["calls"] == 2)
+    # Each worker reflects and takes a second look.
+    eventually(lambda: app.read(f"/reflections/{reflection['id']}")["usage"]["calls"] == 4)
     eventually(lambda: not service.sql(sa.select(Job.id).filter_by(kind="reflect")))
     assert [lesson["problem"] for lesson in app.lessons()] == [REFUND["problem"]]
