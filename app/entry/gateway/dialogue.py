@@ -21,7 +21,6 @@ _HOUSEKEEPING = re.compile(
     re.I,
 )
 _OPENING_CHARS = 250
-_TEMPLATE_CHARS = 8
 # Dify's ReAct agent writes its calls as text, and then says "continue" in the user's name.
 _ROUND = re.compile(r"Action:(.*?)(?:Observation:(.*?))?(?=Thought:|Action:|\Z)", re.S)
 _FINAL_ANSWER = re.compile(
