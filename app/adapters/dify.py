@@ -9,15 +9,16 @@ import httpx2
 from pydantic import AfterValidator, BaseModel, TypeAdapter
 
 from app.kit.inputs import clean
+from app.kit.messages import say, sentences
 
 T = TypeVar("T")
 PAGE_SIZE = 100
 MAX_PAGES = 200
 MAX_KNOWLEDGE_QUERY_CHARS = 250
 _ADVICE = {
-    401: "Check the API key.",
-    403: "Check that the API is switched on for the app.",
-    404: "Check the address: it is Dify's API, not its web page.",
+    401: say("Check the API key."),
+    403: say("Check that the API is switched on for the app."),
+    404: say("Check the address: it is Dify's API, not its web page."),
 }
 
 # Dify writes UTC without a zone in one place and seconds since 1970 in another.
@@ -88,14 +89,15 @@ class DifyClient:
         except httpx2.HTTPStatusError as error:
             status = error.response.status_code
             raise DifyError(
-                f"Dify answered {status}. {_ADVICE.get(status, '')}".strip(), status
+                sentences(say("Dify answered {status}.", status=status), _ADVICE.get(status)),
+                status,
             ) from None
         except httpx2.HTTPError:
             raise DifyError(
                 "Dify can't be reached. Check the address, and that we share its network."
             ) from None
         except (ValueError, LookupError, TypeError):
-            raise DifyError(f"That is not Dify's reply. {_ADVICE[404]}") from None
+            raise DifyError(sentences("That is not Dify's reply.", _ADVICE[404])) from None
 
     def feedbacks(self) -> Iterator[Feedback]:
         """Newest first. Nothing says that more follow, but for a page being full."""

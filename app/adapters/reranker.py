@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 import httpx2
 
+from app.kit.messages import say
+
 TIMEOUT_SECONDS = 1.5
 
 
 class RerankerUnavailable(Exception):
     def __str__(self) -> str:
-        return "The reranker failed, so our own order stands. Check HINDSIGHT_RERANK_BASE_URL."
+        return say("The reranker failed, so our own order stands. Check HINDSIGHT_RERANK_BASE_URL.")
 
 
 class Reranker:

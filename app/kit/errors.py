@@ -5,7 +5,12 @@ class Problem(Exception):
     status = 500
 
     def __init__(
-        self, cause: str, remedy: str, *, field: str | None = None, retry_after: int | None = None
+        self,
+        cause: str,
+        remedy: str,
+        *,
+        field: str | None = None,
+        retry_after: int | None = None,
     ) -> None:
         super().__init__(f"{field}: {cause} {remedy}" if field else f"{cause} {remedy}")
         self.cause = cause

@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from app.kit.errors import Invalid
+from app.kit.messages import Message, say, worded
 from app.kit.text import as_text, fold, shorten, storable
 
 MAX_DEPTH = 64
@@ -32,6 +33,17 @@ _OUTCOME_WORDS = {
     "success": "success succeeded successful ok pass passed like liked good true 成功 点赞 满意",
     "failure": "failure failed fail error dislike disliked bad false 失败 点踩 不满意 错误",
     "unknown": "unknown none null stopped partial-succeeded 未知",
+}
+_REMEDIES = {
+    "greater_than": say("It must be more than {gt:g}."),
+    "greater_than_equal": say("It must be at least {ge:g}."),
+    "less_than_equal": say("It must be at most {le:g}."),
+    "string_too_long": say("It may have at most {max_length} characters."),
+    "too_long": say("It may have at most {max_length} entries."),
+    "int": say("It must be a whole number."),
+    "float": say("It must be a number."),
+    "dict": say('It must be a JSON object, such as {"limit": 10}.'),
+    "literal_error": say("Pick one of the choices."),
 }
 _DATE = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?(?:(?:(?<=日)| )(\d\d?)(:[\d:+z-]+))?")
 _OUTCOMES = {word: name for name, words in _OUTCOME_WORDS.items() for word in words.split()}
@@ -131,7 +143,7 @@ def _in_utc(value: object, read: Callable[[object], datetime]) -> datetime:
         # A spreadsheet's day number, such as 46387, would be read as seconds since 1970.
         if 2000 < moment.year < 2999:
             return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    raise ValueError("must be a date with the year first, such as 2030-12-31")
+    raise ValueError(say("must be a date with the year first, such as 2030-12-31"))
 
 
 Deadline = Annotated[datetime, WrapValidator(_in_utc)]
@@ -178,9 +190,25 @@ def invalid(errors: Sequence[Mapping[str, Any]]) -> Invalid:
         ),
         100,
     )
+    if error["type"] == "missing":
+        return Invalid("It is missing or empty.", "Give it a value.", field=field or "body")
+    if error["type"] == "extra_forbidden":
+        return Invalid(
+            "There is no such field here.", "Check its spelling against /docs.", field=field
+        )
+    return Invalid("This value can't be used.", _remedy(error), field=field or "body")
+
+
+def _remedy(error: Mapping[str, Any]) -> str:
+    """Programs get pydantic's own words. The code words the same for people."""
     message = str(error["msg"]).removeprefix("Value error, ").removeprefix("Input ")
-    cause, remedy = {
-        "missing": ("It is missing or empty.", "Give it a value."),
-        "extra_forbidden": ("There is no such field here.", "Check its spelling against /docs."),
-    }.get(error["type"], ("This value can't be used.", f"{message[:1].upper()}{message[1:]}."))
-    return Invalid(cause, remedy, field=field or "body")
+    context, kind = (
+        error.get("ctx", {}),
+        error["type"].removesuffix("_type").removesuffix("_parsing"),
+    )
+    own = next(iter(getattr(context.get("error"), "args", ())), None)
+    plain = own if isinstance(own, Message) else _REMEDIES.get(kind, say("Check its form."))
+    limits = {name: value for name, value in context.items() if isinstance(value, int | float)}
+    return worded(
+        f"{message[:1].upper()}{message[1:]}.", plain.code, {**limits, **plain.parameters}
+    )

@@ -40,6 +40,7 @@ _PASSWORD_LABEL = re.compile(r"(?:password|passwd|pwd) ?:", re.I)
 _HARMLESS = re.compile(
     r".*(?:id|name) ?= ?[a-z]+(?:[_.][a-z]+)+|token ?[=:] ?\d{1,6}|凭证.(?:JPE?G|PNG|HEIC)"
 )
+_CONTACTS = ("[EMAIL]", "[PHONE]")
 MIN_IDENTIFIER_CHARS = 5
 
 
@@ -153,6 +154,11 @@ def redact(
             text = "".join(parts) + text[position:]
             plain = text.translate(_WIDE)
     return text
+
+
+def without_secrets(text: str) -> str:
+    """For what a reviewer writes, where a mail address or a phone number is the company's own."""
+    return redact(text, replacement=lambda label, value: value if label in _CONTACTS else label)
 
 
 def user_identifiers(texts: Iterable[str]) -> frozenset[str]:

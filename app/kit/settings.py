@@ -7,12 +7,14 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from app.kit.messages import say
+
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 def _web_address(value: str) -> str:
     if not value.startswith(("http://", "https://")):
-        raise ValueError("must start with http:// or https://")
+        raise ValueError(say("must start with http:// or https://"))
     return value.rstrip("/")
 
 
@@ -70,6 +72,9 @@ class Settings(BaseSettings):
     # Apprise addresses, with spaces between them.
     notify_url: str | None = None
     notify_language: Literal["en", "zh"] = "en"
+
+    # The hosts that a workspace's admin may connect as Dify. Empty allows all.
+    dify_hosts: Annotated[list[str], NoDecode, BeforeValidator(_listed)] = []
 
     requests_per_minute: int = Field(30_000, ge=1)
     workers: int = Field(3, ge=1, le=64)

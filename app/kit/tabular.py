@@ -1,20 +1,26 @@
-"""Reads rows from JSONL, or from CSV as spreadsheets save it."""
+"""Reads rows from xlsx, from CSV as spreadsheets save it, from JSONL or from a JSON list."""
 
 import csv
 import io
 import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
-from itertools import chain, islice
+from datetime import datetime, time
+from functools import lru_cache, partial
+from itertools import chain, count, islice, repeat
 from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
 from app.kit.errors import Invalid
 from app.kit.inputs import clean
+from app.kit.messages import say
 from app.kit.text import fold, storable
 
 MAX_LINE_CHARS = 16_000_000
+MAX_WHOLE_BYTES = 64 * 2**20
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 HEADER_SEARCH_LINES = 20
 _FORMULA = re.compile(r"^'*[=+\-@\t\r]")
 
@@ -23,6 +29,7 @@ csv.field_size_limit(MAX_LINE_CHARS)
 
 @dataclass(frozen=True)
 class Row:
+    # As a spreadsheet numbers it; in JSON, its line or its place in the list.
     line: int
     values: dict[str, Any] = field(default_factory=dict)
     error: str | None = None
@@ -42,8 +49,51 @@ def _key(name: str) -> str:
     return re.sub(r"[\W_]+", "", re.sub(r"\(.*\)", "", fold(name)))
 
 
+def _too_large() -> Invalid:
+    return Invalid(
+        say("It holds over {limit} MB.", limit=MAX_WHOLE_BYTES // 2**20),
+        "Save it as CSV or JSONL.",
+        field="file",
+    )
+
+
+def _no_header(required: Collection[str]) -> Invalid:
+    remedy = say(
+        "Start with a row that names the columns, among them {columns}.",
+        columns=" and ".join(required),
+    )
+    return Invalid("No header row was found.", remedy, field="file")
+
+
+def _as_cell(value: object) -> str:
+    if isinstance(value, datetime) and value.time() == time.min:
+        return str(value.date())
+    return storable("" if value is None else str(value))
+
+
+def _sheets(stream: IO[bytes]) -> dict[str, list[list[str]]]:
+    # It takes a quarter of a second to import.
+    import openpyxl
+
+    try:
+        if sum(part.file_size for part in ZipFile(stream).infolist()) > MAX_WHOLE_BYTES:
+            raise _too_large()
+        book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
+        for sheet in book.worksheets:
+            # Some programs state a sheet's size wrongly.
+            sheet.reset_dimensions()
+        return {
+            sheet.title: [list(map(_as_cell, row)) for row in sheet.values]
+            for sheet in book.worksheets
+        }
+    except (BadZipFile, LookupError, OSError, SyntaxError, TypeError, ValueError, zlib.error):
+        raise Invalid(
+            "The file is no whole Excel workbook.", "Save it again as .xlsx or CSV.", field="file"
+        ) from None
+
+
 class Table:
-    """The rows of a CSV or JSONL file. `columns` gives each field's other names; a header has `required`."""
+    """The rows of a file. `columns` gives each field's other names; a header has `required`."""
 
     def __init__(
         self,
@@ -52,52 +102,71 @@ class Table:
         required: Collection[str],
         encoding: str = "utf-8-sig",
     ) -> None:
-        try:
-            self._text = io.TextIOWrapper(stream, encoding=encoding, newline="")
-        except (LookupError, ValueError):
-            raise Invalid(
-                "There is no such encoding.", "Try gb18030, cp1252 or utf-16.", field="encoding"
-            ) from None
+        self._stream, self._encoding, self._required = stream, encoding, required
         self._names = {
             _key(name): field
             for field, others in columns.items()
             for name in (field, *others.split())
         }
-        self._required = required
         self.ignored_columns: set[str] = set()
-
-    def _lines(self) -> Iterator[str]:
-        try:
-            while line := self._text.readline(MAX_LINE_CHARS):
-                if len(line) == MAX_LINE_CHARS:
-                    raise Invalid(
-                        "A line is over 16 MB.", "Put each row on its own line.", field="file"
-                    )
-                yield line
-        except UnicodeError:
-            raise Invalid(
-                f"The file is not text in {self._text.encoding.removesuffix('-sig')}.",
-                'Save it as "CSV UTF-8", or name its encoding: gb18030 for Excel in Chinese.',
-                field="encoding",
-            ) from None
+        self.ignored_sheets: list[str] = []
 
     def __iter__(self) -> Iterator[Row]:
-        lines = self._lines()
-        start = list(islice(lines, HEADER_SEARCH_LINES))
+        """A file that can't be read to its end is refused before its first row is given."""
+        opening = self._stream.read(4)
+        self._stream.seek(0)
+        if opening == _ZIP:
+            return self._workbook_rows()
+        if opening == _OLD_EXCEL:
+            raise Invalid(
+                "The file is in Excel's old format, or has a password.",
+                "Save it again as .xlsx or CSV.",
+                field="file",
+            )
+        text = self._checked_text()
+        start = list(islice(text, HEADER_SEARCH_LINES))
         first = next((line.strip() for line in start if line.strip()), "")
         if first.startswith("```"):
             raise Invalid(
                 "The rows stand in a Markdown fence.", "Remove the ``` lines.", field="file"
             )
-        if first.startswith("["):
-            raise Invalid(
-                "The file is one JSON list.", "Put one object on each line (JSONL).", field="file"
-            )
+        if re.match(r"\[\s*(?:[{\]]|$)", first):
+            return self._listed_rows("".join(start) + text.read(MAX_WHOLE_BYTES))
         return (
-            self._json_rows(chain(start, lines))
+            self._json_rows(chain(start, text))
             if first.startswith("{")
-            else self._csv_rows(start, lines)
+            else self._csv_rows(start, text)
         )
+
+    def _checked_text(self) -> IO[str]:
+        try:
+            text = io.TextIOWrapper(self._stream, self._encoding, "surrogateescape", newline="")
+        except (LookupError, ValueError):
+            raise Invalid(
+                "There is no such encoding.", "Try gb18030, cp1252 or utf-16.", field="encoding"
+            ) from None
+        number = 1
+        try:
+            while line := text.readline(MAX_LINE_CHARS):
+                if len(line) == MAX_LINE_CHARS:
+                    raise Invalid(
+                        "A line is over 16 MB.", "Put each row on its own line.", field="file"
+                    )
+                line.encode()
+                number += 1
+        except UnicodeError:
+            encoding = text.encoding.removesuffix("-sig")
+            raise Invalid(
+                say(
+                    "The file is not text in {encoding}: see its line {line}. Nothing was imported.",
+                    encoding=encoding,
+                    line=number,
+                ),
+                'Save it as "CSV UTF-8", or name its encoding: gb18030 for Excel in Chinese.',
+                field="encoding",
+            ) from None
+        text.seek(0)
+        return text
 
     def _named(self, pairs: Iterable[tuple[str, Any]], line: int) -> Row:
         values: dict[str, Any] = {}
@@ -109,7 +178,7 @@ class Table:
                     else set()
                 )
             elif values.setdefault(known, value) != value:
-                return Row(line, error=f"It has two different values for {known}.")
+                return Row(line, error=say("It has two different values for {field}.", field=known))
         return Row(line, values)
 
     def _json_rows(self, lines: Iterable[str]) -> Iterator[Row]:
@@ -121,44 +190,79 @@ class Table:
             except (ValueError, AttributeError, RecursionError):
                 yield Row(
                     number,
-                    error="It is not one whole JSON object. Each row needs a line of its own.",
+                    error=say("It is not one whole JSON object. Each row needs a line of its own."),
                 )
+
+    def _listed_rows(self, text: str) -> Iterator[Row]:
+        if len(text) >= MAX_WHOLE_BYTES:
+            raise _too_large()
+        try:
+            items = clean(json.loads(text, strict=False))
+        except (ValueError, RecursionError):
+            raise Invalid(
+                "The file is no whole JSON list.",
+                "Mend it, or put one object on each line.",
+                field="file",
+            ) from None
+        for number, item in enumerate(items, 1):
+            is_object = isinstance(item, dict)
+            yield (
+                self._named(item.items(), number)
+                if is_object
+                else Row(number, error=say("It is no JSON object."))
+            )
+
+    def _is_header(self, cells: Sequence[str]) -> bool:
+        return set(self._required) <= {self._names.get(_key(cell)) for cell in cells}
+
+    def _under(self, header: list[str], cells: list[str], number: int) -> Iterator[Row]:
+        if any(map(str.strip, cells)) and cells != header:
+            names = chain(header, repeat(""))
+            yield self._named(zip(names, map(_from_cell, cells), strict=False), number)
+
+    def _workbook_rows(self) -> Iterator[Row]:
+        """Those of the first sheet that has a header. Any other with content is named as ignored."""
+        sheets = _sheets(self._stream)
+        for name, rows in sheets.items():
+            for at, header in enumerate(rows[:HEADER_SEARCH_LINES]):
+                if self._is_header(header):
+                    self.ignored_sheets = [
+                        x for x in sheets if x != name and any(map(any, sheets[x]))
+                    ]
+                    below = enumerate(rows[at + 1 :], at + 2)
+                    return chain.from_iterable(self._under(header, cells, n) for n, cells in below)
+        raise _no_header(self._required)
 
     def _header(self, start: list[str]) -> tuple[int, str, list[str]]:
         for position, line in enumerate(start):
             for delimiter in ",;\t|":
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                if set(self._required) <= {self._names.get(_key(cell)) for cell in cells}:
+                if self._is_header(cells):
                     return position, delimiter, cells
-        raise Invalid(
-            "No header row was found.",
-            f"Start with a row that names the columns, among them {' and '.join(self._required)}.",
-            field="file",
-        )
+        raise _no_header(self._required)
 
     def _csv_rows(self, start: list[str], rest: Iterator[str]) -> Iterator[Row]:
         position, delimiter, header = self._header(start)
-        reader = csv.reader(
-            chain(start[position + 1 :], rest),
-            delimiter=delimiter,
-            skipinitialspace=True,
-            strict=True,
-        )
-        while True:
-            line = position + 2 + reader.line_num
+        read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+        reader = read(chain(start[position + 1 :], rest), strict=True)
+        for number in count(len(list(read(start[: position + 1]))) + 1):
             try:
                 if (cells := next(reader, None)) is None:
                     return
             except csv.Error:
+                line = position + 1 + reader.line_num
                 yield Row(
-                    line,
-                    error=f"A quotation mark is unmatched, up to line {position + 1 + reader.line_num}.",
+                    number,
+                    error=say("A quotation mark is unmatched, up to line {line}.", line=line),
                 )
                 continue
             if any(cell.strip() for cell in cells[len(header) :]):
                 yield Row(
-                    line,
-                    error=f"It has more cells than the header. Put quotes around text with {delimiter!r}.",
+                    number,
+                    error=say(
+                        "It has more cells than the header. Put quotes around text with {mark!r}.",
+                        mark=delimiter,
+                    ),
                 )
-            elif any(map(str.strip, cells)) and cells != header:
-                yield self._named(zip(header, map(_from_cell, cells), strict=False), line)
+            else:
+                yield from self._under(header, cells, number)

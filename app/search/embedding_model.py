@@ -16,6 +16,7 @@ from app.core.lessons import triggers
 from app.kit.clock import new_id
 from app.kit.database import facts
 from app.kit.database.engine import STORE_LOCK, Database
+from app.kit.messages import say
 from app.kit.text import simplified
 from app.search import stored_vectors
 from app.search.scoring.calibration import PROBES, Calibration, calibrate
@@ -23,7 +24,7 @@ from app.search.stored_vectors import EmbeddedLesson, LessonVectors
 
 SAME_MODEL = 0.95
 REMEMBERED_TURNS = 2000
-REPLACED = "The embedding model was replaced, and the lessons are being embedded again."
+REPLACED = say("The embedding model was replaced, and the lessons are being embedded again.")
 
 
 def revision_of(session: Session, model: str) -> str:

@@ -12,6 +12,7 @@ from app.core.lessons.models import Lesson
 from app.core.runs.models import Decision
 from app.core.workspaces.actor import Actor
 from app.kit.database.engine import Database
+from app.kit.messages import say, sentences
 from app.search import backlog, lookups, stored_vectors
 from app.search.embedding_model import EmbeddingModel
 from app.search.generations import Generation
@@ -25,7 +26,9 @@ from app.search.sync import IndexSync
 WIDER_SEARCH = 10
 # A search waits for a change until it has been queued for this long.
 CATCH_UP_SECONDS = 2
-BEHIND = "Some lessons are still being indexed and may be missing. /readyz says when that is done."
+BEHIND = say(
+    "Some lessons are still being indexed and may be missing. /readyz says when that is done."
+)
 
 
 @dataclass
@@ -74,7 +77,7 @@ class Search:
             vectors = self.model.embed_turns(texts, may_recall=len(self.situation.turns) > 1)
             self.calibration = self.model.calibration()
         except EmbeddingsUnavailable as error:
-            self.degraded.append(f"Matched by keywords only. {error}")
+            self.degraded.append(sentences("Matched by keywords only.", str(error)))
             return {}
         return vectors
 

@@ -13,7 +13,7 @@ import httpx2
 import sqlalchemy as sa
 
 from app.entry.commands.serve import reserve, web_server
-from app.entry.wiring.application import running
+from app.entry.wiring.application import create_app, running
 from app.entry.wiring.tables import metadata
 from app.entry.wiring.tasks import tasks_for
 from app.kit.clock import now
@@ -189,7 +189,7 @@ def base_settings(folder, database_url, provider):
 @contextmanager
 def in_thread(settings):
     with reserve("127.0.0.1", 0) as listener, running(Settings(_env_file=None, **settings)) as rt:
-        server = web_server(rt)
+        server = web_server(create_app(rt))
         thread = threading.Thread(target=server.run, args=([listener],))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         thread.start()

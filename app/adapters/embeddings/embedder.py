@@ -14,6 +14,7 @@ import structlog
 
 from app.adapters.embeddings import local_model
 from app.adapters.vectors import Matrix, unit
+from app.kit.messages import say
 from app.kit.settings import Settings
 
 log = structlog.get_logger()
@@ -55,7 +56,7 @@ class LocalEmbedder:
         self._hub_url = hub_url
         self._first_attempt_over = threading.Event()
         self._loaded: local_model.LocalModel | None = None
-        self.trouble = "The embedding model is still being downloaded."
+        self.trouble: str = say("The embedding model is still being downloaded.")
         threading.Thread(target=self._keep_loading, daemon=True).start()
 
     def _keep_loading(self) -> None:
@@ -65,9 +66,10 @@ class LocalEmbedder:
                 self.trouble = ""
                 return
             except Exception as error:
-                self.trouble = (
-                    f"The embedding model did not load ({type(error).__name__}). Set HF_ENDPOINT "
-                    "to a mirror, or HINDSIGHT_EMBEDDING_MODEL to a folder that holds the model."
+                self.trouble = say(
+                    "The embedding model did not load ({cause}). Set HF_ENDPOINT "
+                    "to a mirror, or HINDSIGHT_EMBEDDING_MODEL to a folder that holds the model.",
+                    cause=type(error).__name__,
                 )
                 log.warning("embedding_model_missing", advice=self.trouble, cause=str(error))
             finally:
@@ -106,9 +108,10 @@ class RemoteEmbedder:
         except (httpx2.HTTPError, ValueError, KeyError, TypeError) as error:
             refused = isinstance(error, httpx2.HTTPStatusError)
             cause = error.response.status_code if refused else type(error).__name__  # type: ignore[union-attr]
-            self.trouble = (
-                f"The embedding endpoint failed ({cause}). Check HINDSIGHT_EMBEDDING_BASE_URL, "
-                "HINDSIGHT_EMBEDDING_MODEL and HINDSIGHT_EMBEDDING_API_KEY."
+            self.trouble = say(
+                "The embedding endpoint failed ({cause}). Check HINDSIGHT_EMBEDDING_BASE_URL, "
+                "HINDSIGHT_EMBEDDING_MODEL and HINDSIGHT_EMBEDDING_API_KEY.",
+                cause=cause,
             )
             if isinstance(error, httpx2.TimeoutException):
                 # Otherwise every retrieval would wait for the same time-out.

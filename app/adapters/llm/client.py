@@ -10,13 +10,14 @@ from typing import Any, Literal
 import anyio
 from anyio.from_thread import BlockingPortal
 
+from app.kit.messages import say, sentences
 from app.kit.text import as_text, estimate_tokens, storable
 
 LlmRole = Literal["drafter", "evaluator", "reflector", "selector"]
 
-NOT_CONFIGURED = "No LLM is configured."
-HOW_TO_CONFIGURE = (
-    "Set HINDSIGHT_LLM_BASE_URL, HINDSIGHT_LLM_MODEL and HINDSIGHT_LLM_API_KEY, then restart."
+NOT_CONFIGURED = sentences(
+    "No LLM is configured.",
+    "Set HINDSIGHT_LLM_BASE_URL, HINDSIGHT_LLM_MODEL and HINDSIGHT_LLM_API_KEY, then restart.",
 )
 MAX_REPLY_TOKENS = 4096
 MAX_RETRY_AFTER_SECONDS = 3600
@@ -26,10 +27,10 @@ _OVERFLOW = re.compile(
     re.I,
 )
 _ADVICE = {
-    401: "Check HINDSIGHT_LLM_API_KEY.",
-    402: "Check the account's balance.",
-    403: "Check HINDSIGHT_LLM_API_KEY and its rights.",
-    404: "Check HINDSIGHT_LLM_MODEL, and HINDSIGHT_LLM_BASE_URL, which usually ends in /v1.",
+    401: say("Check HINDSIGHT_LLM_API_KEY."),
+    402: say("Check the account's balance."),
+    403: say("Check HINDSIGHT_LLM_API_KEY and its rights."),
+    404: say("Check HINDSIGHT_LLM_MODEL, and HINDSIGHT_LLM_BASE_URL, which usually ends in /v1."),
 }
 
 
@@ -149,17 +150,23 @@ class Llm:
                 ],
             )
         except TimeoutError:
-            raise LlmTimeout(f"The LLM did not answer within {seconds:.3g} s.") from None
+            raise LlmTimeout(
+                say("The LLM did not answer within {seconds:.3g} s.", seconds=seconds)
+            ) from None
         except openai.APIStatusError as error:
-            advice = _ADVICE.get(error.status_code, "")
-            message = f"The LLM answered {error.status_code}. {advice}".strip()
+            status = error.status_code
+            message = sentences(
+                say("The LLM answered {status}.", status=status), _ADVICE.get(status)
+            )
             raise LlmUnavailable(message, _retry_after(error.response.headers)) from None
         except openai.APIConnectionError:
             raise LlmUnavailable(
                 "The LLM can't be reached. Check HINDSIGHT_LLM_BASE_URL."
             ) from None
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise LlmUnavailable(f"The LLM's reply is no chat completion. {_ADVICE[404]}") from None
+            raise LlmUnavailable(
+                sentences("The LLM's reply is no chat completion.", _ADVICE[404])
+            ) from None
 
     async def _negotiate(
         self, request: dict[str, Any], options: dict[str, Any], seconds: float
@@ -186,13 +193,16 @@ class Llm:
                         error.status_code == 413 or _OVERFLOW.search(error.message)
                     ):
                         raise LlmOverflow(
-                            f"The prompt is too long for the LLM: {error.message[:300]}"
+                            say(
+                                "The prompt is too long for the LLM: {words}",
+                                words=error.message[:300],
+                            )
                         ) from None
                     elif sent:
                         dropped.add((named or list(sent))[0])
                     else:
                         raise LlmRefused(
-                            f"The LLM refused the request: {error.message[:300]}"
+                            say("The LLM refused the request: {words}", words=error.message[:300])
                         ) from None
                 else:
                     self._unsupported, self._needed = dropped, needed

@@ -9,6 +9,7 @@ from typing import Any
 
 from app.adapters.llm.client import LlmError
 from app.kit.inputs import clean
+from app.kit.messages import say
 
 _OBJECT_START = re.compile(r'\{\s*"')
 _DECODER = json.JSONDecoder(strict=False)
@@ -65,5 +66,7 @@ def object_with(key: str, text: str, *, quoted: str = "") -> dict[str, Any]:
         item for item in json_objects(without_thoughts(text)) if key in item and item not in planted
     ]
     if not found:
-        raise UnreadableReply(f'The model\'s reply holds no whole JSON object with "{key}".')
+        raise UnreadableReply(
+            say('The model\'s reply holds no whole JSON object with "{key}".', key=key)
+        )
     return found[-1]

@@ -14,6 +14,8 @@ from app.core.workspaces.actor import Actor
 from app.kit.clock import new_id, now
 from app.kit.errors import Invalid
 from app.kit.jobs import queue
+from app.kit.messages import say
+from app.kit.redaction import redact
 
 
 def draft(actor: Actor, fields: LessonContent, **extra: Any) -> Lesson:
@@ -35,6 +37,9 @@ def draft(actor: Actor, fields: LessonContent, **extra: Any) -> Lesson:
         "review_reasons": [],
     }
     lesson = Lesson(**values | extra)
+    lesson.domain = actor.domain_to_write(lesson.domain)
+    for name in () if lesson.reviewed or actor.can("reviewer") else history.WORDING:
+        setattr(lesson, name, (text := getattr(lesson, name)) and redact(text))
     initial = actor.rules.default_confidence if fields.confidence is None else fields.confidence
     confidence.anchor(lesson, initial, now())
     return lesson
@@ -60,7 +65,7 @@ def draft_of(actor: Actor, request: ExperienceCreate) -> Lesson:
     for kind, count in Counter(kind for _, kind in set(hints)).items():
         if count > cap:
             raise Invalid(
-                f"A lesson keeps at most {cap} of these.",
+                say("A lesson keeps at most {cap} of these.", cap=cap),
                 "Send fewer, or raise the rule `max_triggers`.",
                 field="counter_examples" if kind == "counter" else "triggers",
             )

@@ -23,6 +23,7 @@ _VERSIONED = (
     "evidence",
     "reviewed",
     "in_review",
+    "review_reasons",
     "links",
     "verdict",
 )
@@ -103,6 +104,7 @@ def change(
     reason: str | None = None,
     *,
     run_id: str | None = None,
+    keep_measurement: bool = False,
 ) -> Iterator[None]:
     """Record what the block does to the lesson. The workspace's lock must be held."""
     old = snapshot(lesson)
@@ -110,7 +112,7 @@ def change(
     new = snapshot(lesson)
     if not (before := {name: value for name, value in old.items() if new[name] != value}):
         return
-    if before.keys() & _ADVICE:
+    if before.keys() & _ADVICE and not keep_measurement:
         lesson.start_experiment()
     if before.keys() & _INDEXED:
         stamp(session, lesson)

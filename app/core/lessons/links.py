@@ -24,6 +24,11 @@ def join(first: Lesson, second: Lesson, kind: LinkKind, *, learned: bool = False
         one.links = [*kept, {"id": other.id, "kind": seen_as, "learned": learned}]
 
 
+def part(first: Lesson, second: Lesson) -> None:
+    for one, other in ((first, second), (second, first)):
+        one.links = [link for link in one.links if link["id"] != other.id]
+
+
 def note_joint_adoption(adopted: Sequence[Lesson]) -> None:
     for first, second in combinations(sorted(adopted, key=lambda lesson: lesson.id), 2):
         if between(first, second) is None:

@@ -5,7 +5,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from app.core.lessons.guards import named_in
-from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId
+from app.kit.database.columns import JSON, Base, Created, Id, MessageText, WorkspaceId
 
 # "written" by reflection or a reviewer, "learned" from feedback, or a "counter"-example.
 TriggerKind = Literal["written", "learned", "counter"]
@@ -163,7 +163,7 @@ class Event(Base):
     version: Mapped[int] = mapped_column(primary_key=True)
     action: Mapped[str]
     actor: Mapped[str]
-    reason: Mapped[str | None]
+    reason: Mapped[str | None] = mapped_column(MessageText)
     run_id: Mapped[str | None]
     # The old values of the fields that changed.
     before: Mapped[dict[str, Any] | None]

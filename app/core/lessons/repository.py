@@ -14,20 +14,39 @@ from app.kit.text import fold
 
 
 def in_workspace(actor: Actor) -> sa.Select[Lesson]:
-    return sa.select(Lesson).where(
+    query = sa.select(Lesson).where(
         Lesson.workspace_id == actor.workspace_id, Lesson.status != "deleted"
+    )
+    return (
+        query.where(Lesson.domain.is_(None) | Lesson.domain.in_(actor.domains))
+        if actor.domains
+        else query
     )
 
 
-def get(session: Session, actor: Actor, id: str, *, even_deleted: bool = False) -> Lesson:
+def in_bin(actor: Actor) -> sa.Select[Lesson]:
+    """Deleted lessons. One that was erased or purged has no words left, and is not among them."""
+    return (
+        sa.select(Lesson)
+        .filter_by(workspace_id=actor.workspace_id, status="deleted")
+        .where(Lesson.problem != "")
+    )
+
+
+def get(
+    session: Session, actor: Actor, id: str, *, even_deleted: bool = False, field: str = "id"
+) -> Lesson:
     lesson = session.get(Lesson, id)
     if (
         lesson is None
         or lesson.workspace_id != actor.workspace_id
-        or (lesson.status == "deleted" and not even_deleted)
+        or not actor.may_read(lesson.domain)
+        or (lesson.status == "deleted" and not (even_deleted and lesson.problem))
     ):
         raise NotFound(
-            "This workspace has no such experience.", "List them with GET /experiences.", field="id"
+            "This workspace has no such experience.",
+            "List them with GET /experiences.",
+            field=field,
         )
     return lesson
 

@@ -15,19 +15,24 @@ from app.core.lessons.models import LinkKind, TriggerKind
 from app.core.lessons.triggers import as_trigger
 from app.core.workspaces.rules import Fraction
 from app.kit.inputs import Deadline, Folded, Input, Name, OneALine, Structured, example, split_names
+from app.kit.messages import Said, say
 from app.kit.paging import PageRequest
-from app.kit.redaction import redact, redact_data
+from app.kit.redaction import redact, redact_data, without_secrets
 from app.kit.text import as_text
 
 MAX_FIELD_CHARS = 2000
+_ABOUT_THE_EDIT = {"note", "version", "keep_measurement"}
 
 Status = Literal["active", "pending", "archived", "rejected"]
 Domain = Annotated[Name, Folded]
+# `admission.draft` removes the contact details too, unless a reviewer wrote it.
 Text = Annotated[
     str,
     StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_FIELD_CHARS),
-    AfterValidator(redact),
+    AfterValidator(without_secrets),
 ]
+Version = Annotated[int, Field(ge=1, le=2**31 - 1)]
+Note = Annotated[Text, AfterValidator(redact)]
 Trigger = Annotated[str, AfterValidator(redact), AfterValidator(as_trigger)]
 
 Guards = Annotated[
@@ -44,7 +49,7 @@ Expiry = Annotated[
 
 def _parameters(value: dict[str, Any]) -> Any:
     if len(as_text(value)) > MAX_FIELD_CHARS:
-        raise ValueError(f"must be at most {MAX_FIELD_CHARS} characters as JSON")
+        raise ValueError(say("must be at most {limit} characters as JSON", limit=MAX_FIELD_CHARS))
     return redact_data(value)
 
 
@@ -125,10 +130,19 @@ class Edits(Input):
     confidence: Fraction | None = None
     guards: Guards | None = None
     expires_at: Expiry | None = None
-    note: Text | None = Field(None, description="Why, for the history.")
+    note: Note | None = Field(None, description="Why, for the history.")
+    version: Version | None = Field(
+        None,
+        description="The one that you saw. If a person has changed the lesson since, it gets 409.",
+    )
+    keep_measurement: bool = Field(
+        False, description="The advice is only reworded, so its measured effect stands."
+    )
 
     def changes(self) -> dict[str, Any]:
-        return self.model_dump(exclude_unset=True, include=set(Edits.model_fields) - {"note"})
+        return self.model_dump(
+            exclude_unset=True, include=set(Edits.model_fields) - _ABOUT_THE_EDIT
+        )
 
 
 class ExperienceUpdate(Edits):
@@ -152,8 +166,9 @@ class ReviewDecision(Edits):
 class RestoreRequest(Input):
     model_config = example(version=1)
 
-    version: int = Field(ge=1, le=2**31 - 1)
-    note: Text | None = None
+    version: Version
+    note: Note | None = None
+    wording_only: bool = Field(False, description="Leave its status and confidence as they are.")
 
 
 class ExperienceFilter(PageRequest):
@@ -260,7 +275,7 @@ class EventOut(BaseModel, from_attributes=True):
     version: int
     action: str
     actor: str
-    reason: str | None
+    reason: Said | None
     before: dict[str, Any] | None
     after: dict[str, Any]
     created_at: datetime

@@ -12,8 +12,9 @@ from app.core.workspaces.actor import Actor
 from app.kit.clock import now
 from app.kit.database.columns import Base, Created, Id, WorkspaceId
 from app.kit.database.engine import Database
+from app.kit.messages import say
 
-BUDGET_SPENT = (
+BUDGET_SPENT = say(
     "Today's token budget is spent. It waits for midnight UTC, or a higher `daily_token_budget`."
 )
 BUDGET_RECHECK_SECONDS = 300

@@ -9,6 +9,7 @@ from app.core.traces import dify_agent, messages
 from app.core.traces.trace import OfferedTool, Step, Trace, looks_like_error, numbered, tool_step
 from app.kit.errors import Invalid
 from app.kit.inputs import fields_of, first_of, structured
+from app.kit.messages import say
 from app.kit.text import as_text, shorten
 
 _TOOL_KEYS = ("tool", "tool_name", "action", "function", "name")
@@ -150,7 +151,10 @@ def _items_of(saved: dict[str, Any], field: str) -> list[Any]:
         unknown := [k for k, v in saved.items() if _is_list_of_objects(v) and k not in known]
     ):
         raise Invalid(
-            f"It looks like a saved run, but `{shorten(unknown[0], 40)}` is no known list of steps.",
+            say(
+                "It looks like a saved run, but `{name}` is no known list of steps.",
+                name=shorten(unknown[0], 40),
+            ),
             "Send the list of messages or tool calls itself. Spans go to /v1/traces.",
             field=field,
         )

@@ -1,5 +1,6 @@
 """Who is acting, and in which workspace."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
@@ -7,6 +8,7 @@ from sqlalchemy.orm import Session
 from app.core.workspaces.models import Role, Workspace
 from app.core.workspaces.rules import Rules
 from app.kit.errors import Forbidden, Invalid
+from app.kit.messages import say
 from app.kit.text import fold
 
 ROLES: tuple[Role, ...] = ("app", "reviewer", "admin")
@@ -33,6 +35,8 @@ class Actor:
     is_operator: bool = False
     # None for a key that may not use the gateway.
     gateway: GatewayAccess | None = None
+    # If set, it reaches only these domains and, to read, the general layer.
+    domains: Sequence[str] | None = None
 
     def can(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
@@ -40,10 +44,26 @@ class Actor:
     def require(self, role: Role) -> None:
         if not self.can(role):
             raise Forbidden(
-                f"This key has the role {self.role}.",
-                f"Use a key with the role {role}.",
+                say("This key has the role {role}.", role=say(self.role)),
+                say("Use a key with the role {role}.", role=say(role)),
                 field="Authorization",
             )
+
+    def may_read(self, domain: str | None) -> bool:
+        return not (self.domains and domain) or domain in self.domains
+
+    def require_domain(self, domain: str | None) -> None:
+        if not self.may_read(domain):
+            raise Forbidden(
+                "This key is limited to other domains.",
+                "Name one of its own, or none.",
+                field="domain",
+            )
+
+    def domain_to_write(self, domain: str | None) -> str | None:
+        """A limited key never writes to the general layer, which every other key reads."""
+        self.require_domain(domain)
+        return domain or (self.domains[0] if self.domains else None)
 
     def find_scene(self, name: str) -> str | None:
         wanted = scene_slug(name)
@@ -56,7 +76,10 @@ class Actor:
         choices = ", ".join(f"{slug} ({label})" for slug, label in self.scenes.items())
         raise Invalid(
             "This workspace has no such scene.",
-            f"Use one of {choices}, or have a reviewer add it with POST /scenes.",
+            say(
+                "Use one of {choices}, or have a reviewer add it with POST /scenes.",
+                choices=choices,
+            ),
             field="scene",
         )
 
@@ -73,6 +96,7 @@ def actor_in(
     app_id: str | None = None,
     is_operator: bool = False,
     gateway: GatewayAccess | None = None,
+    domains: Sequence[str] | None = None,
 ) -> Actor:
     return Actor(
         name=name,
@@ -85,6 +109,7 @@ def actor_in(
         app_id=app_id,
         is_operator=is_operator,
         gateway=gateway,
+        domains=domains,
     )
 
 

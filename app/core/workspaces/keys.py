@@ -62,7 +62,14 @@ def authenticate(db: Database, settings: Settings, key_hash: str, workspace: str
                     field="X-Workspace",
                 )
             access = GatewayAccess(app.daily_token_limit, app.domain) if app.gateway else None
-            return actor_in(own, name=app.name, role=app.role, app_id=app.id, gateway=access)
+            return actor_in(
+                own,
+                name=app.name,
+                role=app.role,
+                app_id=app.id,
+                gateway=access,
+                domains=app.domains,
+            )
         configured = settings.admin_key and hash_key(settings.admin_key)
         admin_hash = configured or facts.get(session, ADMIN_KEY_FACT)
     if not secrets.compare_digest(key_hash, admin_hash):

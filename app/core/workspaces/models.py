@@ -40,6 +40,10 @@ class App(Base):
     name: Mapped[str]
     role: Mapped[Role] = mapped_column(sa.Text)
     key_hash: Mapped[str] = mapped_column(unique=True)
+    # The last characters of the key, by which people tell it from another.
+    key_ending: Mapped[str | None]
+    # None for a key that reaches every domain.
+    domains: Mapped[list[str] | None] = mapped_column(JSON)
     gateway: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # These two hold for its calls through the gateway.
     daily_token_limit: Mapped[int | None] = mapped_column(sa.BigInteger)

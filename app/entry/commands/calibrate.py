@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from tqdm import tqdm
 
-from app.adapters.llm.client import HOW_TO_CONFIGURE, NOT_CONFIGURED
+from app.adapters.llm.client import NOT_CONFIGURED
 from app.core.workspaces import keys
 from app.entry.commands.options import Encoding, Workspace
 from app.entry.wiring.runtime import open_database, open_llms
@@ -48,7 +48,7 @@ def calibrate(
         else:
             raise NotFound(f"{file} is neither a file nor a saved set.", "Check the path.")
         if not llms:
-            raise Unavailable(NOT_CONFIGURED, HOW_TO_CONFIGURE)
+            raise Unavailable(*NOT_CONFIGURED.parameters["parts"])
         instructions = system_prompt.read_text(encoding) if system_prompt else ""
         results = {
             row.key: calibration.judge(llms, actor.rules, row, instructions)

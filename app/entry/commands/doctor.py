@@ -10,7 +10,7 @@ from sqlalchemy.exc import DatabaseError
 
 from app.adapters.embeddings.embedder import EmbeddingsUnavailable, open_embedder
 from app.adapters.index.interface import IndexUnavailable
-from app.adapters.llm.client import HOW_TO_CONFIGURE, NOT_CONFIGURED, Llm, LlmError
+from app.adapters.llm.client import NOT_CONFIGURED, Llm, LlmError
 from app.adapters.llm.upstream import Upstream, UpstreamFailed
 from app.adapters.notifier import Notifier
 from app.core.lessons.models import Lesson
@@ -92,7 +92,7 @@ def _context(llm: Llm, seconds: float) -> Finding:
 def _llms(settings: Settings) -> Iterator[Finding]:
     with open_llms(settings) as llms:
         if not llms:
-            yield "off", "LLM", f"{NOT_CONFIGURED} {HOW_TO_CONFIGURE}"
+            yield "off", "LLM", NOT_CONFIGURED
         for llm in {llm.model: llm for llm in llms.values()}.values():
             try:
                 reply = llm.complete(

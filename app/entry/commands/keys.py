@@ -22,6 +22,7 @@ def create(
     gateway: bool = False,
     daily_token_limit: int | None = None,
     domain: str | None = None,
+    domains: list[str] | None = None,
 ) -> None:
     """Make a key for an app or a person, and print it."""
     with open_database(Settings()) as db:
@@ -32,6 +33,7 @@ def create(
             gateway=gateway,
             daily_token_limit=daily_token_limit,
             domain=domain,
+            domains=domains,
         )
         print(service.create_app(db, keys.operator_in(db, None), request).key)
 

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 import uvicorn
+from fastapi import FastAPI
 
 from app.core.workspaces import keys
 from app.entry.wiring.application import create_app, running
-from app.entry.wiring.runtime import Runtime
 from app.kit.errors import Conflict
 from app.kit.settings import Settings
 
@@ -35,9 +35,9 @@ def reserve(host: str, port: int) -> socket.socket:
     return listener
 
 
-def web_server(rt: Runtime) -> uvicorn.Server:
+def web_server(app: FastAPI) -> uvicorn.Server:
     config = uvicorn.Config(
-        create_app(rt),
+        app,
         log_config=None,
         access_log=False,
         server_header=False,
@@ -64,4 +64,4 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
             f"Hindsight Store is at http://{host}:{listener.getsockname()[1]} (console: /console, API docs: /docs)",
             flush=True,
         )
-        run_until_stopped(web_server(rt), listener)
+        run_until_stopped(web_server(create_app(rt)), listener)

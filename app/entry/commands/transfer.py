@@ -44,7 +44,7 @@ def export(
 def import_(
     file: Path, workspace: Workspace = keys.DEFAULT_WORKSPACE, encoding: Encoding = "utf-8-sig"
 ) -> None:
-    """Read lessons from JSONL or CSV. The service indexes them, now or at its next start."""
+    """Read lessons from CSV, xlsx or JSON. The service indexes them, now or at its next start."""
     report = importing.ImportReport()
     with open_database(Settings()) as db, file.open("rb") as stream:
         with db.write(STORE_LOCK) as session:
@@ -58,8 +58,9 @@ def import_(
         finally:
             for row in report.rows:
                 print(f"Line {row.line}: {row.result}. {row.message}")
-            if report.ignored_columns:
-                print(f"Ignored columns: {', '.join(report.ignored_columns)}")
+            for name, items in report:
+                if name != "rows" and items and isinstance(items, list | dict):
+                    print(f"{name.replace('_', ' ').capitalize()}: {', '.join(items)}")
             print(
                 f"{report.imported} imported, {report.duplicates} duplicates, {report.failed} failed."
             )

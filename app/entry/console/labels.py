@@ -1,4 +1,4 @@
-"""What the console calls the service's codes. Each has its Chinese in zh.yml."""
+"""What the console calls the service's codes. Each has its Chinese in locales/zh.po."""
 
 STATUSES = {
     "active": "Active",
@@ -46,6 +46,8 @@ ACTIONS = {
     "edited": "Edited",
     "approved": "Approved",
     "rejected": "Rejected",
+    "held": "Put on hold",
+    "undone": "Undone",
     "deleted": "Deleted",
     "restored": "Restored",
     "feedback": "Feedback",
@@ -72,6 +74,7 @@ FIELDS = {
     "confidence": "Confidence",
     "guards": "Matters before these tools",
     "expires_at": "Valid until (UTC)",
+    "status": "Status",
 }
 DECISIONS = {
     "served": "Served",
@@ -93,17 +96,51 @@ INJECT_AT = {"system": "In the system prompt", "last_message": "After the last q
 SELECTOR = {"off": "Off", "teach": "Teach in the background", "inline": "Decide at once"}
 NOTICES = {
     "saved": "Saved.",
-    "approve": "Approved.",
-    "reject": "Rejected.",
-    "restored": "Restored.",
-    "deleted": "Deleted. Its history can restore it.",
-    "retired": "The ticked lessons were retired. They are listed under Links.",
-    "merged": "Merged.",
+    "edited": "Saved:",
+    "active": "Approved:",
+    "rejected": "Rejected:",
+    "archived": "Archived:",
+    "restored": "Restored:",
+    "undone": "Undone:",
+    "deleted": "Moved to the bin:",
+    "purged": "The lesson is gone for good.",
+    "retired": "The first takes the place of the others, which are retired:",
+    "linked": "Linked:",
+    "unlinked": "The link is removed:",
+    "merged": "Merged. Removing the link on the lesson's page brings the other back.",
     "unmerged": "The merge is undone.",
     "kept": "They all stay.",
-    "measuring": "The holdout has begun. One conversation in five now goes without lessons.",
+    "trigger_added": "The question is added to its triggers.",
+    "trigger_removed": "The question is removed from its triggers.",
+    "scene_added": "The scene is added, and its lessons have moved into it.",
+    "dismissed": "Dismissed.",
+    "looked": "The suggestions are up to date.",
+    "suggestion_open": "The suggestion is open again.",
+    "suggestion_applied": "The suggestion is marked as applied.",
+    "suggestion_dismissed": "The suggestion is dismissed. It is listed at the end of this page.",
+    "measuring": "The holdout has begun. One conversation in five now goes without lessons. Rules can end it.",
     "queued": "Queued.",
+    "revoked": "The key is revoked.",
+    "connected": "Dify answered, and the connection is saved.",
+    "disconnected": "The connection is removed.",
     "nothing": "Tick at least one lesson first.",
+    "none_done": "Nothing was changed.",
+    "sent_before": "That form had been sent already, so nothing was done twice.",
+}
+UNDOABLE = (
+    "edited",
+    "active",
+    "rejected",
+    "archived",
+    "restored",
+    "deleted",
+    "retired",
+    "linked",
+    "unlinked",
+)
+MISSED = {
+    "gone": "Left out, since it has been deleted:",
+    "changed": "Left out, since someone has changed it or another says the same:",
 }
 RULES = {
     "Serving": {
@@ -189,4 +226,7 @@ RULES = {
         ),
         "log_retention_days": ("Days for logs", "After this its queries and outcomes are deleted."),
     },
+}
+RULE_NAMES = {name: title for rules in RULES.values() for name, (title, _) in rules.items()} | {
+    "dimensions": "Your own checks"
 }

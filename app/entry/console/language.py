@@ -1,33 +1,38 @@
-"""English is written in the templates; zh.yml holds the Chinese for each sentence."""
+"""Words a text or a message in the reader's language, from the catalogues in `locales/`.
 
-import re
+A message's code is its English for programs. `en.po` rewords those that name a route or a field.
+"""
+
+import gettext
+from functools import cache
+from io import BytesIO
 from pathlib import Path
+from typing import Literal
 
-import yaml
+from babel.messages import mofile, pofile
 from fastapi import Request
 
+from app.kit import messages
+
+Language = Literal["en", "zh"]
 COOKIE = "hindsight_language"
-CHINESE: dict[str, str] = yaml.load(
-    Path(__file__).with_name("zh.yml").read_text(encoding="utf-8"), yaml.BaseLoader
-)
-_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z])")
-_FIGURE = re.compile(r"[+-]?\d+(?:[.,]\d+)*%?")
+LOCALES = Path(__file__).with_name("locales")
 
 
-def language_of(request: Request) -> str:
+def language_of(request: Request) -> Language:
     wanted = request.cookies.get(COOKIE) or request.headers.get("accept-language", "")
     return "zh" if wanted.lower().startswith("zh") else "en"
 
 
-def translate(text: str, language: str) -> str:
-    """The text in that language. The service's messages are translated a sentence at a time."""
-    if language == "en":
-        return text
-    return CHINESE.get(text) or "".join(map(_sentence, _SENTENCE_END.split(text))).strip()
+@cache
+def _translations(language: Language) -> gettext.GNUTranslations:
+    """Compiled in memory, so that there is no build step."""
+    compiled = BytesIO()
+    with (LOCALES / f"{language}.po").open("rb") as source:
+        mofile.write_mo(compiled, pofile.read_po(source))
+    compiled.seek(0)
+    return gettext.GNUTranslations(compiled)
 
 
-def _sentence(sentence: str) -> str:
-    known = CHINESE.get(_FIGURE.sub("{}", sentence))
-    return CHINESE.get(sentence) or (
-        known.format(*_FIGURE.findall(sentence)) if known else f"{sentence} "
-    )
+def translate(text: str, language: Language) -> str:
+    return messages.render(text, _translations(language).gettext, "" if language == "zh" else " ")

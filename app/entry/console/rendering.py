@@ -1,25 +1,38 @@
 """Fills the console's templates."""
 
+import re
+import secrets
+from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 
 import jinja2
 from fastapi import Request, Response
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse
+from markupsafe import Markup, escape
 
 from app.core.traces import quotes
-from app.entry.console import charts, labels
+from app.entry.console import addresses, charts, forms, labels
 from app.entry.console.language import language_of, translate
+from app.kit.errors import Problem
 from app.kit.inputs import join_names
+from app.kit.messages import from_data, sentences
 from app.kit.text import as_text
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'self'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
-    "Cache-Control": "private, no-cache",
+    "Cache-Control": "no-store",
 }
+
+
+_LESSON_ID = re.compile(r"\b[0-9a-f]{26}([0-9a-f]{6})\b")
+
+
+def _with_links(root: str, text: str) -> Markup:
+    """A message, with each lesson's id in it as a link."""
+    return Markup(_LESSON_ID.sub(rf'<a href="{root}/lessons/\g<0>">#\1</a>', str(escape(text))))
 
 
 def _percent(share: float | None, sign: str = "") -> str:
@@ -38,34 +51,40 @@ _templates.globals |= {
     "word_diff": charts.word_diff,
     "labels": labels,
     "place_in": quotes.place_in,
+    "refill": forms.refill,
+    "new_token": secrets.token_hex,
 }
 _templates.filters |= {
     "percent": _percent,
     "number": lambda count: f"{count:,.0f}",
     "moment": lambda at: f"{at:%Y-%m-%d %H:%M}",
     "text": as_text,
+    "message": from_data,
     "names": join_names,
 }
 
 
-def page(request: Request, template: str, *, status: int = 200, **values: Any) -> Response:
-    language = language_of(request)
+def page(
+    request: Request, template: str, problem: Problem | None = None, **values: Any
+) -> Response:
+    language, root, state = language_of(request), addresses.root(request), request.state
+    failure: forms.Failure | None = getattr(state, "failure", None)
+    problem = problem or (failure.problem if failure else None)
+    # A page that answers a form stands in for the one that the form was on.
+    envelope = getattr(state, "envelope", None)
     shared = {
-        "_": lambda text: translate(text, language),
+        "_": partial(translate, language=language),
         "language": language,
         "request": request,
-        "actor": getattr(request.state, "actor", None),
-        "csrf": getattr(request.state, "csrf", ""),
-        "frame": getattr(request.state, "frame", None),
-        "link_with": lambda **params: (
-            "?" + urlencode({**request.query_params, "done": "", **params})
-        ),
+        "root": root,
+        "here": (envelope and envelope.shown_on) or addresses.here(request),
+        "link_with": lambda **params: root + addresses.here(request, **params),
+        "with_links": partial(_with_links, root),
+        "failure": failure,
+        "problem": problem,
+        "complaint": problem and translate(sentences(problem.cause, problem.remedy), language),
+        "is_demo": getattr(request.app.state, "is_demo", False),
+        **{name: getattr(state, name, None) for name in ("actor", "csrf", "frame")},
     }
-    return HTMLResponse(
-        _templates.get_template(f"{template}.html").render(shared | values), status, _HEADERS
-    )
-
-
-def go_to(path: str, done: str = "") -> Response:
-    """`done` names one of the notices in labels.py."""
-    return RedirectResponse(f"/console{path}{f'?done={done}' if done else ''}", 303)
+    html = _templates.get_template(f"{template}.html").render(shared | values)
+    return HTMLResponse(html, problem.status if problem else 200, _HEADERS)

@@ -1,10 +1,21 @@
 from pathlib import Path
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
-from app.entry.console.pages import account, lesson, library, overview, playground, review, setup
-from app.entry.console.rendering import go_to
+from app.entry.console.addresses import PREFIX, go_to
+from app.entry.console.pages import (
+    account,
+    files,
+    lesson,
+    library,
+    overview,
+    playground,
+    review,
+    rules,
+    setup,
+)
 from app.entry.console.routing import console_router
 from app.kit.errors import NotFound
 
@@ -12,19 +23,20 @@ _elsewhere = console_router()
 
 
 @_elsewhere.get("/{path:path}")
-def no_such_page(path: str) -> Response:
+def no_such_page(request: Request, path: str) -> Response:
     if path.endswith("/"):
-        return go_to("/" + path.rstrip("/"))
+        return go_to(request, path.rstrip("/"))
     raise NotFound("There is no such page.", "Choose one from the menu.")
 
 
 def install(app: FastAPI) -> None:
-    for pages in (account, overview, review, library, lesson, playground, setup):
-        app.include_router(pages.router, prefix="/console", include_in_schema=False)
-    app.mount("/console/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for pages in (account, overview, review, library, files, lesson, playground, setup, rules):
+        app.include_router(pages.router, prefix=PREFIX, include_in_schema=False)
+    app.mount(f"{PREFIX}/static", StaticFiles(directory=Path(__file__).with_name("static")))
     # Last, so that it gets only what nothing else has taken.
-    app.include_router(_elsewhere, prefix="/console", include_in_schema=False)
+    app.include_router(_elsewhere, prefix=PREFIX, include_in_schema=False)
 
     @app.get("/", include_in_schema=False)
+    @app.get(PREFIX, include_in_schema=False)
     async def home() -> Response:
-        return go_to("/")
+        return RedirectResponse(f".{PREFIX}/", 303)

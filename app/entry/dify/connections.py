@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import httpx2
 import sqlalchemy as sa
 
 from app.adapters.dify import DifyClient, DifyError
@@ -9,7 +10,9 @@ from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import DifyConnection
 from app.entry.dify.schemas import ConnectionCreate
 from app.kit.database.engine import Database
-from app.kit.errors import NotFound
+from app.kit.errors import Forbidden, NotFound
+from app.kit.messages import say
+from app.kit.settings import Settings
 
 
 def of_workspace(db: Database, workspace_id: int) -> Sequence[DifyConnection]:
@@ -30,8 +33,19 @@ def get(db: Database, actor: Actor, id: str) -> DifyConnection:
     )
 
 
-def save(db: Database, actor: Actor, request: ConnectionCreate) -> DifyConnection:
+def require_allowed(settings: Settings, actor: Actor, base_url: str) -> None:
+    url, allowed = httpx2.URL(base_url), [host.lower() for host in settings.dify_hosts]
+    is_listed = {url.host, url.netloc.decode()} & set(allowed)
+    if allowed and not (is_listed or actor.is_operator):
+        hosts = say("Use one of {hosts}.", hosts=", ".join(allowed))
+        raise Forbidden("The operator has not allowed this host.", hosts, field="base_url")
+
+
+def save(
+    db: Database, settings: Settings, actor: Actor, request: ConnectionCreate
+) -> DifyConnection:
     """Add a connection, or update the one with the same key and dataset."""
+    require_allowed(settings, actor, request.base_url)
     with db.write(actor.workspace_id) as session:
         same = {
             "workspace_id": actor.workspace_id,
@@ -56,7 +70,7 @@ def remove(db: Database, actor: Actor, id: str) -> None:
         session.execute(sa.delete(DifyConnection).filter_by(id=connection.id))
 
 
-def trouble_with(connection: DifyConnection) -> str | None:
+def trouble_with(connection: DifyConnection | ConnectionCreate) -> str | None:
     try:
         with DifyClient(connection.base_url, connection.api_key, seconds=8) as dify:
             if connection.dataset_id:

@@ -100,9 +100,11 @@ def custom_tool_spec(request: Request, actor: Caller, address: Address) -> dict[
 
 
 @router.post("/dify/connections", status_code=201)
-def connect(db: DatabaseDep, actor: Admin, body: ConnectionCreate) -> ConnectionOut:
+def connect(
+    settings: SettingsDep, db: DatabaseDep, actor: Admin, body: ConnectionCreate
+) -> ConnectionOut:
     """Pull this Dify app's ratings every five minutes, or ground /refine in this knowledge base."""
-    return ConnectionOut.model_validate(connections.save(db, actor, body))
+    return ConnectionOut.model_validate(connections.save(db, settings, actor, body))
 
 
 @router.get("/dify/connections")

@@ -6,6 +6,7 @@ from pydantic import AfterValidator, BaseModel, Field, StringConstraints
 
 from app.core.lessons.schemas import Domain
 from app.kit.inputs import Input, Name, example
+from app.kit.messages import Said, say
 
 
 def _api_address(text: str) -> str:
@@ -20,7 +21,7 @@ def _api_address(text: str) -> str:
         or url.fragment
         or url.userinfo
     ):
-        raise ValueError("give the API address that Dify shows, such as http://api:5001/v1")
+        raise ValueError(say("give the API address that Dify shows, such as http://api:5001/v1"))
     return str(url).removesuffix("/v1") + "/v1"
 
 
@@ -47,7 +48,7 @@ class SyncReport(BaseModel):
     unmatched: int = Field(
         0, description="Ratings whose run is unknown and whose message is hidden."
     )
-    error: str | None = None
+    error: Said | None = None
 
 
 class ConnectionOut(BaseModel, from_attributes=True):

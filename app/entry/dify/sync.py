@@ -18,6 +18,7 @@ from app.features.feedback import joining, turns
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
+from app.kit.messages import to_data
 from app.kit.text import digest
 
 # Edits and revocations are followed for ratings up to this age.
@@ -38,7 +39,10 @@ def sync(db: Database, connection: DifyConnection) -> SyncReport:
     except DifyError as error:
         report.error = str(error)
     with db.write(None) as session:
-        done = {"synced_at": now(), "last_sync": report.model_dump()}
+        done = {
+            "synced_at": now(),
+            "last_sync": report.model_dump() | {"said": to_data(report.error)},
+        }
         session.execute(sa.update(DifyConnection).filter_by(id=connection.id).values(done))
     return report
 

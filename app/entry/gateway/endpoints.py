@@ -142,6 +142,7 @@ async def chat_completions(request: Request, settings: SettingsDep, actor: Calle
         actor, user, _header(request, "X-Run-Id"), _header(request, "X-Conversation-Id")
     )
     domain = fold(_header(request, "X-Domain") or "") or access.domain
+    actor.require_domain(domain)
     read = partial(learning.read_call, origin, domain, asked)
     call = await _prepare(gateway, read, settings.gateway_retrieval_seconds)
     with_lessons = None

@@ -119,7 +119,9 @@ class Learner:
             by_gateway=True,
         )
         key = digest("gateway", call.place.run_id)
-        submission = intake.Submission(trace, key, "unknown", turn, call.domain)
+        submission = intake.Submission(
+            trace, key, "unknown", turn, actor.domain_to_write(call.domain)
+        )
         with self.db.write(actor.workspace_id) as session:
             if reply.is_finished and not reply.has_error and answered.turns[-1].answer:
                 intake.submit(session, actor, submission, once_a_run=True)

@@ -49,6 +49,7 @@ def receive(db: Database, settings: Settings, actor: Actor, received: Sequence[S
 
 def _row(actor: Actor, span: Span, piece: spans.Piece) -> dict[str, Any]:
     kept = intake.redacted_and_fitted(actor, Trace(piece.steps, offered=piece.offered))
+    piece.domain = actor.domain_to_write(None)
     piece.steps, piece.offered = kept.steps, kept.offered
     piece.earlier = intake.redacted_and_fitted(actor, Trace(piece.earlier)).steps
     return {
@@ -90,7 +91,11 @@ def assemble(db: Database, settings: Settings, job: Job) -> None:
         turn = _turn(job.subject, [frame, *pieces] if frame else pieces, trace)
         if not (run := _join_gateway_run(db, session, actor, turn, pieces)):
             submission = intake.Submission(
-                intake.fitted(actor, trace), digest("otlp", job.subject), outcome, turn
+                intake.fitted(actor, trace),
+                digest("otlp", job.subject),
+                outcome,
+                turn,
+                pieces[0].domain,
             )
             intake.submit(session, actor, submission, once_a_run=True)
             run = feedback.run_of(session, actor, turn.run_id)

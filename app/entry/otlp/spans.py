@@ -57,6 +57,8 @@ class Piece(BaseModel):
     end_user: str | None = None
     # Dify's own id of that user, which is the one that it gives a model.
     dify_user: str | None = None
+    # That of a key which is limited to domains.
+    domain: str | None = None
 
 
 def _id(value: Any) -> str | None:

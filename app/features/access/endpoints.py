@@ -21,7 +21,7 @@ def list_apps(db: DatabaseDep, actor: Admin) -> Page[AppOut]:
 
 @router.patch("/apps/{id}")
 def update_app(db: DatabaseDep, actor: Admin, id: str, body: AppUpdate) -> AppOut:
-    """Change what the key may do in the gateway."""
+    """Change the key's domains, or what it may do in the gateway."""
     return service.update_app(db, actor, id, body)
 
 

@@ -1,19 +1,24 @@
 from datetime import datetime
 from typing import Annotated, ClassVar
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, BeforeValidator, Field
 
 from app.core.lessons.schemas import Domain
 from app.core.workspaces.models import Role
-from app.kit.inputs import Folded, Input, Name, example
+from app.kit.inputs import Folded, Input, Name, example, split_names
 
 
 class AppUpdate(Input):
     """A field that is left out stays as it is. A blank limit or domain is removed."""
 
     model_config = example(domain="shop")
-    clearable: ClassVar = frozenset({"daily_token_limit", "domain"})
+    clearable: ClassVar = frozenset({"daily_token_limit", "domain", "domains"})
 
+    domains: Annotated[list[Domain], Field(max_length=100), BeforeValidator(split_names)] | None = (
+        Field(
+            None, description="An app key then reaches only these and, to read, the general layer."
+        )
+    )
     gateway: bool = Field(False, description="It may spend the operator's tokens through /v1.")
     daily_token_limit: int | None = Field(
         None, ge=0, le=10**15, description="In the gateway, by UTC day."
@@ -33,6 +38,8 @@ class AppOut(BaseModel, from_attributes=True):
     id: str
     name: str
     role: str
+    key_ending: str | None
+    domains: list[str] | None
     gateway: bool
     daily_token_limit: int | None
     domain: str | None

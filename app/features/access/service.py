@@ -14,7 +14,7 @@ from app.core.workspaces.rules import Rules
 from app.features.access.schemas import AppCreate, AppCreated, AppOut, AppUpdate, Scene
 from app.kit.clock import now
 from app.kit.database.engine import STORE_LOCK, Database
-from app.kit.errors import Forbidden, Invalid, NotFound
+from app.kit.errors import Conflict, Forbidden, Invalid, NotFound
 from app.kit.jobs import queue
 
 
@@ -30,9 +30,32 @@ def create_app(db: Database, actor: Actor, request: AppCreate) -> AppCreated:
     with db.write(STORE_LOCK) as session:
         workspace = ensure_workspace(session, name)
         fields = request.model_dump(exclude={"workspace"})
-        app = App(workspace_id=workspace.id, key_hash=hash_key(key), **fields)
+        app = App(workspace_id=workspace.id, key_hash=hash_key(key), key_ending=key[-4:], **fields)
+        _check_domains(app)
         session.add(app)
     return AppCreated(**dict(AppOut.model_validate(app)), workspace=name, key=key)
+
+
+def app_with_key(db: Database, actor: Actor, key: str) -> AppCreated | None:
+    with db.read() as session:
+        app = session.scalar(sa.select(App).filter_by(key_hash=hash_key(key)))
+        if app is None or not (actor.is_operator or app.workspace_id == actor.workspace_id):
+            return None
+        name = session.get_one(Workspace, app.workspace_id).name
+    return AppCreated(**dict(AppOut.model_validate(app)), workspace=name, key=key)
+
+
+def _check_domains(app: App) -> None:
+    if app.domains and app.role != "app":
+        raise Invalid(
+            "Only an app's key can be limited to domains.",
+            "Give a team its own workspace.",
+            field="domains",
+        )
+    if app.domains and app.domain and app.domain not in app.domains:
+        raise Invalid(
+            "This key is limited to other domains.", "Name one of its own, or none.", field="domain"
+        )
 
 
 def may_grant_gateway(actor: Actor) -> bool:
@@ -72,6 +95,7 @@ def update_app(db: Database, actor: Actor, app_id: str, request: AppUpdate) -> A
             _require_right_to_spend(actor)
         for name, value in changes.items():
             setattr(app, name, value)
+        _check_domains(app)
         return _described(session, [app])[0]
 
 
@@ -87,9 +111,16 @@ def revoke_app(db: Database, actor: Actor, app_id: str) -> None:
         app.revoked_at = app.revoked_at or now()
 
 
-def change_rules(db: Database, actor: Actor, changes: dict[str, object]) -> Rules:
+def change_rules(
+    db: Database, actor: Actor, changes: dict[str, object], seen: Rules | None = None
+) -> Rules:
     with db.write(actor.workspace_id) as session:
         workspace = session.get_one(Workspace, actor.workspace_id)
+        if seen and seen.model_dump() != Rules.model_validate(workspace.rules).model_dump():
+            raise Conflict(
+                "Someone has changed the rules since you saw them.",
+                "Nothing was saved. Look at them as they are now, and send your change again.",
+            )
         rules = Rules.model_validate(workspace.rules | changes)
         if rules.archive_below > rules.review_above:
             raise Invalid("It is above `review_above`.", "Lower it.", field="archive_below")

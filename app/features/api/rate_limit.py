@@ -3,6 +3,7 @@ import time
 
 from app.core.workspaces.actor import Actor
 from app.kit.errors import TooManyRequests
+from app.kit.messages import say
 
 
 class RateLimit:
@@ -22,7 +23,7 @@ class RateLimit:
             end, requests = now + 60, 0
         if requests >= per_minute:
             raise TooManyRequests(
-                f"This key has made {per_minute} requests within a minute.",
+                say("This key has made {count} requests within a minute.", count=per_minute),
                 "Wait, or raise HINDSIGHT_REQUESTS_PER_MINUTE.",
                 retry_after=math.ceil(end - now),
             )

@@ -13,7 +13,9 @@ from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
 from app.kit.jobs.models import Job
+from app.kit.messages import say
 
+UNUSED = say("Not adopted lately")
 BATCH_SIZE = 500
 MEASURED_WHILE_USED_WITHIN = timedelta(days=30)
 MAX_REPORTED_CHANGES = 1000
@@ -65,7 +67,7 @@ def _apply(session: Session, actor: Actor, lesson: Lesson, change: DecayChange) 
         lesson.confidence = change.after
         return
     with history.change(
-        session, actor, lesson, "archived" if change.archived else "decayed", "Not adopted lately"
+        session, actor, lesson, "archived" if change.archived else "decayed", UNUSED
     ):
         lesson.confidence = change.after
         if change.archived:

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from typing import Any
 
 from sqlalchemy.orm import Session
 
 from app.core.lessons import admission, confidence, gate, history, links, repository, triggers
-from app.core.lessons.models import Event, Lesson
-from app.core.lessons.schemas import ExperienceUpdate, RestoreRequest, ReviewDecision, TriggerCreate
+from app.core.lessons.models import Lesson
+from app.core.lessons.schemas import ExperienceUpdate, ReviewDecision, TriggerCreate
 from app.core.workspaces.actor import Actor
+from app.features.curation import versions
 from app.kit.clock import now
 from app.kit.database.engine import Database
-from app.kit.errors import Conflict, Invalid, NotFound
+from app.kit.errors import Conflict, NotFound
+from app.kit.messages import say
 from app.search.writer import IndexWriter
+
+_ACTS = {"active": "approved", "pending": "held", "archived": "archived", "rejected": "rejected"}
 
 
 @contextmanager
@@ -27,18 +30,23 @@ def editing(
     note: str | None = None,
     *,
     even_deleted: bool = False,
+    seen: int | None = None,
+    keep_measurement: bool = False,
 ) -> Iterator[tuple[Session, Lesson]]:
     actor.require("reviewer")
     with db.write(actor.workspace_id) as session:
         lesson = repository.get(session, actor, id, even_deleted=even_deleted)
-        with history.change(session, actor, lesson, action, note):
+        versions.require_unchanged(session, lesson, seen)
+        with history.change(
+            session, actor, lesson, action, note, keep_measurement=keep_measurement
+        ):
             yield session, lesson
             gate.follow_expiry(lesson, now())
         admission.ask_for_hints(session, [lesson])
     writer.wait_for(actor.workspace_id, [id])
 
 
-def _apply(session: Session, actor: Actor, lesson: Lesson, changes: dict[str, Any]) -> None:
+def apply_changes(session: Session, actor: Actor, lesson: Lesson, changes: dict[str, Any]) -> None:
     if "scene" in changes:
         changes["scene"] = actor.scene(changes["scene"])
     changes = {name: value for name, value in changes.items() if getattr(lesson, name) != value}
@@ -58,7 +66,7 @@ def _apply(session: Session, actor: Actor, lesson: Lesson, changes: dict[str, An
         twin = repository.twin_of(session, actor, lesson)
         if twin and twin.status == "active":
             raise Conflict(
-                f"Experience {twin.id} says exactly that already.",
+                say("Experience {id} says exactly that already.", id=twin.id),
                 "Edit that one, or delete this one.",
                 field="right_action",
             )
@@ -91,8 +99,18 @@ def set_status(session: Session, actor: Actor, lesson: Lesson, status: str) -> N
 def update(
     db: Database, writer: IndexWriter, actor: Actor, id: str, request: ExperienceUpdate
 ) -> Lesson:
-    with editing(db, writer, actor, id, "edited", request.note) as (session, lesson):
-        _apply(session, actor, lesson, request.changes())
+    action = "edited" if request.changes() else _ACTS.get(request.status or "", "edited")
+    with editing(
+        db,
+        writer,
+        actor,
+        id,
+        action,
+        request.note,
+        seen=request.version,
+        keep_measurement=request.keep_measurement,
+    ) as (session, lesson):
+        apply_changes(session, actor, lesson, request.changes())
         if request.status:
             set_status(session, actor, lesson, request.status)
         elif (
@@ -108,41 +126,32 @@ def review(
     db: Database, writer: IndexWriter, actor: Actor, id: str, request: ReviewDecision
 ) -> Lesson:
     approved = request.decision == "approve"
-    with editing(db, writer, actor, id, "approved" if approved else "rejected", request.note) as (
-        session,
-        lesson,
-    ):
-        _apply(session, actor, lesson, request.changes())
+    action = "approved" if approved else "rejected"
+    with editing(
+        db,
+        writer,
+        actor,
+        id,
+        action,
+        request.note,
+        seen=request.version,
+        keep_measurement=request.keep_measurement,
+    ) as (session, lesson):
+        apply_changes(session, actor, lesson, request.changes())
         set_status(session, actor, lesson, "active" if approved else "rejected")
     return lesson
 
 
-def delete(db: Database, writer: IndexWriter, actor: Actor, id: str) -> None:
-    with editing(db, writer, actor, id, "deleted") as (_, lesson):
-        gate.settle(lesson, "deleted")
-
-
-def restore(
-    db: Database, writer: IndexWriter, actor: Actor, id: str, request: RestoreRequest
+def delete(
+    db: Database,
+    writer: IndexWriter,
+    actor: Actor,
+    id: str,
+    note: str | None = None,
+    seen: int | None = None,
 ) -> Lesson:
-    """Bring back a version's wording, confidence and status. The counts keep counting."""
-    note = request.note or f"Version {request.version}"
-    with editing(db, writer, actor, id, "restored", note, even_deleted=True) as (session, lesson):
-        event = session.get(Event, (id, request.version))
-        if event is None:
-            raise NotFound(
-                "There is no such version.", "Pick one from the history.", field="version"
-            )
-        if event.after["status"] == "deleted":
-            raise Invalid("That version is the deletion.", "Pick an earlier one.", field="version")
-        fields = {
-            name: event.after.get(name) for name in (*history.CONTENT, "confidence", "guards")
-        }
-        date = event.after.get("expires_at")
-        _apply(session, actor, lesson, fields)
-        set_status(session, actor, lesson, event.after["status"])
-        # Set last, since approving would remove a date that has passed.
-        lesson.expires_at = datetime.fromisoformat(date) if date else None
+    with editing(db, writer, actor, id, "deleted", note, seen=seen) as (_, lesson):
+        gate.settle(lesson, "deleted")
     return lesson
 
 

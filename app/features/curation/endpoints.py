@@ -30,6 +30,7 @@ from app.features.curation import (
     look_alikes,
     reading,
     related,
+    restoring,
     writing,
 )
 from app.kit.paging import Page, PageRequest
@@ -76,12 +77,6 @@ def edit_experience(
     return ExperienceOut.model_validate(editing.update(db, writer, actor, id, body))
 
 
-@router.delete("/experiences/{id}", status_code=204)
-def delete_experience(db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str) -> None:
-    """Take it out of the lists and the index. Its history can still restore it."""
-    editing.delete(db, writer, actor, id)
-
-
 @router.get("/experiences/{id}/history")
 def get_history(
     db: DatabaseDep, actor: Caller, id: str, page: Annotated[HistoryRequest, Query()]
@@ -93,7 +88,7 @@ def get_history(
 def restore_version(
     db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: RestoreRequest
 ) -> ExperienceOut:
-    return ExperienceOut.model_validate(editing.restore(db, writer, actor, id, body))
+    return ExperienceOut.model_validate(restoring.restore(db, writer, actor, id, body))
 
 
 @router.post("/experiences/{id}/triggers")

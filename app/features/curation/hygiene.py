@@ -16,6 +16,7 @@ from app.features.curation import linking, look_alikes, neighbours
 from app.kit.database import facts
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
+from app.kit.messages import say
 from app.search.scope import ALL_STATUSES, Scope
 from app.search.searcher import Searcher
 
@@ -92,12 +93,16 @@ def _tidy(
             continue
         if comparison.contradicts(lesson, other, situation=nearness.situation):
             older, newer = sorted((lesson, other), key=lambda x: x.id)
-            with history.change(session, actor, newer, "linked", f"conflicts {older.id}"):
+            with history.change(
+                session, actor, newer, "linked", say("Conflicts with {lesson}", lesson=older.id)
+            ):
                 admission.note_conflict(newer, older)
             report.conflicts += 1
         elif other.fingerprint == lesson.fingerprint:
             keeper, copy = sorted((lesson, other), key=linking.worth_keeping)
-            with history.change(session, actor, keeper, "merged", f"With {copy.id}"):
+            with history.change(
+                session, actor, keeper, "merged", say("With {lesson}", lesson=copy.id)
+            ):
                 linking.merge(session, actor, keeper, copy)
             report.merged += 1
 
@@ -146,6 +151,6 @@ def _propose_for_all(
             general,
             near,
             doubts=[gate.reason("general")],
-            why=f"Confirmed in {', '.join(sorted(map(str, confirmed)))}",
+            why=say("Confirmed in {domains}", domains=", ".join(sorted(map(str, confirmed)))),
         )
         report.proposed += 1

@@ -1,24 +1,49 @@
 """What a reviewer does with two lessons: link them, or let one take the other's place."""
 
+from typing import Any
+
+import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import gate, history, links, repository, triggers
-from app.core.lessons.models import Lesson
-from app.core.lessons.schemas import ConflictOut, ExperienceOut, LinkCreate
+from app.core.lessons.models import Event, Lesson
+from app.core.lessons.schemas import ConflictOut, Edits, ExperienceOut, LinkCreate
 from app.core.workspaces.actor import Actor
 from app.features.curation import editing
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
+from app.kit.messages import say, sentences
+from app.kit.text import fold
 from app.search.writer import IndexWriter
 
 MAX_CONFLICTS = 200
 COUNTS = ("hit_count", "succeeded", "failed", "evidence")
 
 
-def link(db: Database, writer: IndexWriter, actor: Actor, id: str, request: LinkCreate) -> Lesson:
-    why = f"{request.kind} {request.other_id}"
-    with editing.editing(db, writer, actor, id, "linked", why) as (session, lesson):
-        other = repository.get(session, actor, request.other_id)
+def link(
+    db: Database,
+    writer: IndexWriter,
+    actor: Actor,
+    id: str,
+    request: LinkCreate,
+    edits: Edits | None = None,
+) -> Lesson:
+    """`edits` are made to the lesson in the same act."""
+    edits = edits or Edits()
+    why = _reason(request.kind, request.other_id)
+    why = sentences(why, edits.note) if edits.note else why
+    with editing.editing(
+        db,
+        writer,
+        actor,
+        id,
+        "linked",
+        why,
+        seen=edits.version,
+        keep_measurement=edits.keep_measurement,
+    ) as (session, lesson):
+        editing.apply_changes(session, actor, lesson, edits.changes())
+        other = repository.get(session, actor, request.other_id, field="other_id")
         if other is lesson or other.kind != lesson.kind:
             raise Invalid("It can't be linked to that.", "Name another lesson.", field="other_id")
         if request.kind == "merge":
@@ -26,16 +51,43 @@ def link(db: Database, writer: IndexWriter, actor: Actor, id: str, request: Link
         elif request.kind == "supersedes":
             supersede(session, actor, lesson, other)
         else:
-            with history.change(session, actor, other, "linked", f"{id} {why}"):
+            with history.change(session, actor, other, "linked", _reason(request.kind, id)):
+                earlier = links.between(lesson, other)
+                if earlier in ("supersedes", "superseded_by"):
+                    newer, older = (lesson, other) if earlier == "supersedes" else (other, lesson)
+                    bring_back(session, actor, newer, older)
                 links.join(lesson, other, request.kind)
+    writer.wait_for(actor.workspace_id, [request.other_id])
     return lesson
+
+
+def _reason(kind: str, other_id: str) -> str:
+    return say("{link} {lesson}", link=say(kind), lesson=other_id)
+
+
+def bring_back(session: Session, actor: Actor, keeper: Lesson, retired: Lesson) -> None:
+    """Put back a lesson that the keeper replaced or took in. Call it within recorded changes to both."""
+    if retired.merged_into == keeper.id:
+        for count in COUNTS:
+            left = getattr(keeper, count) - getattr(retired, count)
+            setattr(keeper, count, max(left, int(count == "evidence")))
+        moved = {fold(triggers.as_trigger(text)) for text in triggers.all_texts(retired)}
+        keeper.triggers = [item for item in keeper.triggers if fold(item["text"]) not in moved]
+    events = sa.select(Event.before).filter_by(lesson_id=retired.id).order_by(Event.version.desc())
+    then: dict[str, Any] = next(
+        (old for old in session.scalars(events) if old and "status" in old), {}
+    )
+    if then.get("status") == "pending":
+        gate.hold(retired, then.get("review_reasons") or [gate.reason("held")])
+    elif retired.status != "active":
+        editing.set_status(session, actor, retired, "active")
 
 
 def supersede(session: Session, actor: Actor, lesson: Lesson, other: Lesson) -> None:
     """Approve the lesson in the other's place. Call it within a recorded change to the lesson."""
     if other is lesson:
         raise Invalid("It can't supersede itself.", "Name other lessons.", field="other_ids")
-    with history.change(session, actor, other, "linked", f"{lesson.id} supersedes {other.id}"):
+    with history.change(session, actor, other, "linked", _reason("superseded_by", lesson.id)):
         links.join(lesson, other, "supersedes")
         # Rejected, so that reflection does not bring it back.
         gate.settle(other, "rejected")
@@ -65,7 +117,7 @@ def merge(session: Session, actor: Actor, keeper: Lesson, copy: Lesson) -> None:
             run_id=item["run_id"],
             generated=item.get("generated", False),
         )
-    with history.change(session, actor, copy, "merged", f"Into {keeper.id}"):
+    with history.change(session, actor, copy, "merged", say("Into {lesson}", lesson=keeper.id)):
         links.join(keeper, copy, "supersedes")
         copy.merged_into = keeper.id
         gate.settle(copy, "archived")

@@ -16,6 +16,7 @@ from app.kit.database.columns import Base, WorkspaceId
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid, NotFound
 from app.kit.inputs import Folded, Input, Names, example
+from app.kit.messages import say
 from app.search.writer import IndexWriter
 
 MAX_GROUPS = 20
@@ -106,7 +107,8 @@ def _first_few(members: Sequence[Lesson]) -> list[ExperienceOut]:
 
 def decide(
     db: Database, writer: IndexWriter, actor: Actor, id: str, request: GroupDecision
-) -> None:
+) -> list[str]:
+    """Return the ids of those that were merged, the keeper's first."""
     with db.write(actor.workspace_id) as session:
         if not (members := _members(session, actor, id)):
             raise NotFound(
@@ -122,9 +124,13 @@ def decide(
         if request.decision == "keep":
             kept = sa.update(LookAlike).filter_by(workspace_id=actor.workspace_id, group_id=id)
             session.execute(kept.values(group_id=None))
-            return
+            return []
         keeper, *copies = chosen
-        with history.change(session, actor, keeper, "merged", f"With {len(copies)} look-alikes"):
+        with history.change(
+            session, actor, keeper, "merged", say("With {count} look-alikes", count=len(copies))
+        ):
             for copy in copies:
                 linking.merge(session, actor, keeper, copy)
-    writer.wait_for(actor.workspace_id, [x.id for x in chosen])
+    ids = [x.id for x in chosen]
+    writer.wait_for(actor.workspace_id, ids)
+    return ids

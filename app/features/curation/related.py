@@ -12,6 +12,7 @@ from app.core.workspaces.actor import Actor
 from app.features.curation import editing, linking
 from app.kit.database.engine import Database
 from app.kit.inputs import Input, Names, example
+from app.kit.messages import say
 from app.kit.terms import cosine
 from app.kit.words import words
 from app.search.scope import Scope
@@ -96,7 +97,7 @@ def supersede(
     db: Database, writer: IndexWriter, actor: Actor, id: str, request: Supersede
 ) -> Lesson:
     """All are retired, or none."""
-    why = f"supersedes {' '.join(request.other_ids)}"
+    why = say("{link} {lesson}", link=say("supersedes"), lesson=" ".join(request.other_ids))
     with editing.editing(db, writer, actor, id, "linked", why) as (session, lesson):
         for other_id in dict.fromkeys(request.other_ids):
             linking.supersede(session, actor, lesson, repository.get(session, actor, other_id))

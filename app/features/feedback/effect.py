@@ -10,6 +10,7 @@ from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Workspace
 from app.features.feedback import holdout, measuring, statistics
 from app.kit.database.engine import Database
+from app.kit.messages import say
 
 SMALLEST_LIFT_OF_NOTE = 0.05
 
@@ -78,13 +79,13 @@ def effect_of(db: Database, actor: Actor, id: str) -> Effect:
     if measured["uneven"]:
         warning = gate.REASONS["uneven_outcomes"]
     elif not actor.rules.holdout_rate:
-        warning = "Nothing is being measured. Set `holdout_rate` above 0."
+        warning = say("Nothing is being measured. Set `holdout_rate` above 0.")
     elif measured["counts_silence"]:
-        warning = (
+        warning = say(
             "Few outcomes are reported, so a conversation without one counts as having gone well."
         )
     elif sum(silent) > shown + withheld:
-        warning = "Most runs have no outcome. The result holds only for those that have."
+        warning = say("Most runs have no outcome. The result holds only for those that have.")
     own = {"shown_without_outcome": silent[0], "withheld_without_outcome": silent[1]}
     return Effect.model_validate(measured | own | {"verdict": lesson.verdict, "warning": warning})
 

@@ -16,10 +16,18 @@ from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid, NotFound
 from app.kit.jobs import queue
+from app.kit.messages import say
 
 
 def run_of(session: Session, actor: Actor, run_id: str) -> Run:
     return records.run_of(session, actor.workspace_id, actor.name, run_id)
+
+
+def _as_reason(verdict: Verdict) -> str:
+    if not verdict.comment:
+        return verdict.outcome
+    comment = say(verdict.comment) if verdict.inferred else verdict.comment
+    return say("{outcome}: {comment}", outcome=say(verdict.outcome), comment=comment)
 
 
 def judge(
@@ -44,7 +52,7 @@ def judge(
     logged = retrievals.of_run(session, actor.workspace_id, run.run_id)
     served, why = (
         retrievals.served_in(logged),
-        ": ".join(filter(None, [counting.outcome, counting.comment])),
+        _as_reason(counting),
     )
     chosen = Lesson.id.in_({choice["id"] for row in logged for choice in row.chosen})
     lessons = session.scalars(repository.in_workspace(actor).where(chosen)).all()

@@ -17,6 +17,7 @@ from app.features.feedback.complaints import is_complaint
 from app.features.feedback.joining import AT_ONCE
 from app.kit.clock import now
 from app.kit.database.engine import Database
+from app.kit.messages import say
 from app.kit.redaction import redact
 from app.kit.terms import keywords, wording_overlap
 from app.kit.text import digest
@@ -113,10 +114,10 @@ def _judge_by_next_message(session: Session, actor: Actor, run: Run) -> None:
         pause = later.created_at - earlier.created_at
         asked, said = _without_template(earlier.question or "", later.question or "")
         if pause <= COMPLAINT_WITHIN and is_complaint(said):
-            verdict = Verdict(outcome="failure", comment="The user complained of the answer.")
+            verdict = Verdict(outcome="failure", comment=say("The user complained of the answer."))
             service.judge(session, actor, earlier, "complaint", verdict)
         elif pause <= AT_ONCE and is_asked_again(asked, said):
             verdict = Verdict(
-                outcome="failure", weak=True, comment="The user asked the same thing again."
+                outcome="failure", weak=True, comment=say("The user asked the same thing again.")
             )
             service.judge(session, actor, earlier, "follow_up", verdict)

@@ -16,6 +16,7 @@ from app.features.serving.selector import CERTAIN, Selector
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
+from app.kit.messages import say
 
 ACTOR = "selector"
 
@@ -64,6 +65,8 @@ def _add_hints(
         # Where the scorer was right anyway, a hint would only take another's place.
         if score < CERTAIN if applies else score >= actor.rules.relevance_floor:
             kind: TriggerKind = "learned" if applies else "counter"
-            with history.change(session, actor, lesson, "trigger", "The selector", run_id=run_id):
+            with history.change(
+                session, actor, lesson, "trigger", say("The selector"), run_id=run_id
+            ):
                 cap = actor.rules.max_triggers
                 triggers.add(lesson, question, kind, cap=cap, run_id=run_id, generated=True)

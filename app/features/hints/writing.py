@@ -17,6 +17,7 @@ from app.features.hints import checks
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
+from app.kit.messages import say
 from app.kit.prompting import Prompts
 from app.kit.text import is_chinese
 
@@ -100,7 +101,7 @@ class HintWriter:
             if lesson.problem != seen.problem:
                 return  # It was edited or erased while the model was writing.
             lesson.needs_hints = False
-            with history.change(session, actor, lesson, "trigger", "Written by the model"):
+            with history.change(session, actor, lesson, "trigger", say("Written by the model")):
                 for text, kind in hints:
                     triggers.add(lesson, text, kind, cap=actor.rules.max_triggers, generated=True)
 

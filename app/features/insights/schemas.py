@@ -5,6 +5,7 @@ from pydantic import BaseModel, Field, computed_field
 
 from app.features.feedback.effect import Overall
 from app.kit.inputs import Folded, Input, Name
+from app.kit.messages import Said
 
 
 def _share(part: float, whole: float) -> float | None:
@@ -108,9 +109,9 @@ class Measured(BaseModel):
 
 
 class Insights(BaseModel):
-    headline: str = Field(description="Whether the lessons help, or what is missing to tell.")
+    headline: Said = Field(description="Whether the lessons help, or what is missing to tell.")
     summary: str
-    learning_stopped: str | None = Field(description="Why reflections wait, if they do.")
+    learning_stopped: Said | None = Field(description="Why reflections wait, if they do.")
     total: Figures
     measured: Measured
     by_period: list[PeriodFigures]

@@ -135,8 +135,10 @@ def _known(
     session: Session, actor: Actor, kind: str, app: str, ids: Sequence[str]
 ) -> Suggestion | None:
     """The suggestion, in any state, that this group has grown out of."""
+    ours = sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id, kind=kind)
+    # A dismissal holds for every app.
     same_kind = session.scalars(
-        sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id, kind=kind, app=app)
+        ours.where((Suggestion.app == app) | (Suggestion.status == "dismissed"))
     )
     return next(
         (s for s in same_kind if 2 * len({*s.sources} & {*ids}) >= min(len(s.sources), len(ids))),
@@ -177,7 +179,9 @@ def suggest(
                 _write(db, llms, actor, fresh, group, stored.text if stored else "")
             with db.write(actor.workspace_id) as session:
                 if known := _known(session, actor, kind, app, ids):
-                    known.sources = list(dict.fromkeys(ids + known.sources))[: 2 * MAX_CASES]
+                    # A decided one keeps its old sources too, by which it is recognised and counted.
+                    earlier = [] if known.status == "open" else known.sources
+                    known.sources = list(dict.fromkeys(ids + earlier))[: 2 * MAX_CASES]
                 elif is_new:
                     session.add(fresh)
 

@@ -91,6 +91,13 @@ def _frequency(
     return Frequency(runs=runs, occurrences=session.scalar(cited_runs) or 0)
 
 
+def _active_lessons(session: Session, suggestion: Suggestion) -> list[str]:
+    active = sa.select(Lesson.id).where(
+        Lesson.id.in_(suggestion.sources), Lesson.status == "active"
+    )
+    return sorted(session.scalars(active), key=suggestion.sources.index)
+
+
 def _describe(session: Session, suggestion: Suggestion) -> SuggestionOut:
     is_rule, applied = suggestion.kind == "prompt", suggestion.applied_at
     stored = session.get(AppPrompt, (suggestion.workspace_id, suggestion.app))
@@ -102,7 +109,7 @@ def _describe(session: Session, suggestion: Suggestion) -> SuggestionOut:
         title=suggestion.title,
         text=suggestion.text,
         diff=_diff(stored.text if stored else "", suggestion) if is_rule else "",
-        lessons=suggestion.sources if is_rule else [],
+        lessons=_active_lessons(session, suggestion) if is_rule else [],
         runs=[] if is_rule else suggestion.sources,
         applied_at=applied,
         before=applied and _frequency(session, suggestion, applied - LOOK_BACK, applied),
@@ -110,27 +117,16 @@ def _describe(session: Session, suggestion: Suggestion) -> SuggestionOut:
     )
 
 
-def _still_stands(session: Session, suggestion: Suggestion) -> bool:
-    """Whether to go on offering it: not once all its lessons have been withdrawn."""
-    active = sa.exists().where(Lesson.id.in_(suggestion.sources), Lesson.status == "active")
-    return (
-        suggestion.kind != "prompt"
-        or suggestion.status != "open"
-        or bool(session.scalar(sa.select(active)))
-    )
-
-
-def listed(db: Database, actor: Actor) -> list[SuggestionOut]:
-    query = sa.select(Suggestion).where(
-        Suggestion.workspace_id == actor.workspace_id, Suggestion.status != "dismissed"
+def listed(db: Database, actor: Actor, *, dismissed: bool = False) -> list[SuggestionOut]:
+    """An open rule is offered only while some lesson behind it is served."""
+    ours = sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id)
+    query = ours.where(
+        Suggestion.status == "dismissed" if dismissed else Suggestion.status != "dismissed"
     )
     with db.read() as session:
         latest = session.scalars(query.order_by(Suggestion.id.desc()).limit(100)).all()
-        return [
-            _describe(session, suggestion)
-            for suggestion in latest
-            if _still_stands(session, suggestion)
-        ]
+        described = [_describe(session, suggestion) for suggestion in latest]
+    return [x for x in described if x.lessons or x.kind != "prompt" or x.status != "open"]
 
 
 def decide(db: Database, actor: Actor, id: str, decision: Decision) -> SuggestionOut:
@@ -142,23 +138,17 @@ def decide(db: Database, actor: Actor, id: str, decision: Decision) -> Suggestio
                 "There is no such suggestion.", "List them with GET /suggestions.", field="id"
             )
         if decision.status != suggestion.status:
+            if suggestion.kind == "dimension" and "applied" in (decision.status, suggestion.status):
+                _set_dimension(session, actor, suggestion, wanted=decision.status == "applied")
             suggestion.status = decision.status
             suggestion.applied_at = now() if decision.status == "applied" else None
-            if suggestion.applied_at and suggestion.kind == "dimension":
-                actor.require("admin")
-                workspace = session.get_one(Workspace, actor.workspace_id)
-                others = [
-                    d
-                    for d in workspace.rules.get("dimensions", [])
-                    if d["name"] != suggestion.title
-                ]
-                rules = workspace.rules | {
-                    "dimensions": [
-                        *others,
-                        {"name": suggestion.title, "description": suggestion.text},
-                    ]
-                }
-                workspace.rules = Rules.model_validate(rules).model_dump(
-                    mode="json", exclude_defaults=True
-                )
         return _describe(session, suggestion)
+
+
+def _set_dimension(session: Session, actor: Actor, suggestion: Suggestion, *, wanted: bool) -> None:
+    actor.require("admin")
+    workspace = session.get_one(Workspace, actor.workspace_id)
+    dimensions = [x for x in workspace.rules.get("dimensions", []) if x["name"] != suggestion.title]
+    dimensions += [{"name": suggestion.title, "description": suggestion.text}] if wanted else []
+    rules = Rules.model_validate(workspace.rules | {"dimensions": dimensions})
+    workspace.rules = rules.model_dump(mode="json", exclude_defaults=True)

@@ -10,7 +10,6 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from app.adapters.llm.client import (
-    HOW_TO_CONFIGURE,
     NOT_CONFIGURED,
     Llm,
     LlmError,
@@ -82,7 +81,7 @@ class Calls:
         self, role: LlmRole, system: str, user: str, temperature: float, *, as_json: bool = True
     ) -> Reply:
         if role not in self.llms:
-            raise LlmError(f"{NOT_CONFIGURED} {HOW_TO_CONFIGURE}")
+            raise LlmError(NOT_CONFIGURED)
         seconds = min(self.rules.call_timeout_seconds, self.deadline - time.monotonic())
         if seconds <= 0:
             raise LlmTimeout("The request's time ran out.")

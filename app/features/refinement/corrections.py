@@ -82,7 +82,7 @@ def write_back(
         digest("correction", stored.id),
         "corrected",
         turn,
-        request.domain,
+        stored.domain,
     )
     with db.write(actor.workspace_id) as session:
         intake.submit(session, actor, submission)

@@ -14,6 +14,7 @@ from app.features.refinement import corrections
 from app.features.refinement.schemas import EvaluateRequest, Evaluation, RefineReply, RefineRequest
 from app.features.refinement.service import Refiner
 from app.kit.errors import Unavailable
+from app.kit.messages import sentences
 from app.kit.paging import Page
 from app.kit.text import digest
 from app.kit.web.downloads import download
@@ -43,7 +44,7 @@ async def refine(
         return reply
     if not reply.answer:
         raise Unavailable(
-            f"No draft could be written. {reply.reason}", "Try again, or send a `draft`."
+            sentences("No draft could be written.", reply.reason), "Try again, or send a `draft`."
         )
     return PlainTextResponse(reply.answer)
 

@@ -6,6 +6,7 @@ from app.core.lessons.schemas import Domain
 from app.core.runs.usage import Usage
 from app.core.traces.conversation import Conversation
 from app.kit.inputs import Folded, Input, Name, example, structured
+from app.kit.messages import Said, say
 from app.kit.text import as_text
 
 MAX_TEXT_CHARS = 50_000
@@ -23,7 +24,7 @@ def _passages(value: Any) -> list[str]:
         for item in (items if isinstance(items, list) else [value])
     ]
     if sum(map(len, passages)) > MAX_CONTEXT_CHARS:
-        raise ValueError(f"must be at most {MAX_CONTEXT_CHARS} characters")
+        raise ValueError(say("must be at most {limit} characters", limit=MAX_CONTEXT_CHARS))
     return list(filter(None, passages))
 
 
@@ -99,7 +100,7 @@ class RefineReply(BaseModel):
     revisions: int
     rounds: list[Round]
     degraded: bool
-    reason: str | None = Field(description="What failed, if it is degraded.")
+    reason: Said | None = Field(description="What failed, if it is degraded.")
     mode: Mode
     usage: Usage
     retrieval_id: str | None = None

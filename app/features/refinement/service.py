@@ -33,6 +33,7 @@ from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.errors import Unavailable
 from app.kit.masking import Mask
+from app.kit.messages import sentences
 from app.search.writer import IndexWriter
 
 MAX_MESSAGES = 12
@@ -65,9 +66,16 @@ class Refiner:
     llms: Llms
 
     def refine(
-        self, actor: Actor, request: RefineRequest, started: float | None = None
+        self,
+        actor: Actor,
+        request: RefineRequest,
+        started: float | None = None,
+        *,
+        rehearsal: bool = False,
     ) -> RefineReply:
+        """A `rehearsal` logs no retrieval and keeps no correction. Only its tokens are counted."""
         started = started or time.monotonic()
+        actor.require_domain(request.domain)
         calls = Calls(self.llms, actor.rules, started + actor.rules.request_timeout_seconds)
         mask = Mask()
         troubles: list[str] = []
@@ -98,6 +106,7 @@ class Refiner:
                     request.domain,
                     request.run_id,
                     request.conversation_id,
+                    rehearsal=rehearsal,
                 )
         sources += [f"{known.problem}\n{known.right_action}" for known in recalled.corrections]
         calls.lessons = prompt_block(query, recalled.lessons)
@@ -112,35 +121,18 @@ class Refiner:
             rounds.add(draft, by_model=not request.draft)
             rounds.run(mode)
 
-        correction_id = None
-        run_id = request.run_id or recalled.retrieval_id or new_id()
-        improved = bool(rounds.versions) and rounds.improved
-        with _noting(troubles):
-            self._record(
-                actor,
-                calls,
-                Refinement(
-                    improved=improved, degraded=bool(troubles), seconds=time.monotonic() - started
-                ),
-            )
-            correction_id = (
-                corrections.write_back(
-                    self.db, self.retriever.searcher, self.writer, actor, request, rounds, run_id
-                )
-                if improved
-                else None
-            )
         best = rounds.best if rounds.versions else Round(answer="", usage=usage.total([]))
-        if request.conversation_id or request.user:
-            turn = turns.Turn(
-                run_id,
-                request.query,
-                conversation_id=request.conversation_id,
-                answer=mask.reveal(best.answer),
-                end_user=turns.end_user(request.user),
-            )
-            with _noting(troubles):
-                turns.note_alone(self.db, actor, turn)
+        record = Refinement(
+            id=new_id(), degraded=bool(troubles), seconds=time.monotonic() - started
+        )
+        correction_id = None
+        with _noting(troubles):
+            usage.meter(self.db, actor, "refinement", record.id, *calls.replies)
+            if not rehearsal:
+                run_id = request.run_id or recalled.retrieval_id or new_id()
+                correction_id = self._keep(
+                    actor, request, rounds, record, run_id, mask.reveal(best.answer)
+                )
         return RefineReply(
             answer=mask.reveal(best.answer),
             passed=best.passed,
@@ -151,7 +143,7 @@ class Refiner:
                 for version in rounds.versions
             ],
             degraded=bool(troubles),
-            reason=" ".join(dict.fromkeys(troubles)) or None,
+            reason=sentences(*dict.fromkeys(troubles)) or None,
             mode=mode,
             usage=usage.total(calls.replies),
             retrieval_id=recalled.retrieval_id,
@@ -183,12 +175,32 @@ class Refiner:
             usage=usage.total(calls.replies),
         )
 
-    def _record(self, actor: Actor, calls: Calls, refinement: Refinement) -> None:
-        refinement.id, refinement.workspace_id, refinement.app = (
-            new_id(),
-            actor.workspace_id,
-            actor.name,
-        )
-        usage.meter(self.db, actor, "refinement", refinement.id, *calls.replies)
+    def _keep(
+        self,
+        actor: Actor,
+        request: RefineRequest,
+        rounds: Rounds,
+        record: Refinement,
+        run_id: str,
+        answer: str,
+    ) -> str | None:
+        """Record the call and its turn. Returns the id of the correction, if a revision was better."""
+        record.workspace_id, record.app = actor.workspace_id, actor.name
+        record.improved = bool(rounds.versions) and rounds.improved
         with self.db.write(None) as session:
-            session.add(refinement)
+            session.add(record)
+        if request.conversation_id or request.user:
+            user = turns.end_user(request.user)
+            turn = turns.Turn(
+                run_id,
+                request.query,
+                conversation_id=request.conversation_id,
+                answer=answer,
+                end_user=user,
+            )
+            turns.note_alone(self.db, actor, turn)
+        if not record.improved:
+            return None
+        return corrections.write_back(
+            self.db, self.retriever.searcher, self.writer, actor, request, rounds, run_id
+        )

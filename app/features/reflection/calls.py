@@ -14,9 +14,10 @@ from app.core.workspaces.actor import Actor
 from app.features.reflection.models import Reflection
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
+from app.kit.messages import say, sentences
 from app.kit.text import estimate_tokens
 
-TRIED_AGAIN = "The reflection will be tried again."
+TRIED_AGAIN = say("The reflection will be tried again.")
 MAX_TIMEOUTS = 30
 LEAST_TRACE_TOKENS = 400
 
@@ -61,7 +62,7 @@ class Calls:
                     if self.reflection.timeouts + 1 >= MAX_TIMEOUTS:
                         raise
                     self.update(timeouts=self.reflection.timeouts + 1)
-                self._wait(f"{error} {TRIED_AGAIN}", error.retry_after)
+                self._wait(sentences(str(error), TRIED_AGAIN), error.retry_after)
             else:
                 usage.meter(self.db, self.actor, "reflection", self.reflection.id, reply)
                 return reply

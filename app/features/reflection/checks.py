@@ -12,11 +12,13 @@ from app.core.lessons.schemas import LessonContent, Trigger
 from app.core.traces import budget
 from app.core.traces.trace import Trace
 from app.kit import personal
+from app.kit.messages import say
+from app.kit.redaction import redact
 from app.kit.text import as_text, fold
 
 MAX_WRITTEN_TRIGGERS = 3
 GUESS_BELOW = 0.5
-ONE_OCCASION = "It is tied to one occasion: it names a particular order, person or id."
+ONE_OCCASION = say("It is tied to one occasion: it names a particular order, person or id.")
 
 _ONE_OCCASION = re.compile(
     r"\[(?:email|phone|id_number|card|user_id|secret|personal)\]|#[a-z]?\d{5,}|(?<![\w.])[a-z]{0,3}\d{7,}|[\u4e00-\u9fff]\d{7,}"
@@ -95,7 +97,7 @@ def personal_values(trace: Trace) -> set[str]:
 def is_personal(lesson: LessonContent | Lesson, values: Collection[str]) -> bool:
     parts = (lesson.problem, lesson.wrong_action, lesson.right_action, lesson.parameters)
     text = " ".join(map(as_text, parts))
-    return is_for_one_occasion(text) or personal.holds_any(text, values)
+    return is_for_one_occasion(redact(text)) or personal.holds_any(text, values)
 
 
 def reason_to_drop(lesson: Written, trace: Trace, personal_values: Collection[str]) -> str | None:
@@ -105,7 +107,7 @@ def reason_to_drop(lesson: Written, trace: Trace, personal_values: Collection[st
     named = [first or second for first, second in _TOOL_MENTION.findall(fold(lesson.right_action))]
     for tool in filter(None, [lesson.tool, *named]):
         if fold(tool) not in seen:
-            return f"It names the tool {tool}, which is not in the trace."
+            return say("It names the tool {tool}, which is not in the trace.", tool=tool)
     return None
 
 

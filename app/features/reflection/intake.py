@@ -19,13 +19,14 @@ from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
+from app.kit.messages import say
 from app.kit.text import digest
 
 # A stored trace keeps more than the model will read, for the reviewer's sake.
 STORED_BUDGETS = 4
-UNDER_WAY = "The run is still under way."
-REFLECTED_ALREADY = "The run has been reflected on already."
-COMPLAINT_HEARD = "Its complaint is about an earlier turn, which is reflected on apart."
+UNDER_WAY = say("The run is still under way.")
+REFLECTED_ALREADY = say("The run has been reflected on already.")
+COMPLAINT_HEARD = say("Its complaint is about an earlier turn, which is reflected on apart.")
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
+from app.kit.messages import say
 from app.kit.redaction import redact
 from app.search.scope import ALL_STATUSES, Scope
 from app.search.searcher import Searcher
@@ -79,7 +80,7 @@ class Reflector:
         return None
 
     def give_up(self, job: Job) -> None:
-        self._fail(job, "The job crashed again and again. The service's log has the cause.")
+        self._fail(job, say("The job crashed again and again. The service's log has the cause."))
 
     def _look_again(
         self, calls: Calls, actor: Actor, candidates: Sequence[Proposal], served: Sequence[Lesson]

@@ -18,11 +18,12 @@ from app.features.curation import hygiene, neighbours
 from app.features.reflection.proposals import Proposal
 from app.features.reflection.schemas import Finding
 from app.kit.clock import now
+from app.kit.messages import say
 from app.kit.text import fold
 
-REJECTED = "It repeats a lesson that a reviewer rejected."
-ALREADY_KNOWN = "It repeats a lesson that this run was given or has taught already."
-NO_EVIDENCE = "It repeats a lesson, but this run is no evidence for it."
+REJECTED = say("It repeats a lesson that a reviewer rejected.")
+ALREADY_KNOWN = say("It repeats a lesson that this run was given or has taught already.")
+NO_EVIDENCE = say("It repeats a lesson, but this run is no evidence for it.")
 
 
 def keep(
@@ -50,7 +51,7 @@ def _admit(session: Session, actor: Actor, proposal: Proposal, lesson: Lesson) -
     if any(other.status in ("rejected", "pending") for other in repeated):
         doubts.append(gate.reason("look_alike"))
     near = neighbours.current(session, actor, lesson.kind, proposal.surveyed)
-    admission.admit(session, actor, lesson, near, doubts=doubts, why="Reflection")
+    admission.admit(session, actor, lesson, near, doubts=doubts, why=say("Reflection"))
 
 
 def _repeated(
@@ -104,7 +105,7 @@ def _add_evidence(
 ) -> None:
     rules = actor.rules
     with history.change(
-        session, actor, known, "evidence", "Another run taught the same", run_id=repeat.run_id
+        session, actor, known, "evidence", say("Another run taught the same"), run_id=repeat.run_id
     ):
         known.evidence += 1
         if known.status == "archived":

@@ -4,7 +4,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
-from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId
+from app.kit.database.columns import JSON, Base, Created, Id, MessageText, WorkspaceId
 
 
 class Reflection(Base):
@@ -38,7 +38,7 @@ class Reflection(Base):
     # It quotes the trace, and goes with it.
     diagnosis: Mapped[dict[str, Any] | None]
     status: Mapped[str]
-    reason: Mapped[str]
+    reason: Mapped[str] = mapped_column(MessageText)
     unreadable_replies: Mapped[int] = mapped_column(default=0)
     timeouts: Mapped[int] = mapped_column(default=0)
     # One {result, id, reason, lesson} for each lesson that the model wrote.

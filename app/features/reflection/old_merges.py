@@ -18,12 +18,13 @@ from app.core.lessons import admission, gate, history, links, repository, trigge
 from app.core.lessons.models import Event, Lesson
 from app.core.lessons.schemas import ExperienceOut, LessonContent
 from app.core.workspaces.actor import Actor
-from app.features.curation import editing, hygiene, linking
+from app.features.curation import hygiene, linking
 from app.features.reflection.models import Reflection
 from app.kit.database.engine import Database
 from app.kit.errors import NotFound
 from app.kit.inputs import Folded, Input, example
-from app.kit.text import digest, fold
+from app.kit.messages import say
+from app.kit.text import digest
 from app.search.writer import IndexWriter
 
 MAX_LISTED = 200
@@ -53,20 +54,22 @@ class _ByHygiene:
         return Merge(id=self.copy.id, by="hygiene", lesson=wording, into=into)
 
     def keep(self, session: Session, actor: Actor) -> None:
-        history.note(session, actor, self.copy, "merged", f"Into {self.keeper.id}")
+        history.note(
+            session, actor, self.copy, "merged", say("Into {lesson}", lesson=self.keeper.id)
+        )
 
     def undo(self, session: Session, actor: Actor) -> Lesson:
         copy, keeper = self.copy, self.keeper
-        moved = {fold(triggers.as_trigger(text)) for text in triggers.all_texts(copy)}
-        with history.change(session, actor, keeper, "unmerged", f"From {copy.id}"):
-            for count in linking.COUNTS:
-                left = getattr(keeper, count) - getattr(copy, count)
-                setattr(keeper, count, max(left, int(count == "evidence")))
-            keeper.triggers = [t for t in keeper.triggers if fold(t["text"]) not in moved]
-            with history.change(session, actor, copy, "unmerged", f"From {keeper.id}"):
-                links.join(keeper, copy, "distinct")
-                copy.merged_into = None
-                editing.set_status(session, actor, copy, "active")
+        with (
+            history.change(
+                session, actor, keeper, "unmerged", say("From {lesson}", lesson=copy.id)
+            ),
+            history.change(
+                session, actor, copy, "unmerged", say("From {lesson}", lesson=keeper.id)
+            ),
+        ):
+            linking.bring_back(session, actor, keeper, copy)
+            links.join(keeper, copy, "distinct")
         return copy
 
 
@@ -97,7 +100,9 @@ class _ByReflection:
 
     def undo(self, session: Session, actor: Actor) -> Lesson:
         keeper, run_id = self.keeper, self.reflection.run_id or self.reflection.id
-        with history.change(session, actor, keeper, "unmerged", "A run had taught something else"):
+        with history.change(
+            session, actor, keeper, "unmerged", say("A run had taught something else")
+        ):
             keeper.evidence = max(keeper.evidence - 1, 1)
             triggers.forget_run(keeper, run_id, "written")
         facts: dict[str, Any] = {
@@ -117,7 +122,7 @@ class _ByReflection:
             return twin
         # It may be the correction of the lesson that took it in, so it waits beside that one.
         doubts = [gate.reason("unmerged", keeper.id)]
-        admission.admit(session, actor, lesson, [], doubts=doubts, why="A merge was undone")
+        admission.admit(session, actor, lesson, [], doubts=doubts, why=say("A merge was undone"))
         self._note(result="created", id=lesson.id)
         return lesson
 

@@ -18,11 +18,12 @@ from app.features.reflection.models import Reflection
 from app.features.reflection.schemas import Quotation
 from app.features.serving.situations import situation_of
 from app.kit import personal
+from app.kit.messages import say, sentences
 from app.kit.redaction import redact
 from app.kit.text import as_text, fold, shorten
 from app.kit.words import says_something
 
-NOT_THE_AGENTS_FAULT = "The model blames the user or an outage, so there is no lesson in it."
+NOT_THE_AGENTS_FAULT = say("The model blames the user or an outage, so there is no lesson in it.")
 
 
 @dataclass
@@ -30,6 +31,8 @@ class Proposal:
     wrote: dict[str, str]
     # Why it is not kept. Otherwise there is a `lesson`.
     dropped: str | None = None
+    # The second look's own words on that.
+    why_dropped: str = ""
     lesson: Lesson | None = None
     hints: Sequence[str] = ()
     quotation: Quotation | None = None
@@ -64,7 +67,9 @@ def propose(
             written = checks.Written.model_validate(item)
         except ValidationError as error:
             first = error.errors()[0]
-            proposal.drop(f"Its {first['loc'][0]} is unusable: {first['msg']}.")
+            proposal.drop(
+                say("Its {field} is unusable: {why}.", field=first["loc"][0], why=first["msg"])
+            )
             continue
         if answer.fault in ("user", "outage"):
             proposal.drop(NOT_THE_AGENTS_FAULT)
@@ -104,7 +109,8 @@ def remove_personal(actor: Actor, proposal: Proposal, private: Collection[str]) 
     """Drop a lesson that holds one of these values. Otherwise give it its hints, without them."""
     proposal.wrote = {name: personal.masked(text, private) for name, text in proposal.wrote.items()}
     if (lesson := proposal.lesson) is None:
-        proposal.dropped = personal.masked(proposal.dropped or "", private)
+        why = personal.masked(proposal.why_dropped, private)
+        proposal.dropped = sentences(proposal.dropped, why and say("{words}", words=why))
         return
     if checks.is_personal(lesson, private):
         proposal.drop(checks.ONE_OCCASION)

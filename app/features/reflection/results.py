@@ -24,6 +24,7 @@ from app.features.reflection.schemas import Diagnosis, Finding
 from app.kit import personal
 from app.kit.clock import now
 from app.kit.jobs import queue
+from app.kit.messages import say, sentences
 from app.kit.redaction import redact
 from app.kit.text import shorten
 
@@ -104,7 +105,7 @@ def _findings_that_stand(session: Session, actor: Actor, reflection: Reflection)
         lesson = session.get(Lesson, finding.id) if finding.id else None
         if lesson and gives_way(lesson, reflection):
             with history.change(
-                session, actor, lesson, "deleted", "Its run was reflected on again"
+                session, actor, lesson, "deleted", say("Its run was reflected on again")
             ):
                 gate.settle(lesson, "deleted")
         elif finding.result != "dropped":
@@ -141,13 +142,14 @@ def _judge_served(session: Session, actor: Actor, reflection: Reflection, outcom
             kind: TriggerKind = "counter" if word == "unrelated" else "learned"
             query = personal.masked(outcome.queries[id], outcome.personal_values)
             run_id = reflection.run_id
-            with history.change(session, actor, lesson, "trigger", "Reflection", run_id=run_id):
+            with history.change(
+                session, actor, lesson, "trigger", say("Reflection"), run_id=run_id
+            ):
                 triggers.learn(lesson, query, kind, cap=actor.rules.max_triggers, run_id=run_id)
 
 
 def _summary(dropped: list[str], written: int) -> str:
     if not written:
-        return "The model found nothing to learn."
-    return " ".join(
-        [f"Kept {written - len(dropped)} of {written}.", *(f"Dropped: {why}" for why in dropped)]
-    )
+        return say("The model found nothing to learn.")
+    kept = say("Kept {kept} of {written}.", kept=written - len(dropped), written=written)
+    return sentences(kept, *(say("Dropped: {why}", why=why) for why in dropped))

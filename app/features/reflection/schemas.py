@@ -7,6 +7,7 @@ from app.core.lessons.schemas import Domain, ExperienceOut
 from app.core.runs.usage import Usage
 from app.core.traces.conversation import Conversation
 from app.kit.inputs import AnyOutcome, Folded, Input, Name, example
+from app.kit.messages import Said
 from app.kit.paging import PageRequest
 
 Status = Literal["queued", "running", "skipped", "done", "failed"]
@@ -65,7 +66,7 @@ class ReflectRequest(Input):
 class Finding(BaseModel):
     result: Literal["created", "merged", "dropped"]
     id: str | None = None
-    reason: str | None = None
+    reason: Said | None = None
     lesson: dict[str, Any] = Field(description="What the model wrote.")
     checked: bool = Field(
         False,
@@ -89,7 +90,7 @@ class Diagnosis(BaseModel):
 class ReflectionOut(BaseModel):
     id: str
     status: Status
-    reason: str
+    reason: Said
     waiting_for: Wait | None = Field(
         None, description="Set while it is queued and no LLM is configured, or the budget is spent."
     )

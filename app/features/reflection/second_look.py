@@ -17,6 +17,7 @@ from app.core.traces.trace import Trace
 from app.features.reflection.checks import OrNone
 from app.features.reflection.proposals import Proposal
 from app.kit.inputs import Folded, split_names
+from app.kit.messages import say
 from app.kit.prompting import Prompts
 from app.kit.redaction import redact
 from app.kit.text import as_text, one_line, shorten
@@ -25,8 +26,8 @@ _prompts = Prompts(__file__)
 
 NEIGHBOURS_A_LESSON = 4
 MAX_STORED_CHARS = 400
-UNSUPPORTED = "The second look found that the run does not bear it out."
-NOT_GENERAL = "The second look found it vague, or fit for one question only."
+UNSUPPORTED = say("The second look found that the run does not bear it out.")
+NOT_GENERAL = say("The second look found it vague, or fit for one question only.")
 
 Letters = Annotated[list[str], BeforeValidator(lambda value: split_names(value or []))]
 
@@ -103,10 +104,8 @@ class SecondLook:
         if verdict is None:
             proposal.doubts.append("unchecked")
         elif verdict.basis == "none" or not verdict.general:
-            why = shorten(one_line(redact(verdict.why or "")), 300)
-            proposal.drop(
-                f"{UNSUPPORTED if verdict.basis == 'none' else NOT_GENERAL} {why}".strip()
-            )
+            proposal.why_dropped = shorten(one_line(redact(verdict.why or "")), 300)
+            proposal.drop(UNSUPPORTED if verdict.basis == "none" else NOT_GENERAL)
         else:
             proposal.doubts += [] if verdict.basis == "run" else [verdict.basis]
             proposal.repeats = self._ids(verdict.repeats)

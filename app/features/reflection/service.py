@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import HOW_TO_CONFIGURE, NOT_CONFIGURED, Llms
+from app.adapters.llm.client import NOT_CONFIGURED, Llms
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
 from app.core.runs import usage
@@ -29,11 +29,12 @@ from app.features.reflection.schemas import (
 )
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict, Invalid, NotFound
+from app.kit.messages import say, sentences
 from app.kit.paging import Page, newest_first
 from app.kit.text import as_text, digest
 
 _WAITING: dict[Wait, str] = {
-    "llm": f"{NOT_CONFIGURED} {HOW_TO_CONFIGURE} The trace is kept until then.",
+    "llm": sentences(NOT_CONFIGURED, "The trace is kept until then."),
     "budget": usage.BUDGET_SPENT,
 }
 
@@ -45,6 +46,7 @@ def reflect(
     request: ReflectRequest,
     idempotency_key: str | None = None,
 ) -> ReflectionOut:
+    request.domain = actor.domain_to_write(request.domain)
     parts = {"input", "steps", "output", "evaluation", "user_feedback"}
     whole = formats.read_run(
         conversation=request.messages.steps,
@@ -96,13 +98,21 @@ def retry(db: Database, llms: Llms, actor: Actor, id: str) -> ReflectionOut:
         if reflection.status != "running":
             if reflection.trace is None:
                 raise Conflict("Its trace has expired.", "Post the run again.", field="id")
-            intake.enqueue(session, reflection, "A reviewer asked for it.")
+            intake.enqueue(session, reflection, say("A reviewer asked for it."))
     return get(db, llms, actor, id)
+
+
+def _may_see(actor: Actor, reflection: Reflection) -> bool:
+    return not actor.domains or reflection.domain in actor.domains
 
 
 def find(session: Session, actor: Actor, id: str) -> Reflection:
     reflection = session.get(Reflection, id)
-    if reflection is None or reflection.workspace_id != actor.workspace_id:
+    if (
+        reflection is None
+        or reflection.workspace_id != actor.workspace_id
+        or not _may_see(actor, reflection)
+    ):
         raise NotFound(
             "This workspace has no such reflection.",
             "Use the `id` that /reflect returned.",
@@ -121,6 +131,8 @@ def page_of(
 ) -> Page[ReflectionOut]:
     equal = wanted.model_dump(include={"status", "run_id"}, exclude_none=True)
     query = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id, **equal)
+    if actor.domains:
+        query = query.where(Reflection.domain.in_(actor.domains))
     with db.read() as session:
         reflections, cursor = newest_first(session, query, Reflection.id, wanted)
         return Page(
@@ -165,8 +177,7 @@ def why_stopped(session: Session, actor: Actor, llms: Llms) -> str | None:
         return None
     if waiting_for := _waiting_for(llms, session, actor, oldest):
         return _WAITING[waiting_for]
-    cause, is_outage, _ = oldest.reason.partition(f" {TRIED_AGAIN}")
-    return cause if is_outage else None
+    return oldest.reason if oldest.reason.endswith(TRIED_AGAIN) else None
 
 
 def traces_of(session: Session, actor: Actor, ids: Collection[str | None]) -> dict[str, Trace]:

@@ -5,6 +5,7 @@ import re
 from app.core.traces.trace import Trace
 from app.core.workspaces.rules import Rules
 from app.features.feedback import complaints
+from app.kit.messages import say, sentences
 from app.kit.text import draw, fold
 
 _PRAISE = re.compile(
@@ -15,7 +16,7 @@ _COMPLAINT = re.compile(r"\b(?:not|no|but|wrong|bad|never)\b|n['’]t|不(?!错)
 _FAILED_EVALUATION = re.compile(
     r"""^\W*(?:fail|incorrect|wrong|false|失败|错误|不通过|未通过)|["'](?:passed|success)["']: ?["']?false"""
 )
-COMPLAINED = "The user complained of an answer."
+COMPLAINED = say("The user complained of an answer.")
 
 
 def is_unhappy(trace: Trace) -> bool:
@@ -26,17 +27,17 @@ def is_unhappy(trace: Trace) -> bool:
 
 def went_wrong(trace: Trace, outcome: str) -> str | None:
     if outcome == "failure":
-        return "The run failed."
+        return say("The run failed.")
     if outcome == "corrected":
-        return "A revision improved the answer."
+        return say("A revision improved the answer.")
     if is_unhappy(trace):
-        return "The user was unhappy."
+        return say("The user was unhappy.")
     if outcome == "unknown":
         if any(_FAILED_EVALUATION.search(fold(text)) for text in trace.texts("evaluation")):
-            return "The run failed its evaluation."
+            return say("The run failed its evaluation.")
         last_calls = {step.tool: step for step in trace.own_steps if step.tool}
         if any(step.error for step in last_calls.values()):
-            return "A tool call failed and was not made good."
+            return say("A tool call failed and was not made good.")
         if complaints.last_in(trace):
             return COMPLAINED
     return None
@@ -47,14 +48,16 @@ def decide(
 ) -> tuple[bool, str]:
     """Whether to reflect, and why. The sample goes by hash, so that retries agree."""
     if force:
-        return True, "The caller asked for it."
+        return True, say("The caller asked for it.")
     if reason := went_wrong(trace, outcome):
         return True, reason
     if trace.length > rules.reflect_above_steps:
-        return True, f"The run took more than {rules.reflect_above_steps} steps."
+        return True, say("The run took more than {steps} steps.", steps=rules.reflect_above_steps)
     if draw("sample", sample_key) < rules.reflect_sample_rate:
-        return True, "The run fell in the sample."
-    return False, (
-        f"The run did not fail, took at most {rules.reflect_above_steps} steps and is not in the "
-        f"{rules.reflect_sample_rate:.0%} sample. Send `force` to reflect on it anyway."
+        return True, say("The run fell in the sample.")
+    skipped = say(
+        "The run did not fail, took at most {steps} steps and is not in the {rate:.0%} sample.",
+        steps=rules.reflect_above_steps,
+        rate=rules.reflect_sample_rate,
     )
+    return False, sentences(skipped, "Send `force` to reflect on it anyway.")

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from app.core.lessons import gate, history, repository, triggers
+from app.core.lessons import history, repository, triggers
 from app.core.lessons.models import Event, Lesson
 from app.core.runs import records
 from app.core.runs.cases import Case
@@ -27,9 +27,11 @@ from app.features.feedback import service as feedback
 from app.features.feedback import turns
 from app.features.insights.models import Suggestion
 from app.features.reflection.models import Reflection
+from app.features.retention import purging
 from app.features.trials.models import Trial
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
+from app.kit.messages import say
 from app.search.stored_vectors import LessonVectors
 from app.search.writer import IndexWriter
 
@@ -89,7 +91,7 @@ def _erase_from_later_turns(session: Session, actor: Actor, run_id: str) -> list
             if retrieval.query == turn.question:
                 retrieval.query = ""
                 for lesson in _taught_by(session, actor, retrieval.run_id):
-                    with history.change(session, actor, lesson, "erased", "A run was erased"):
+                    with history.change(session, actor, lesson, "erased", say("A run was erased")):
                         triggers.forget_run(lesson, retrieval.run_id, "learned", "counter")
                     touched.append(lesson.id)
     return touched
@@ -110,6 +112,7 @@ def _erase_runs(db: Database, writer: IndexWriter, actor: Actor, run_ids: set[st
         for run_id in run_ids:
             touched += _erase(session, actor, run_id, erased)
     writer.wait_for(actor.workspace_id, touched)
+    db.forget_deleted()
     return erased
 
 
@@ -196,9 +199,9 @@ def _erase_from_lessons(
     )
     for lesson in lessons:
         if lesson.id in own:
-            _blank(lesson)
+            purging.blank(lesson)
             continue
-        with history.change(session, actor, lesson, "erased", "A run was erased"):
+        with history.change(session, actor, lesson, "erased", say("A run was erased")):
             triggers.forget_run(lesson, run_id, "written", "learned", "counter")
             for other in borrowers.values():
                 triggers.forget_run(lesson, other, "written")
@@ -209,22 +212,3 @@ def _erase_from_lessons(
     for lesson in lessons:
         history.stamp(session, lesson)
     return own, ids
-
-
-def _blank(lesson: Lesson) -> None:
-    """Empty the lesson. Its row stays, so that every replica's index learns that it is gone."""
-    gate.settle(lesson, "deleted")
-    lesson.problem = lesson.right_action = ""
-    lesson.triggers = []
-    for name in (
-        "wrong_action",
-        "source_query",
-        "draft",
-        "tool",
-        "guards",
-        "parameters",
-        "proposed_scene",
-        "run_id",
-        "reflection_id",
-    ):
-        setattr(lesson, name, None)

@@ -30,7 +30,7 @@ def outsiders(search: Search, scene: str | None, domain: str | None) -> Iterator
         return "other_scene" if scene not in (None, lesson.scene) else None
 
     for match in search.matches(Scope(statuses=ALL_STATUSES, accepts=lambda x: bool(reason(x)))):
-        if match.score >= UNLIKELY:
+        if match.score >= UNLIKELY and search.actor.may_read(match.lesson.domain):
             match.decision = reason(match.lesson) or match.decision
             yield match
 

@@ -34,6 +34,9 @@ def find(
 ) -> Found:
     rules = search.actor.rules
     # Each layer is scored alone, so a close general lesson can't hide a domain's own.
+    search.actor.require_domain(domain)
+    if own := search.actor.domains:
+        scope = replace(scope, domains=[*own, None])
     layers = [replace(scope, domains=[layer]) for layer in (domain, None)] if domain else [scope]
     matches = [match for layer in layers for match in search.matches(layer)]
     doubt = None

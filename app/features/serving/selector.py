@@ -14,6 +14,7 @@ from app.core.runs import usage
 from app.core.runs.models import Judgement, ToJudge
 from app.core.workspaces.actor import Actor
 from app.kit.database.engine import Database
+from app.kit.messages import say, sentences
 from app.kit.prompting import Prompts
 from app.kit.text import estimate_tokens, shorten
 from app.search.scoring.situation import Situation
@@ -27,7 +28,7 @@ MAX_LESSONS = 8
 MAX_TEXT_CHARS = 400
 # Retrievals that may wait for the model at once. The others keep the scorer's choice.
 MAX_WAITING = 8
-SKIPPED = "The selector was skipped, so the scorer's choice stands."
+SKIPPED = say("The selector was skipped, so the scorer's choice stands.")
 
 
 class _Answer(BaseModel):
@@ -100,16 +101,16 @@ class Selector:
         """Judge within the deadline and mark the matches. Returns what went wrong, if anything."""
         with self.db.read() as session:
             if usage.is_spare_budget_spent(session, actor):
-                return f"{SKIPPED} Its share of today's token budget is spent."
+                return sentences(SKIPPED, "Its share of today's token budget is spent.")
         if not self._waiting.acquire(blocking=False):
-            return f"{SKIPPED} Too many retrievals are waiting for it."
+            return sentences(SKIPPED, "Too many retrievals are waiting for it.")
         try:
             lessons = [match.lesson for match in matches]
             case["judgement"] = found = self.judge(
                 actor, case, lessons, actor.rules.selector_seconds
             )
         except FAILURES as error:
-            return f"{SKIPPED} {error}"
+            return sentences(SKIPPED, str(error))
         finally:
             self._waiting.release()
         for match in matches:

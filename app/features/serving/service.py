@@ -142,12 +142,18 @@ class Retriever:
         domain: str | None,
         run_id: str | None,
         conversation_id: str | None,
+        *,
+        rehearsal: bool = False,
     ) -> Recalled:
         """What refinement is served, logged like any other retrieval."""
         started = time.perf_counter()
         search = self.searcher.search(actor, situation)
         kinds = ("lesson", "correction")
         chosen = [match for kind in kinds for match in find(search, Scope(kind), domain).chosen]
+        if rehearsal:
+            return Recalled(
+                None, *([m.lesson for m in chosen if m.lesson.kind == k] for k in kinds)
+            )
         same = (actor.workspace_id, run_id, situation.latest, domain, kinds)
         id = digest(*same) if run_id else new_id()
         entry = log.Entry(

@@ -1,16 +1,15 @@
 from collections.abc import AsyncIterator, Iterator
-from itertools import chain, islice
+from itertools import chain
 from tempfile import SpooledTemporaryFile
 from typing import IO, Annotated
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer, api_router, raw_body
 from app.features.transfer import exporting, importing
 from app.features.transfer.importing import ImportReport
-from app.kit.errors import Problem
 from app.kit.inputs import Folded
 from app.kit.web import bodies
 from app.kit.web.downloads import download
@@ -41,27 +40,22 @@ def import_lessons(
     file: Annotated[IO[bytes], Depends(_uploaded)],
     encoding: str = "utf-8-sig",
     progress: bool = False,
+    rules: Annotated[bool, Query(description="False leaves out the rules of an export.")] = True,
 ) -> Response | ImportReport:
-    """JSONL or CSV. With `progress`, a line of JSON comes after each batch, and the report last."""
+    """CSV, xlsx, JSONL or a JSON list. With `progress`, a line of JSON comes after each batch, and the report last."""
     report = ImportReport()
 
-    def batches() -> Iterator[str]:
-        for ids in importing.import_file(db, actor, file, encoding, report):
+    def lines() -> Iterator[str]:
+        for ids in importing.import_file(db, actor, file, encoding, report, take_rules=rules):
             writer.wait_for(actor.workspace_id, ids)
             yield report.model_dump_json(include={"imported", "duplicates", "failed"}) + "\n"
-
-    def with_report(lines: Iterator[str]) -> Iterator[str]:
-        try:
-            yield from lines
-        except Problem as problem:
-            report.note(0, "failed", f"The rest was not read. {problem}")
         yield report.model_dump_json() + "\n"
 
-    lines = batches()
-    # A file that can't be read at all is refused while a status can still be sent.
-    rest = with_report(chain(list(islice(lines, 1)), lines))
+    rest = lines()
+    # A file that can't be read is refused while a status can still be sent.
+    first = next(rest)
     if progress:
-        return StreamingResponse(rest, media_type="application/x-ndjson")
+        return StreamingResponse(chain([first], rest), media_type="application/x-ndjson")
     for _ in rest:
         pass
     return report

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import IO
+from typing import IO, Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field, ValidationError
@@ -11,24 +11,32 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import admission, history
 from app.core.lessons.models import Event, Exposure, Lesson, RetrievedCount
-from app.core.workspaces.actor import Actor
+from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.models import Workspace
+from app.core.workspaces.rules import Rules
 from app.features.transfer.records import COLUMNS, LessonRecord, PlainRow, WorkspaceRecord
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid, Problem
 from app.kit.inputs import invalid
+from app.kit.messages import Said, say, sentences
 from app.kit.tabular import Row, Table
 from app.kit.text import digest
 
 BATCH_SIZE = 256
+# More than this is a column of something else.
+MAX_NEW_SCENES = 20
 MAX_LISTED_ROWS = 1000
 _FIELDS = dict.fromkeys([*LessonRecord.model_fields, *WorkspaceRecord.model_fields], "") | COLUMNS
 
 
+def _is_empty(value: object) -> bool:
+    return not value
+
+
 class RowNote(BaseModel):
-    line: int
+    line: int = Field(description="As a spreadsheet numbers its rows.")
     result: str
-    message: str
+    message: Said
 
 
 class ImportReport(BaseModel):
@@ -39,6 +47,14 @@ class ImportReport(BaseModel):
         [], description="Up to 1,000 each of the failed and the duplicates."
     )
     ignored_columns: list[str] = []
+    ignored_sheets: list[str] = Field([], exclude_if=_is_empty)
+    scenes_added: list[str] = Field([], exclude_if=_is_empty)
+    rules_changed: dict[str, Any] = Field(
+        {}, exclude_if=_is_empty, description="With their new values."
+    )
+    rules_not_taken: dict[str, Any] = Field(
+        {}, exclude_if=_is_empty, description="The file's, where they differ."
+    )
 
     def note(self, line: int, result: str, message: str) -> None:
         self.failed += result == "failed"
@@ -48,44 +64,80 @@ class ImportReport(BaseModel):
 
 
 def import_file(
-    db: Database, actor: Actor, stream: IO[bytes], encoding: str, report: ImportReport
+    db: Database,
+    actor: Actor,
+    stream: IO[bytes],
+    encoding: str,
+    report: ImportReport,
+    *,
+    take_rules: bool = True,
 ) -> Iterator[list[str]]:
     """Fills the report, and yields the ids of each batch once it is stored."""
     table = Table(stream, _FIELDS, ["problem", "right_action"], encoding)
-    rows = iter(table)
+    rows, ours = iter(table), set[str]()
     while batch := list(islice(rows, BATCH_SIZE)):
         parsed: list[tuple[int, Lesson | LessonRecord]] = []
         for row in batch:
             try:
                 if row.values.get("type") == "workspace":
-                    actor = _take_settings(db, actor, WorkspaceRecord.model_validate(row.values))
-                else:
-                    parsed.append((row.line, _parse(actor, row)))
+                    record = WorkspaceRecord.model_validate(row.values)
+                    actor = _add_scenes(db, actor, record.scenes, report)
+                    _take_rules(db, actor, record.rules, report, is_wanted=take_rules)
+                    continue
+                item = _parse(row)
+                if not actor.find_scene(item.scene):
+                    actor = _add_scenes(db, actor, {scene_slug(item.scene): item.scene}, report)
+                item.scene = actor.scene(item.scene)
+                parsed.append(
+                    (
+                        row.line,
+                        admission.draft_of(actor, item) if isinstance(item, PlainRow) else item,
+                    )
+                )
             except ValidationError as error:
-                report.note(row.line, "failed", str(invalid(error.errors())))
+                report.note(row.line, "failed", _message(invalid(error.errors())))
             except Problem as problem:
-                report.note(row.line, "failed", str(problem).strip())
+                report.note(row.line, "failed", _message(problem))
         with db.write(actor.workspace_id) as session:
-            ids = _store(session, actor, parsed, report)
+            ids = _store(session, actor, parsed, report, ours)
         report.imported += len(ids)
         report.rows.sort(key=lambda note: note.line)
         report.ignored_columns = sorted(table.ignored_columns)
+        report.ignored_sheets = table.ignored_sheets
         yield ids
 
 
-def _take_settings(db: Database, actor: Actor, record: WorkspaceRecord) -> Actor:
-    """Scenes are added. Rules need an admin, and never overwrite one that was set here."""
+def _message(problem: Problem) -> str:
+    column = problem.field and say("{column}:", column=say(problem.field))
+    return sentences(column, problem.cause, problem.remedy)
+
+
+def _add_scenes(db: Database, actor: Actor, scenes: dict[str, str], report: ImportReport) -> Actor:
+    if len(report.scenes_added) >= MAX_NEW_SCENES:
+        return actor
     with db.write(actor.workspace_id) as session:
         workspace = session.get_one(Workspace, actor.workspace_id)
-        workspace.scenes = record.scenes | workspace.scenes
-        if actor.can("admin"):
-            workspace.rules = (
-                record.rules.model_dump(mode="json", exclude_defaults=True) | workspace.rules
-            )
+        new = {slug: label for slug, label in scenes.items() if slug not in workspace.scenes}
+        workspace.scenes = workspace.scenes | new
+    report.scenes_added += new.values()
     return replace(actor, scenes=workspace.scenes)
 
 
-def _parse(actor: Actor, row: Row) -> Lesson | LessonRecord:
+def _take_rules(
+    db: Database, actor: Actor, rules: Rules, report: ImportReport, *, is_wanted: bool
+) -> None:
+    """They need an admin, and never overwrite one that was set here."""
+    with db.write(actor.workspace_id) as session:
+        workspace = session.get_one(Workspace, actor.workspace_id)
+        for name, value in rules.model_dump(mode="json", exclude_defaults=True).items():
+            if is_wanted and actor.can("admin") and name not in workspace.rules:
+                workspace.rules = workspace.rules | {name: value}
+                report.rules_changed[name] = value
+            elif workspace.rules.get(name) != value:
+                report.rules_not_taken[name] = value
+
+
+def _parse(row: Row) -> PlainRow | LessonRecord:
     if row.error:
         raise Invalid(row.error, "")
     if row.values.get("type") == "experience":
@@ -93,9 +145,10 @@ def _parse(actor: Actor, row: Row) -> Lesson | LessonRecord:
         versions = [event.version for event in record.history]
         if len(set(versions)) < len(versions) or max(versions, default=0) > record.version:
             raise Invalid("Its versions are out of order.", "Export it again.", field="history")
-        record.scene = actor.scene(record.scene)
         return record
-    return admission.draft_of(actor, PlainRow.model_validate(row.values))
+    # Text that was pasted from a web page has spaces that don't break.
+    texts = {k: v.replace("\xa0", " ") for k, v in row.values.items() if isinstance(v, str)}
+    return PlainRow.model_validate(row.values | texts)
 
 
 def _store(
@@ -103,7 +156,9 @@ def _store(
     actor: Actor,
     parsed: Sequence[tuple[int, Lesson | LessonRecord]],
     report: ImportReport,
+    ours: set[str],
 ) -> list[str]:
+    """`ours` collects the ids of this file's exported lessons, which may be twins of each other."""
     prints = [history.fingerprint(item) for _, item in parsed]
     same_wording = sa.select(Lesson.fingerprint, Lesson.id, Lesson.status).where(
         Lesson.workspace_id == actor.workspace_id,
@@ -130,17 +185,19 @@ def _store(
             if owners.get(item.id, actor.workspace_id) != actor.workspace_id:
                 _rename(actor, item)
             # A rejected or merged twin of a lesson is part of the store's history, so it comes along.
-            active_twin = standing.get((fingerprint, True)) if item.status == "active" else None
-            twin = item.id if item.id in owners else active_twin
+            twin = standing.get((fingerprint, item.status == "active"))
+            is_history = item.status != "active" and twin in ours
+            twin = item.id if item.id in owners else None if is_history else twin
+            ours.add(item.id)
         else:
             twin = standing.get((fingerprint, True)) or standing.get((fingerprint, False))
         if twin:
-            report.note(line, "duplicate", f"Experience {twin} is already there.")
+            report.note(line, "duplicate", say("Experience {id} is already there.", id=twin))
             continue
         if isinstance(item, LessonRecord):
             stored.append(_restore(session, actor, item))
         else:
-            history.add(session, actor, item, "Imported")
+            history.add(session, actor, item, say("Imported"))
             stored.append(item)
         owners[item.id] = actor.workspace_id
         standing[fingerprint, item.status == "active"] = item.id

@@ -19,7 +19,7 @@ from app.core.lessons.schemas import (
 from app.core.workspaces.rules import Fraction, Rules
 from app.features.feedback.statistics import Finding
 from app.kit.inputs import Name
-from app.kit.redaction import redact, redact_data
+from app.kit.redaction import redact, redact_data, without_secrets
 from app.kit.text import fold
 
 FORMAT = 1
@@ -47,7 +47,7 @@ Count = Annotated[int, Field(ge=0, lt=2**31 - 1)]
 Moment = Annotated[
     datetime, Field(gt=datetime(2000, 1, 1, tzinfo=UTC), lt=datetime(3000, 1, 1, tzinfo=UTC))
 ]
-Wording = Annotated[str, Field(min_length=1, max_length=100_000), AfterValidator(redact)]
+Wording = Annotated[str, Field(min_length=1, max_length=100_000), AfterValidator(without_secrets)]
 Rate = Annotated[str, Field(pattern=r"^0\.\d*[1-9]\d*$|^[1-9](\.\d+)?e-\d\d$")]
 LessonId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 
@@ -108,6 +108,7 @@ class Version(BaseModel, extra="allow"):
     parameters: Parameters | None
     confidence: Fraction
     status: Status | Literal["deleted"]
+    review_reasons: list[Reason] | None = Field(None, exclude_if=_is_unset)
     guards: Guards | None = Field(None, exclude_if=_is_unset)
     expires_at: Annotated[str, AfterValidator(_checked_date)] | None = Field(
         None, exclude_if=_is_unset

@@ -7,7 +7,6 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.llm.client import (
-    HOW_TO_CONFIGURE,
     NOT_CONFIGURED,
     Llm,
     LlmRefused,
@@ -29,12 +28,13 @@ from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
+from app.kit.messages import say
 from app.kit.redaction import redact
 from app.search.searcher import Searcher
 
 TRIES = 4
 NEXT_TURN_SECONDS = 0.01
-EDITED = "The lesson was edited during the trial."
+EDITED = say("The lesson was edited during the trial.")
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,9 @@ class TrialRunner:
     def give_up(self, job: Job) -> None:
         with self.db.read() as session:
             actor = background_actor(session, job.workspace_id, "trial")
-        self._end(job, actor, "The job crashed again and again. The service's log has the cause.")
+        self._end(
+            job, actor, say("The job crashed again and again. The service's log has the cause.")
+        )
 
     def _model_for(self, moment: Moment) -> Llm | None:
         return self.llms.of_agent((moment.trace or {}).get("model"))
@@ -96,7 +98,7 @@ class TrialRunner:
 
     def _replay(self, actor: Actor, trial: Trial, lesson: Lesson, moment: Moment) -> None:
         if (agent := self._model_for(moment)) is None:
-            raise LlmRefused(f"{NOT_CONFIGURED} {HOW_TO_CONFIGURE}")
+            raise LlmRefused(NOT_CONFIGURED)
         meter = partial(usage.meter, self.db, actor, "trial", trial.id)
         evaluator = self.llms.get("evaluator", agent)
         replayer = Replayer(agent, evaluator, actor.rules.inject_at, self.timeout_seconds, meter)

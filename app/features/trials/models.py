@@ -4,7 +4,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column
 
-from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId
+from app.kit.database.columns import JSON, Base, Created, Id, MessageText, WorkspaceId
 
 
 class Trial(Base):
@@ -19,7 +19,7 @@ class Trial(Base):
     started_by: Mapped[str]
     status: Mapped[str]
     # Why it waits, or why it failed.
-    reason: Mapped[str | None]
+    reason: Mapped[str | None] = mapped_column(MessageText)
     # Each is a `schemas.Moment`. None until they are chosen, and once they have expired.
     moments: Mapped[list[Any] | None] = mapped_column(JSON)
     # The logged questions that the lesson would match.

@@ -4,6 +4,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from app.core.runs.usage import Usage
+from app.kit.messages import Said
 
 TrialVerdict = Literal["helps", "no_effect", "breaks", "inconclusive"]
 
@@ -50,7 +51,7 @@ class TrialOut(BaseModel):
     done: int = Field(description="Moments replayed so far.")
     total: int
     verdict: TrialVerdict | None
-    summary: str
+    summary: Said
     outdated: bool = Field(description="The lesson has been edited since.")
     counts: Counts
     moments: list[MomentOut]

@@ -16,6 +16,7 @@ from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
+from app.kit.messages import say
 from app.kit.paging import Page, PageRequest, newest_first
 
 
@@ -79,7 +80,9 @@ def _describe(session: Session, trial: Trial, lesson: Lesson) -> TrialOut:
             "done": sum(moment["trace"] is None for moment in moments),
             "total": len(moments),
             "verdict": verdicts.verdict(counts) if is_done else None,
-            "summary": verdicts.summary(counts) if is_done else trial.reason or "It is under way.",
+            "summary": verdicts.summary(counts)
+            if is_done
+            else trial.reason or say("It is under way."),
             "outdated": trial.fingerprint != lesson.fingerprint,
             "counts": counts,
             "moments": moments,

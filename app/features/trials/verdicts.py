@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from app.features.trials.schemas import Counts, MomentOut, TrialVerdict
+from app.kit.messages import say, sentences
 
 LEAST_ACCEPTABLE = 0.75
 # A model varies, so a difference of less than this share of the tries may be chance.
@@ -52,35 +53,47 @@ def verdict(counts: Counts) -> TrialVerdict:
 
 
 def _on_cases(counts: Counts) -> list[str]:
+    tries, without, given = counts.tries, counts.mistakes_without, counts.mistakes_with
     if not counts.cases:
         return [
-            "It has no case, so the trial can't show that it helps.",
-            f"Logged questions that it would match: {counts.questions}.",
+            say("It has no case, so the trial can't show that it helps."),
+            say("Logged questions that it would match: {count}.", count=counts.questions),
         ]
-    times = f"{counts.mistakes_without} time{'' if counts.mistakes_without == 1 else 's'}"
-    said = [
-        f"Without it the mistake came back {times} of {counts.tries}; "
-        f"with it, {counts.mistakes_with} of {counts.tries}."
+    said: list[str] = [
+        say(
+            "Without it the mistake came back {without} of {tries} times; with it, {given} of {tries}.",
+            without=without,
+            given=given,
+            tries=tries,
+        )
     ]
     if not _came_back(counts):
-        return [*said, "So the trial shows nothing."]
-    if others := counts.tries - counts.mistakes_with - counts.acceptable_with:
+        return [*said, say("So the trial shows nothing.")]
+    if others := tries - given - counts.acceptable_with:
         said.append(
-            f"With it, {others} of {counts.tries} steps were not found acceptable for another reason."
+            say(
+                "With it, {count} of {tries} steps were not acceptable for another reason.",
+                count=others,
+                tries=tries,
+            )
         )
     return said
 
 
 def summary(counts: Counts) -> str:
-    said = _on_cases(counts)
+    said, good = _on_cases(counts), counts.good_runs
     if counts.broken:
-        said.append(f"It broke {counts.broken} of {counts.good_runs} good runs.")
-    elif counts.good_runs:
-        said.append(f"It broke none of {counts.good_runs} good runs.")
+        said.append(say("It broke {count} of {good} good runs.", count=counts.broken, good=good))
+    elif good:
+        said.append(say("Good runs replayed: {good}. It broke none.", good=good))
     else:
-        said.append("No good run that it would be served in was replayed.")
+        said.append(say("No good run that it would be served in was replayed."))
     if counts.unjudged:
-        said.append(f"Steps that the evaluator could not judge: {counts.unjudged}.")
+        said.append(
+            say("Steps that the evaluator could not judge: {count}.", count=counts.unjudged)
+        )
     if counts.mistakes_without:
-        said.append("A lesson's own case flatters it, since it was written for that very moment.")
-    return " ".join(said)
+        said.append(
+            say("A lesson's own case flatters it, since it was written for that very moment.")
+        )
+    return sentences(*said)

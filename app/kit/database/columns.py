@@ -1,11 +1,14 @@
 """The base class and the column types that all tables share."""
 
+import json
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar
 
 import sqlalchemy as sa
 from sqlalchemy.orm import DeclarativeBase, mapped_column
 
+from app.kit import messages
 from app.kit.clock import new_id, now
 
 
@@ -18,6 +21,26 @@ class UtcDateTime(sa.TypeDecorator[datetime]):
 
     def process_result_value(self, value: datetime | None, dialect: sa.Dialect) -> datetime | None:
         return value and value.replace(tzinfo=UTC)
+
+
+class MessageText(sa.TypeDecorator[str]):
+    """Text. A message with parameters is kept as JSON, behind a mark, so that it can be translated."""
+
+    impl = sa.Text
+    cache_ok = True
+    _MARK = "\x1e"
+
+    def process_bind_param(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        if value and (getattr(value, "parameters", None) or value.startswith(self._MARK)):
+            return self._MARK + json.dumps(messages.to_data(value), ensure_ascii=False)
+        return value and str.__str__(value)
+
+    def process_result_value(self, value: str | None, dialect: sa.Dialect) -> str | None:
+        if value and value.startswith(self._MARK):
+            with suppress(ValueError, LookupError):
+                stored: str = messages.from_data(json.loads(value[1:]))
+                return stored
+        return value
 
 
 JSON = sa.JSON(none_as_null=True)

@@ -71,6 +71,12 @@ class Database:
         """An INSERT that takes ON CONFLICT clauses."""
         return sqlite.insert(model) if self.is_sqlite else postgresql.insert(model)
 
+    def forget_deleted(self) -> None:
+        """SQLite zeroes what is deleted, but its log keeps the old pages until it is emptied."""
+        if self.is_sqlite:
+            with self._one_writer, self.engine.connect() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         self.engine.dispose()
 

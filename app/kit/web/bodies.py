@@ -14,7 +14,8 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from app.kit.errors import Invalid, TooLarge
-from app.kit.inputs import TOO_DEEP, clean
+from app.kit.inputs import MAX_DEPTH, clean
+from app.kit.messages import say
 
 # URL-encoding triples the size of a 5 MB trace in Chinese.
 MAX_BODY_BYTES = 16 * 1024 * 1024
@@ -33,7 +34,11 @@ _UNSET_TRACE = re.compile(r"\w+\.json", re.A)
 
 
 def _too_large(limit: int) -> TooLarge:
-    return TooLarge(f"The body is over {limit // 2**20} MB.", "Send less at a time.", field="body")
+    return TooLarge(
+        say("The body is over {limit} MB.", limit=limit // 2**20),
+        "Send less at a time.",
+        field="body",
+    )
 
 
 async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
@@ -83,15 +88,26 @@ async def read_data(request: Request, *, may_be_dify: bool = True) -> Any:
         raise Invalid("The body is not UTF-8.", "Save or send it as UTF-8.", field="body") from None
     except json.JSONDecodeError as error:
         raise Invalid(
-            f"The body is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}.",
+            say(
+                "The body is not valid JSON: {fault} at line {line}, column {column}.",
+                fault=error.msg,
+                line=error.lineno,
+                column=error.colno,
+            ),
             "Escape quotes and backslashes in the values, or send a form, which needs no escaping.",
             field="body",
         ) from None
     except RecursionError:
-        raise Invalid(f"The body {TOO_DEEP}.", "Flatten it.", field="body") from None
+        raise Invalid(
+            say("The body is nested more than {depth} levels deep.", depth=MAX_DEPTH),
+            "Flatten it.",
+            field="body",
+        ) from None
     except ValueError as error:
         raise Invalid(
-            f"The body can't be read: {error}.", "Send JSON or a form.", field="body"
+            say("The body can't be read: {fault}.", fault=str(error)),
+            "Send JSON or a form.",
+            field="body",
         ) from None
 
 

@@ -12,7 +12,10 @@ _MEDIA_TYPES = {
 
 
 def download(pieces: Iterable[str], filename: str) -> StreamingResponse:
-    headers = {"Content-Disposition": f'attachment; filename="{filename}"'}
+    headers = {
+        "Content-Disposition": f'attachment; filename="{filename}"',
+        "Cache-Control": "no-store",
+    }
     return StreamingResponse(
         pieces, media_type=_MEDIA_TYPES[PurePath(filename).suffix], headers=headers
     )

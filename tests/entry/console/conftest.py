@@ -22,21 +22,31 @@ def visit(browser):
     """Signs a client in and gives its page. Any script error or foreign request fails the test."""
     contexts, faults = [], []
 
-    def signed_in(client, path="/"):
-        contexts.append(browser.new_context(locale="en-GB", base_url=client.url))
+    def is_fault(message):
+        # A form that comes back with an error has that error's status.
+        is_refusal = "status of 4" in message.text and "/static/" not in message.location["url"]
+        return message.type == "error" and not is_refusal
+
+    def answer(page, dialog):
+        (page.asked if dialog.type == "confirm" else faults).append(dialog.message)
+        dialog.accept() if page.agrees else dialog.dismiss()
+
+    def signed_in(client, path="/", locale="en-GB"):
+        contexts.append(browser.new_context(locale=locale, base_url=client.url))
         page = contexts[-1].new_page()
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+        page.on("console", lambda message: is_fault(message) and faults.append(message.text))
         page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        page.on("dialog", lambda dialog: answer(page, dialog))
+        page.asked, page.agrees = [], True
         page.on(
             "request",
             lambda request: request.url.startswith(client.url) or faults.append(request.url),
         )
-        page.goto("/")
-        page.get_by_label("Key").fill(client.key)
-        page.get_by_role("button", name="Sign in").click()
+        page.goto(f"{client.url}/")
+        page.locator("#key").fill(client.key)
+        page.get_by_role("button").click()
         page.wait_for_url("**/console/")
-        page.goto(f"/console{path}")
+        page.goto(f"{client.url}/console{path}")
         return page
 
     yield signed_in

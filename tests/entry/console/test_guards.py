@@ -1,11 +1,7 @@
 import re
-from pathlib import Path
 
 import httpx2
 
-from app.core.lessons.gate import REASONS
-from app.core.workspaces.rules import Rules
-from app.entry.console import labels, language
 from tests.support.service import Client, eventually, in_process
 
 
@@ -32,7 +28,7 @@ def test_only_a_reviewer_or_an_admin_signs_in_and_only_from_our_own_page(app, re
         status(reviewer.key, Origin="http://other.example"),
         status(reviewer.key),
     ] == [401, 403, 403, 303]
-    assert httpx2.get(f"{app.url}/console/").headers["location"] == "/console/sign-in"
+    assert httpx2.get(f"{app.url}/console/").headers["location"] == "./sign-in"
 
 
 def test_an_unknown_address_is_a_page_and_a_form_stays_in_its_keys_workspace(reviewer):
@@ -40,7 +36,7 @@ def test_an_unknown_address_is_a_page_and_a_form_stays_in_its_keys_workspace(rev
     reply = browser.get("/nope")
     assert reply.status_code == 404 and "There is no such page." in reply.text
     assert "没有这个页面" in browser.get("/nope", headers={"Accept-Language": "zh"}).text
-    assert browser.get("/review/").headers["location"] == "/console/review"
+    assert browser.get("/review/").headers["location"] == "./../review"
     decision = token | {"decision": "approve", "shown_workspace": "default"}
     assert browser.post("/review", data=decision).status_code == 403
 
@@ -69,36 +65,22 @@ def test_signing_out_or_revoking_the_key_ends_the_sign_in(admin, reviewer):
     assert second.get("/").status_code == 303
 
 
-def test_every_sentence_has_its_chinese_and_every_rule_its_line():
-    templates = "".join(
-        path.read_text(encoding="utf-8")
-        for path in Path(language.__file__).parent.glob("templates/*")
-    )
-    sentences = [text for _, text in re.findall(r"""\b_\((["'])(.+?)\1\)""", templates)] + [
-        *REASONS.values(),
-        *labels.RULES,
-    ]
-    rules = {name: lines for group in labels.RULES.values() for name, lines in group.items()}
-    sentences += [line for lines in rules.values() for line in lines]
-    sentences += [
-        text
-        for name, names in vars(labels).items()
-        if name.isupper() and name != "RULES"
-        for text in names.values()
-    ]
-    assert [text for text in sentences if language.translate(text, "zh") == text] == []
-    assert rules.keys() == Rules.model_fields.keys() - {"dimensions"}
-
-
 def test_the_demo_fills_a_scratch_store_and_leaves_the_real_one_alone(own, tmp_path, llm):
     with (
         (tmp_path / "out").open("w") as output,
         in_process(own, output=output, verb=("demo", "--no-browser")) as demo,
     ):
-        [key] = eventually(lambda: re.findall(r"#key=(\S+)", (tmp_path / "out").read_text()), 240)
+        [key] = eventually(lambda: re.findall(r"#key=(\S+)", (tmp_path / "out").read_text()), 120)
         client = Client(demo.url, key)
         assert {lesson["app"] for lesson in client.lessons()} == {"example"}
         assert len(client.read("/insights", period="day")["by_period"]) > 10
+        assert client.read("/insights")["measured"]["overall"]["verdict"] == "helps"
+        runs = client.read("/reflections")["items"]
+        assert sorted(run["status"] for run in runs) == ["done", "failed"]
+        browser, _ = signed_in(client)
+        eventually(lambda: "<b>Helps</b>" in browser.get("/review").text)
+        assert "I bought a gift card last week" in browser.get("/review").text
+        assert "the traffic is simulated" in browser.get("/").text
         assert (
             len(client.read("/conflicts")["items"])
             == len(client.read("/suggestions")["items"])

@@ -20,7 +20,7 @@ def test_review_by_keyboard_and_in_bulk(visit, app, reviewer):
         page.wait_for_load_state()
     page.keyboard.press("e")
     page.keyboard.type("Rare ")
-    press(page, "Save and approve")
+    page.locator(".current [data-key=a]").click()
     expect(page.locator(".queued")).to_have_count(2)
     page.wait_for_load_state()
     page.get_by_label("All", exact=True).check()
@@ -28,12 +28,12 @@ def test_review_by_keyboard_and_in_bulk(visit, app, reviewer):
     expect(page.get_by_text("Nothing waits for review")).to_be_visible()
     assert [app.lesson(x)["status"] for x in lessons] == [
         "rejected",
-        "rejected",
         "active",
+        "rejected",
         "active",
         "rejected",
     ]
-    assert app.lesson(lessons[2])["problem"] == "Rare Case c"
+    assert app.lesson(lessons[1])["problem"] == "Rare Case b"
 
 
 def test_a_conflict_and_a_proposed_scene_are_settled(visit, app, reviewer, llm):
@@ -54,9 +54,9 @@ def test_a_conflict_and_a_proposed_scene_are_settled(visit, app, reviewer, llm):
     page = visit(reviewer, "/review")
     expect(page.locator(".panel")).to_contain_text(["15天", "7天"])
     expect(page.locator(".trace .bad")).to_contain_text("At fault: get_return_policy")
-    press(page, "Use this instead of the other")
+    press(page, "Use the new lesson instead")
     press(page, "Add the scene")
-    expect(page.get_by_role("status")).to_have_text("Saved.")
+    expect(page.get_by_role("status")).to_contain_text("The scene is added")
     assert (app.lesson(old)["status"], app.lesson(new)["status"], app.lesson(new)["scene"]) == (
         "rejected",
         "active",
@@ -72,8 +72,9 @@ def test_write_edit_restore_and_search(visit, reviewer):
     page.get_by_text("Edit", exact=True).click()
     page.locator("[name=right_action]").fill("Open a ticket")
     press(page, "Save")
-    expect(page.locator("ins")).to_have_text("ticket")
-    press(page, "Restore")
+    expect(page.locator("ins").first).to_have_text("ticket")
+    page.get_by_text("Restore", exact=True).click()
+    press(page, "Restore all of it")
     expect(page.locator("dd.do")).to_have_text("Open a claim")
     page.goto("/console/library?q=parcel")
     expect(page.locator("a.title")).to_have_count(1)
@@ -135,7 +136,9 @@ def test_rules_import_and_the_workspace_switch(visit, service, admin):
 
 
 @pytest.mark.parametrize(("language", "heading"), [("en", "Library"), ("zh", "经验库")])
-def test_every_page_keeps_script_as_text_and_passes_axe(visit, admin, app, llm, language, heading):
+def test_every_page_keeps_script_as_text_fits_a_phone_and_passes_axe(
+    visit, admin, app, llm, language, heading
+):
     llm.script(
         {
             "experiences": [
@@ -153,6 +156,7 @@ def test_every_page_keeps_script_as_text_and_passes_axe(visit, admin, app, llm, 
         admin.write(problem=f"{SCRIPT} {number}", right_action=SCRIPT)
     admin.send_json("/suggestions", system_prompt=SCRIPT)
     page = visit(admin, "/library")
+    page.set_viewport_size({"width": 360, "height": 740})
     if language == "zh":
         page.get_by_role("link", name="中文").click()
     expect(page.locator("h1")).to_have_text(heading)
@@ -162,6 +166,8 @@ def test_every_page_keeps_script_as_text_and_passes_axe(visit, admin, app, llm, 
         "",
         "library/new",
         "library/files",
+        "library/bin",
+        f"lessons/{lesson['id']}/related",
         "playground",
         "setup",
         "rules",
@@ -169,6 +175,7 @@ def test_every_page_keeps_script_as_text_and_passes_axe(visit, admin, app, llm, 
     ]:
         page.goto(f"/console/{path}")
         assert path not in with_text or SCRIPT in page.locator("main").inner_text()
+        assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), path
         violations = Axe().run(page).response["violations"]
         assert [
             (path, v["id"], v["nodes"][0]["html"])

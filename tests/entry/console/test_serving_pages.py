@@ -1,3 +1,5 @@
+import re
+
 from playwright.sync_api import expect
 
 from tests.entry.console.test_in_a_browser import press
@@ -32,7 +34,7 @@ def test_a_reviewer_sees_and_removes_the_models_hints(visit, reviewer, llm):
     page = visit(reviewer, f"/lessons/{lesson['id']}")
     expect(page.get_by_text("By the model", exact=True)).to_be_visible()
     press(page, "Remove")
-    expect(page.get_by_role("status")).to_have_text("Saved.")
+    expect(page.get_by_role("status")).to_contain_text("removed")
     assert reviewer.lesson(lesson)["triggers"] == []
 
 
@@ -75,6 +77,56 @@ def test_the_selector_and_the_hints_are_switched_on_the_rules_page(visit, admin)
     page.locator("[name=selector]").select_option("inline")
     page.locator("[name=write_hints]").uncheck()
     press(page, "Save")
-    expect(page.get_by_role("status")).to_have_text("Saved.")
+    expect(page.get_by_role("status")).to_contain_text("Example questions: On → Off")
     rules = admin.read("/settings")
     assert (rules["selector"], rules["write_hints"]) == ("inline", False)
+
+
+def test_the_playground_offers_no_new_lesson_where_one_is_only_kept_out(visit, reviewer):
+    lesson = reviewer.write(domain="bank")
+    page = visit(reviewer, "/playground")
+    page.get_by_label("A user's question").fill(REFUND_QUESTION)
+    page.get_by_label("Domain").fill("shop")
+    press(page, "Show the lessons")
+    expect(page.get_by_text("It belongs to another domain")).to_be_visible()
+    expect(page.get_by_role("link", name="Write a lesson")).to_have_count(0)
+    page.get_by_role("link", name=lesson["problem"]).click()
+    expect(page.locator("dd.do")).to_have_text(lesson["right_action"])
+
+
+def test_the_playgrounds_figures_agree_with_its_decisions(visit, reviewer):
+    lesson = reviewer.write()
+    companion = reviewer.write(problem="An invoice is wrong", right_action="Reissue it")
+    reviewer.send_json(
+        f"/experiences/{lesson['id']}/links", kind="goes_with", other_id=companion["id"]
+    )
+    reviewer.write(problem="The user asks when a parcel will arrive", right_action="Track it")
+    page = visit(reviewer, "/playground")
+    page.get_by_label("A user's question").fill(REFUND_QUESTION)
+    press(page, "Show the lessons")
+    expect(page.get_by_text("Served because it goes with another")).to_be_visible()
+    shown = re.findall(
+        r"(Served|enough)\s+· Relevance (\d+)%, where (\d+)%", page.inner_text("main")
+    )
+    assert [(word, int(score) >= int(floor)) for word, score, floor in shown] == [
+        ("Served", True),
+        ("enough", False),
+    ]
+
+
+def test_checking_an_answer_in_the_playground_stores_nothing_but_its_tokens(visit, admin, llm):
+    lesson = admin.write()
+    llm.script(
+        {"passed": False, "score": 40, "issues": ["No date"]},
+        {"answer": "On Monday"},
+        {"passed": True, "score": 90},
+    )
+    page = visit(admin, "/playground")
+    page.get_by_label("A user's question").fill(REFUND_QUESTION)
+    page.get_by_text("Check an answer").click()
+    page.get_by_label("Draft").fill("On time")
+    press(page, "Check and revise")
+    expect(page.get_by_text("What the user gets")).to_be_visible()
+    total = admin.read("/insights")["total"]
+    assert (admin.read("/corrections")["items"], admin.lesson(lesson)["retrieved"]) == ([], 0)
+    assert (total["retrieval"]["calls"], total["tokens"] > 0) == (0, True)

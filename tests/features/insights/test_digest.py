@@ -45,7 +45,10 @@ def test_each_thing_is_told_once_and_nothing_is_lost_to_an_outage(
     assert (
         digest()[1:]
         == digest()[1:]
-        == ["Learning has stopped. The LLM answered 401. Check HINDSIGHT_LLM_API_KEY."]
+        == [
+            "Learning has stopped. The LLM answered 401. Check HINDSIGHT_LLM_API_KEY. "
+            "The reflection will be tried again."
+        ]
     )
     operator.rules(daily_token_budget=0)
     assert "budget is spent" in digest()[2]

@@ -83,9 +83,9 @@ def test_the_report_names_each_row_that_was_left_out(reviewer):
     )
     report = reviewer.ok("POST", "/import", files={"file": ("lessons.csv", text)})
     assert [(row["line"], row["result"]) for row in report["rows"]] == [(3, "duplicate")] + [
-        (n, "failed") for n in (4, 5, 6, 9)
+        (n, "failed") for n in (4, 6, 8)
     ]
-    assert (report["imported"], report["ignored_columns"]) == (2, ["owner"])
+    assert (report["imported"], report["ignored_columns"]) == (3, ["owner"])
 
 
 @pytest.mark.parametrize(
@@ -93,7 +93,7 @@ def test_the_report_names_each_row_that_was_left_out(reviewer):
     [
         (CLEAN.encode("gbk"), "gb18030"),
         (b"a,b\n1,2", "header"),
-        (b"[{}]", "JSONL"),
+        (b"[{}", "JSON list"),
         (b"```csv\na,b", "fence"),
         (b"", "header"),
     ],

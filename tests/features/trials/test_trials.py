@@ -76,8 +76,12 @@ def tried(reviewer, lesson):
 @pytest.mark.parametrize(
     ("advice", "verdict", "words"),
     [
-        (FIXES, "helps", "came back 4 times of 4; with it, 0 of 4. It broke none of 2 good runs."),
-        (DOES_NOTHING, "no_effect", "came back 4 times of 4; with it, 4 of 4."),
+        (
+            FIXES,
+            "helps",
+            "came back 4 of 4 times; with it, 0 of 4. Good runs replayed: 2. It broke none.",
+        ),
+        (DOES_NOTHING, "no_effect", "came back 4 of 4 times; with it, 4 of 4."),
         (BREAKS, "breaks", "with it, 0 of 4. It broke 2 of 2 good runs."),
     ],
 )

@@ -1,29 +1,41 @@
-from typing import Annotated
+from typing import Annotated, Any, TypeVar
+from urllib.parse import urlsplit
 
 import sqlalchemy as sa
 from fastapi import Query, Request, Response
+from pydantic import TypeAdapter
 
-from app.core.lessons import repository
+from app.core.lessons import history, repository
 from app.core.lessons.models import Event, Lesson
 from app.core.lessons.schemas import (
+    Edits,
     ExperienceUpdate,
     HistoryRequest,
     LinkCreate,
     RestoreRequest,
     TriggerCreate,
+    Version,
 )
-from app.entry.console.rendering import go_to, page
-from app.entry.console.routing import Form, console_router
+from app.core.workspaces.actor import Actor
+from app.entry.console import notices
+from app.entry.console.addresses import go_to
+from app.entry.console.forms import Form
+from app.entry.console.rendering import page
+from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep, WriterDep
 from app.features.api.routing import Reviewer
-from app.features.curation import editing, linking, reading, related
+from app.features.curation import editing, linking, reading, related, restoring, versions
 from app.features.feedback.effect import effect_of
 from app.features.reflection import service as reflections
+from app.features.retention import purging
 from app.features.trials import service as trials
+from app.kit.database.engine import Database
 
 router = console_router()
 
 CHARTED_VERSIONS = 300
+E = TypeVar("E", bound=Edits)
+_ACTS = TypeAdapter(dict[str, Version])
 
 
 @router.get("/lessons/{id}")
@@ -62,6 +74,7 @@ def lesson_page(
         trace=trace,
         quotation=quotation,
         lesson=lesson,
+        current=history.snapshot(lesson),
         gets_hints=bool(llms) and actor.rules.write_hints,
         linked={other.id: other for other in linked},
         curve=[*curve, (lesson.updated_at, lesson.confidence)],
@@ -70,53 +83,89 @@ def lesson_page(
     )
 
 
+def typed_edits(db: Database, actor: Actor, id: str, form: dict[str, Any], kind: type[E]) -> E:
+    """Fields that were left alone are taken out, so after a conflict they show the other's edit."""
+    for name in versions.untouched(db, actor, id, kind.model_validate(form)):
+        del form[name]
+    return kind.model_validate(form)
+
+
 @router.post("/lessons/{id}")
-def edit(db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form) -> Response:
-    editing.update(db, writer, actor, id, ExperienceUpdate.model_validate(form))
-    return go_to(f"/lessons/{id}", "saved")
+def edit(
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
+) -> Response:
+    edits = typed_edits(db, actor, id, form, ExperienceUpdate)
+    editing.update(db, writer, actor, id, edits)
+    return notices.report(request, edits.status or "edited", [id])
+
+
+@router.post("/undo")
+def undo(
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, form: Form
+) -> Response:
+    acts = _ACTS.validate_python(notices.pairs(str(form.get("acts", ""))))
+    restoring.undo(db, writer, actor, acts)
+    return notices.report(request, "undone", list(acts), at=f"card-{next(iter(acts), '')}")
 
 
 @router.post("/lessons/{id}/trials")
-def start_trial(db: DatabaseDep, actor: Reviewer, id: str, form: Form) -> Response:
+def start_trial(request: Request, db: DatabaseDep, actor: Reviewer, id: str) -> Response:
     trials.start(db, actor, id)
-    back = "/review" if form.get("back") == "review" else f"/lessons/{id}"
-    return go_to(f"{back}#trial-{id}")
+    return go_to(request, request.state.envelope.shown_on, at=f"trial-{id}")
 
 
 @router.post("/lessons/{id}/restore")
-def restore(db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form) -> Response:
-    editing.restore(db, writer, actor, id, RestoreRequest.model_validate(form))
-    return go_to(f"/lessons/{id}", "restored")
+def restore(
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
+) -> Response:
+    seen = Edits.model_validate({"version": form.get("seen")}).version
+    restoring.restore(db, writer, actor, id, RestoreRequest.model_validate(form), seen)
+    return notices.report(request, "restored", [id])
 
 
 @router.post("/lessons/{id}/delete")
-def delete(db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str) -> Response:
-    editing.delete(db, writer, actor, id)
-    return go_to(f"/lessons/{id}", "deleted")
+def delete(
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
+) -> Response:
+    edits = Edits.model_validate({name: form.get(name) for name in ("note", "version")})
+    editing.delete(db, writer, actor, id, edits.note, edits.version)
+    return notices.report(request, "deleted", [id])
+
+
+@router.post("/lessons/{id}/purge")
+def purge(
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str
+) -> Response:
+    purging.purge(db, writer, actor, id)
+    return go_to(request, "/library/bin", "purged")
 
 
 @router.post("/lessons/{id}/triggers")
 def add_trigger(
-    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
     editing.add_trigger(db, writer, actor, id, TriggerCreate.model_validate(form))
-    return go_to(f"/lessons/{id}", "saved")
+    return go_to(request, f"/lessons/{id}", "trigger_added", at="triggers")
 
 
 @router.post("/lessons/{id}/triggers/{trigger_id}")
 def remove_trigger(
-    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, trigger_id: str
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, trigger_id: str
 ) -> Response:
     editing.remove_trigger(db, writer, actor, id, trigger_id)
-    return go_to(f"/lessons/{id}", "saved")
+    return go_to(request, f"/lessons/{id}", "trigger_removed", at="triggers")
 
 
 @router.post("/lessons/{id}/links")
-def link(db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form) -> Response:
+def link(
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
+) -> Response:
     # People paste the other lesson's address.
-    other_id = str(form.get("other_id", "")).partition("?")[0].rpartition("/")[2]
-    linking.link(db, writer, actor, id, LinkCreate.model_validate(form | {"other_id": other_id}))
-    return go_to(f"/lessons/{id}", "saved")
+    other_id = urlsplit(str(form.get("other_id", "")).strip()).path.rpartition("/")[2]
+    wanted = LinkCreate.model_validate(form | {"other_id": other_id})
+    linking.link(db, writer, actor, id, wanted)
+    done = {"distinct": "unlinked", "merge": "merged"}.get(wanted.kind, "linked")
+    return notices.report(request, done, [id, other_id])
 
 
 @router.get("/lessons/{id}/related")
@@ -128,8 +177,11 @@ def related_page(
 
 
 @router.post("/lessons/{id}/related")
-def retire(db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form) -> Response:
+def retire(
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
+) -> Response:
     if not form.get("other_ids"):
-        return go_to(f"/lessons/{id}/related", "nothing")
-    related.supersede(db, writer, actor, id, related.Supersede.model_validate(form))
-    return go_to(f"/lessons/{id}", "retired")
+        return go_to(request, f"/lessons/{id}/related", "nothing")
+    wanted = related.Supersede.model_validate(form)
+    related.supersede(db, writer, actor, id, wanted)
+    return notices.report(request, "retired", [id, *wanted.other_ids], to=f"/lessons/{id}")

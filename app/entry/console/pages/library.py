@@ -1,19 +1,21 @@
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from fastapi import Query, Request, Response
 
 from app.core.lessons import admission, repository
+from app.core.lessons.models import Lesson
 from app.core.lessons.schemas import ExperienceCreate, ExperienceFilter
-from app.entry.console.language import language_of
-from app.entry.console.rendering import go_to, page
-from app.entry.console.routing import Form, console_router
+from app.entry.console import labels
+from app.entry.console.addresses import go_to
+from app.entry.console.forms import Form
+from app.entry.console.rendering import page
+from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep, WriterDep
 from app.features.api.routing import Reviewer
 from app.features.curation import reading, writing
-from app.features.refinement import corrections
-from app.features.transfer import exporting, importing
-from app.kit.errors import Invalid
-from app.kit.web.downloads import download
+from app.kit.errors import Conflict
+from app.kit.messages import say
+from app.kit.paging import PageRequest, newest_first
 
 router = console_router()
 
@@ -46,40 +48,32 @@ def new_lesson(request: Request, llms: LlmsDep, actor: Reviewer, question: str =
 
 @router.post("/library/new")
 def write_lesson(
-    db: DatabaseDep, searcher: SearcherDep, writer: WriterDep, actor: Reviewer, form: Form
+    request: Request,
+    db: DatabaseDep,
+    searcher: SearcherDep,
+    writer: WriterDep,
+    actor: Reviewer,
+    form: Form,
 ) -> Response:
-    lesson, _ = writing.create(
-        db,
-        searcher,
-        writer,
-        actor,
-        admission.draft_of(actor, ExperienceCreate.model_validate(form)),
-    )
-    return go_to(f"/lessons/{lesson.id}", "saved")
+    draft = admission.draft_of(actor, ExperienceCreate.model_validate(form))
+    lesson, is_new = writing.create(db, searcher, writer, actor, draft)
+    if not is_new:
+        raise Conflict(
+            say(
+                "Nothing was saved: lesson {id} says exactly that. Its status: {status}.",
+                id=lesson.id,
+                status=say(labels.STATUSES[lesson.status]),
+            ),
+            "Open it to edit or approve it.",
+            field="right_action",
+        )
+    return go_to(request, f"/lessons/{lesson.id}", "saved")
 
 
-@router.get("/library/files")
-def files(request: Request) -> Response:
-    return page(request, "files")
-
-
-@router.post("/library/files")
-def import_lessons(request: Request, db: DatabaseDep, actor: Reviewer, form: Form) -> Response:
-    file: Any = form.get("file")
-    if not hasattr(file, "read"):
-        raise Invalid("The form holds no file.", "Attach one.")
-    report = importing.ImportReport()
-    # The index follows in the background, so a large file does not keep the page waiting.
-    for _ in importing.import_file(db, actor, file, str(form.get("encoding", "utf-8-sig")), report):
-        pass
-    return page(request, "files", report=report)
-
-
-@router.get("/library/export.{format}")
-def export_lessons(
-    request: Request, db: DatabaseDep, actor: Reviewer, format: exporting.FileFormat | Literal["md"]
+@router.get("/library/bin")
+def deleted_lessons(
+    request: Request, db: DatabaseDep, actor: Reviewer, wanted: Annotated[PageRequest, Query()]
 ) -> Response:
-    if format == "md":
-        return download(corrections.as_document(db, actor, None), "corrections.md")
-    pieces = exporting.export(db, actor, format, "zh" if language_of(request) == "zh" else "en")
-    return download((text for text, _ in pieces), f"lessons.{format}")
+    with db.read() as session:
+        lessons, cursor = newest_first(session, repository.in_bin(actor), Lesson.id, wanted)
+    return page(request, "bin", lessons=lessons, cursor=cursor)

@@ -8,8 +8,10 @@ from fastapi import Query, Request, Response
 
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
-from app.entry.console.rendering import go_to, page
-from app.entry.console.routing import Form, console_router
+from app.entry.console.addresses import go_to
+from app.entry.console.forms import Form
+from app.entry.console.rendering import page
+from app.entry.console.routing import console_router
 from app.features.access import service as access
 from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep
 from app.features.api.routing import Admin, Reviewer
@@ -24,6 +26,7 @@ from app.kit.clock import now
 router = console_router()
 
 FIRST_HOLDOUT_RATE = 0.2
+CITED = 8
 
 
 @router.get("/")
@@ -75,29 +78,41 @@ def overview(
 
 
 @router.post("/holdout")
-def start_holdout(db: DatabaseDep, actor: Admin) -> Response:
+def start_holdout(request: Request, db: DatabaseDep, actor: Admin) -> Response:
     access.change_rules(db, actor, {"holdout_rate": FIRST_HOLDOUT_RATE})
-    return go_to("/", "measuring")
+    return go_to(request, "/", "measuring")
 
 
 @router.get("/suggestions")
 def suggestion_list(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
-    return page(request, "suggestions", suggestions=suggestions.listed(db, actor))
+    offered = suggestions.listed(db, actor)
+    cited = Lesson.id.in_({id for item in offered for id in item.lessons[:CITED]})
+    with db.read() as session:
+        lessons = {x.id: x for x in session.scalars(repository.in_workspace(actor).where(cited))}
+    dismissed = suggestions.listed(db, actor, dismissed=True)
+    return page(request, "suggestions", suggestions=offered, lessons=lessons, dismissed=dismissed)
 
 
 @router.post("/suggestions")
 def look_for_suggestions(
-    db: DatabaseDep, searcher: SearcherDep, llms: LlmsDep, actor: Reviewer, form: Form
+    request: Request,
+    db: DatabaseDep,
+    searcher: SearcherDep,
+    llms: LlmsDep,
+    actor: Reviewer,
+    form: Form,
 ) -> Response:
     wanted = suggestions.SuggestRequest.model_validate(form)
     suggesting.suggest(db, searcher, llms, actor, wanted.app or "", wanted.system_prompt)
-    return go_to("/suggestions")
+    return go_to(request, "/suggestions", "looked")
 
 
 @router.post("/suggestions/{id}")
-def decide_on_suggestion(db: DatabaseDep, actor: Reviewer, id: str, form: Form) -> Response:
-    suggestions.decide(db, actor, id, suggestions.Decision.model_validate(form))
-    return go_to("/suggestions", "saved")
+def decide_on_suggestion(
+    request: Request, db: DatabaseDep, actor: Reviewer, id: str, form: Form
+) -> Response:
+    decided = suggestions.decide(db, actor, id, suggestions.Decision.model_validate(form))
+    return go_to(request, "/suggestions", f"suggestion_{decided.status}")
 
 
 @router.get("/reflections")
@@ -116,6 +131,8 @@ def reflection_list(
 
 
 @router.post("/reflections/{id}/retry")
-def retry_reflection(db: DatabaseDep, llms: LlmsDep, actor: Reviewer, id: str) -> Response:
+def retry_reflection(
+    request: Request, db: DatabaseDep, llms: LlmsDep, actor: Reviewer, id: str
+) -> Response:
     reflections.retry(db, llms, actor, id)
-    return go_to("/reflections", "queued")
+    return go_to(request, request.state.envelope.shown_on, "queued", at=f"run-{id}")

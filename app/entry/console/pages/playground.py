@@ -8,8 +8,9 @@ from fastapi import Request, Response
 from app.core.lessons.prompt import prompt_block
 from app.core.lessons.schemas import TriggerCreate
 from app.core.workspaces.actor import Actor
+from app.entry.console.forms import Form
 from app.entry.console.rendering import page
-from app.entry.console.routing import Form, console_router
+from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, SlowCallsDep, WriterDep
 from app.features.api.routing import Reviewer
 from app.features.curation import editing
@@ -90,5 +91,5 @@ async def try_refinement(
     request: Request, refiner: RefinerDep, actor: Reviewer, slow: SlowCallsDep, form: Form
 ) -> Response:
     asked = RefineRequest.model_validate(_with_messages(form) | {"mode": "full"})
-    refined = await slow.run(lambda: refiner.refine(actor, asked))
+    refined = await slow.run(lambda: refiner.refine(actor, asked, rehearsal=True))
     return page(request, "playground", form=form, refined=refined)

@@ -4,23 +4,31 @@ from fastapi import Query, Request, Response
 
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
-from app.core.lessons.schemas import LinkCreate, ReviewDecision
-from app.entry.console.rendering import go_to, page
-from app.entry.console.routing import Form, console_router
+from app.core.lessons.schemas import Edits, LinkCreate, ReviewDecision
+from app.entry.console import notices
+from app.entry.console.addresses import go_to
+from app.entry.console.forms import Form
+from app.entry.console.pages.lesson import typed_edits
+from app.entry.console.rendering import page
+from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer
 from app.features.curation import editing, linking, look_alikes, scene_proposals
 from app.features.reflection import old_merges
 from app.features.reflection import service as reflections
 from app.features.trials import service as trials
+from app.kit.errors import Conflict, NotFound
 from app.kit.inputs import Input, Name, Names
 from app.kit.paging import PageRequest, newest_first
 
 router = console_router()
 
+_DONE = {"approve": "active", "reject": "rejected"}
+
 
 class Bulk(Input):
     decision: Literal["approve", "reject"]
+    # Each as `id.version`.
     ids: Names | None = None
 
 
@@ -61,23 +69,33 @@ def queue(
 
 
 @router.post("/review")
-def decide(db: DatabaseDep, writer: WriterDep, actor: Reviewer, form: Form) -> Response:
-    bulk = Bulk.model_validate(form)
-    for id in bulk.ids or ():
-        editing.review(db, writer, actor, id, ReviewDecision(decision=bulk.decision))
-    return go_to("/review", bulk.decision if bulk.ids else "nothing")
+def decide_on_ticked(
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, form: Form
+) -> Response:
+    bulk, done, missed = Bulk.model_validate(form), [], {}
+    for id, version in notices.pairs(",".join(bulk.ids or ())).items():
+        decision = ReviewDecision.model_validate(
+            {"decision": bulk.decision, "version": version, "note": form.get("note")}
+        )
+        try:
+            editing.review(db, writer, actor, id, decision)
+            done.append(id)
+        except (NotFound, Conflict) as problem:
+            missed[id] = "gone" if isinstance(problem, NotFound) else "changed"
+    notice = _DONE[bulk.decision] if done else "none_done" if missed else "nothing"
+    return notices.report(request, notice, done, missed=missed)
 
 
 @router.post("/review/scenes")
-def decide_on_scene(db: DatabaseDep, actor: Reviewer, form: Form) -> Response:
+def decide_on_scene(request: Request, db: DatabaseDep, actor: Reviewer, form: Form) -> Response:
     choice = SceneChoice.model_validate(form)
     scene_proposals.decide(db, actor, choice.name, accept=choice.accept)
-    return go_to("/review", "saved")
+    return go_to(request, "/review", "scene_added" if choice.accept else "dismissed")
 
 
 @router.post("/review/look-alikes/{id}")
 def decide_on_group(
-    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
     choice = form.get("choice")
     decision = look_alikes.GroupDecision.model_validate(
@@ -86,30 +104,34 @@ def decide_on_group(
             "ids": form.get("ids", []) if choice == "ticked" else None,
         }
     )
-    look_alikes.decide(db, writer, actor, id, decision)
-    return go_to("/review", "kept" if choice == "keep" else "merged")
+    ids = look_alikes.decide(db, writer, actor, id, decision)
+    return notices.report(request, "kept" if choice == "keep" else "merged", ids)
 
 
 @router.post("/review/merges/{id}")
 def decide_on_merge(
-    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
     decision = old_merges.MergeDecision.model_validate(form)
     old_merges.decide(db, writer, actor, id, decision)
-    return go_to("/review", "unmerged" if decision.decision == "undo" else "merged")
+    return go_to(request, "/review", "unmerged" if decision.decision == "undo" else "merged")
 
 
 @router.post("/review/{id}")
-def approve_with_edits(
-    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
+def decide(
+    request: Request,
+    db: DatabaseDep,
+    writer: WriterDep,
+    actor: Reviewer,
+    id: str,
+    form: Form,
+    next: str = "",
 ) -> Response:
-    editing.review(
-        db, writer, actor, id, ReviewDecision.model_validate(form | {"decision": "approve"})
-    )
-    return go_to("/review", "approve")
-
-
-@router.post("/review/{id}/supersede")
-def supersede(db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form) -> Response:
-    linking.link(db, writer, actor, id, LinkCreate.model_validate(form | {"kind": "supersedes"}))
-    return go_to("/review", "approve")
+    """`next` is the lesson below it in the queue, where the page opens again."""
+    if other_id := form.pop("instead_of", None):
+        link = LinkCreate(kind="supersedes", other_id=other_id)
+        linking.link(db, writer, actor, id, link, typed_edits(db, actor, id, form, Edits))
+        return notices.report(request, "retired", [id, link.other_id], at=f"card-{next}")
+    decision = typed_edits(db, actor, id, form, ReviewDecision)
+    editing.review(db, writer, actor, id, decision)
+    return notices.report(request, _DONE[decision.decision], [id], at=f"card-{next}")

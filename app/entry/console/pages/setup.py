@@ -1,22 +1,26 @@
-"""Keys, Dify and the workspace's rules."""
+"""Keys, and the connection to Dify."""
 
 from typing import Any
 
 import sqlalchemy as sa
 from fastapi import Request, Response
 
+from app.adapters.llm.client import NOT_CONFIGURED
 from app.core.runs import gateway_usage
 from app.core.runs.models import Retrieval
 from app.core.workspaces.models import App
-from app.entry.console.rendering import go_to, page
-from app.entry.console.routing import Form, console_router
+from app.entry.console.addresses import go_to
+from app.entry.console.forms import Form
+from app.entry.console.rendering import page
+from app.entry.console.routing import console_router
 from app.entry.dify import app_files, connections, sync
 from app.entry.dify.schemas import ConnectionCreate
 from app.features.access import service as access
 from app.features.access.schemas import AppCreate
 from app.features.api.dependencies import DatabaseDep, LlmsDep, SettingsDep
-from app.features.api.routing import Admin, Reviewer
+from app.features.api.routing import Admin
 from app.features.reflection.models import Reflection
+from app.kit.errors import Invalid
 from app.kit.inputs import Input
 from app.kit.settings import WebAddress
 from app.kit.web.downloads import download
@@ -34,7 +38,10 @@ class Download(Input):
 def setup(
     request: Request, db: DatabaseDep, settings: SettingsDep, llms: LlmsDep, actor: Admin
 ) -> Response:
-    return _setup_page(request, db, settings, llms, actor)
+    # A new key is shown once, so an error in the form that holds it must not lose it.
+    key = getattr(request.state, "form", {}).get("key")
+    made = access.app_with_key(db, actor, str(key)) if key else None
+    return _setup_page(request, db, settings, llms, actor, made=made)
 
 
 def _setup_page(
@@ -51,7 +58,8 @@ def _setup_page(
         apps=access.list_apps(db, actor),
         connections=connections.of_workspace(db, actor.workspace_id),
         address=settings.public_url or str(request.base_url).rstrip("/"),
-        has_llm=bool(llms),
+        llm_advice=None if llms else NOT_CONFIGURED,
+        address_is_set=bool(settings.public_url),
         has_gateway=bool(settings.gateway_base_url),
         gateway_models=settings.gateway_models,
         may_grant=access.may_grant_gateway(actor),
@@ -68,16 +76,10 @@ def create_key(
     actor: Admin,
     form: Form,
 ) -> Response:
-    response = _setup_page(
-        request,
-        db,
-        settings,
-        llms,
-        actor,
-        made=access.create_app(db, actor, AppCreate.model_validate(form)),
-    )
-    response.headers["Cache-Control"] = "no-store"
-    return response
+    # So that a box that was cleared stays so if the form comes back.
+    form.setdefault("gateway", "false")
+    made = access.create_app(db, actor, AppCreate.model_validate(form))
+    return _setup_page(request, db, settings, llms, actor, made=made)
 
 
 @router.post("/setup/download")
@@ -109,40 +111,26 @@ def has_called(db: DatabaseDep, actor: Admin, id: str) -> bool:
 
 
 @router.post("/setup/apps/{id}/revoke")
-def revoke(db: DatabaseDep, actor: Admin, id: str) -> Response:
+def revoke(request: Request, db: DatabaseDep, actor: Admin, id: str) -> Response:
     access.revoke_app(db, actor, id)
-    return go_to("/setup", "saved")
+    return go_to(request, "/setup", "revoked", at="keys")
 
 
 @router.post("/setup/connections")
-def connect(db: DatabaseDep, actor: Admin, form: Form) -> Response:
-    connection = connections.save(db, actor, ConnectionCreate.model_validate(form))
+def connect(
+    request: Request, db: DatabaseDep, settings: SettingsDep, actor: Admin, form: Form
+) -> Response:
+    wanted = ConnectionCreate.model_validate(form)
+    connections.require_allowed(settings, actor, wanted.base_url)
+    if trouble := connections.trouble_with(wanted):
+        raise Invalid(trouble, "Nothing was saved.")
+    connection = connections.save(db, settings, actor, wanted)
     if not connection.dataset_id:
         sync.sync(db, connection)
-    return go_to("/setup", "saved")
+    return go_to(request, "/setup", "connected", at="connections")
 
 
 @router.post("/setup/connections/{id}/remove")
-def disconnect(db: DatabaseDep, actor: Admin, id: str) -> Response:
+def disconnect(request: Request, db: DatabaseDep, actor: Admin, id: str) -> Response:
     connections.remove(db, actor, id)
-    return go_to("/setup", "saved")
-
-
-@router.get("/rules")
-def rules(request: Request, _: Reviewer) -> Response:
-    return page(request, "rules")
-
-
-@router.post("/rules")
-def change_rules(db: DatabaseDep, actor: Admin, form: Form) -> Response:
-    lines = (
-        line.replace("：", ":").partition(":")
-        for line in str(form.get("dimensions", "")).splitlines()
-    )
-    dimensions = [
-        {"name": name, "description": text.strip()} for name, _, text in lines if name.strip()
-    ]
-    # A browser does not send a box that is not ticked.
-    unticked = {name: False for name, value in actor.rules if isinstance(value, bool)}
-    access.change_rules(db, actor, unticked | form | {"dimensions": dimensions})
-    return go_to("/rules", "saved")
+    return go_to(request, "/setup", "disconnected", at="connections")

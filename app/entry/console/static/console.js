@@ -1,32 +1,30 @@
 // Comforts only: every page works without this script.
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
-all("[data-back]").forEach((button) => button.addEventListener("click", () => history.back()));
 all("[data-submit]").forEach((field) => field.addEventListener("change", () => field.form.requestSubmit()));
 all("[data-select]").forEach((field) => field.addEventListener("focus", () => field.select()));
 all("[data-tick-all]").forEach((box) =>
   box.addEventListener("change", () => all("[data-key=x]").forEach((one) => (one.checked = box.checked))),
 );
-all("form[data-confirm]").forEach((form) =>
-  form.addEventListener("submit", (event) => confirm(form.dataset.confirm) || event.preventDefault()),
-);
-all("button[data-busy]").forEach((button) =>
-  button.form.addEventListener("submit", (event) => {
-    if (event.submitter === button) button.textContent = button.dataset.busy;
-  }),
-);
+
+// Behind a proxy, only the browser knows the service's address.
+const ownAddress = new URL(`${document.body.dataset.root}/..`, location).href.replace(/\/$/, "");
+all("[data-own-address]").forEach((one) => (one[one.form ? "value" : "textContent"] = ownAddress));
+
+const typedIn = new Set();
+document.addEventListener("input", ({ target }) => target.form?.matches("[data-typed]") && typedIn.add(target.form));
+document.addEventListener("submit", (event) => {
+  const { confirm: question, busy } = event.submitter?.dataset ?? {};
+  const losesTyping = [...typedIn].some((form) => form !== event.target);
+  const questions = [losesTyping && document.body.dataset.unsaved, question].filter(Boolean);
+  if (!questions.every((text) => confirm(text))) event.preventDefault();
+  else if (busy) event.submitter.textContent = busy;
+});
 
 // The second half of a double click could land on the next page's button.
 document.addEventListener("click", (event) => {
   if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
 });
-
-// Once a correction is typed, Approve sends it too.
-all("form[data-correction]").forEach((form) =>
-  form.addEventListener("input", () =>
-    form.closest(".queued").querySelector("[data-key=a]").setAttribute("form", form.getAttribute("id")),
-  ),
-);
 
 // The demo hands its key over in the fragment, which is never sent to a server.
 const keyField = document.querySelector("#key");
@@ -48,17 +46,18 @@ all("[data-poll]").forEach((status) => {
 });
 
 // Work that is under way: its part of the page is fetched again until it has ended.
-const refresh = async () => {
+const refresh = async (pause) => {
   if (!all("[data-refresh]").length) return;
-  const reply = await fetch(location.href).catch(() => null);
+  const reply = await fetch(document.body.dataset.page).catch(() => null);
   const fresh = new DOMParser().parseFromString(reply?.ok ? await reply.text() : "", "text/html");
   for (const part of reply?.ok ? all("[data-refresh]") : []) {
     const now = fresh.getElementById(part.id);
-    now ? part.replaceWith(now) : location.reload();
+    if (!now) part.remove();
+    else if (now.textContent !== part.textContent) part.replaceWith(now);
   }
-  setTimeout(refresh, 1500);
+  setTimeout(refresh, pause, Math.min(pause * 1.1, 15000));
 };
-setTimeout(refresh, 1000);
+setTimeout(refresh, 1000, 1000);
 
 const cards = all(".queued");
 if (cards.length) {
@@ -67,7 +66,7 @@ if (cards.length) {
     current = Math.max(0, Math.min(cards.length - 1, position));
     cards.forEach((card, i) => card.classList.toggle("current", i === current));
   };
-  choose(0);
+  choose(cards.findIndex((card) => `#${card.id}` === location.hash));
   cards.forEach((card, i) => card.addEventListener("focusin", () => choose(i)));
   document.addEventListener("keydown", (event) => {
     const isTyping = event.target.matches("textarea, select, input:not([type=checkbox])");

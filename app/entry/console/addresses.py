@@ -1,0 +1,34 @@
+"""The console's addresses. All are relative, so it works under any prefix that a proxy adds."""
+
+from urllib.parse import parse_qsl, urlencode
+
+from fastapi import Request, Response
+from fastapi.responses import RedirectResponse
+
+PREFIX = "/console"
+# The parameters that carry a notice, which is shown once.
+NOTICE = ("done", "of", "missed")
+
+
+def root(request: Request) -> str:
+    """The way from the address in the browser to the console's, without a closing slash."""
+    path = getattr(request.state, "posted_to", request.url.path)
+    return "/".join([".", *[".."] * (path.count("/") - 2)])
+
+
+def here(request: Request, **changes: object) -> str:
+    """This page within the console, such as `/review?cursor=7`."""
+    kept = {name: value for name, value in request.query_params.items() if name not in NOTICE}
+    return with_query(request.url.path.removeprefix(PREFIX), **kept | changes)
+
+
+def with_query(address: str, /, **params: object) -> str:
+    path, _, query = address.partition("?")
+    query = urlencode({name: x for name, x in (dict(parse_qsl(query)) | params).items() if x})
+    return f"{path}?{query}" if query else path
+
+
+def go_to(request: Request, address: str, done: str = "", *, at: str = "") -> Response:
+    """`done` names one of `labels.NOTICES`, and `at` the element to scroll to."""
+    address = with_query("/" + address.lstrip("/"), **({"done": done} if done else {}))
+    return RedirectResponse(f"{root(request)}{address}{at and f'#{at}'}", 303)

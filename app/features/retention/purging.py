@@ -1,0 +1,87 @@
+"""Removes a lesson for good, with every copy of its words that the store made."""
+
+import json
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session, undefer
+
+from app.core.lessons import gate, history, repository, triggers
+from app.core.lessons.models import Event, Lesson
+from app.core.lessons.prompt import inert
+from app.core.runs.cases import Case
+from app.core.traces.trace import Trace
+from app.core.workspaces.actor import Actor
+from app.features.insights.models import Suggestion
+from app.features.reflection.asking import without_lessons
+from app.features.reflection.models import Reflection
+from app.features.trials.models import Trial
+from app.kit.database.engine import Database
+from app.kit.messages import say
+from app.search.stored_vectors import LessonVectors
+from app.search.writer import IndexWriter
+
+
+def purge(db: Database, writer: IndexWriter, actor: Actor, id: str) -> None:
+    with db.write(actor.workspace_id) as session:
+        lesson = repository.get(session, actor, id, even_deleted=True)
+        versions = session.scalars(sa.select(Event.after).filter_by(lesson_id=id)).all()
+        _remove_from_runs(session, lesson, {version["right_action"] for version in versions})
+        touched = [id, *_remove_from_keeper(session, actor, lesson)]
+        ours = sa.delete(Suggestion).filter_by(workspace_id=actor.workspace_id)
+        session.execute(ours.where(repository.mentions(Suggestion.sources, id)))
+        for table in (Event, LessonVectors, Case, Trial):
+            session.execute(sa.delete(table).where(table.lesson_id == id))
+        blank(lesson)
+        history.stamp(session, lesson)
+    writer.wait_for(actor.workspace_id, touched)
+    db.forget_deleted()
+
+
+def _remove_from_keeper(session: Session, actor: Actor, lesson: Lesson) -> list[str]:
+    """A lesson that took this one in has its words as triggers."""
+    keeper = session.get(Lesson, lesson.merged_into) if lesson.merged_into else None
+    if keeper is None or keeper.workspace_id != lesson.workspace_id:
+        return []
+    moved = set(map(triggers.as_trigger, triggers.all_texts(lesson)))
+    with history.change(session, actor, keeper, "trigger", say("A lesson was purged")):
+        keeper.triggers = [item for item in keeper.triggers if item["text"] not in moved]
+    return [keeper.id]
+
+
+def _remove_from_runs(session: Session, lesson: Lesson, advice: set[str]) -> None:
+    """The reflections that wrote it, and the traces whose prompt held it."""
+    ours = sa.select(Reflection).filter_by(workspace_id=lesson.workspace_id)
+    for reflection in session.scalars(
+        ours.where(repository.mentions(Reflection.findings, lesson.id))
+    ).all():
+        reflection.findings = [
+            x | {"lesson": {}} if x["id"] == lesson.id else x for x in reflection.findings
+        ]
+        reflection.diagnosis = None
+    for text in advice:
+        quoted = repository.mentions(
+            Reflection.trace, json.dumps(inert(text), ensure_ascii=False)[1:-1]
+        )
+        for reflection in session.scalars(
+            ours.where(quoted).options(undefer(Reflection.trace))
+        ).all():
+            reflection.trace = without_lessons(Trace.from_json(reflection.trace or {})).to_json()
+
+
+def blank(lesson: Lesson) -> None:
+    """Empty the lesson. Its row stays, so that every replica's index learns that it is gone."""
+    gate.settle(lesson, "deleted")
+    lesson.problem = lesson.right_action = ""
+    lesson.triggers, lesson.needs_hints = [], False
+    for name in (
+        "wrong_action",
+        "source_query",
+        "draft",
+        "tool",
+        "guards",
+        "parameters",
+        "proposed_scene",
+        "run_id",
+        "reflection_id",
+    ):
+        setattr(lesson, name, None)

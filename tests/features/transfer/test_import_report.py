@@ -1,0 +1,86 @@
+"""The report says exactly what happened, in the rows of the spreadsheet."""
+
+import json
+from datetime import date
+from io import BytesIO
+
+import openpyxl
+import pytest
+
+
+def imported(client, content, **params):
+    return client.ok("POST", "/import", content=content, params=params)
+
+
+def workbook(**sheets):
+    book, file = openpyxl.Workbook(), BytesIO()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return file.getvalue()
+
+
+def test_a_bad_byte_far_down_stores_nothing(admin):
+    rows = [f"Case {n},Do {n}".encode() for n in range(700)]
+    rows[598] = b"Caf\xe9,Do it"
+    reply = admin.post("/import", content=b"\n".join([b"problem,right_action", *rows]))
+    assert reply.status_code == 422 and "line 600" in reply.json()["detail"]
+    assert admin.lessons() == []
+
+
+def test_rows_are_numbered_as_a_spreadsheet_does_and_a_new_scene_is_added(admin):
+    report = imported(admin, 'problem,right_action,scene\n"Two\nlines",Do it,报表\n\nNo advice,,\n')
+    assert [(row["line"], row["result"]) for row in report["rows"]] == [(4, "failed")]
+    assert (report["scenes_added"], admin.lessons()[0]["scene"]) == (["报表"], "报表")
+
+
+def test_a_workbook_is_read_under_its_title_and_other_sheets_are_named(admin):
+    rows = [
+        ["Our lessons"],
+        [],
+        ["问题", "正确做法", "confidence", "expires_at"],
+        [404, "Retry", 0.7, date(2099, 1, 31)],
+        ["No advice"],
+    ]
+    report = imported(admin, workbook(notes=[["Read me"]], lessons=rows))
+    assert (report["ignored_sheets"], report["rows"][0]["line"]) == (["notes"], 5)
+    [lesson] = admin.lessons()
+    assert [lesson[name] for name in ("problem", "confidence", "expires_at")] == [
+        "404",
+        0.7,
+        "2099-01-31T23:59:59Z",
+    ]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [workbook(a=[["x"]])[:900], b"\xd0\xcf\x11\xe0 old", b'[{"problem": "a"'],
+    ids=["cut", "xls", "list"],
+)
+def test_a_damaged_file_is_refused_by_name(admin, content):
+    reply = admin.post("/import", content=content)
+    assert (reply.status_code, reply.json()["field"]) == (422, "file")
+
+
+def test_a_json_list_is_read_and_keeps_contact_details(admin):
+    rows = [{"problem": "A refund\xa0is late", "right_action": "Mail help@example.com"}, 7]
+    report = imported(admin, json.dumps(rows, indent=1))
+    assert (report["imported"], report["rows"][0]["line"]) == (1, 2)
+    [lesson] = admin.lessons()
+    assert (lesson["problem"], lesson["right_action"]) == (
+        "A refund is late",
+        "Mail help@example.com",
+    )
+
+
+@pytest.mark.parametrize("formats", [("csv", "jsonl"), ("jsonl", "csv")])
+def test_both_exports_of_a_workspace_give_each_lesson_once(service, admin, formats):
+    source = service.new_workspace()
+    for status in ("active", "pending", "archived", "rejected"):
+        source.write(problem=f"A lesson that is {status}", status=status)
+    reports = [
+        imported(admin, source.get("/export", params={"format": x}).content) for x in formats
+    ]
+    assert [(report["imported"], report["duplicates"]) for report in reports] == [(4, 0), (0, 4)]
