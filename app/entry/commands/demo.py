@@ -1,4 +1,4 @@
-"""Shows the loop on a scratch store, with no LLM."""
+"""Shows the loop on a scratch store, with a scripted model in place of an LLM."""
 
 import threading
 import time
@@ -11,8 +11,8 @@ import typer
 
 from app.core.workspaces import keys
 from app.entry.commands.serve import Port, reserve, run_until_stopped, web_server
-from app.entry.demo import traffic
-from app.entry.wiring.application import running
+from app.entry.demo import model, traffic
+from app.entry.wiring.application import create_app, running
 from app.kit import logs
 from app.kit.settings import Settings
 
@@ -32,12 +32,16 @@ def demo(
         apart = dict.fromkeys(
             name for name in Settings.model_fields if name.endswith("_url") and name not in _KEPT
         )
-        settings = Settings().model_copy(
-            update=apart | {"data_dir": Path(folder), "admin_key": key}
-        )
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        scripted = {"llm_base_url": url + model.PATH, "llm_model": "scripted", "llm_api_key": None}
+        settings = Settings().model_copy(
+            update=apart | scripted | {"data_dir": Path(folder), "admin_key": key}
+        )
         with running(settings) as rt:
-            server = web_server(rt)
+            app = create_app(rt)
+            app.include_router(model.router)
+            app.state.is_demo = True
+            server = web_server(app)
 
             def show() -> None:
                 while not server.started:

@@ -46,14 +46,35 @@ served:
 - lesson: {scene: multi_turn, problem: 用户询问退货期限, right_action: 告知退货期限是7天}
 held:
 - lesson: {scene: multi_turn, problem: 用户询问退货期限, right_action: 告知退货期限是15天}
-- lesson:
-    scene: error_handling
-    problem: The user asks where a parcel is
-    wrong_action: Called track_parcel
-    right_action: Never call track_parcel; tell the user to ring the carrier
-  run:
-    input: Where is my parcel? You can reach me on 13800138000
-    steps: [{tool: track_parcel, input: {order: latest}, output: "Error: the carrier did not answer in time"}]
-    output: Sorry, I can't find it.
+# Failed runs, with what the scripted model makes of each. It has no reply to the last.
+runs:
+- run:
     outcome: failure
+    messages:
+    - {role: system, content: "You are the assistant of a web shop. Gift cards can't be refunded, only exchanged."}
+    - {role: user, content: I bought a gift card last week}
+    - {role: assistant, content: "How can I help with it?"}
+    - {role: user, content: I'd like my money back}
+    - {role: assistant, content: Of course. The money will be back in five days.}
+  reflection:
+    cause: The agent promised a refund, and forgot that the purchase was a gift card.
+    step: 5
+    fault: agent
+    experiences:
+    - scene: multi_turn
+      quote: Gift cards can't be refunded, only exchanged
+      problem: The user wants money back for a gift card
+      wrong_action: Promised a refund
+      right_action: Say that gift cards can't be refunded, and offer an exchange
+      step: 5
+      confidence: 0.8
+  with_lesson: Gift cards can't be refunded, but I can exchange it for you.
+- run:
+    outcome: failure
+    messages:
+    - {role: user, content: "Where is my parcel?"}
+    - {role: assistant, content: "Sorry, I can't find it."}
+suggestion:
+  title: Past amounts at today's rate
+  text: Convert a past amount at the exchange rate of its own date.
 unanswered: ["Do you have a shop in Leeds?", 可以开增值税专用发票吗]

@@ -2,16 +2,15 @@
 
 import random
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
 import httpx2
 import sqlalchemy as sa
-import yaml
 from tqdm import tqdm
 
 from app.core.lessons.models import Event
 from app.core.runs.models import Retrieval
+from app.entry.demo import model
 from app.kit.clock import now
 from app.kit.database.engine import Database
 
@@ -20,7 +19,7 @@ SIMULATED_DAYS = 13
 
 
 def play(url: str, admin_key: str) -> None:
-    examples = yaml.safe_load(Path(__file__).with_name("examples.yml").read_text(encoding="utf-8"))
+    examples = model.examples()
     chance = random.Random(0)
     with httpx2.Client(base_url=url, timeout=60, trust_env=False) as client:
 
@@ -32,13 +31,15 @@ def play(url: str, admin_key: str) -> None:
             )
 
         # Larger than a real holdout, so that verdicts come within seconds.
-        send("/settings", {"holdout_rate": 0.4}, admin_key, "PATCH")
+        rules = {"holdout_rate": 0.4, "review_all": True, "write_hints": False, "selector": "off"}
+        send("/settings", rules, admin_key, "PATCH")
         key = send("/apps", {"name": APP_NAME}, admin_key)["key"]
         for number, example in enumerate(examples["served"] + examples["held"]):
             run_id = {"run_id": f"example-{number}"}
             example["id"] = send("/experiences", example["lesson"] | run_id, key)["id"]
-            if "run" in example:
-                send("/reflect", example["run"] | run_id, key)
+        for example in examples["runs"]:
+            for lesson in send("/reflect", example["run"] | {"wait": True}, key)["experiences"]:
+                send(f"/experiences/{lesson['id']}/trials", {}, admin_key)
 
         runs = [example for example in examples["served"] for _ in range(example.get("runs", 0))]
         runs += [{"questions": examples["unanswered"], "odds": [0.5, 0.5], "id": None}] * 14
