@@ -27,6 +27,7 @@ _VERSIONED = (
     "links",
     "verdict",
 )
+_MEASUREMENT = ("experiment", "tallies", "has_tallies", "verdict", "uneven_reported")
 _ADVICE = {"wrong_action", "right_action", "tool", "parameters"}
 _INDEXED = {*CONTENT, "status", "guards", "trigger_ids"}
 _TRAILING = " .。!！"
@@ -107,13 +108,16 @@ def change(
     keep_measurement: bool = False,
 ) -> Iterator[None]:
     """Record what the block does to the lesson. The workspace's lock must be held."""
-    old = snapshot(lesson)
+    old, measured = snapshot(lesson), {name: getattr(lesson, name) for name in _MEASUREMENT}
     yield
     new = snapshot(lesson)
     if not (before := {name: value for name, value in old.items() if new[name] != value}):
         return
     if before.keys() & _ADVICE and not keep_measurement:
         lesson.start_experiment()
+    if lesson.experiment > measured["experiment"] and measured["tallies"]:
+        # So that undoing the change can bring it back.
+        before["measurement"] = measured
     if before.keys() & _INDEXED:
         stamp(session, lesson)
     note(session, actor, lesson, action, reason, run_id=run_id, before=before)

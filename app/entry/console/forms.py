@@ -44,7 +44,7 @@ async def read(request: Request, stack: AsyncExitStack) -> tuple[Envelope, dict[
         form = await stack.enter_async_context(bodies.multipart(request, bodies.MAX_FILE_BYTES))
         fields = {**form, "file": bodies.uploaded_file(form)}
     else:
-        data = await bodies.read_data(request, may_be_dify=False)
+        data = await bodies.read_data(request, bodies.MAX_FIELDS_BYTES, may_be_dify=False)
         # Browsers send every line break as CRLF, which would make an untouched field look edited.
         fields = {
             name: value.replace("\r\n", "\n") if isinstance(value, str) else value

@@ -27,6 +27,7 @@ TRIGGERS = {"written": "Written", "learned": "Learned", "counter": "Counter-exam
 LINKS = {
     "goes_with": "Goes with",
     "supersedes": "Supersedes",
+    "took_in": "Took in",
     "superseded_by": "Superseded by",
     "conflicts": "Conflicts with",
     "distinct": "Unrelated to",
@@ -55,7 +56,7 @@ ACTIONS = {
     "decayed": "Decayed",
     "archived": "Archived",
     "trigger": "Triggers changed",
-    "linked": "Linked",
+    "linked": "Links changed",
     "merged": "Merged",
     "unmerged": "Merge undone",
     "tried": "Passed its trial",
@@ -206,6 +207,10 @@ RULES = {
         ),
     },
     "Checking answers": {
+        "daily_refine_budget": (
+            "Tokens a day for checking",
+            "Once they are spent, answers go out unchecked. Leave it empty for no limit.",
+        ),
         "pass_mark": ("Pass mark", "An answer that scores less, out of 100, is revised."),
         "max_revisions": ("Revisions", "The most that one answer gets."),
         "evaluator_temperature": ("Evaluator's temperature", "Low keeps its verdicts steady."),

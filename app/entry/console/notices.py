@@ -49,6 +49,8 @@ def report(
     """Go back to the form's page, or `to` another, with a notice about these lessons."""
     state = request.state
     made = versions.made_since(part(request, Database), state.actor, ids, state.started)
+    if done == "edited" and not made:
+        done = "none_done"
     named = {id: made.get(id, "") for id in ids}
     to = to or state.envelope.shown_on
     address = addresses.with_query(to, of=_joined(named), missed=_joined(missed or {}))

@@ -36,7 +36,7 @@ def _with_links(root: str, text: str) -> Markup:
 
 
 def _percent(share: float | None, sign: str = "") -> str:
-    return "–" if share is None else f"{share:{sign}.0%}"
+    return "–" if share is None else f"{share:{sign}z.0%}"
 
 
 _templates = jinja2.Environment(

@@ -21,6 +21,7 @@ from app.entry.console.addresses import go_to
 from app.entry.console.models import SignIn
 from app.entry.console.rendering import page
 from app.features.api import routing
+from app.features.api.admission import GENERAL
 from app.features.api.dependencies import part
 from app.kit.clock import now
 from app.kit.database.engine import Database
@@ -86,9 +87,9 @@ async def _signed_in(request: Request, handle: Handler) -> Response:
     state.csrf, state.started = sign_ins.csrf_token(token), now()
     routing.refuse_nul(request)
     await _act_in(request, sign_in, sign_in.workspace)
-    if request.method == "GET":
-        return await handle(request)
-    async with AsyncExitStack() as stack:
+    async with routing.admitted(request, GENERAL), AsyncExitStack() as stack:
+        if request.method == "GET":
+            return await handle(request)
         envelope, state.form = await forms.read(request, stack)
         if not secrets.compare_digest(envelope.csrf.encode(), state.csrf.encode()):
             raise Forbidden("This form has expired.", "Reload the page and try again.")

@@ -16,6 +16,7 @@ from app.kit.database.engine import Database
 
 APP_NAME = "example"
 SIMULATED_DAYS = 13
+MAX_MORE_ROUNDS = 15
 
 
 def play(url: str, admin_key: str) -> None:
@@ -44,11 +45,24 @@ def play(url: str, admin_key: str) -> None:
         runs = [example for example in examples["served"] for _ in range(example.get("runs", 0))]
         runs += [{"questions": examples["unanswered"], "odds": [0.5, 0.5], "id": None}] * 14
         chance.shuffle(runs)
-        for example in tqdm(runs, desc="Simulated runs", disable=None):
+
+        def simulate(example: dict[str, Any]) -> None:
             reply = send("/retrieve", {"query": chance.choice(example["questions"])}, key)
             shown = any(lesson["id"] == example["id"] for lesson in reply["experiences"])
             outcome = "success" if chance.random() < example["odds"][shown] else "failure"
             send("/feedback", {"retrieval_id": reply["retrieval_id"], "outcome": outcome}, key)
+
+        for example in tqdm(runs, desc="Simulated runs", disable=None):
+            simulate(example)
+        # The holdout is drawn anew at each start, so a verdict can take more runs.
+        for _ in range(MAX_MORE_ROUNDS):
+            if (
+                send("/insights", None, admin_key, "GET")["measured"]["overall"]["verdict"]
+                == "helps"
+            ):
+                break
+            for example in examples["served"][:1] * 40:
+                simulate(example)
         send(
             "/suggestions",
             {"system_prompt": "You are the assistant of a web shop.\nAnswer briefly."},

@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, Field
 
-from app.adapters.embeddings.embedder import EmbeddingsUnavailable
+from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.vectors import Matrix
 from app.core.lessons import quantities, repository
 from app.core.lessons.models import Lesson

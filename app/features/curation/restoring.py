@@ -1,13 +1,15 @@
 """Brings back an earlier version of a lesson, or takes back one act."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from datetime import datetime
 from typing import Any
 
+import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import confidence, gate, history, links, repository
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Event, Exposure, Lesson
 from app.core.lessons.schemas import RestoreRequest
 from app.core.workspaces.actor import Actor
 from app.features.curation import editing, versions
@@ -62,22 +64,29 @@ def restore(
 def undo(db: Database, writer: IndexWriter, actor: Actor, acts: Mapping[str, int]) -> None:
     """Take back the acts that made these versions, by lesson id: all of them, or none."""
     actor.require("reviewer")
-    with db.write(actor.workspace_id) as session:
-        for id, version in acts.items():
-            lesson = repository.get(session, actor, id, even_deleted=True)
-            versions.require_unchanged(session, lesson, version)
-            before, note = (
-                _event(session, id, version).before or {},
-                say("Version {number}", number=version),
+    with db.write(actor.workspace_id) as session, ExitStack() as recording:
+        lessons = [repository.get(session, actor, id, even_deleted=True) for id in acts]
+        # All are watched before any changes, since a link is kept on both of its ends.
+        for lesson in lessons:
+            versions.require_unchanged(session, lesson, acts[lesson.id])
+            note = say("Version {number}", number=acts[lesson.id])
+            recording.enter_context(
+                history.change(session, actor, lesson, "undone", note, keep_measurement=True)
             )
-            with history.change(session, actor, lesson, "undone", note):
-                _revert(session, actor, lesson, before)
+        for lesson in lessons:
+            before = _event(session, lesson.id, acts[lesson.id]).before or {}
+            _revert(session, actor, lesson, before)
     writer.wait_for(actor.workspace_id, list(acts))
 
 
 def _revert(session: Session, actor: Actor, lesson: Lesson, before: Mapping[str, Any]) -> None:
     for name in before.keys() & _UNDOABLE:
         setattr(lesson, name, before[name])
+    if measured := before.get("measurement"):
+        for name, value in measured.items():
+            setattr(lesson, name, value)
+        begun_since = sa.delete(Exposure).where(Exposure.experiment > lesson.experiment)
+        session.execute(begun_since.filter_by(lesson_id=lesson.id))
     if "expires_at" in before:
         lesson.expires_at = _date(before)
     if "confidence" in before:

@@ -6,7 +6,7 @@ from pathlib import Path
 from babel.messages.extract import extract_from_dir
 
 import app
-from app.adapters.llm.client import LlmError, LlmRefused, LlmUnavailable
+from app.adapters.llm.errors import LlmError, LlmRefused, LlmUnavailable
 from app.core.lessons.gate import REASONS
 from app.entry.console import labels
 from app.features.transfer.records import COLUMNS

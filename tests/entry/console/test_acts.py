@@ -193,3 +193,65 @@ def test_removing_a_supersedes_link_brings_the_other_back(visit, reviewer):
     press(page, "Remove")
     expect(page.get_by_role("status")).to_contain_text(f"{old['problem']} Active")
     assert old["id"] in reviewer.found()
+
+
+def test_enter_in_a_field_decides_nothing(visit, app, admin, reviewer):
+    admin.write(problem="Returns", right_action="Say that returns are accepted within 7 days")
+    held = app.write(problem="Returns", right_action="Say that returns are accepted within 15 days")
+    page = visit(reviewer, "/review")
+    expect(page.get_by_role("button", name="Use the new lesson instead")).to_be_visible()
+    posts = []
+    page.on("request", lambda request: request.method == "POST" and posts.append(request.url))
+    page.locator("[data-key=x]").check()
+    for field in page.locator("[name=note], [data-key=x]").all():
+        field.press("Enter")
+    page.goto(f"{reviewer.url}/console/lessons/{held['id']}")
+    page.locator("[name=note]").first.press("Enter")
+    assert (posts, admin.lesson(held)["status"]) == ([], "pending")
+
+
+def test_a_correction_in_review_can_be_saved_and_is_not_left_unasked(visit, app, reviewer):
+    lesson = app.write(confidence=0.9)
+    page = visit(reviewer, "/review")
+    edit(page, right_action="Ask the bank")
+    page.agrees = False
+    page.get_by_role("link", name="Details").click()
+    assert len(page.asked) == 1
+    press(page, "Save")
+    expect(page.get_by_role("status")).to_contain_text("Saved:")
+    now = reviewer.lesson(lesson)
+    assert (now["status"], now["right_action"]) == ("pending", "Ask the bank")
+
+    edit(page)
+    press(page, "Save")
+    expect(page.get_by_role("status")).to_contain_text("Nothing was changed")
+
+
+def test_undo_brings_back_the_measurement_that_the_act_ended(visit, admin):
+    admin.rules(holdout_rate=0.5)
+    lesson = admin.write()
+    for outcome in ("success", "failure") * 4:
+        admin.run(outcome)
+    path = f"/experiences/{lesson['id']}/effect"
+    measured = admin.read(path)
+    page = visit(admin, f"/lessons/{lesson['id']}")
+    edit(page, right_action="Ask the bank")
+    press(page, "Save")
+    expect(page.get_by_role("status")).to_contain_text("Saved:")
+    assert admin.read(path) != measured
+    press(page, "Undo")
+    expect(page.get_by_role("status")).to_contain_text("Undone:")
+    assert admin.read(path) == measured
+
+
+def test_a_link_that_approves_asks_first_and_its_undoing_is_in_both_histories(visit, app, admin):
+    other, held = admin.write(problem="A parcel is late"), app.write(confidence=0.9)
+    page = visit(admin, f"/lessons/{held['id']}")
+    form = page.locator("form", has=page.get_by_label("The other's address"))
+    form.locator("select").select_option("supersedes")
+    form.get_by_label("The other's address").fill(other["id"])
+    form.get_by_role("button").click()
+    press(page, "Undo")
+    expect(page.get_by_role("status")).to_contain_text("Undone:")
+    assert "approved and served" in page.asked[0]
+    assert [history(admin, x)[0][0] for x in (held, other)] == ["undone", "undone"]

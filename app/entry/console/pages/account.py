@@ -19,6 +19,7 @@ from app.kit.web import bodies
 
 router = APIRouter()
 _signed_in = console_router()
+MAX_SIGN_IN_BYTES = 8 * 1024
 
 
 def _is_from_our_page(request: Request, settings: Settings) -> bool:
@@ -42,7 +43,7 @@ async def sign_in(
     try:
         if not _is_from_our_page(request, settings):
             raise Forbidden("This form has expired.", "Reload the page and try again.")
-        form = await bodies.read_data(request, may_be_dify=False)
+        form = await bodies.read_data(request, MAX_SIGN_IN_BYTES, may_be_dify=False)
         key = str(form.get("key", "")) if isinstance(form, dict) else ""
         token = await run_in_threadpool(sign_ins.begin, db, settings, key)
     except Problem as problem:

@@ -127,7 +127,10 @@ def restore(
 def delete(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
-    edits = Edits.model_validate({name: form.get(name) for name in ("note", "version")})
+    # The editor's fields come along, and are not to be shown as typed after a conflict.
+    for name in form.keys() - {"note", "version"}:
+        del form[name]
+    edits = Edits.model_validate(form)
     editing.delete(db, writer, actor, id, edits.note, edits.version)
     return notices.report(request, "deleted", [id])
 
@@ -163,8 +166,14 @@ def link(
     # People paste the other lesson's address.
     other_id = urlsplit(str(form.get("other_id", "")).strip()).path.rpartition("/")[2]
     wanted = LinkCreate.model_validate(form | {"other_id": other_id})
+    with db.read() as session:
+        keepers = repository.in_workspace(actor).with_only_columns(Lesson.merged_into)
+        merged_into = set(session.scalars(keepers.where(Lesson.id.in_([id, other_id]))))
     linking.link(db, writer, actor, id, wanted)
-    done = {"distinct": "unlinked", "merge": "merged"}.get(wanted.kind, "linked")
+    removed = "unmerged" if merged_into & {id, other_id} else "unlinked"
+    done = {"distinct": removed, "merge": "merged", "supersedes": "retired"}.get(
+        wanted.kind, "linked"
+    )
     return notices.report(request, done, [id, other_id])
 
 

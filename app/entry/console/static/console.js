@@ -16,9 +16,14 @@ document.addEventListener("input", ({ target }) => target.form?.matches("[data-t
 document.addEventListener("submit", (event) => {
   const { confirm: question, busy } = event.submitter?.dataset ?? {};
   const losesTyping = [...typedIn].some((form) => form !== event.target);
-  const questions = [losesTyping && document.body.dataset.unsaved, question].filter(Boolean);
+  const aboutChoice = event.target.querySelector("option[data-confirm]:checked")?.dataset.confirm;
+  const questions = [losesTyping && document.body.dataset.unsaved, question, aboutChoice].filter(Boolean);
   if (!questions.every((text) => confirm(text))) event.preventDefault();
   else if (busy) event.submitter.textContent = busy;
+});
+
+document.addEventListener("click", (event) => {
+  if (typedIn.size && event.target.closest("a[href]") && !confirm(document.body.dataset.unsaved)) event.preventDefault();
 });
 
 // The second half of a double click could land on the next page's button.
