@@ -8,6 +8,7 @@ from urllib.parse import quote
 import httpx2
 from pydantic import AfterValidator, BaseModel, TypeAdapter
 
+from app.adapters.http import TimedClient
 from app.kit.inputs import clean
 from app.kit.messages import say, sentences
 
@@ -67,8 +68,8 @@ class _Record(BaseModel):
 
 class DifyClient:
     def __init__(self, base_url: str, api_key: str, seconds: float = 20) -> None:
-        headers = {"Authorization": f"Bearer {api_key}"}
-        self._http = httpx2.Client(base_url=base_url, headers=headers, timeout=seconds)
+        self._http = TimedClient(base_url, api_key)
+        self._seconds = seconds
         self._users: dict[str, str | None] = {}
 
     def __enter__(self) -> Self:
@@ -83,8 +84,9 @@ class DifyClient:
         """One field of the reply, and whether more pages follow."""
         params = {name: value for name, value in params.items() if value is not None}
         try:
-            reply = self._http.request("POST" if json else "GET", path, params=params, json=json)
-            body = clean(reply.raise_for_status().json())
+            method = "POST" if json else "GET"
+            reply = self._http.request(method, path, self._seconds, params=params, json=json)
+            body = clean(reply.json())
             return TypeAdapter(shape).validate_python(body[key]), bool(body.get("has_more"))
         except httpx2.HTTPStatusError as error:
             status = error.response.status_code

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import httpx2
 
+from app.adapters.http import TimedClient
 from app.kit.messages import say
 
 TIMEOUT_SECONDS = 1.5
@@ -18,10 +19,7 @@ class RerankerUnavailable(Exception):
 
 class Reranker:
     def __init__(self, base_url: str, api_key: str | None, model: str | None, pause: float) -> None:
-        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._client = httpx2.Client(
-            base_url=base_url.removesuffix("/rerank"), headers=headers, timeout=TIMEOUT_SECONDS
-        )
+        self._client = TimedClient(base_url.removesuffix("/rerank"), api_key)
         self._model = {"model": model} if model else {}
         self._pause = pause
         self._paused_until = 0.0
@@ -32,7 +30,9 @@ class Reranker:
             raise RerankerUnavailable
         body = {**self._model, "query": query, "documents": documents, "top_n": len(documents)}
         try:
-            results = self._client.post("/rerank", json=body).raise_for_status().json()["results"]
+            results = self._client.request("POST", "/rerank", TIMEOUT_SECONDS, json=body).json()[
+                "results"
+            ]
             by_index = {item["index"]: float(item["relevance_score"]) for item in results}
             scores = [by_index[index] for index in range(len(documents))]
         except (httpx2.HTTPError, ValueError, LookupError, TypeError) as error:

@@ -16,7 +16,7 @@ class Problem(Exception):
         self.cause = cause
         self.remedy = remedy
         self.field = field
-        self.retry_after = retry_after
+        self.headers = {"Retry-After": str(retry_after)} if retry_after else {}
 
 
 class Unauthorized(Problem):

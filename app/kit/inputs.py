@@ -1,10 +1,8 @@
 """Reads values as people, workflows and models write them."""
 
-import ast
 import json
 import math
 import re
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -19,14 +17,15 @@ from pydantic import (
     model_validator,
 )
 
-from app.kit.errors import Invalid
+from app.kit import literals
+from app.kit.errors import Invalid, TooLarge
 from app.kit.messages import Message, say, worded
 from app.kit.text import as_text, fold, shorten, storable
 
 MAX_DEPTH = 64
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
-# Parsing Python literals takes some hundred times their size in memory.
-MAX_LITERAL_CHARS = 6_000_000
+# Each takes some hundred bytes once it is parsed, though `[],` is three.
+MAX_CONTAINERS = 500_000
 
 Outcome = Literal["success", "failure", "unknown"]
 _OUTCOME_WORDS = {
@@ -67,20 +66,26 @@ def clean(value: Any, depth: int = 0) -> Any:
     return str(value)
 
 
+def refuse_crowded(data: bytes | str) -> None:
+    marks: Any = "[{" if isinstance(data, str) else b"[{"
+    if len(data) > MAX_CONTAINERS and sum(map(data.count, marks)) > MAX_CONTAINERS:
+        raise TooLarge(
+            say("It has over {count} lists and objects.", count=MAX_CONTAINERS),
+            "Send less at a time.",
+            field="body",
+        )
+
+
 def structured(value: Any) -> Any:
     """Parse text that holds JSON or, as Dify renders arrays of objects, a Python literal."""
     if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
         return value
-    try:
+    refuse_crowded(value)
+    with suppress(ValueError, RecursionError):
         return clean(json.loads(value, strict=False))
-    except (ValueError, RecursionError):
-        if len(value) > MAX_LITERAL_CHARS:
-            return value
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return clean(ast.literal_eval(value.strip()))
-    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return value
+    with suppress(ValueError, SyntaxError, RecursionError):
+        return clean(json.loads(literals.as_json(value), strict=False))
+    return value
 
 
 def fields_of(value: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from app.kit.messages import say
 
 DEFAULT_EMBEDDING_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+DEFAULT_REPLY_TOKENS = 4096
 
 
 def _web_address(value: str) -> str:
@@ -38,6 +39,7 @@ class Settings(BaseSettings):
 
     data_dir: Path = Path("data")
     database_url: str | None = None
+    database_timeout_seconds: float = Field(15, gt=0)
     qdrant_url: WebAddress | None = None
     qdrant_api_key: str | None = None
     admin_key: str | None = None
@@ -51,6 +53,7 @@ class Settings(BaseSettings):
     reflector_model: str | None = None
     selector_model: str | None = None
     llm_context_tokens: int | None = Field(None, ge=2048)
+    llm_reply_tokens: int = Field(DEFAULT_REPLY_TOKENS, ge=16)
     llm_timeout_seconds: float = Field(180, gt=0)
 
     gateway_base_url: WebAddress | None = None

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from cachetools import LRUCache
 from sqlalchemy.orm import Session
 
-from app.adapters.embeddings.embedder import Embedder, EmbeddingsUnavailable
+from app.adapters.embeddings.interface import Embedder, EmbeddingsUnavailable
 from app.adapters.index.interface import Vector
 from app.adapters.vectors import Matrix, unit
 from app.core.lessons import triggers
@@ -44,19 +44,21 @@ class EmbeddingModel:
         self._recent: LRUCache[str, Matrix] = LRUCache(REMEMBERED_TURNS)
         self._recent_lock = threading.Lock()
 
-    def embed(self, texts: Sequence[str]) -> Matrix:
-        vectors = self.embedder.embed(list(map(simplified, texts)))
+    def embed(self, texts: Sequence[str], *, asker: int | None = None) -> Matrix:
+        vectors = self.embedder.embed(list(map(simplified, texts)), asker=asker)
         if vectors.shape[1] != self.calibration().centres.shape[1]:
             self._calibration = None
             self.calibration()
         return vectors
 
-    def embed_turns(self, texts: Sequence[str], *, may_recall: bool) -> dict[str, Matrix]:
+    def embed_turns(
+        self, texts: Sequence[str], asker: int, *, may_recall: bool
+    ) -> dict[str, Matrix]:
         """Vectors by text. They are kept, so that a conversation's next turn embeds only itself."""
         with self._recent_lock:
             vectors = {t: self._recent[t] for t in texts if may_recall and t in self._recent}
         if new := [text for text in dict.fromkeys(texts) if text not in vectors]:
-            vectors |= zip(new, self.embed(new), strict=True)
+            vectors |= zip(new, self.embed(new, asker=asker), strict=True)
             with self._recent_lock:
                 self._recent.update(vectors)
         return vectors

@@ -1,16 +1,18 @@
 """The half of search that reads: it asks the indexes, checks the database and scores."""
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
 
-from app.adapters.embeddings.embedder import EmbeddingsUnavailable
+from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import Filter, IndexUnavailable, Vector
 from app.adapters.reranker import Reranker, RerankerUnavailable
 from app.adapters.vectors import Matrix
 from app.core.lessons.models import Lesson
 from app.core.runs.models import Decision
 from app.core.workspaces.actor import Actor
+from app.kit import priority
 from app.kit.database.engine import Database
 from app.kit.messages import say, sentences
 from app.search import backlog, lookups, stored_vectors
@@ -74,7 +76,9 @@ class Search:
         """By text. Empty when embeddings are unavailable."""
         texts = [*self.situation.passages, *self.situation.sentences]
         try:
-            vectors = self.model.embed_turns(texts, may_recall=len(self.situation.turns) > 1)
+            vectors = self.model.embed_turns(
+                texts, self.actor.workspace_id, may_recall=len(self.situation.turns) > 1
+            )
             self.calibration = self.model.calibration()
         except EmbeddingsUnavailable as error:
             self.degraded.append(sentences("Matched by keywords only.", str(error)))
@@ -109,7 +113,8 @@ class Search:
     def _propose(self, sync: IndexSync, vector: Vector, where: Filter, limit: int) -> list[str]:
         pending = sync.pending(self.actor.workspace_id, self.actor.revision)
         deadline = min((batch.queued_at for batch in pending), default=0) + CATCH_UP_SECONDS
-        is_whole = backlog.wait_for(pending, deadline) and sync.is_reconciled
+        with priority.waiting_for_long_work() if pending else nullcontext():
+            is_whole = backlog.wait_for(pending, deadline) and sync.is_reconciled
         try:
             ids = sync.index.search(vector, where, limit)
         except IndexUnavailable as error:

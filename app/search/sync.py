@@ -14,7 +14,7 @@ import sqlalchemy as sa
 import structlog
 from sqlalchemy.exc import OperationalError
 
-from app.adapters.embeddings.embedder import EmbeddingsUnavailable
+from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import Index, IndexUnavailable, Point, Vector
 from app.core.lessons.models import Lesson
 from app.core.workspaces.models import Workspace

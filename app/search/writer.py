@@ -12,10 +12,12 @@ import sqlalchemy as sa
 import structlog
 from sqlalchemy.exc import OperationalError
 
-from app.adapters.embeddings.embedder import Embedder, is_at_hand, open_embedder
+from app.adapters.embeddings.embedder import is_at_hand, open_embedder
+from app.adapters.embeddings.interface import Embedder
 from app.adapters.index.interface import IndexStore, IndexUnavailable, Vector
 from app.core.workspaces.models import Workspace
 from app.kit.database.engine import STORE_LOCK, Database
+from app.kit.priority import yielding
 from app.kit.settings import Settings
 from app.search import backlog, generations, lookups
 from app.search.embedding_model import EmbeddingModel, revision_of
@@ -36,7 +38,9 @@ OPTIMIZE_AFTER_CHANGES = 500
 
 
 def _keywords_of(lessons: Sequence[EmbeddedLesson]) -> list[Vector]:
-    return [lookups.lesson_keywords(lookups.as_candidate(item.lesson)) for item in lessons]
+    return [
+        lookups.lesson_keywords(lookups.as_candidate(item.lesson)) for item in yielding(lessons)
+    ]
 
 
 class IndexWriter:

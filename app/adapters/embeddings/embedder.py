@@ -6,41 +6,19 @@ import time
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Protocol
 
-import httpx2
-import numpy as np
 import structlog
 
 from app.adapters.embeddings import local_model
-from app.adapters.vectors import Matrix, unit
+from app.adapters.embeddings.interface import Embedder, EmbeddingsUnavailable
+from app.adapters.embeddings.remote import RemoteEmbedder
+from app.adapters.vectors import Matrix
 from app.kit.messages import say
 from app.kit.settings import Settings
 
 log = structlog.get_logger()
 
-# DashScope refuses more than 10 texts in one call.
-REMOTE_BATCH_SIZE = 10
-# Dify gives a knowledge query 5 seconds in all.
-REMOTE_QUERY_SECONDS = 3
-REMOTE_BATCH_SECONDS = 20
 LOAD_RETRY_SECONDS = 60
-
-
-class EmbeddingsUnavailable(Exception):
-    pass
-
-
-class Embedder(Protocol):
-    model: str
-    # Why the last attempt failed; empty if it worked.
-    trouble: str
-
-    def embed(self, texts: Sequence[str]) -> Matrix:
-        """One unit vector for each text. Raises EmbeddingsUnavailable."""
-
-    def wait_until_loaded(self, seconds: float | None = None) -> None:
-        """Wait for the first attempt to load the model, whether or not it works."""
 
 
 @cache
@@ -79,58 +57,12 @@ class LocalEmbedder:
     def wait_until_loaded(self, seconds: float | None = None) -> None:
         self._first_attempt_over.wait(seconds)
 
-    def embed(self, texts: Sequence[str]) -> Matrix:
+    def embed(self, texts: Sequence[str], *, asker: int | None = None) -> Matrix:
         if self._loaded is None:
             raise EmbeddingsUnavailable(self.trouble)
-        return self._loaded.embed(texts)
-
-
-class RemoteEmbedder:
-    def __init__(self, model: str, base_url: str, api_key: str | None, pause: float) -> None:
-        self.model = model
-        headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._client = httpx2.Client(base_url=base_url, headers=headers)
-        self._pause = pause
-        self._paused_until = 0.0
-        self.trouble = ""
-
-    def wait_until_loaded(self, seconds: float | None = None) -> None:
-        """The endpoint loads its own model."""
-
-    def embed(self, texts: Sequence[str]) -> Matrix:
-        if time.monotonic() < self._paused_until:
-            raise EmbeddingsUnavailable(self.trouble)
-        starts = range(0, len(texts), REMOTE_BATCH_SIZE)
-        try:
-            vectors = unit(
-                np.vstack([self._call(texts[i : i + REMOTE_BATCH_SIZE]) for i in starts])
-            )
-        except (httpx2.HTTPError, ValueError, KeyError, TypeError) as error:
-            refused = isinstance(error, httpx2.HTTPStatusError)
-            cause = error.response.status_code if refused else type(error).__name__  # type: ignore[union-attr]
-            self.trouble = say(
-                "The embedding endpoint failed ({cause}). Check HINDSIGHT_EMBEDDING_BASE_URL, "
-                "HINDSIGHT_EMBEDDING_MODEL and HINDSIGHT_EMBEDDING_API_KEY.",
-                cause=cause,
-            )
-            if isinstance(error, httpx2.TimeoutException):
-                # Otherwise every retrieval would wait for the same time-out.
-                self._paused_until = time.monotonic() + self._pause
-            raise EmbeddingsUnavailable(self.trouble) from error
-        self.trouble = ""
-        return vectors
-
-    def _call(self, texts: Sequence[str]) -> Matrix:
-        reply = self._client.post(
-            "/embeddings",
-            json={"model": self.model, "input": list(texts), "encoding_format": "float"},
-            timeout=REMOTE_QUERY_SECONDS if len(texts) == 1 else REMOTE_BATCH_SECONDS,
-        )
-        rows = sorted(reply.raise_for_status().json()["data"], key=lambda row: row.get("index", 0))
-        vectors = np.array([row["embedding"] for row in rows], dtype=np.float32)
-        if vectors.ndim != 2 or len(vectors) != len(texts) or not np.isfinite(vectors).all():
-            raise ValueError("the reply does not hold one vector for each text")
-        return vectors
+        if asker is None:
+            return self._loaded.embed(texts)
+        return self._loaded.requests.submit(texts, asker).result()
 
 
 def open_embedder(settings: Settings, model: str) -> Embedder:

@@ -7,7 +7,9 @@ import platform
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
 from pathlib import Path
+from typing import TypeVar
 
 import ctranslate2
 import numpy as np
@@ -18,37 +20,53 @@ from safetensors.numpy import load_file
 
 from app.adapters.embeddings import tokenizer
 from app.adapters.vectors import Matrix, unit
+from app.kit.batching import Batcher
+from app.kit.priority import yielding
 
+T = TypeVar("T")
 BATCH_SIZE = 16
+REQUESTS_AT_ONCE = 8
+# So that a request need not queue behind an import's batches, or another workspace's.
+SPARE_WORKERS = 2
 SOURCE_FILES = ["config.json", "tokenizer.json", "model.safetensors"]
 
 
 class LocalModel:
     def __init__(self, folder: Path, *, workers: int) -> None:
         self._encode = tokenizer.load(folder)
+        self._workers = workers
         self._threads = ThreadPoolExecutor(workers)
         self._encoder = ctranslate2.Encoder(
-            str(folder), compute_type="int8", inter_threads=workers, intra_threads=1
+            str(folder), compute_type="int8", inter_threads=workers + SPARE_WORKERS, intra_threads=1
         )
+        # Eight texts together take half the time of eight alone.
+        self.requests = Batcher(self._embed_together, REQUESTS_AT_ONCE)
         _return_freed_memory()
 
     def embed(self, texts: Sequence[str]) -> Matrix:
-        """Return one mean-pooled unit vector for each text."""
+        """One mean-pooled unit vector for each text. Many texts give way to requests."""
         tokens = list(map(self._encode, texts))
         # Texts of like length share a batch, so little time goes into padding.
         order = sorted(range(len(texts)), key=lambda i: len(tokens[i]))
-        batches = [order[start : start + BATCH_SIZE] for start in range(0, len(order), BATCH_SIZE)]
+        batches = _split([tokens[i] for i in order], BATCH_SIZE)
         run = self._threads.map if len(batches) > 1 else map
-        pooled = np.concatenate(
-            list(run(self._pool, ([tokens[i] for i in batch] for batch in batches)))
-        )
+        rounds = yielding(_split(batches, self._workers))
+        pooled = np.concatenate([vectors for some in rounds for vectors in run(self._pool, some)])
         return unit(pooled[np.argsort(order)])
+
+    def _embed_together(self, requests: Sequence[Sequence[str]]) -> list[Matrix]:
+        vectors = unit(self._pool([self._encode(text) for texts in requests for text in texts]))
+        return np.split(vectors, list(accumulate(map(len, requests)))[:-1])
 
     def _pool(self, tokens: list[list[int]]) -> Matrix:
         states = np.asarray(self._encoder.forward_batch(tokens).last_hidden_state)
         return np.stack(
             [row[: len(ids)].mean(axis=0) for row, ids in zip(states, tokens, strict=True)]
         )
+
+
+def _split(items: list[T], size: int) -> list[list[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def _return_freed_memory() -> None:
@@ -83,8 +101,10 @@ def _fetch(model: str, hub_url: str | None) -> Path:
     if (folder := Path(model).expanduser()).is_dir():
         return folder
     # Slow to import, and needed once.
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import constants, snapshot_download
 
+    # With Xet, the weights come from the hub's own storage, whichever mirror was asked.
+    constants.HF_HUB_DISABLE_XET = True
     return Path(snapshot_download(model, allow_patterns=SOURCE_FILES, endpoint=hub_url))
 
 

@@ -1,61 +1,32 @@
 """Chat completions from any OpenAI-compatible endpoint."""
 
-import re
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import anyio
 from anyio.from_thread import BlockingPortal
 
+from app.adapters.llm import errors
+from app.adapters.llm.dialect import Dialect
+from app.adapters.llm.errors import LlmError, LlmRefused, LlmTimeout, LlmUnavailable
 from app.kit.messages import say, sentences
+from app.kit.settings import DEFAULT_REPLY_TOKENS
 from app.kit.text import as_text, estimate_tokens, storable
 
 LlmRole = Literal["drafter", "evaluator", "reflector", "selector"]
+# Says why the answer is no longer wanted, once that is so.
+CalledOff = Callable[[], str | None]
 
 NOT_CONFIGURED = sentences(
     "No LLM is configured.",
     "Set HINDSIGHT_LLM_BASE_URL, HINDSIGHT_LLM_MODEL and HINDSIGHT_LLM_API_KEY, then restart.",
 )
-MAX_REPLY_TOKENS = 4096
-MAX_RETRY_AFTER_SECONDS = 3600
-_OVERFLOW = re.compile(
-    r"context.{0,20}(?:length|size|window|limit)|(?:prompt|input).{0,30}(?:too long|exceed)"
-    r"|input length|too many tokens|token limit|超长|超[过出].{0,12}(?:长度|上下文)",
-    re.I,
-)
-_ADVICE = {
-    401: say("Check HINDSIGHT_LLM_API_KEY."),
-    402: say("Check the account's balance."),
-    403: say("Check HINDSIGHT_LLM_API_KEY and its rights."),
-    404: say("Check HINDSIGHT_LLM_MODEL, and HINDSIGHT_LLM_BASE_URL, which usually ends in /v1."),
-}
-
-
-class LlmError(Exception):
-    pass
-
-
-class LlmUnavailable(LlmError):
-    """The same request may work later."""
-
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
-
-
-class LlmTimeout(LlmUnavailable):
-    pass
-
-
-class LlmRefused(LlmError):
-    """The provider objects to this request itself: its length, say, or its content."""
-
-
-class LlmOverflow(LlmRefused):
-    """The prompt is longer than the model's context."""
+CUT_OFF = say("The model's reply was cut off at its limit. Raise HINDSIGHT_LLM_REPLY_TOKENS.")
+MORE_ROOM = 4
+WATCH_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -68,6 +39,8 @@ class Reply:
     cut_off: bool
     # Each tool's name, and its arguments as JSON.
     calls: Sequence[tuple[str, str]] = ()
+    # What the model or its filter said in place of an answer. It was paid for all the same.
+    refusal: str = ""
 
 
 class Llm:
@@ -80,15 +53,18 @@ class Llm:
         api_key: str | None,
         model: str,
         context_tokens: int | None = None,
+        reply_tokens: int = DEFAULT_REPLY_TOKENS,
     ) -> None:
         # It takes a second and 50 MB to import, which a store without an LLM is spared.
         import openai
 
         self.model = model
-        self._reply_tokens = min(MAX_REPLY_TOKENS, (context_tokens or 10**9) // 4)
+        self._context_tokens = context_tokens or 10**9
+        self._reply_tokens = min(reply_tokens, self._context_tokens // 4)
         # The longest prompt that leaves room for a reply. None if the context's size is unknown.
         self.prompt_tokens = context_tokens and context_tokens - self._reply_tokens
-        self.is_failing = False
+        # Why the last call failed; empty if it worked.
+        self.trouble = ""
         self._portal = portal
         self._client = openai.AsyncOpenAI(
             base_url=base_url,
@@ -97,134 +73,138 @@ class Llm:
             timeout=None,
             http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
         )
-        self._unsupported: set[str] = set()
-        self._needed: dict[str, Any] = {}
+        self._dialect = Dialect()
 
     def complete(
-        self, system: str, user: str, *, temperature: float, as_json: bool, seconds: float
+        self,
+        system: str,
+        user: str,
+        *,
+        temperature: float,
+        as_json: bool,
+        seconds: float,
+        called_off: CalledOff | None = None,
     ) -> Reply:
         options: dict[str, Any] = {"response_format": {"type": "json_object"}} if as_json else {}
+        options["temperature"] = temperature
         messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
-        return self._ask({"messages": messages}, options | {"temperature": temperature}, seconds)
+        return self._run({"messages": messages}, options, seconds, called_off)
 
     def next_step(
         self, messages: Sequence[Any], tools: Sequence[Any], *, temperature: float, seconds: float
     ) -> Reply:
         """What the model says or calls next in a conversation."""
         request = {"messages": messages} | ({"tools": tools} if tools else {})
-        return self._ask(request, {"temperature": temperature}, seconds)
+        return self._run(request, {"temperature": temperature}, seconds, None)
 
-    def _ask(self, request: dict[str, Any], options: dict[str, Any], seconds: float) -> Reply:
+    def _run(
+        self,
+        request: dict[str, Any],
+        options: dict[str, Any],
+        seconds: float,
+        called_off: CalledOff | None,
+    ) -> Reply:
+        call = self._portal.start_task_soon(self._with_room, request, options, seconds)
         try:
-            reply = self._complete(request, options | {"max_tokens": self._reply_tokens}, seconds)
-        except LlmUnavailable:
-            self.is_failing = True
+            while not (reason := called_off and called_off()):
+                with suppress(TimeoutError):
+                    reply: Reply = call.result(WATCH_SECONDS)
+                    self.trouble = ""
+                    return reply
+        except LlmUnavailable as error:
+            self.trouble = str(error)
             raise
-        self.is_failing = False
-        return reply
+        call.cancel()
+        raise LlmError(reason)
 
-    def _complete(self, request: dict[str, Any], options: dict[str, Any], seconds: float) -> Reply:
+    async def _with_room(
+        self, request: dict[str, Any], options: dict[str, Any], seconds: float
+    ) -> Reply:
+        """A model that thinks may spend its whole limit on that, so it gets one try with more."""
+        first = await self._ask(request, options, self._reply_tokens, seconds)
+        room = min(MORE_ROOM * self._reply_tokens, self._context_tokens - first.prompt_tokens)
+        if first.cut_off and room > self._reply_tokens:
+            with suppress(LlmError):
+                second = await self._ask(request, options, room, seconds - first.seconds)
+                return replace(
+                    second,
+                    prompt_tokens=first.prompt_tokens + second.prompt_tokens,
+                    completion_tokens=first.completion_tokens + second.completion_tokens,
+                    seconds=first.seconds + second.seconds,
+                )
+        return first
+
+    async def _ask(
+        self, request: dict[str, Any], options: dict[str, Any], room: int, seconds: float
+    ) -> Reply:
         import openai
 
         started = time.monotonic()
         try:
-            body = self._portal.call(self._negotiate, request, options, seconds)
-            choice = body["choices"][0]
-            text = _content(choice["message"].get("content"))
-            usage = body.get("usage") or {}
-            return Reply(
-                text=storable(text),
-                model=self.model,
-                prompt_tokens=int(usage.get("prompt_tokens") or estimate_tokens(as_text(request))),
-                completion_tokens=int(
-                    usage.get("completion_tokens") or estimate_tokens(storable(text))
-                ),
-                seconds=time.monotonic() - started,
-                cut_off=choice.get("finish_reason") == "length",
-                calls=[
-                    (
-                        storable(call["function"]["name"]),
-                        storable(as_text(call["function"].get("arguments"))),
-                    )
-                    for call in choice["message"].get("tool_calls") or ()
-                ],
-            )
+            with anyio.fail_after(seconds):
+                body = await self._negotiate(request, options, room)
+            return _reply(body, self.model, request, time.monotonic() - started)
         except TimeoutError:
             raise LlmTimeout(
                 say("The LLM did not answer within {seconds:.3g} s.", seconds=seconds)
             ) from None
-        except openai.APIStatusError as error:
-            status = error.status_code
-            message = sentences(
-                say("The LLM answered {status}.", status=status), _ADVICE.get(status)
-            )
-            raise LlmUnavailable(message, _retry_after(error.response.headers)) from None
         except openai.APIConnectionError:
             raise LlmUnavailable(
                 "The LLM can't be reached. Check HINDSIGHT_LLM_BASE_URL."
             ) from None
         except (ValueError, LookupError, TypeError, AttributeError):
             raise LlmUnavailable(
-                sentences("The LLM's reply is no chat completion.", _ADVICE[404])
+                sentences("The LLM's reply is no chat completion.", errors.CHECK_ADDRESS)
             ) from None
 
-    async def _negotiate(
-        self, request: dict[str, Any], options: dict[str, Any], seconds: float
-    ) -> Any:
-        """Ask again without what the provider refuses, and remember that once it has worked."""
+    async def _negotiate(self, request: dict[str, Any], options: dict[str, Any], room: int) -> Any:
+        """Ask again without what the provider names, and remember that once it has worked."""
         import openai
 
-        dropped, needed = set(self._unsupported), dict(self._needed)
-        with anyio.fail_after(seconds):
-            while True:
-                sent = {name: value for name, value in options.items() if name not in dropped}
-                try:
-                    raw = await self._client.chat.completions.with_raw_response.create(
-                        model=self.model, extra_body=needed, **request, **sent
-                    )
-                except openai.APIStatusError as error:
-                    if error.status_code not in (400, 413, 422):
-                        raise
-                    named = [name for name in sent if name in error.message]
-                    # Open Qwen3 models on DashScope think only when streaming.
-                    if "enable_thinking" in error.message and not needed:
-                        needed = {"enable_thinking": False}
-                    elif not named and (
-                        error.status_code == 413 or _OVERFLOW.search(error.message)
-                    ):
-                        raise LlmOverflow(
-                            say(
-                                "The prompt is too long for the LLM: {words}",
-                                words=error.message[:300],
-                            )
-                        ) from None
-                    elif sent:
-                        dropped.add((named or list(sent))[0])
-                    else:
-                        raise LlmRefused(
-                            say("The LLM refused the request: {words}", words=error.message[:300])
-                        ) from None
-                else:
-                    self._unsupported, self._needed = dropped, needed
-                    return raw.http_response.json()
+        dialect = self._dialect
+        while True:
+            sent = dialect.options(options, room)
+            try:
+                raw = await self._client.chat.completions.with_raw_response.create(
+                    model=self.model, extra_body=sent, **request
+                )
+            except openai.APIStatusError as failure:
+                words = failure.message
+                error = errors.error_for(failure.status_code, words, failure.response.headers)
+                if not (
+                    isinstance(error, LlmRefused) and (other := dialect.corrected(sent, words))
+                ):
+                    raise error from None
+                dialect = other
+            else:
+                # What a larger limit met says nothing about the usual one.
+                if room == self._reply_tokens:
+                    self._dialect = replace(dialect, is_crowded=False)
+                return raw.http_response.json()
+
+
+def _reply(body: Any, model: str, request: dict[str, Any], seconds: float) -> Reply:
+    choice, usage = body["choices"][0], body.get("usage") or {}
+    message, ending = choice["message"], choice.get("finish_reason")
+    text = storable(_content(message.get("content")))
+    functions = [call["function"] for call in message.get("tool_calls") or ()]
+    return Reply(
+        text=text,
+        model=model,
+        prompt_tokens=int(usage.get("prompt_tokens") or estimate_tokens(as_text(request))),
+        completion_tokens=int(usage.get("completion_tokens") or estimate_tokens(text)),
+        seconds=seconds,
+        cut_off=ending == "length",
+        calls=[(storable(f["name"]), storable(as_text(f.get("arguments")))) for f in functions],
+        refusal=storable(as_text(message.get("refusal") or None))
+        or (ending if ending == "content_filter" else ""),
+    )
 
 
 def _content(content: Any) -> str:
     if isinstance(content, list):
         return "".join(part.get("text", "") for part in content if part.get("type") == "text")
     return str(content or "")
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    value = headers.get("retry-after", "")
-    try:
-        is_number = value.replace(".", "", 1).isdigit()
-        seconds = (
-            float(value) if is_number else parsedate_to_datetime(value).timestamp() - time.time()
-        )
-    except ValueError:
-        return None
-    return min(max(seconds, 0), MAX_RETRY_AFTER_SECONDS)
 
 
 class Llms(dict[LlmRole, Llm]):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from app.adapters.llm.client import LlmError
+from app.adapters.llm.errors import LlmError
 from app.kit.inputs import clean
 from app.kit.messages import say
 

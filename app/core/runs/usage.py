@@ -17,6 +17,11 @@ from app.kit.messages import say
 BUDGET_SPENT = say(
     "Today's token budget is spent. It waits for midnight UTC, or a higher `daily_token_budget`."
 )
+REFINE_BUDGET_SPENT = say(
+    "Today's tokens for checking answers are spent. Wait for midnight UTC, or raise "
+    "`daily_refine_budget`."
+)
+LEARNING = ("reflection", "hints", "selection", "trial")
 BUDGET_RECHECK_SECONDS = 300
 _TOKENS = Counter("hindsight_llm_tokens", "Tokens spent.", ["purpose"])
 
@@ -79,10 +84,10 @@ def usage_of(session: Session, subject: str) -> Usage:
     return total(session.scalars(sa.select(LlmCall).where(LlmCall.subject == subject)))
 
 
-def _spent_today(session: Session, actor: Actor) -> int:
+def _spent_today(session: Session, actor: Actor, purposes: Iterable[str] = LEARNING) -> int:
     spent = sa.select(sa.func.sum(LlmCall.prompt_tokens + LlmCall.completion_tokens)).where(
         LlmCall.workspace_id == actor.workspace_id,
-        LlmCall.purpose.in_(("reflection", "hints", "selection", "trial")),
+        LlmCall.purpose.in_(purposes),
         LlmCall.created_at >= now().replace(hour=0, minute=0, second=0, microsecond=0),
     )
     return session.scalar(spent) or 0
@@ -96,3 +101,8 @@ def is_budget_spent(session: Session, actor: Actor) -> bool:
 def is_spare_budget_spent(session: Session, actor: Actor) -> bool:
     """Hints and the selector stop at half the budget, so that the rest is left for reflection."""
     return 2 * _spent_today(session, actor) >= actor.rules.daily_token_budget
+
+
+def is_refine_budget_spent(session: Session, actor: Actor) -> bool:
+    budget = actor.rules.daily_refine_budget
+    return budget is not None and _spent_today(session, actor, ["refinement"]) >= budget

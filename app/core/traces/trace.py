@@ -5,6 +5,7 @@ from dataclasses import asdict, astuple, dataclass, field, replace
 from itertools import takewhile
 from typing import Any, Literal
 
+from app.kit.priority import yielding
 from app.kit.redaction import redact, user_identifiers
 from app.kit.text import as_text
 
@@ -128,7 +129,7 @@ class Trace:
                 tool=step.tool and redact(step.tool),
                 arguments=step.arguments and hide(step.arguments),
             )
-            for step in self.steps
+            for step in yielding(self.steps)
         ]
         offered = [OfferedTool(*map(redact, astuple(tool))) for tool in self.offered]
         return replace(self, steps=steps, offered=offered)

@@ -22,6 +22,8 @@ class Rules(Input):
         extra="forbid", frozen=True, json_schema_extra={"examples": [{"shadow_mode": False}]}
     )
 
+    clearable = frozenset({"daily_refine_budget"})
+
     shadow_mode: bool = False
     top_k: int = Field(3, ge=1, le=10)
     relevance_floor: Fraction = 0.4
@@ -53,6 +55,7 @@ class Rules(Input):
     holdout_rate: Annotated[float, Field(ge=0, le=0.9), Share] = 0
     promote_at_domains: int = Field(3, ge=2, le=12)
 
+    daily_refine_budget: int | None = Field(None, ge=0, le=10**12)
     pass_mark: int = Field(75, ge=0, le=100)
     max_revisions: int = Field(2, ge=0, le=5)
     evaluator_temperature: float = Field(0.1, ge=0, le=2)

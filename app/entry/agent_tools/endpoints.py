@@ -7,6 +7,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from app.features.api import routing
+from app.features.api.admission import MODEL
 
 
 class _Mcp:
@@ -18,7 +19,8 @@ class _Mcp:
             raise HTTPException(405, headers={"Allow": "POST"})
         # The SDK takes a second to import, which a start without MCP clients should not pay.
         mcp_server = await run_in_threadpool(import_module, "app.entry.agent_tools.mcp_server")
-        await mcp_server.handle(request.app.version, scope, receive, send)
+        async with routing.admitted(request, MODEL):
+            await mcp_server.handle(request.app.version, scope, receive, send)
 
 
 route = Route("/mcp", _Mcp())

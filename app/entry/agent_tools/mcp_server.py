@@ -52,7 +52,7 @@ async def handle(version: str, scope: Scope, receive: Receive, send: Send) -> No
     )
     # Without sessions, any replica can answer any call.
     manager = StreamableHTTPSessionManager(
-        server, json_response=True, stateless=True, max_request_body_size=bodies.MAX_BODY_BYTES
+        server, json_response=True, stateless=True, max_request_body_size=bodies.MAX_TRACE_BYTES
     )
     async with manager.run():
         await manager.handle_request(scope, receive, send)

@@ -8,9 +8,11 @@ import sqlalchemy as sa
 import typer
 from sqlalchemy.exc import DatabaseError
 
-from app.adapters.embeddings.embedder import EmbeddingsUnavailable, open_embedder
+from app.adapters.embeddings.embedder import open_embedder
+from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import IndexUnavailable
-from app.adapters.llm.client import NOT_CONFIGURED, Llm, LlmError
+from app.adapters.llm.client import NOT_CONFIGURED, Llm
+from app.adapters.llm.errors import LlmError
 from app.adapters.llm.upstream import Upstream, UpstreamFailed
 from app.adapters.notifier import Notifier
 from app.core.lessons.models import Lesson

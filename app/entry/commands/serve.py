@@ -1,10 +1,11 @@
 """Runs the service."""
 
+import asyncio
 import gc
 import signal
 import socket
 import sys
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 import uvicorn
@@ -14,8 +15,11 @@ from app.core.workspaces import keys
 from app.entry.wiring.application import create_app, running
 from app.kit.errors import Conflict
 from app.kit.settings import Settings
+from app.kit.web.shutdown import Shutdown
 
 SHUTDOWN_SECONDS = 20
+# Then a request that waits on a model answers with what it has.
+FINISH_SECONDS = 5
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535)]
@@ -35,6 +39,13 @@ def reserve(host: str, port: int) -> socket.socket:
     return listener
 
 
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        app: Any = self.config.app
+        asyncio.get_running_loop().call_later(FINISH_SECONDS, app.state.parts[Shutdown].set)
+        await super().shutdown(sockets)
+
+
 def web_server(app: FastAPI) -> uvicorn.Server:
     config = uvicorn.Config(
         app,
@@ -43,7 +54,7 @@ def web_server(app: FastAPI) -> uvicorn.Server:
         server_header=False,
         timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
-    return uvicorn.Server(config)
+    return _Server(config)
 
 
 def run_until_stopped(server: uvicorn.Server, listener: socket.socket) -> None:
@@ -51,6 +62,8 @@ def run_until_stopped(server: uvicorn.Server, listener: socket.socket) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     # What start-up made lives for ever; left in, the collector walks it again and again.
     gc.freeze()
+    # A retrieval lets go of Python's lock many times, and each time waits this long for a busy thread.
+    sys.setswitchinterval(0.001)
     server.run(sockets=[listener])
 
 

@@ -9,8 +9,9 @@ from app.core.workspaces import keys
 from app.entry.agent_tools import catalog
 from app.entry.dify import app_files, connections, knowledge, sync
 from app.entry.dify.schemas import ConnectionCreate, ConnectionOut, SyncReport
+from app.features.api.admission import RETRIEVAL
 from app.features.api.dependencies import DatabaseDep, SettingsDep
-from app.features.api.routing import Admin, ApiRoute, Caller, api_router
+from app.features.api.routing import Admin, ApiRoute, Caller, Limits, api_router
 from app.features.serving.endpoints import RetrieverDep
 from app.kit.errors import Forbidden, Invalid, NotFound, Problem, Unauthorized
 from app.kit.inputs import invalid
@@ -45,7 +46,7 @@ class KnowledgeRoute(ApiRoute):
 
 
 def _error(status: int, code: int, problem: Problem) -> Response:
-    return JSONResponse({"error_code": code, "error_msg": str(problem)}, status)
+    return JSONResponse({"error_code": code, "error_msg": str(problem)}, status, problem.headers)
 
 
 async def _address(
@@ -64,6 +65,7 @@ _knowledge = APIRouter(route_class=KnowledgeRoute)
 
 
 @_knowledge.post("/dify/retrieval")
+@Limits(RETRIEVAL)
 def external_knowledge(
     retriever: RetrieverDep, actor: Caller, body: knowledge.KnowledgeRequest
 ) -> knowledge.KnowledgeReply:

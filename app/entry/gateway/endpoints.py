@@ -21,10 +21,12 @@ from app.entry.gateway import learning
 from app.entry.gateway.learning import Call
 from app.entry.gateway.linking import Origin
 from app.entry.gateway.relay import Asked, Gateway, Relay, error_body
+from app.features.api.admission import MODEL
 from app.features.api.dependencies import SettingsDep
-from app.features.api.routing import ApiRoute, Caller, raw_body
+from app.features.api.routing import ApiRoute, Caller, Limits, raw_body
 from app.kit.clock import now
 from app.kit.errors import Forbidden, Invalid, NotFound, Problem, TooManyRequests, Unavailable
+from app.kit.inputs import refuse_crowded
 from app.kit.settings import Settings
 from app.kit.text import as_text, estimate_tokens, fold, storable
 from app.kit.web import bodies
@@ -52,9 +54,8 @@ class GatewayRoute(ApiRoute):
                 )
             except Problem as error:
                 problem = error
-            headers = {"Retry-After": str(problem.retry_after)} if problem.retry_after else {}
             code = HTTPStatus(problem.status).name.lower()
-            return JSONResponse(error_body(str(problem), code), problem.status, headers)
+            return JSONResponse(error_body(str(problem), code), problem.status, problem.headers)
 
         return with_openai_errors
 
@@ -89,6 +90,7 @@ async def _require_tokens_left(gateway: Gateway, actor: Actor, limit: int | None
 
 def _parsed(body: bytes, settings: Settings) -> tuple[dict[str, Any], int]:
     """The request and its estimated tokens. What we can't read is the model's to refuse."""
+    refuse_crowded(body)
     try:
         request = json.loads(body)
     except (ValueError, RecursionError):
@@ -128,6 +130,7 @@ async def _prepare(
 
 
 @router.post("/v1/chat/completions", openapi_extra=raw_body("application/json", _EXAMPLE))
+@Limits(MODEL)
 async def chat_completions(request: Request, settings: SettingsDep, actor: Caller) -> Response:
     """Pass a call to the model, with the lessons that apply, and learn from the run.
 

@@ -1,13 +1,23 @@
+import shutil
 from typing import Literal
 
-import sqlalchemy as sa
+import anyio
 from fastapi import APIRouter, Response
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from sqlalchemy.exc import SQLAlchemyError
 
-from app.features.api.dependencies import DatabaseDep, LlmsDep, WriterDep
+from app.features.api.dependencies import DatabaseDep, LlmsDep, SettingsDep, WriterDep
+from app.kit.clock import new_id
+from app.kit.database import facts
+from app.kit.database.engine import Database
+from app.kit.jobs import leaps
 
 router = APIRouter(tags=["Health"])
+
+PROBE_SECONDS = 3
+LEAST_FREE_BYTES = 8 * 2**20
+NO_DATABASE = "The database does not answer."
+DISK_FULL = "The disk of HINDSIGHT_DATA_DIR is full."
 
 
 class Readiness(BaseModel):
@@ -16,6 +26,7 @@ class Readiness(BaseModel):
     index: str
     embeddings: str
     llm: str
+    reasons: list[str] = Field([], exclude_if=lambda reasons: not reasons)
 
 
 @router.get("/healthz")
@@ -23,27 +34,38 @@ async def is_alive() -> dict[str, str]:
     return {"status": "ok"}
 
 
-@router.get("/readyz", responses={503: {"model": Readiness}})
-def is_ready(db: DatabaseDep, writer: WriterDep, llms: LlmsDep, response: Response) -> Readiness:
-    """503 without the database or the index. Providers are judged by their last call."""
-    parts = {
-        "database": "ok",
-        "index": writer.state,
-        "embeddings": "unavailable" if writer.live.model.embedder.trouble else "ok",
-        "llm": "unavailable"
-        if any(llm.is_failing for role, llm in llms.items() if role != "selector")
-        else "ok"
-        if llms
-        else "off",
-    }
+def _probe(db: Database) -> tuple[str, str]:
+    """What is wrong with the database, and with the clock."""
     try:
+        if db.write_fault:
+            with db.write(None) as session:
+                facts.put(session, "write_probe", new_id())
+            db.write_fault = ""
         with db.read() as session:
-            session.execute(sa.select(1))
+            return "", leaps.CLOCK_LEAPT if leaps.has_leapt(session) else ""
     except SQLAlchemyError:
-        parts["database"] = "unavailable"
-    if "unavailable" in (parts["database"], parts["index"]):
-        response.status_code = 503
-        return Readiness(status="unavailable", **parts)
+        return db.write_fault or NO_DATABASE, ""
+
+
+@router.get("/readyz", responses={503: {"model": Readiness}})
+async def is_ready(
+    db: DatabaseDep, settings: SettingsDep, writer: WriterDep, llms: LlmsDep, response: Response
+) -> Readiness:
+    """503 without the database, the disk or the index. Providers are judged by their last call."""
+    database, clock = NO_DATABASE, ""
+    with anyio.move_on_after(PROBE_SECONDS):
+        database, clock = await anyio.to_thread.run_sync(_probe, db, abandon_on_cancel=True)
+    disk = DISK_FULL if shutil.disk_usage(settings.data_dir).free < LEAST_FREE_BYTES else ""
+    embeddings = writer.live.model.embedder.trouble
+    llm = next((x.trouble for role, x in llms.items() if x.trouble and role != "selector"), "")
+    reasons, index = list(filter(None, [database, disk, embeddings, llm, clock])), writer.state
+    is_down = database or disk or index == "unavailable"
+    response.status_code = 503 if is_down else 200
     return Readiness(
-        status="ready" if set(parts.values()) <= {"ok", "off"} else "degraded", **parts
+        status="unavailable" if is_down else "degraded" if reasons or index != "ok" else "ready",
+        database="unavailable" if database else "ok",
+        index=index,
+        embeddings="unavailable" if embeddings else "ok",
+        llm="unavailable" if llm else "ok" if llms else "off",
+        reasons=reasons,
     )

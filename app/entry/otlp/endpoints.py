@@ -6,6 +6,7 @@ from fastapi.concurrency import run_in_threadpool
 from app.entry.otlp import decoding, service
 from app.features.api.dependencies import DatabaseDep, SettingsDep
 from app.features.api.routing import Caller, api_router, raw_body
+from app.kit.inputs import refuse_crowded
 from app.kit.web import bodies
 
 router = api_router("Tracing")
@@ -25,7 +26,8 @@ async def receive_traces(
 ) -> Response:
     """OTLP over HTTP, as protobuf or JSON, with or without gzip."""
     is_json = "json" in request.headers.get("content-type", "").lower()
-    body = await bodies.read_bytes(request)
+    body = await bodies.read_bytes(request, bodies.MAX_TRACE_BYTES)
+    refuse_crowded(body)
     received, rejected = await run_in_threadpool(decoding.decode, body, is_json=is_json)
     await run_in_threadpool(service.receive, db, settings, actor, received)
     return Response(

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager, contextmanager
 from functools import partial
 from importlib.metadata import version
 
+import anyio
 from fastapi import FastAPI
 
 from app.adapters.llm.upstream import Upstream
@@ -20,6 +21,7 @@ from app.entry.otlp import endpoints as otlp
 from app.entry.wiring.runtime import Runtime, open_runtime
 from app.entry.wiring.tasks import tasks_for
 from app.features.access import endpoints as access
+from app.features.api.admission import Admission
 from app.features.api.rate_limit import RateLimit
 from app.features.curation import endpoints as curation
 from app.features.feedback import endpoints as feedback
@@ -38,8 +40,11 @@ from app.kit.jobs.worker import Worker
 from app.kit.settings import Settings
 from app.kit.web import docs, problems
 from app.kit.web.observing import Observing
+from app.kit.web.shutdown import Shutdown
 from app.kit.web.slow_calls import SlowCalls
 
+# Enough for several workspaces to fill their lanes and leave threads for the others.
+THREADS = 200
 ROUTES = (
     serving,
     gateway,
@@ -61,7 +66,8 @@ ROUTES = (
 
 def _parts(rt: Runtime) -> dict[type, object]:
     """What a route can ask for, by type."""
-    refiner = Refiner(rt.db, rt.retriever, rt.writer, rt.llms)
+    shutdown = Shutdown()
+    refiner = Refiner(rt.db, rt.retriever, rt.writer, rt.llms, shutdown)
     tools = ToolHandlers(
         retrieve=rt.retriever.retrieve,
         reflect=partial(reflect, rt.db, rt.llms),
@@ -70,7 +76,7 @@ def _parts(rt: Runtime) -> dict[type, object]:
         evaluate=refiner.evaluate,
     )
     shared = (rt.settings, rt.db, rt.searcher, rt.writer, rt.llms, rt.retriever)
-    own = (refiner, tools, RateLimit(), SlowCalls(), _gateway(rt))
+    own = (refiner, tools, shutdown, RateLimit(), Admission(), SlowCalls(), _gateway(rt))
     return {type(part): part for part in (*shared, *own) if part is not None}
 
 
@@ -88,6 +94,7 @@ def _gateway(rt: Runtime) -> Gateway | None:
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
     yield
     if relay := app.state.parts.get(Gateway):
         await relay.close()

@@ -45,7 +45,7 @@ class Runtime:
 def open_database(settings: Settings) -> Iterator[Database]:
     """Open and migrate the database. It touches no index, so it is safe beside a running service."""
     settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
-    db = Database(settings.effective_database_url)
+    db = Database(settings.effective_database_url, settings.database_timeout_seconds)
     try:
         migrations.migrate(db)
         with db.write(STORE_LOCK) as session:
@@ -87,6 +87,7 @@ def _llms_by_role(portal: BlockingPortal, settings: Settings) -> Llms:
         settings.llm_base_url,
         settings.llm_api_key,
         context_tokens=settings.llm_context_tokens,
+        reply_tokens=settings.llm_reply_tokens,
     )
     # Roles with the same model share what was learned about its options.
     llms = {model: client(model) for model in set(models.values())}
@@ -100,7 +101,8 @@ def _behind_gateway(portal: BlockingPortal, settings: Settings, name: str | None
     name = allowed[0] if allowed and name not in allowed else name
     if not (settings.gateway_base_url and name):
         return None
-    return Llm(portal, settings.gateway_base_url, settings.gateway_api_key, name)
+    url, key = settings.gateway_base_url, settings.gateway_api_key
+    return Llm(portal, url, key, name, reply_tokens=settings.llm_reply_tokens)
 
 
 @contextmanager

@@ -30,15 +30,15 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         "first_trial": Task(partial(trials.start_first, rt.db)),
         "hints": Task(HintWriter(rt.db, rt.llms.get("reflector"), patience).run, every=HOUR),
         "teach": Task(partial(teaching.teach, rt.db, rt.retriever.selector, patience)),
-        "lapse": Task(partial(lapsing.scheduled, rt.db), every=5 * MINUTE),
+        "lapse": Task(partial(lapsing.scheduled, rt.db), every=5 * MINUTE, goes_by_date=True),
         "assemble": Task(partial(otlp.assemble, rt.db, rt.settings)),
         "close_run": Task(partial(intake.close_abandoned, rt.db)),
         "reconsider": Task(partial(intake.reconsider, rt.db)),
         "dify_sync": Task(partial(sync.scheduled, rt.db), every=5 * MINUTE),
-        "decay": Task(partial(decay.scheduled, rt.db), every=DAY),
+        "decay": Task(partial(decay.scheduled, rt.db), every=DAY, goes_by_date=True),
         "hygiene": Task(partial(hygiene.scheduled, rt.db, rt.searcher), every=6 * HOUR),
         "suggest": Task(partial(suggesting.scheduled, rt.db, rt.searcher, rt.llms), every=DAY),
-        "expire": Task(partial(expiry.expire, rt.db), every=HOUR),
+        "expire": Task(partial(expiry.expire, rt.db), every=HOUR, goes_by_date=True),
     }
     if url := rt.settings.notify_url:
         teller = Teller(

@@ -1,5 +1,8 @@
 """How a route asks for the parts that it uses. The wiring decides what they are."""
 
+import asyncio
+import threading
+from collections.abc import AsyncIterator
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
@@ -7,6 +10,7 @@ from fastapi import Depends, Request
 from app.adapters.llm.client import Llms
 from app.kit.database.engine import Database
 from app.kit.settings import Settings
+from app.kit.web.shutdown import Shutdown
 from app.kit.web.slow_calls import SlowCalls
 from app.search.searcher import Searcher
 from app.search.writer import IndexWriter
@@ -27,9 +31,26 @@ def provided(kind: type) -> Any:
     return Depends(dependency)
 
 
+async def _client_gone(request: Request) -> AsyncIterator[threading.Event]:
+    """For a route whose body has been read: all that can still arrive is the hang-up."""
+    gone = threading.Event()
+
+    async def watch() -> None:
+        await request.receive()
+        gone.set()
+
+    watching = asyncio.ensure_future(watch())
+    try:
+        yield gone
+    finally:
+        watching.cancel()
+
+
 DatabaseDep = Annotated[Database, provided(Database)]
 SettingsDep = Annotated[Settings, provided(Settings)]
 SearcherDep = Annotated[Searcher, provided(Searcher)]
 WriterDep = Annotated[IndexWriter, provided(IndexWriter)]
 LlmsDep = Annotated[Llms, provided(Llms)]
 SlowCallsDep = Annotated[SlowCalls, provided(SlowCalls)]
+ShutdownDep = Annotated[Shutdown, provided(Shutdown)]
+ClientGone = Annotated[threading.Event, Depends(_client_gone)]

@@ -1,23 +1,30 @@
 """What every API route shares: the key is checked first, and the body may be JSON or a form."""
 
-from collections.abc import Awaitable, Callable, Coroutine
-from typing import Annotated, Any, Literal
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
+from starlette.requests import ClientDisconnect
 
 from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Role
+from app.features.api.admission import GENERAL, RETRIEVAL, Admission, Lane
 from app.features.api.dependencies import part
 from app.features.api.rate_limit import RateLimit
+from app.kit import priority
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
 from app.kit.inputs import Folded
 from app.kit.settings import Settings
 from app.kit.text import storable
 from app.kit.web import bodies
+
+Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 
 async def authenticate(request: Request) -> Actor:
@@ -52,16 +59,43 @@ class _ParsedRequest(Request):
         return self._data
 
 
+@dataclass(frozen=True)
+class Limits:
+    """Put it on an endpoint, below the route, to change its lane or the size of its body."""
+
+    lane: Lane = GENERAL
+    body_bytes: int = bodies.MAX_FIELDS_BYTES
+
+    def __call__(self, endpoint: Endpoint) -> Endpoint:
+        vars(endpoint)["limits"] = self
+        return endpoint
+
+
+@asynccontextmanager
+async def admitted(request: Request, lane: Lane) -> AsyncIterator[None]:
+    """Wait for a place. If the client goes meanwhile, reading its body raises."""
+    place = part(request, Admission).place(request.state.actor.workspace_id, lane)
+    # A route that goes on to wait may give the place up sooner.
+    async with AsyncExitStack() as request.state.place:
+        await request.state.place.enter_async_context(place)
+        if request.method == "GET" and await request.is_disconnected():
+            raise ClientDisconnect
+        yield
+
+
 class ApiRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+        handle, limits = super().get_route_handler(), getattr(self.endpoint, "limits", Limits())
 
         async def checked(request: Request) -> Response:
             request.state.actor = await authenticate(request)
             refuse_nul(request)
-            if self.body_field:
-                request = _ParsedRequest(request, await bodies.read_data(request))
-            return await handle(request)
+            async with admitted(request, limits.lane):
+                if self.body_field:
+                    data = await bodies.read_data(request, limits.body_bytes)
+                    request = _ParsedRequest(request, data)
+                with priority.urgent() if limits.lane is RETRIEVAL else nullcontext():
+                    return await handle(request)
 
         return checked
 

@@ -9,9 +9,9 @@ from app.core.lessons import confidence, gate, history
 from app.core.lessons.models import Lesson
 from app.core.lessons.schemas import DecayChange, DecayReport, DecayRequest
 from app.core.workspaces.actor import Actor, background_actor
-from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
+from app.kit.jobs import leaps
 from app.kit.jobs.models import Job
 from app.kit.messages import say
 
@@ -24,7 +24,8 @@ MAX_REPORTED_CHANGES = 1000
 def run(db: Database, actor: Actor, request: DecayRequest) -> DecayReport:
     if request.as_of and not request.dry_run:
         raise Invalid("A date is for dry runs only.", "Add `dry_run: true`.", field="as_of")
-    at = request.as_of or now()
+    with db.read() as session:
+        at = request.as_of or leaps.believed_time(session)
     at = at if at.tzinfo else at.replace(tzinfo=UTC)
     report = DecayReport(dry_run=request.dry_run)
     active = sa.select(Lesson).filter_by(workspace_id=actor.workspace_id, status="active")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.embeddings.embedder import EmbeddingsUnavailable
+from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson
 from app.core.workspaces.actor import Actor
@@ -41,7 +41,8 @@ def survey(
     vectors = search.vectors | {text: v for item in found for text, v in item.vectors.items()}
     own = [lesson.problem, lesson.right_action] if compare_advice else [lesson.problem]
     try:
-        vectors |= search.model.embed_turns([t for t in own if t not in vectors], may_recall=True)
+        new = [text for text in own if text not in vectors]
+        vectors |= search.model.embed_turns(new, actor.workspace_id, may_recall=True)
     except EmbeddingsUnavailable:
         return by_wording
 

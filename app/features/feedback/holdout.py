@@ -80,7 +80,7 @@ def judge(lesson: Lesson, entered: Entered) -> None:
     if found.verdict == "harms":
         low, high = found.interval
         evidence = (
-            f" Success changed by {found.lift:+.0%} with it (interval {low:+.0%} to {high:+.0%})."
+            f" Success changed by {found.lift:+.0%} with it (interval {low:+.1%} to {high:+.1%})."
         )
         reason = gate.reason("harms")
         reason["detail"] += evidence

@@ -15,7 +15,7 @@ from app.features.feedback.schemas import FeedbackReply, FeedbackRequest, Lesson
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid, NotFound
-from app.kit.jobs import queue
+from app.kit.jobs import leaps, queue
 from app.kit.messages import say
 
 
@@ -61,12 +61,11 @@ def judge(
     if counting.outcome == "success" and counting.adopted and not run.counted_jointly:
         run.counted_jointly = True
         links.note_joint_adoption([x for x in lessons if x.id in served and counting.adopts(x.id)])
+    at = leaps.believed_time(session)
     for lesson in lessons:
         if lesson.id in served and not (is_repeat and lesson.id in run.applied):
             with history.change(session, actor, lesson, "feedback", why, run_id=run.run_id):
-                done = steps.step(
-                    lesson, counting, run.applied.get(lesson.id, {}), actor.rules, now()
-                )
+                done = steps.step(lesson, counting, run.applied.get(lesson.id, {}), actor.rules, at)
                 steps.teach(lesson, counting, served[lesson.id], run.run_id, actor.rules)
             run.applied = run.applied | {lesson.id: done}
     return [

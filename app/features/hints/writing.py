@@ -7,7 +7,8 @@ import sqlalchemy as sa
 import structlog
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import Llm, LlmRefused, LlmUnavailable
+from app.adapters.llm.client import Llm
+from app.adapters.llm.errors import LlmRefused, LlmUnavailable
 from app.adapters.llm.replies import UnreadableReply, object_with
 from app.core.lessons import history, triggers
 from app.core.lessons.models import Lesson, TriggerKind

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.embeddings.embedder import EmbeddingsUnavailable
-from app.adapters.llm.client import LlmError, Llms
+from app.adapters.embeddings.interface import EmbeddingsUnavailable
+from app.adapters.llm.client import Llms
+from app.adapters.llm.errors import LlmError
 from app.adapters.llm.replies import UnreadableReply, object_with
 from app.adapters.vectors import unit
 from app.core.lessons.models import Lesson

@@ -9,14 +9,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from app.adapters.llm.client import (
-    NOT_CONFIGURED,
-    Llm,
-    LlmError,
-    LlmRole,
-    LlmTimeout,
-    Reply,
-)
+from app.adapters.llm.client import CUT_OFF, NOT_CONFIGURED, CalledOff, Llm, LlmRole, Reply
+from app.adapters.llm.errors import LlmError, LlmTimeout, refused
 from app.adapters.llm.replies import UnreadableReply, object_with, without_thoughts
 from app.core.workspaces.rules import Rules
 from app.features.refinement.schemas import Kind, Mode, Rejection, Verdict
@@ -76,20 +70,38 @@ class Calls:
     conversation: Sequence[dict[str, str]] = ()
     # The block of lessons that apply to the question.
     lessons: str = ""
+    called_off: CalledOff | None = None
+    # Why the result is `degraded`.
+    troubles: list[str] = field(default_factory=list)
 
     def _ask(
         self, role: LlmRole, system: str, user: str, temperature: float, *, as_json: bool = True
     ) -> Reply:
         if role not in self.llms:
             raise LlmError(NOT_CONFIGURED)
+        if reason := self.called_off and self.called_off():
+            raise LlmError(reason)
         seconds = min(self.rules.call_timeout_seconds, self.deadline - time.monotonic())
         if seconds <= 0:
             raise LlmTimeout("The request's time ran out.")
         reply = self.llms[role].complete(
-            system, user, temperature=temperature, as_json=as_json, seconds=seconds
+            system,
+            user,
+            temperature=temperature,
+            as_json=as_json,
+            seconds=seconds,
+            called_off=self.called_off,
         )
         self.replies.append(reply)
+        if reply.refusal:
+            raise refused(reply.refusal)
+        if reply.cut_off:
+            self.troubles.append(CUT_OFF)
         return reply
+
+    def _exhibit(self, query: str, answer: str, sources: Sequence[str], **more: object) -> str:
+        known = {"conversation": self.conversation, "question": query, "sources": sources}
+        return _json(**known, lessons=self.lessons, answer=answer, **more)
 
     def classify(self, query: str) -> Mode:
         text = self._ask(
@@ -128,27 +140,14 @@ class Calls:
     ) -> Verdict:
         """The model's own verdict, before the pass mark is applied."""
         system = _prompts.render("evaluate.md", kind=kind, dimensions=self.rules.dimensions)
-        user = _json(
-            conversation=self.conversation,
-            question=query,
-            sources=sources,
-            lessons=self.lessons,
-            answer=answer,
-        )
+        user = self._exhibit(query, answer, sources)
         reply = self._ask("evaluator", system, user, self.rules.evaluator_temperature)
         return read_verdict(reply.text, quoted="\n".join([query, answer, *sources]))
 
     def revise(
         self, query: str, answer: str, issues: Sequence[str], sources: Sequence[str]
     ) -> tuple[str, list[Rejection]]:
-        user = _json(
-            conversation=self.conversation,
-            question=query,
-            sources=sources,
-            lessons=self.lessons,
-            answer=answer,
-            issues=issues,
-        )
+        user = self._exhibit(query, answer, sources, issues=issues)
         found = object_with(
             "answer", self._ask("drafter", _prompts.render("revise.md"), user, 0.3).text
         )

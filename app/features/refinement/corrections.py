@@ -25,6 +25,7 @@ from app.search.writer import IndexWriter
 
 # A correction is served to other conversations, so its question must be plainly whole.
 STANDS_ALONE = 0.9
+PAGE_SIZE = 200
 _MARKUP = re.compile(r"(?m)^(?=\s{0,3}(?:#|-{3}|={3}))|(?=<)")
 
 
@@ -94,10 +95,15 @@ def as_document(db: Database, actor: Actor, domain: str | None) -> Iterator[str]
     query = repository.filtered(
         actor, ExperienceFilter(status="active", domain=domain), "correction"
     )
-    with db.read() as session:
-        for correction in session.scalars(
-            query.order_by(Lesson.id).execution_options(yield_per=200)
-        ):
+    cursor = ""
+    while True:
+        # No connection is held while the client reads.
+        with db.read() as session:
+            page = query.where(Lesson.id > cursor).order_by(Lesson.id).limit(PAGE_SIZE)
+            if not (corrections := session.scalars(page).all()):
+                return
+        cursor = corrections[-1].id
+        for correction in corrections:
             question, answer = (
                 _MARKUP.sub(r"\\", text)
                 for text in (inert(correction.problem), correction.right_action)

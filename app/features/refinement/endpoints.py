@@ -7,8 +7,9 @@ from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from app.core.lessons import repository
 from app.core.lessons.schemas import Domain, ExperienceFilter, ExperienceOut
-from app.features.api.dependencies import DatabaseDep, SlowCallsDep, provided
-from app.features.api.routing import Caller, Format, IdempotencyKey, api_router
+from app.features.api.admission import MODEL
+from app.features.api.dependencies import ClientGone, DatabaseDep, SlowCallsDep, provided
+from app.features.api.routing import Caller, Format, IdempotencyKey, Limits, api_router
 from app.features.curation import reading
 from app.features.refinement import corrections
 from app.features.refinement.schemas import EvaluateRequest, Evaluation, RefineReply, RefineRequest
@@ -17,6 +18,7 @@ from app.kit.errors import Unavailable
 from app.kit.messages import sentences
 from app.kit.paging import Page
 from app.kit.text import digest
+from app.kit.web.bodies import MAX_TRACE_BYTES
 from app.kit.web.downloads import download
 
 router = api_router("Refinement")
@@ -24,22 +26,25 @@ RefinerDep = Annotated[Refiner, provided(Refiner)]
 
 
 @router.post("/refine", response_model=RefineReply)
+@Limits(MODEL, MAX_TRACE_BYTES)
 async def refine(
     refiner: RefinerDep,
     actor: Caller,
     slow: SlowCallsDep,
     body: RefineRequest,
+    gone: ClientGone,
     format: Format = "json",
     key: IdempotencyKey = None,
 ) -> Response | RefineReply:
     """Draft or take a draft, evaluate it, and revise it at most twice. The best version wins."""
     call = partial(refiner.refine, actor, body, time.monotonic())
     if key or body.run_id:
+        # It goes on when the caller hangs up, since Dify will repeat the call.
         content = digest(body.model_dump())
         same = digest(actor.workspace_id, actor.app_id, key or content)
         reply = await slow.run_once(call, same, content)
     else:
-        reply = await slow.run(call)
+        reply = await slow.run(partial(call, client_gone=gone))
     if format == "json":
         return reply
     if not reply.answer:
@@ -50,15 +55,17 @@ async def refine(
 
 
 @router.post("/evaluate", response_model=Evaluation)
+@Limits(MODEL, MAX_TRACE_BYTES)
 async def evaluate(
     refiner: RefinerDep,
     actor: Caller,
     slow: SlowCallsDep,
     body: EvaluateRequest,
+    gone: ClientGone,
     format: Format = "json",
 ) -> Response | Evaluation:
     """Inspect an answer, a plan or a tool's result. As text: `passed` or `failed`, then the issues."""
-    verdict = await slow.run(lambda: refiner.evaluate(actor, body))
+    verdict = await slow.run(lambda: refiner.evaluate(actor, body, gone))
     if format == "json":
         return verdict
     return PlainTextResponse("\n".join(["passed" if verdict.passed else "failed", *verdict.issues]))

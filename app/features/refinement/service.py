@@ -1,5 +1,6 @@
 """Checks and revises an answer. Whatever fails, the caller gets the best version so far."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,7 +34,8 @@ from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.errors import Unavailable
 from app.kit.masking import Mask
-from app.kit.messages import sentences
+from app.kit.messages import say, sentences
+from app.kit.web.shutdown import Shutdown
 from app.search.writer import IndexWriter
 
 MAX_MESSAGES = 12
@@ -64,6 +66,23 @@ class Refiner:
     retriever: Retriever
     writer: IndexWriter
     llms: Llms
+    shutdown: Shutdown
+
+    def _calls(self, actor: Actor, started: float, client_gone: threading.Event | None) -> Calls:
+        is_spent = False
+        if actor.rules.daily_refine_budget is not None:
+            with self.db.read() as session:
+                is_spent = usage.is_refine_budget_spent(session, actor)
+
+        def called_off() -> str | None:
+            if is_spent:
+                return usage.REFINE_BUDGET_SPENT
+            if self.shutdown.is_set():
+                return say("The service is stopping.")
+            return say("The caller has hung up.") if client_gone and client_gone.is_set() else None
+
+        deadline = started + actor.rules.request_timeout_seconds
+        return Calls(self.llms, actor.rules, deadline, called_off=called_off)
 
     def refine(
         self,
@@ -72,13 +91,13 @@ class Refiner:
         started: float | None = None,
         *,
         rehearsal: bool = False,
+        client_gone: threading.Event | None = None,
     ) -> RefineReply:
         """A `rehearsal` logs no retrieval and keeps no correction. Only its tokens are counted."""
         started = started or time.monotonic()
         actor.require_domain(request.domain)
-        calls = Calls(self.llms, actor.rules, started + actor.rules.request_timeout_seconds)
-        mask = Mask()
-        troubles: list[str] = []
+        calls = self._calls(actor, started, client_gone)
+        mask, troubles = Mask(), calls.troubles
         query, sources = mask.hide(request.query), list(map(mask.hide, request.context))
         earlier: list[Step] = []
         with _noting(troubles):
@@ -150,11 +169,11 @@ class Refiner:
             correction_id=correction_id,
         )
 
-    def evaluate(self, actor: Actor, request: EvaluateRequest) -> Evaluation:
+    def evaluate(
+        self, actor: Actor, request: EvaluateRequest, client_gone: threading.Event | None = None
+    ) -> Evaluation:
         """The evaluator's verdict. Without one it raises, since a critical action may depend on it."""
-        calls = Calls(
-            self.llms, actor.rules, time.monotonic() + actor.rules.request_timeout_seconds
-        )
+        calls = self._calls(actor, time.monotonic(), client_gone)
         mask = Mask()
         try:
             verdict = calls.evaluate(
@@ -164,7 +183,8 @@ class Refiner:
                 request.kind,
             )
         except FAILURES as error:
-            raise Unavailable(str(error), "Try again, or run `hindsight-store doctor`.") from None
+            cause = sentences(*calls.troubles, str(error))
+            raise Unavailable(cause, "Try again, or run `hindsight-store doctor`.") from None
         finally:
             usage.meter(self.db, actor, "refinement", new_id(), *calls.replies)
         return Evaluation(

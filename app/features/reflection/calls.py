@@ -6,7 +6,8 @@ from typing import NoReturn
 
 import sqlalchemy as sa
 
-from app.adapters.llm.client import Llm, LlmOverflow, LlmTimeout, LlmUnavailable, Reply
+from app.adapters.llm.client import Llm, Reply
+from app.adapters.llm.errors import LlmOverflow, LlmTimeout, LlmUnavailable, refused
 from app.core.runs import usage
 from app.core.traces import budget
 from app.core.traces.trace import Trace
@@ -65,6 +66,8 @@ class Calls:
                 self._wait(sentences(str(error), TRIED_AGAIN), error.retry_after)
             else:
                 usage.meter(self.db, self.actor, "reflection", self.reflection.id, reply)
+                if reply.refusal:
+                    raise refused(reply.refusal)
                 return reply
 
     def require_budget(self) -> None:

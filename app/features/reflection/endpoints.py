@@ -1,15 +1,16 @@
 from typing import Annotated
 
 import anyio
-from fastapi import Query, Response
+from fastapi import Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from app.core.lessons.schemas import ExperienceOut
-from app.features.api.dependencies import DatabaseDep, LlmsDep, WriterDep
-from app.features.api.routing import Caller, IdempotencyKey, Reviewer, api_router
+from app.features.api.dependencies import DatabaseDep, LlmsDep, ShutdownDep, WriterDep
+from app.features.api.routing import Caller, IdempotencyKey, Limits, Reviewer, api_router
 from app.features.reflection import old_merges, service
 from app.features.reflection.schemas import ReflectionFilter, ReflectionOut, ReflectRequest
 from app.kit.paging import Page
+from app.kit.web.bodies import MAX_TRACE_BYTES
 
 router = api_router("Reflection")
 
@@ -19,20 +20,26 @@ UNFINISHED = ("queued", "running")
 
 
 @router.post("/reflect", status_code=202, responses={200: {"model": ReflectionOut}})
+@Limits(body_bytes=MAX_TRACE_BYTES)
 async def reflect(
     db: DatabaseDep,
     llms: LlmsDep,
     actor: Caller,
     body: ReflectRequest,
+    request: Request,
     response: Response,
+    shutdown: ShutdownDep,
     key: IdempotencyKey = None,
 ) -> ReflectionOut:
     """Hand in a run. With `wait`, the answer is 200 once it has finished, or 202 after 100 s."""
     reflection = await run_in_threadpool(service.reflect, db, llms, actor, body, key)
     if body.wait:
+        await request.state.place.aclose()
         with anyio.move_on_after(MAX_WAIT_SECONDS):
             pause = 0.02
             while reflection.status in UNFINISHED and not reflection.waiting_for:
+                if shutdown.is_set() or await request.is_disconnected():
+                    break
                 await anyio.sleep(pause := min(pause * 1.5, 0.5))
                 reflection = await run_in_threadpool(service.get, db, llms, actor, reflection.id)
     if body.wait and reflection.status not in UNFINISHED:

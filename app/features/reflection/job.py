@@ -8,7 +8,8 @@ from functools import partial
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, undefer
 
-from app.adapters.llm.client import Llm, LlmRefused, LlmTimeout
+from app.adapters.llm.client import CUT_OFF, Llm
+from app.adapters.llm.errors import LlmRefused, LlmTimeout
 from app.adapters.llm.replies import UnreadableReply
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
@@ -136,6 +137,9 @@ def _first_answer(calls: Calls, question: Question) -> Answer:
         try:
             return asking.read(reply)
         except UnreadableReply:
+            if reply.cut_off:
+                # It has had its try with more room.
+                raise UnreadableReply(CUT_OFF) from None
             unreadable += 1
             calls.update(unreadable_replies=unreadable)
             if unreadable >= MAX_UNREADABLE_REPLIES:

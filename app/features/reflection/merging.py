@@ -18,6 +18,7 @@ from app.features.curation import hygiene, neighbours
 from app.features.reflection.proposals import Proposal
 from app.features.reflection.schemas import Finding
 from app.kit.clock import now
+from app.kit.jobs import leaps
 from app.kit.messages import say
 from app.kit.text import fold
 
@@ -117,7 +118,7 @@ def _add_evidence(
             gate.lift(known, "guess")
         else:
             current = (
-                confidence.decayed(known, rules, now())
+                confidence.decayed(known, rules, leaps.believed_time(session))
                 if known.status == "active"
                 else known.confidence
             )

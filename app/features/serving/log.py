@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import sqlalchemy as sa
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from app.core.lessons.models import Exposure, Lesson, RetrievedCount
@@ -15,9 +17,14 @@ from app.features.feedback.holdout import Sides
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
+from app.kit.messages import say
 from app.kit.text import digest
 from app.search.scoring.situation import Situation
 from app.search.searcher import Match
+
+# If another write holds SQLite for longer, the answer goes out first and its log follows.
+PATIENCE_SECONDS = 0.5
+NOT_LOGGED = say("It could not be logged, so feedback on it will find nothing. See /readyz.")
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,7 @@ class Served:
     retrieval_id: str
     # Each lesson with its score.
     lessons: list[tuple[Lesson, float]]
+    degraded: str | None = None
 
 
 def has(db: Database, id: str) -> bool:
@@ -60,50 +68,74 @@ def record(
 
     `decided` is for a caller that has served the lessons already.
     """
-    with db.write(None, durable=False) as session:
-        id = entry.id
-        if entry.degraded and id != entry.run_id and session.get(Retrieval, id) is None:
-            # Logged apart, so that the same call is answered afresh once the fault is over.
-            id = digest(id, [match.lesson.id for match in entry.chosen])
-        decided = decided or decide(session, actor, entry)
-        choices = [
-            Choice(
-                id=match.lesson.id,
-                score=round(match.score, 4),
-                decision=match.decision,
-                trial=decided.sides.lessons[match.lesson.id],
-            )
-            for match in entry.chosen
-        ]
-        served = [
-            (match.lesson, choice["score"])
-            for match, choice in zip(entry.chosen, choices, strict=True)
-            if match.decision == "served"
-        ]
-        row = {
-            "id": id,
-            "workspace_id": actor.workspace_id,
-            "app": actor.name,
-            "run_id": entry.run_id,
-            "conversation_id": entry.conversation_id,
-            "overall": decided.sides.overall,
-            "query": entry.situation.request,
-            "domain": entry.domain,
-            "chosen": choices,
-            "relevant": len(choices),
-            "served": len(served),
-            "by_knowledge_api": entry.by_knowledge_api,
-            "milliseconds": seconds * 1000,
-            "to_judge": entry.to_judge,
-        }
-        insert = db.insert(Retrieval).on_conflict_do_nothing().returning(Retrieval.id)
-        if session.connection().scalar(insert, row) is None:
-            return Served(id, [] if actor.rules.shadow_mode else _served_before(session, id))
-        _count(db, session, [lesson for lesson, _ in served], _entered_now(actor, decided))
-        if entry.conversation_id and (question := entry.situation.latest):
-            conversations.remember(session, actor, entry.conversation_id, entry.run_id, question)
-        if entry.to_judge:
-            queue.enqueue(session, actor.workspace_id, "teach", id)
+    write = partial(_write, db, actor, entry, seconds, decided)
+    try:
+        return db.write_grouped(write, PATIENCE_SECONDS)
+    except (TimeoutError, OperationalError) as error:
+        with db.read() as session:
+            id = _id_to_log(session, entry)
+            if session.get(Retrieval, id):
+                return _served_before(session, actor, id)
+            if not decided:
+                decide(session, actor, entry)
+        return Served(id, _served(entry), None if isinstance(error, TimeoutError) else NOT_LOGGED)
+
+
+def _id_to_log(session: Session, entry: Entry) -> str:
+    if entry.degraded and entry.id != entry.run_id and session.get(Retrieval, entry.id) is None:
+        # Logged apart, so that the same call is answered afresh once the fault is over.
+        return digest(entry.id, [match.lesson.id for match in entry.chosen])
+    return entry.id
+
+
+def _served(entry: Entry) -> list[tuple[Lesson, float]]:
+    return [(m.lesson, round(m.score, 4)) for m in entry.chosen if m.decision == "served"]
+
+
+def _write(
+    db: Database,
+    actor: Actor,
+    entry: Entry,
+    seconds: float,
+    decided: Decided | None,
+    session: Session,
+) -> Served:
+    id = _id_to_log(session, entry)
+    decided = decided or decide(session, actor, entry)
+    choices = [
+        Choice(
+            id=match.lesson.id,
+            score=round(match.score, 4),
+            decision=match.decision,
+            trial=decided.sides.lessons[match.lesson.id],
+        )
+        for match in entry.chosen
+    ]
+    served = _served(entry)
+    row = {
+        "id": id,
+        "workspace_id": actor.workspace_id,
+        "app": actor.name,
+        "run_id": entry.run_id,
+        "conversation_id": entry.conversation_id,
+        "overall": decided.sides.overall,
+        "query": entry.situation.request,
+        "domain": entry.domain,
+        "chosen": choices,
+        "relevant": len(choices),
+        "served": len(served),
+        "by_knowledge_api": entry.by_knowledge_api,
+        "milliseconds": seconds * 1000,
+        "to_judge": entry.to_judge,
+    }
+    insert = db.insert(Retrieval).on_conflict_do_nothing().returning(Retrieval.id)
+    if session.connection().scalar(insert, row) is None:
+        return _served_before(session, actor, id)
+    _count(db, session, [lesson for lesson, _ in served], _entered_now(actor, decided))
+    if entry.conversation_id and (question := entry.situation.latest):
+        conversations.remember(session, actor, entry.conversation_id, entry.run_id, question)
+    if entry.to_judge:
+        queue.enqueue(session, actor.workspace_id, "teach", id)
     return Served(id, served)
 
 
@@ -170,7 +202,9 @@ def _count(
         session.execute(insert.on_conflict_do_update(index_elements=key, set_=sums))
 
 
-def _served_before(session: Session, retrieval_id: str) -> list[tuple[Lesson, float]]:
+def _served_before(session: Session, actor: Actor, retrieval_id: str) -> Served:
+    if actor.rules.shadow_mode:
+        return Served(retrieval_id, [])
     chosen = session.get_one(Retrieval, retrieval_id).chosen
     scores = {choice["id"]: choice["score"] for choice in chosen if choice["decision"] == "served"}
     still_active = sa.select(Lesson).where(Lesson.id.in_(scores), Lesson.status == "active")
@@ -179,4 +213,4 @@ def _served_before(session: Session, retrieval_id: str) -> list[tuple[Lesson, fl
         for lesson in session.scalars(still_active)
         if not lesson.has_expired(now())
     }
-    return [(lessons[id], score) for id, score in scores.items() if id in lessons]
+    return Served(retrieval_id, [(lessons[id], x) for id, x in scores.items() if id in lessons])

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, Field, ValidationError
 
-from app.adapters.llm.client import Llm, LlmTimeout, Reply
+from app.adapters.llm.client import Llm, Reply
+from app.adapters.llm.errors import LlmTimeout
 from app.adapters.llm.replies import FAILURES, UnreadableReply, object_with
 from app.core.lessons.models import Lesson
 from app.core.runs import usage

@@ -107,6 +107,7 @@ class Retriever:
             to_judge=self.for_teaching(actor, id, situation, found),
         )
         served = log.record(self.db, actor, entry, seconds=time.perf_counter() - started)
+        search.degraded += filter(None, [served.degraded])
         if request.conversation_id or request.user:
             turn = turns.Turn(
                 run_id,

@@ -19,10 +19,12 @@ from app.kit.database.engine import Database
 from app.kit.errors import Invalid, Problem
 from app.kit.inputs import invalid
 from app.kit.messages import Said, say, sentences
+from app.kit.priority import yielding
 from app.kit.tabular import Row, Table
 from app.kit.text import digest
 
-BATCH_SIZE = 256
+# On SQLite, a retrieval's log waits while a batch is stored.
+BATCH_SIZE = 64
 # More than this is a column of something else.
 MAX_NEW_SCENES = 20
 MAX_LISTED_ROWS = 1000
@@ -77,7 +79,7 @@ def import_file(
     rows, ours = iter(table), set[str]()
     while batch := list(islice(rows, BATCH_SIZE)):
         parsed: list[tuple[int, Lesson | LessonRecord]] = []
-        for row in batch:
+        for row in yielding(batch):
             try:
                 if row.values.get("type") == "workspace":
                     record = WorkspaceRecord.model_validate(row.values)

@@ -6,14 +6,8 @@ from functools import partial
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import (
-    NOT_CONFIGURED,
-    Llm,
-    LlmRefused,
-    Llms,
-    LlmTimeout,
-    LlmUnavailable,
-)
+from app.adapters.llm.client import NOT_CONFIGURED, Llm, Llms
+from app.adapters.llm.errors import LlmRefused, LlmTimeout, LlmUnavailable
 from app.core.lessons import gate, history
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import stable_block

@@ -3,21 +3,38 @@
 import json
 import sqlite3
 import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from queue import Full
+from typing import Any, TypeVar
 from zlib import crc32
 
 import sqlalchemy as sa
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.orm import Session
 
+from app.kit.batching import Batcher
 from app.kit.database.columns import Base
+from app.kit.errors import Conflict
 
+T = TypeVar("T")
 # The lock for what belongs to no workspace. A workspace's lock is its id.
 STORE_LOCK = 0
 # These keep our advisory locks apart from those of other programs in the same database.
 WRITE_LOCKS = 0x48534854
 NAMED_LOCKS = WRITE_LOCKS + 1
+# The first with RETURNING.
+LEAST_SQLITE = (3, 35)
+CONNECT_SECONDS = 5
+GROUP_SIZE = 32
+# PostgreSQL's codes and SQLite's, for a database that answers but takes no write.
+_UNWRITABLE = {
+    **dict.fromkeys(["53100", "SQLITE_FULL"], "The database's disk is full."),
+    **dict.fromkeys(["25006", "SQLITE_READONLY"], "The database is read-only."),
+    "SQLITE_IOERR": "The database's disk refuses to write. It may be full.",
+}
 
 
 def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
@@ -26,24 +43,46 @@ def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA secure_delete=ON")
 
 
+def _busy() -> OperationalError:
+    return OperationalError(None, None, TimeoutError("the write lock was not free in time"))
+
+
 class Database:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, seconds: float = 15) -> None:
+        """`seconds` is the longest wait for a lock, or for PostgreSQL's answer."""
         self.is_sqlite = url.startswith("sqlite")
+        if self.is_sqlite and sqlite3.sqlite_version_info < LEAST_SQLITE:
+            raise Conflict(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and 3.35 or later is needed.",
+                "Use a newer Python build, or set HINDSIGHT_DATABASE_URL to PostgreSQL.",
+            )
         self.engine = sa.create_engine(
             url,
             pool_size=16,
             max_overflow=16,
+            pool_timeout=CONNECT_SECONDS,
             pool_use_lifo=True,
             pool_pre_ping=not self.is_sqlite,
             hide_parameters=True,
             json_serializer=json.JSONEncoder(ensure_ascii=False).encode,
-            connect_args={"timeout": 30} if self.is_sqlite else {"connect_timeout": 5},
+            connect_args={"timeout": seconds}
+            if self.is_sqlite
+            # PgBouncer hands each transaction another connection, which lacks what was prepared.
+            else {"connect_timeout": CONNECT_SECONDS, "prepare_threshold": None},
         )
-        self._one_writer: AbstractContextManager[object] = nullcontext()
         if self.is_sqlite:
             sa.event.listen(self.engine, "connect", _configure_sqlite)
-            # Queueing here is fairer and faster than SQLite's busy handler.
-            self._one_writer = threading.RLock()
+        else:
+            # Its driver is slow to import.
+            from app.kit.database import postgres
+
+            postgres.limit_waits(self.engine, seconds)
+        # Why a write could not be stored. The readiness probe clears it once one can.
+        self.write_fault = ""
+        self._seconds = seconds
+        self._turns: dict[int, threading.RLock] = {}
+        self._grouped: Batcher[Callable[[Session], Any], Any] = Batcher(self._write_all, GROUP_SIZE)
+        self._unwritten: set[Future[Any]] = set()
 
     def read(self) -> Session:
         return Session(self.engine, expire_on_commit=False)
@@ -54,9 +93,60 @@ class Database:
 
         A write that is not `durable` survives a crash of this process, but not a power cut.
         """
-        with self._one_writer, self.read() as session, session.begin():
-            begin(session.connection(), lock, durable=durable)
+        # It may rely on a grouped write whose caller has stopped waiting.
+        wait(self._unwritten.copy(), self._seconds)
+        with self._transaction(lock, durable=durable) as session:
             yield session
+
+    def write_grouped(self, work: Callable[[Session], T], seconds: float) -> T:
+        """A write that is not durable, for a caller that must not wait long for SQLite's one writer.
+
+        Those that wait share a transaction. After `seconds` it raises TimeoutError, and the write
+        still follows, before any that begins later.
+        """
+        if not self.is_sqlite:
+            with self._transaction(None, durable=False) as session:
+                return work(session)
+        try:
+            future: Future[T] = self._grouped.submit(work)
+        except Full:
+            raise _busy() from None
+        self._unwritten.add(future)
+        future.add_done_callback(self._unwritten.discard)
+        return future.result(seconds)
+
+    def _write_all(self, works: Sequence[Callable[[Session], Any]]) -> list[Any]:
+        with self._transaction(None, durable=False) as session:
+            return [work(session) for work in works]
+
+    @contextmanager
+    def _transaction(self, lock: int | None, *, durable: bool) -> Iterator[Session]:
+        try:
+            with self._turn(lock), self.read() as session, session.begin():
+                begin(session.connection(), lock, durable=durable)
+                yield session
+        except DBAPIError as error:
+            code = getattr(error.orig, "sqlstate", None) or getattr(
+                error.orig, "sqlite_errorname", ""
+            )
+            if fault := _UNWRITABLE.get("_".join(str(code).split("_")[:2])):
+                self.write_fault = fault
+                raise OperationalError(None, None, OSError(fault)) from error
+            raise
+
+    @contextmanager
+    def _turn(self, lock: int | None) -> Iterator[None]:
+        """Writers queue here, where they hold no connection. SQLite takes one at a time."""
+        if (lock := STORE_LOCK if self.is_sqlite else lock) is None:
+            yield
+            return
+        turn = self._turns.setdefault(lock, threading.RLock())
+        if not turn.acquire(timeout=self._seconds):
+            raise _busy()
+        try:
+            yield
+        finally:
+            turn.release()
 
     @contextmanager
     def exclusive(self, name: str) -> Iterator[None]:
@@ -74,10 +164,11 @@ class Database:
     def forget_deleted(self) -> None:
         """SQLite zeroes what is deleted, but its log keeps the old pages until it is emptied."""
         if self.is_sqlite:
-            with self._one_writer, self.engine.connect() as connection:
+            with self._turn(None), self.engine.connect() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
+        wait(self._unwritten.copy(), self._seconds)
         self.engine.dispose()
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, cast
 
 import sqlalchemy as sa
 from alembic import command
@@ -47,6 +48,9 @@ def changing_tables(db: Database) -> Iterator[sa.Connection]:
             if db.is_sqlite:
                 # It has no effect inside a transaction.
                 connection.exec_driver_sql("PRAGMA foreign_keys=OFF")
+            else:
+                # A migration or a restore takes as long as it takes, and so does waiting for one.
+                cast(Any, connection.connection.driver_connection).seconds = None
             begin(connection, STORE_LOCK)
             yield connection
             if db.is_sqlite:

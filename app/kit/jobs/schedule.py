@@ -8,6 +8,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 
 from app.kit.clock import new_id, now
 from app.kit.database.engine import STORE_LOCK, Database
+from app.kit.jobs import leaps
 from app.kit.jobs.models import Job, Timer
 from app.kit.jobs.queue import WORKSPACE_ID
 from app.kit.jobs.worker import Task
@@ -19,9 +20,14 @@ def enqueue_due(db: Database, tasks: Mapping[str, Task], at: datetime) -> list[s
     """Queue each due task for every workspace, and return the kinds that were due."""
     started = []
     with db.write(STORE_LOCK) as session:
+        is_believed = leaps.believe(session, at)
+        # Only a clock that was ahead puts a job so far off.
+        session.execute(sa.update(Job).where(Job.run_at > at + leaps.LEAP).values(run_at=at))
         due_at = dict(session.execute(sa.select(Timer.kind, Timer.due_at)).all())
         for kind, task in tasks.items():
-            if task.every is None or due_at.get(kind, at) > at:
+            if task.every is None or (task.goes_by_date and not is_believed):
+                continue
+            if at < due_at.get(kind, at) <= at + task.every + leaps.LEAP:
                 continue
             session.merge(Timer(kind=kind, due_at=at + task.every))
             if kind not in due_at:

@@ -34,6 +34,8 @@ class Task:
     give_up: Work | None = None
     # Set for a task that the schedule starts in every workspace.
     every: timedelta | None = None
+    # It removes or withdraws what is old, so it waits while the clock is in doubt.
+    goes_by_date: bool = False
 
 
 class Worker:

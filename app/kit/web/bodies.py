@@ -6,7 +6,7 @@ import zlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import IO, Any
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_to_bytes
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
@@ -14,11 +14,13 @@ from starlette.datastructures import FormData, UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from app.kit.errors import Invalid, TooLarge
-from app.kit.inputs import MAX_DEPTH, clean
+from app.kit.inputs import MAX_DEPTH, clean, refuse_crowded
 from app.kit.messages import say
+from app.kit.priority import yielding
 
 # URL-encoding triples the size of a 5 MB trace in Chinese.
-MAX_BODY_BYTES = 16 * 1024 * 1024
+MAX_TRACE_BYTES = 16 * 2**20
+MAX_FIELDS_BYTES = 2**20
 MAX_FILE_BYTES = 1024 * 2**20
 MAX_FORM_FIELDS = 1000
 # Below this, parsing is quicker than handing the work to a thread.
@@ -30,12 +32,16 @@ _UNSET_VARIABLE = re.compile(
     r"|app_id|workflow_id|workflow_run_id|timestamp)",
     re.A,
 )
+# It ends before an escape, so that none is split.
+_QUOTED_PIECE = re.compile(rb"(?s).{1,20000}[^%]*")
 _UNSET_TRACE = re.compile(r"\w+\.json", re.A)
 
 
 def _too_large(limit: int) -> TooLarge:
     return TooLarge(
-        say("The body is over {limit} MB.", limit=limit // 2**20),
+        say("The body is over {limit} MB.", limit=limit // 2**20)
+        if limit >= 2**20
+        else say("The body is over {limit} kB.", limit=limit // 1024),
         "Send less at a time.",
         field="body",
     )
@@ -71,16 +77,17 @@ async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
         ) from None
 
 
-async def read_bytes(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
+async def read_bytes(request: Request, limit: int) -> bytes:
     return b"".join([chunk async for chunk in chunks(request, limit)])
 
 
-async def read_data(request: Request, *, may_be_dify: bool = True) -> Any:
+async def read_data(request: Request, limit: int, *, may_be_dify: bool = True) -> Any:
     content_type = request.headers.get("content-type", "").lower()
     try:
         if is_multipart(request):
-            return _from_form(await _multipart_fields(request), may_be_dify)
-        raw = await read_bytes(request)
+            fields = await _multipart_fields(request, limit)
+            return await run_in_threadpool(_from_form, fields, may_be_dify)
+        raw = await read_bytes(request, limit)
         if len(raw) < _INLINE_BYTES:
             return _parse(raw, content_type, may_be_dify)
         return await run_in_threadpool(_parse, raw, content_type, may_be_dify)
@@ -116,11 +123,18 @@ def _parse(raw: bytes, content_type: str, may_be_dify: bool) -> Any:
         return {}
     # curl calls every body a form unless it is told otherwise.
     if "x-www-form-urlencoded" in content_type and not re.match(rb"(\xef\xbb\xbf)?\s*[{\[]", raw):
-        fields = parse_qsl(
-            raw.decode(), keep_blank_values=True, errors="strict", max_num_fields=MAX_FORM_FIELDS
-        )
-        return _from_form(fields, may_be_dify)
+        if raw.count(b"&") >= MAX_FORM_FIELDS:
+            raise ValueError(say("it has over {count} fields", count=MAX_FORM_FIELDS))
+        pairs = (field.partition(b"=") for field in raw.split(b"&") if field)
+        return _from_form([(_unquote(name), _unquote(x)) for name, _, x in pairs], may_be_dify)
+    refuse_crowded(raw)
     return clean(json.loads(raw, strict=False))
+
+
+def _unquote(raw: bytes) -> str:
+    """A piece at a time, since urllib takes fifty bytes for each escape."""
+    pieces = yielding(_QUOTED_PIECE.finditer(raw.replace(b"+", b" ")))
+    return b"".join(unquote_to_bytes(piece[0]) for piece in pieces).decode()
 
 
 def is_multipart(request: Request) -> bool:
@@ -131,7 +145,7 @@ def is_multipart(request: Request) -> bool:
 async def multipart(request: Request, limit: int) -> AsyncIterator[FormData]:
     stream: Any = chunks(request, limit)
     parser = MultiPartParser(
-        request.headers, stream, max_fields=MAX_FORM_FIELDS, max_part_size=MAX_BODY_BYTES
+        request.headers, stream, max_fields=MAX_FORM_FIELDS, max_part_size=MAX_TRACE_BYTES
     )
     try:
         form = await parser.parse()
@@ -152,8 +166,8 @@ def uploaded_file(form: FormData) -> IO[bytes]:
     raise Invalid("The form holds no file.", "Attach one.", field="file")
 
 
-async def _multipart_fields(request: Request) -> list[tuple[str, str]]:
-    async with multipart(request, MAX_BODY_BYTES) as form:
+async def _multipart_fields(request: Request, limit: int) -> list[tuple[str, str]]:
+    async with multipart(request, limit) as form:
         return [
             (
                 name,

@@ -51,11 +51,9 @@ def respond(
             if e.field
         ],
     )
-    extra = dict(headers or {})
+    extra = {**problem.headers, **(headers or {})}
     if problem.status == HTTPStatus.UNAUTHORIZED:
         extra["WWW-Authenticate"] = "Bearer"
-    if problem.retry_after:
-        extra["Retry-After"] = str(problem.retry_after)
     return JSONResponse(details.model_dump(), problem.status, extra, MEDIA_TYPE)
 
 

@@ -9,7 +9,8 @@ import anyio
 from app.kit.errors import KeyReused
 
 T = TypeVar("T")
-MAX_AT_ONCE = 200
+# Three workspaces' shares.
+MAX_AT_ONCE = 600
 REMEMBER_SECONDS = 120
 
 

@@ -1,0 +1,72 @@
+"""The ways in which a call to a model fails."""
+
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+
+from app.adapters import complaints
+from app.kit.messages import say, sentences
+
+MAX_RETRY_AFTER_SECONDS = 3600
+CHECK_ADDRESS = say(
+    "Check HINDSIGHT_LLM_MODEL, and HINDSIGHT_LLM_BASE_URL, which usually ends in /v1."
+)
+_ADVICE = {
+    401: say("Check HINDSIGHT_LLM_API_KEY."),
+    403: say("Check HINDSIGHT_LLM_API_KEY and its rights."),
+    404: CHECK_ADDRESS,
+}
+
+
+class LlmError(Exception):
+    pass
+
+
+class LlmUnavailable(LlmError):
+    """The same request may work later."""
+
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class LlmTimeout(LlmUnavailable):
+    pass
+
+
+class LlmRefused(LlmError):
+    """The provider objects to this request itself: its length, say, or its content."""
+
+
+class LlmOverflow(LlmRefused):
+    """The prompt is longer than the model's context."""
+
+
+def refused(words: str) -> LlmRefused:
+    return LlmRefused(say("The LLM refused the request: {words}", words=words[:300]))
+
+
+def error_for(status: int, words: str, headers: Mapping[str, str]) -> LlmError:
+    advice = _ADVICE.get(status)
+    if complaints.is_out_of_credit(status, words):
+        advice = say("Its account is out of credit or quota. Check the account's balance.")
+    elif status in (400, 413, 422):
+        if complaints.is_too_long(status, words):
+            return LlmOverflow(
+                say("The prompt is too long for the LLM: {words}", words=words[:300])
+            )
+        return refused(words)
+    message = sentences(say("The LLM answered {status}.", status=status), advice)
+    return LlmUnavailable(message, _retry_after(headers))
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    value = headers.get("retry-after", "")
+    try:
+        is_number = value.replace(".", "", 1).isdigit()
+        seconds = (
+            float(value) if is_number else parsedate_to_datetime(value).timestamp() - time.time()
+        )
+    except ValueError:
+        return None
+    return min(max(seconds, 0), MAX_RETRY_AFTER_SECONDS)

@@ -1,0 +1,51 @@
+"""Does what arrives together in one go. What arrives alone waits for nothing."""
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import Future
+from queue import Full
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+MAX_WAITING = 2000
+
+
+class Batcher(Generic[T, R]):
+    """Each group runs one batch at a time, and its next is what has arrived meanwhile."""
+
+    def __init__(self, run: Callable[[Sequence[T]], Sequence[R]], size: int) -> None:
+        self._run = run
+        self._size = size
+        self._lock = threading.Lock()
+        # A group is listed for as long as its thread runs.
+        self._waiting: dict[Hashable, list[tuple[T, Future[R]]]] = {}
+
+    def submit(self, item: T, group: Hashable = None) -> Future[R]:
+        future: Future[R] = Future()
+        with self._lock:
+            is_idle = group not in self._waiting
+            waiting = self._waiting.setdefault(group, [])
+            if len(waiting) >= MAX_WAITING:
+                raise Full
+            waiting.append((item, future))
+        if is_idle:
+            threading.Thread(target=self._drain, args=(group,), daemon=True).start()
+        return future
+
+    def _drain(self, group: Hashable) -> None:
+        while True:
+            with self._lock:
+                waiting = self._waiting[group]
+                batch, waiting[:] = waiting[: self._size], waiting[self._size :]
+                if not batch:
+                    del self._waiting[group]
+                    return
+            try:
+                results = self._run([item for item, _ in batch])
+            except Exception as error:
+                for _, future in batch:
+                    future.set_exception(error)
+            else:
+                for (_, future), result in zip(batch, results, strict=True):
+                    future.set_result(result)
