@@ -38,7 +38,7 @@ services:
       retries: 12
 
   hindsight-qdrant:
-    image: qdrant/qdrant:v1.19.0
+    image: qdrant/qdrant:v1.20.2
     restart: unless-stopped
     environment:
       QDRANT__TELEMETRY_DISABLED: "true"

@@ -5,10 +5,13 @@ A client's own time-out starts again with every byte, so a server that drips is 
 
 import asyncio
 import threading
+from collections.abc import Awaitable
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx2
+
+T = TypeVar("T")
 
 
 @cache
@@ -18,20 +21,23 @@ def _loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
+def within(seconds: float, call: Awaitable[T]) -> T:
+    """Run an asynchronous client's call from a thread. Raises TimeoutError."""
+    return asyncio.run_coroutine_threadsafe(asyncio.wait_for(call, seconds), _loop()).result()
+
+
 class TimedClient:
     def __init__(self, base_url: str, api_key: str | None) -> None:
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
         self._client = httpx2.AsyncClient(base_url=base_url, headers=headers, timeout=None)
-        self._loop = _loop()
 
     def request(self, method: str, path: str, seconds: float, **options: Any) -> httpx2.Response:
         """Raises httpx2's errors, also for a status that is no success."""
-        call = asyncio.wait_for(self._client.request(method, path, **options), seconds)
         try:
-            reply = asyncio.run_coroutine_threadsafe(call, self._loop).result()
+            reply = within(seconds, self._client.request(method, path, **options))
         except TimeoutError:
             raise httpx2.ReadTimeout(f"no whole reply within {seconds} s") from None
         return reply.raise_for_status()
 
     def close(self) -> None:
-        asyncio.run_coroutine_threadsafe(self._client.aclose(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._client.aclose(), _loop()).result()

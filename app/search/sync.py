@@ -19,8 +19,10 @@ from app.adapters.index.interface import Index, IndexUnavailable, Point, Vector
 from app.core.lessons.models import Lesson
 from app.core.workspaces.models import Workspace
 from app.kit.database.engine import Database
-from app.search import stored_vectors
+from app.kit.priority import yielding
+from app.search import checkpoints, stored_vectors
 from app.search.backlog import Backlog, Batch
+from app.search.checkpoints import Checkpoint
 from app.search.scope import filter_fields
 from app.search.stored_vectors import EmbeddedLesson
 
@@ -30,6 +32,11 @@ log = structlog.get_logger()
 THREADS = 2
 POLL_SECONDS = 0.5
 WARN_EVERY_SECONDS = 60
+PAGE_SIZE = 2000
+AUDIT_PAGES = 5
+# Optimizing rewrites the index, so a large one waits for more changes.
+OPTIMIZE_AFTER_CHANGES = 500
+OPTIMIZE_AFTER_SHARE = 0.02
 
 Vectorize = Callable[[Sequence[EmbeddedLesson]], list[Vector]]
 
@@ -41,6 +48,7 @@ class IndexSync:
         index: Index,
         vectorize: Vectorize,
         *,
+        kind: str,
         model: str,
         replica_lock: Callable[[], AbstractContextManager[None]],
         retry_seconds: float,
@@ -50,10 +58,14 @@ class IndexSync:
         self.backlog = Backlog(retry_seconds)
         # False until the first comparison with the database, and after the index has failed.
         self.is_reconciled = False
-        self.changes_since_optimizing = 0
+        self._changes_since_optimizing = 0
+        self._size = 0
         self._db = db
         self._vectorize = vectorize
+        self._kind = kind
         self._model = model
+        self._audit_from = ""
+        self._saved: Checkpoint | None = None
         self._replica_lock = replica_lock
         # By workspace, the revision up to which its changes are indexed or in the backlog.
         self._queued_up_to: dict[int, int] = {}
@@ -92,23 +104,77 @@ class IndexSync:
                 self._queued_up_to[workspace_id] = changed[-1].revision
 
     def reconcile(self) -> None:
-        """Compare every point with the database, and queue or remove what differs."""
+        """Queue what the index lacks: the changes since its checkpoint, or else all that differs."""
         with self.tolerating_outages():
-            queued = self.backlog.ids()
-            # The index is read first, so that a lesson written meanwhile is not taken for a stray.
-            held, stale = self.index.revisions(), defaultdict(list)
-            everything = sa.select(Lesson.id, Lesson.workspace_id, Lesson.revision, Lesson.status)
-            with self._db.read() as session:
-                for id, workspace_id, revision, status in session.execute(everything):
-                    wanted = None if status == "deleted" else revision
-                    if held.pop(id, None) != wanted and id not in queued:
-                        stale[workspace_id].append(id)
-            for workspace_id, ids in stale.items():
-                self.backlog.add(workspace_id, ids)
-            if held:
-                with self._writing, self._replica_lock():
-                    self.index.remove(list(held))
+            self._saved = checkpoints.load(self._db, self.index, self._kind)
+            if self._saved:
+                with self._queueing:
+                    self._queued_up_to = dict(self._saved.revisions)
+                self._audit_from = self._saved.audit_from
+                self._changes_since_optimizing = self._saved.changes_since_optimizing
+                self._poll()
+            else:
+                start = self._compare_page("")
+                while start:
+                    start = self._compare_page(start)
+            self._size = self.index.count()
             self.is_reconciled = True
+
+    def audit(self) -> None:
+        """Compare a few pages, from where the last audit ended, whatever the size of the store."""
+        with self.tolerating_outages():
+            for _ in yielding(range(AUDIT_PAGES)):
+                self._audit_from = self._compare_page(self._audit_from)
+                if not self._audit_from:
+                    return
+
+    @property
+    def needs_optimizing(self) -> bool:
+        enough = max(OPTIMIZE_AFTER_CHANGES, OPTIMIZE_AFTER_SHARE * self._size)
+        return self._changes_since_optimizing >= enough
+
+    def optimize(self, cancelled: threading.Event) -> None:
+        changes = self._changes_since_optimizing
+        with self.tolerating_outages():
+            self.index.optimize(cancelled)
+            self._size = self.index.count()
+        if not cancelled.is_set():
+            self._changes_since_optimizing -= changes
+
+    def save_checkpoint(self) -> None:
+        with self._queueing:
+            if not self.is_reconciled or self.backlog.batches():
+                return
+            checkpoint = Checkpoint(
+                revisions=self._queued_up_to,
+                audit_from=self._audit_from,
+                changes_since_optimizing=self._changes_since_optimizing,
+            )
+        with self.tolerating_outages():
+            if checkpoint != self._saved or not self.index.mark():
+                checkpoints.save(self._db, self.index, self._kind, checkpoint)
+                self._saved = checkpoint
+
+    def _compare_page(self, start: str) -> str:
+        """Queue or remove what differs from the database. Returns where the next page starts."""
+        queued, stale = self.backlog.ids(), defaultdict(list)
+        # The index is read first, so that a lesson written meanwhile is not taken for a stray.
+        held, end = self.index.page(start, PAGE_SIZE)
+        lessons = sa.select(Lesson.id, Lesson.workspace_id, Lesson.revision, Lesson.status).where(
+            Lesson.id >= start, Lesson.id < end if end else sa.true()
+        )
+        with self._db.read() as session:
+            rows = session.execute(lessons.execution_options(yield_per=PAGE_SIZE))
+            for id, workspace_id, revision, status in rows:
+                wanted = None if status == "deleted" else revision
+                if held.pop(id, None) != wanted and id not in queued:
+                    stale[workspace_id].append(id)
+        for workspace_id, ids in stale.items():
+            self.backlog.add(workspace_id, ids)
+        if held:
+            with self._writing, self._replica_lock():
+                self.index.remove(list(held))
+        return end
 
     @contextmanager
     def tolerating_outages(self) -> Iterator[None]:
@@ -179,4 +245,4 @@ class IndexSync:
                 self.index.remove(gone)
             if current := [point for point in points if latest[point.id] == point.revision]:
                 self.index.upsert(current)
-                self.changes_since_optimizing += len(current)
+                self._changes_since_optimizing += len(current)

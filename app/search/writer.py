@@ -34,7 +34,6 @@ START_WAIT_SECONDS = 10
 UPKEEP_SECONDS = 0.5
 # Searches that began before a swap, and other replicas, get this long to leave the old indexes.
 RETIRE_SECONDS = 10
-OPTIMIZE_AFTER_CHANGES = 500
 
 
 def _keywords_of(lessons: Sequence[EmbeddedLesson]) -> list[Vector]:
@@ -53,7 +52,7 @@ class IndexWriter:
         self._syncs: dict[str, IndexSync] = {}
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_up, daemon=True)
-        self._reconciled_at = time.monotonic()
+        self._audited_at = time.monotonic()
         self._retire_at = math.inf
         self._recorded: Recipe | None = None
         # Searches read `live`. `_next` is the same generation, or the one being built beside it.
@@ -73,6 +72,8 @@ class IndexWriter:
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join()
+        for sync in self.live.syncs:
+            sync.save_checkpoint()
         for sync in self._syncs.values():
             sync.stop()
 
@@ -96,8 +97,7 @@ class IndexWriter:
         if not all(sync.is_reconciled for sync in self.live.syncs):
             return "unavailable"
         is_busy = self._next is not self.live or any(
-            sync.backlog.batches() or sync.changes_since_optimizing >= OPTIMIZE_AFTER_CHANGES
-            for sync in self.live.syncs
+            sync.backlog.batches() or sync.needs_optimizing for sync in self.live.syncs
         )
         return "building" if is_busy else "ok"
 
@@ -138,6 +138,7 @@ class IndexWriter:
                 self._db,
                 self._store.open(name),
                 vectorize,
+                kind=name.partition("-")[0],
                 model=model,
                 replica_lock=partial(self._db.exclusive, name) if is_shared else nullcontext,
                 retry_seconds=self._settings.retry_seconds,
@@ -175,16 +176,14 @@ class IndexWriter:
             self._recorded, self._retire_at = self.live.recipe, time.monotonic() + RETIRE_SECONDS
 
     def _tidy(self) -> None:
-        if time.monotonic() - self._reconciled_at > self._settings.reconcile_seconds:
-            self._reconciled_at = time.monotonic()
-            for sync in self._in_use():
-                sync.reconcile()
+        if time.monotonic() - self._audited_at > self._settings.reconcile_seconds:
+            self._audited_at = time.monotonic()
+            for sync in self.live.syncs:
+                sync.audit()
+                sync.save_checkpoint()
         for sync in self.live.syncs:
-            changes = sync.changes_since_optimizing
-            if changes >= OPTIMIZE_AFTER_CHANGES and not sync.backlog.has_fresh_work():
-                with sync.tolerating_outages():
-                    sync.index.optimize(self._stopping)
-                sync.changes_since_optimizing -= changes
+            if sync.needs_optimizing and not sync.backlog.has_fresh_work():
+                sync.optimize(self._stopping)
         if time.monotonic() > self._retire_at and self._next is self.live:
             self._delete_retired()
             self._retire_at = math.inf

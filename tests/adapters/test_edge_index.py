@@ -24,3 +24,13 @@ def test_the_graph_finds_nearly_all_of_the_nearest(tmp_path):
     ]
     assert np.mean(list(map(len, shared))) > 0.95 * 9
     index.close()
+
+
+def test_disk_follows_the_points_and_not_what_is_set_aside(tmp_path):
+    vectors = unit(np.random.default_rng(0).normal(size=(600, 384)))
+    index = EdgeIndex(tmp_path / "index")
+    index.upsert([Point(UUID(int=i).hex, 1, vector, FIELDS) for i, vector in enumerate(vectors)])
+    index.optimize(threading.Event())
+    assert index.search(vectors[7], WHERE, 1) == [UUID(int=7).hex]
+    index.close()
+    assert sum(path.stat().st_blocks * 512 for path in tmp_path.rglob("*")) < 4 * 2**20

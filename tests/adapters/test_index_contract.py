@@ -10,6 +10,7 @@ from app.adapters.index.embedded import EdgeIndex, EdgeStore
 from app.adapters.index.interface import IndexUnavailable, Point
 from app.adapters.index.server import ServerIndex, ServerStore, connect
 from app.kit.clock import new_id
+from tests.support.indexes import points_in
 from tests.support.service import free_port
 
 pytestmark = pytest.mark.filterwarnings("ignore:Payload indexes")
@@ -45,7 +46,7 @@ def reopen(request, tmp_path):
 def test_a_new_index_is_empty(reopen):
     index = reopen()
     index.remove([A])
-    assert (index.search(dense(1, 0), {}, 3), index.revisions()) == ([], {})
+    assert (index.search(dense(1, 0), {}, 3), points_in(index)) == ([], {})
 
 
 def test_dense_search_orders_filters_and_limits(reopen):
@@ -83,7 +84,7 @@ def test_points_are_replaced_removed_and_kept(reopen):
     index.remove([B])
     index.optimize(threading.Event())
     index = reopen()
-    assert (index.revisions(), index.search(dense(1, 0), {}, 5)) == ({A: 7, C: 1}, [C, A])
+    assert (points_in(index), index.search(dense(1, 0), {}, 5)) == ({A: 7, C: 1}, [C, A])
     assert index.revisions([A, B]) == {A: 7}
 
 
@@ -102,11 +103,28 @@ def test_a_store_lists_and_deletes_its_own_indexes(kind, tmp_path):
     assert (ours.names(), theirs.names()) == ({"new"}, {"old"})
 
 
-def test_revisions_come_from_every_page(reopen):
+def test_pages_follow_one_another_in_the_order_of_the_ids(reopen):
     index = reopen()
-    points = [point(new_id(), dense(1, n), revision=n) for n in range(5001)]
-    index.upsert(points)
-    assert index.revisions() == {p.id: p.revision for p in points}
+    index.upsert([point(id, dense(1, n), revision=n) for n, id in enumerate([C, A, B])])
+    assert (index.page("", 2), index.page(C, 2)) == (({A: 1, B: 2}, C), ({C: 0}, ""))
+    assert index.count() == 3
+
+
+def test_a_mark_outlasts_a_restart(reopen):
+    index = reopen()
+    assert index.mark() == ""
+    index.upsert([point(A, dense(1, 0))])
+    index.set_mark("one")
+    assert reopen().mark() == "one"
+
+
+def test_the_embedded_index_drops_its_mark_while_a_crash_could_lose_a_point(tmp_path):
+    index = EdgeIndex(tmp_path / "index")
+    index.upsert([point(A, dense(1, 0))])
+    index.set_mark("one")
+    index.upsert([point(B, dense(1, 0))])
+    assert index.mark() == ""
+    index.close()
 
 
 def test_a_server_that_is_down_is_reported_with_the_setting():
@@ -127,7 +145,7 @@ def test_the_embedded_index_serves_and_takes_changes_while_it_is_optimized(tmp_p
             return super().wait(seconds)
 
     index.optimize(Meanwhile())
-    assert (index.revisions().keys(), [path.name for path in tmp_path.iterdir()]) == (
+    assert (points_in(index).keys(), [path.name for path in tmp_path.iterdir()]) == (
         {B, C},
         ["index"],
     )

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.indexes import points_in
 from tests.support.loopback import Http
 from tests.support.service import REFUND, eventually, in_thread
 
@@ -51,9 +52,9 @@ def test_one_failed_embedding_of_three_loses_no_lesson(start, remote_embeddings,
     service = start(remote_embeddings)
     ids = {lesson["id"] for lesson in service.operator.reflect()["experiences"]}
     index = service.rt.writer.live.vectors.index
-    eventually(lambda: len(index.revisions()) == 2)
+    eventually(lambda: len(points_in(index)) == 2)
     llm.embedding_fault = lambda texts: None
-    eventually(lambda: index.revisions().keys() == ids and len(ids) == 3)
+    eventually(lambda: points_in(index).keys() == ids and len(ids) == 3)
 
 
 @pytest.mark.parametrize("dimensions", [64, 96])

@@ -5,6 +5,7 @@ import pytest
 
 from app.kit.database.engine import STORE_LOCK
 from app.search import generations, writer
+from tests.support.indexes import points_in
 from tests.support.loopback import Http
 from tests.support.service import REFUND, command, eventually, in_thread
 
@@ -87,7 +88,7 @@ def test_a_late_embedding_does_not_undo_a_newer_edit(start, remote_embeddings, s
     released.set()
     eventually(lambda: service.rt.writer.state == "ok")
     live = service.rt.writer.live
-    assert live.vectors.index.revisions() == live.keywords.index.revisions()
+    assert points_in(live.vectors.index) == points_in(live.keywords.index)
     assert service.operator.found(f"{REFUND['problem']}, please") == [lesson["id"]]
 
 
@@ -98,7 +99,7 @@ def test_a_lesson_that_cannot_be_embedded_does_not_stop_a_rebuild(start, remote_
     lesson, old = service.operator.write(), service.rt.writer.live
     command(remote_embeddings, "reindex").check_returncode()
     eventually(lambda: service.rt.writer.live is not old)
-    assert service.rt.writer.live.vectors.index.revisions().keys() == {lesson["id"]}
+    assert points_in(service.rt.writer.live.vectors.index).keys() == {lesson["id"]}
 
 
 def test_indexes_under_older_names_are_removed(remote_embeddings, monkeypatch):

@@ -14,12 +14,22 @@ from uuid import UUID
 import qdrant_edge as edge
 import structlog
 
-from app.adapters.index.interface import FILTER_FIELDS, Filter, IndexUnavailable, Point, Vector
+from app.adapters.index import files
+from app.adapters.index.interface import (
+    FILTER_FIELDS,
+    Filter,
+    IndexUnavailable,
+    Page,
+    Point,
+    Vector,
+)
 
 log = structlog.get_logger()
 
 VECTOR = "vector"
 SEARCH_BREADTH = 36
+# Read from disk as it is needed, so that start-up and memory don't follow the size.
+COLD = edge.Memory.Cold
 # The graph is walked on 8-bit vectors, and the best are then compared in full.
 _RESCORED = edge.QuantizationSearchParams(rescore=True, oversampling=1.5)
 
@@ -61,12 +71,14 @@ def _build(folder: Path, cancelled: threading.Event) -> bool:
 class EdgeIndex:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._mark = folder / "mark"
         self._shard: edge.EdgeShard | None = None
         self._has_failed = False
         self._changing = threading.RLock()
         self._searching = threading.RLock()
         # While a copy is being optimized, the changes that it lacks.
         self._missed: list[edge.UpdateOperation] | None = None
+        folder.parent.mkdir(parents=True, exist_ok=True)
         for abandoned in folder.parent.glob(f"{folder.name}.*"):
             shutil.rmtree(abandoned, ignore_errors=True)
         if folder.exists():
@@ -89,24 +101,26 @@ class EdgeIndex:
 
     def _create(self, sample: Vector) -> edge.EdgeShard:
         if isinstance(sample, dict):
-            sparse = edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf)
+            sparse = edge.EdgeSparseVectorParams(modifier=edge.Modifier.Idf, memory=COLD)
             kind: dict[str, Any] = {"sparse_vectors": {VECTOR: sparse}}
         else:
             dense = edge.EdgeVectorParams(
                 len(sample),
                 edge.Distance.Dot,
                 datatype=edge.VectorStorageDatatype.Float16,
-                quantization_config=edge.ScalarQuantizationConfig(edge.ScalarType.Int8),
+                quantization_config=edge.ScalarQuantizationConfig(
+                    edge.ScalarType.Int8, memory=COLD
+                ),
+                memory=COLD,
             )
             kind = {"vectors": {VECTOR: dense}}
-        self._folder.mkdir(parents=True, exist_ok=True)
         # No write-ahead log: whatever a crash loses comes back from the database.
         config = edge.EdgeConfig(
             **kind,
             optimizers=edge.EdgeOptimizersConfig(default_segment_number=1, indexing_threshold=700),
             # Sizes are in kB. The default scans up to 6,000 vectors, which takes several milliseconds.
             hnsw_config=edge.HnswIndexConfig(
-                m=16, ef_construct=80, full_scan_threshold=500, max_indexing_threads=1
+                m=16, ef_construct=80, full_scan_threshold=500, max_indexing_threads=1, memory=COLD
             ),
             wal_enabled=False,
             max_search_threads=1,
@@ -118,13 +132,20 @@ class EdgeIndex:
             )
         return shard
 
+    def _require_room(self) -> None:
+        if not files.has_room(self._folder.parent):
+            raise IndexUnavailable("The disk of HINDSIGHT_DATA_DIR is full.")
+
     def upsert(self, points: Sequence[Point]) -> None:
         native = [edge.Point(UUID(p.id), {VECTOR: _native(p.vector)}, _payload(p)) for p in points]
+        self._require_room()
         with self._changing, self._reporting():
+            self._folder.mkdir(exist_ok=True)
             self._shard = self._shard or self._create(points[0].vector)
             self._update(edge.UpdateOperation.upsert_points(native))
 
     def remove(self, ids: Sequence[str]) -> None:
+        self._require_room()
         with self._changing, self._reporting():
             self._update(edge.UpdateOperation.delete_points([UUID(id) for id in ids]))
 
@@ -140,30 +161,37 @@ class EdgeIndex:
             hits = self._shard.search(request) if self._shard else []
         return [cast(UUID, hit.id).hex for hit in hits]
 
-    def revisions(self, ids: Sequence[str] | None = None) -> dict[str, int]:
-        if ids is None:
-            return self._all_revisions()
+    def revisions(self, ids: Sequence[str]) -> dict[str, int]:
         wanted: list[Any] = [UUID(id) for id in ids]
         with self._changing, self._reporting():
             records = self._shard.retrieve(wanted, ["revision"], False) if self._shard else []
         return _revisions(records)
 
-    def _all_revisions(self) -> dict[str, int]:
-        found: dict[str, int] = {}
-        offset = None
+    def page(self, start: str, size: int) -> Page:
         # No network is involved, so a failure means damage, and the cure is to start again.
-        if self._has_failed:
+        if self._has_failed and not start:
             self._discard()
+        request = edge.ScrollRequest(
+            UUID(start) if start else None, size, with_payload=["revision"], with_vector=False
+        )
         with self._changing, self._reporting():
-            while self._shard:
-                request = edge.ScrollRequest(
-                    offset, 5000, with_payload=["revision"], with_vector=False
-                )
-                records, offset = self._shard.scroll(request)
-                found |= _revisions(records)
-                if offset is None:
-                    break
-        return found
+            records, end = self._shard.scroll(request) if self._shard else ([], None)
+        return Page(_revisions(records), cast(UUID, end).hex if end else "")
+
+    def count(self) -> int:
+        with self._changing, self._reporting():
+            return self._shard.info().points_count if self._shard else 0
+
+    def mark(self) -> str:
+        with self._changing:
+            return self._mark.read_text() if self._mark.exists() and not self._has_failed else ""
+
+    def set_mark(self, mark: str) -> None:
+        self._require_room()
+        with self._changing, self._reporting():
+            if self._shard:
+                self._shard.flush()
+                self._mark.write_text(mark)
 
     def optimize(self, cancelled: threading.Event) -> None:
         """Build the search graph. Edge would hold Python's lock, so another process does it on a copy."""
@@ -173,21 +201,28 @@ class EdgeIndex:
                 if (shard := self._shard) is None:
                     return
                 shard.flush()
-                shutil.copytree(self._folder, copy)
+                # The copy, and what is built from it. Without them, searches are only slower.
+                if not files.has_room(self._folder, copies=2):
+                    log.warning("index_not_optimized", cause="The disk has too little room.")
+                    return
+                shutil.copytree(self._folder, copy, copy_function=files.copy_with_holes)
                 self._missed = []
             if _build(copy, cancelled):
                 with self._changing, self._searching, self._reporting():
                     if self._shard is shard:
+                        missed, self._missed = self._missed, None
                         self._discard()
                         self._shard = edge.EdgeShard.load(str(copy.rename(self._folder)))
-                        for operation in self._missed:
-                            self._shard.update(operation)
+                        for operation in missed:
+                            self._update(operation)
         finally:
             self._missed = None
             shutil.rmtree(copy, ignore_errors=True)
 
     def _update(self, operation: edge.UpdateOperation) -> None:
         if self._shard:
+            # Without a log, a crash now could leave any point half written.
+            self._mark.unlink(missing_ok=True)
             self._shard.update(operation)
         if self._missed is not None:
             self._missed.append(operation)

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from app.adapters.vectors import Matrix
 
@@ -25,6 +25,12 @@ class Point:
     fields: dict[str, str]
 
 
+class Page(NamedTuple):
+    revisions: dict[str, int]
+    # Where the next page starts. Empty after the last.
+    end: str = ""
+
+
 class Index(Protocol):
     """A collection of points, all dense or all sparse. The first upsert creates it.
 
@@ -38,8 +44,18 @@ class Index(Protocol):
     def search(self, vector: Vector, where: Filter, limit: int) -> list[str]:
         """Ids, nearest first, of points whose every named field has one of the given values."""
 
-    def revisions(self, ids: Sequence[str] | None = None) -> dict[str, int]:
-        """The revision of each of these points that exists, or of every point."""
+    def revisions(self, ids: Sequence[str]) -> dict[str, int]:
+        """The revision of each of these points that exists."""
+
+    def page(self, start: str, size: int) -> Page:
+        """The points from that id on, in order. An empty `start` is the beginning."""
+
+    def count(self) -> int: ...
+
+    def mark(self) -> str:
+        """What was last set, or nothing if the index may have lost a point since."""
+
+    def set_mark(self, mark: str) -> None: ...
 
     def optimize(self, cancelled: threading.Event) -> None: ...
 

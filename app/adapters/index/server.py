@@ -1,22 +1,44 @@
 """The index on a Qdrant server."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, cast
 from uuid import UUID
 
-from qdrant_client import QdrantClient, models
+from qdrant_client import AsyncQdrantClient, QdrantClient, models
 from qdrant_client.common.client_exceptions import QdrantException
 from qdrant_client.http.exceptions import ApiException
 
-from app.adapters.index.interface import FILTER_FIELDS, Filter, IndexUnavailable, Point, Vector
+from app.adapters.http import within
+from app.adapters.index.interface import (
+    FILTER_FIELDS,
+    Filter,
+    IndexUnavailable,
+    Page,
+    Point,
+    Vector,
+)
 
 VECTOR = "vector"
+CALL_SECONDS = 4
+
+
+class _Timed:
+    """Offers the asynchronous client's calls to threads, each with a deadline on the whole."""
+
+    def __init__(self, client: AsyncQdrantClient) -> None:
+        self._client = client
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        call = getattr(self._client, name)
+        return lambda *arguments, **options: within(CALL_SECONDS, call(*arguments, **options))
 
 
 def connect(url: str, api_key: str | None) -> QdrantClient:
     # Without port=None the client adds 6333 to an address such as https://qdrant.example.
-    return QdrantClient(url=url, port=None, api_key=api_key, timeout=4, check_compatibility=False)
+    client = AsyncQdrantClient(url=url, port=None, api_key=api_key, check_compatibility=False)
+    return cast(QdrantClient, _Timed(client))
 
 
 def _native(vector: Vector) -> models.SparseVector | list[float]:
@@ -29,7 +51,7 @@ def _native(vector: Vector) -> models.SparseVector | list[float]:
 def _reporting_failures() -> Iterator[None]:
     try:
         yield
-    except (ApiException, QdrantException) as error:
+    except (ApiException, QdrantException, TimeoutError) as error:
         raise IndexUnavailable(
             f"Qdrant failed ({type(error).__name__}). Check that it runs at "
             "HINDSIGHT_QDRANT_URL, and HINDSIGHT_QDRANT_API_KEY if it needs one."
@@ -118,28 +140,38 @@ class ServerIndex:
             )
         return [UUID(str(hit.id)).hex for hit in reply.points]
 
-    def revisions(self, ids: Sequence[str] | None = None) -> dict[str, int]:
-        if ids is None:
-            return self._all_revisions()
+    def revisions(self, ids: Sequence[str]) -> dict[str, int]:
         with self._reporting():
             if not self._exists():
                 return {}
             wanted = [str(UUID(id)) for id in ids]
             return _revisions(self._client.retrieve(self._collection, wanted, ["revision"]))
 
-    def _all_revisions(self) -> dict[str, int]:
-        found: dict[str, int] = {}
-        offset = None
-        self._is_known_to_exist = self._is_set_up = False
+    def page(self, start: str, size: int) -> Page:
+        offset = str(UUID(start)) if start else None
         with self._reporting():
-            while self._exists():
-                records, offset = self._client.scroll(
-                    self._collection, limit=2000, offset=offset, with_payload=["revision"]
-                )
-                found |= _revisions(records)
-                if offset is None:
-                    break
-        return found
+            if not self._exists():
+                return Page({})
+            records, end = self._client.scroll(
+                self._collection, limit=size, offset=offset, with_payload=["revision"]
+            )
+        return Page(_revisions(records), UUID(str(end)).hex if end else "")
+
+    def count(self) -> int:
+        with self._reporting():
+            return self._client.count(self._collection, exact=False).count if self._exists() else 0
+
+    def mark(self) -> str:
+        with self._reporting():
+            if not self._exists():
+                return ""
+            metadata = self._client.get_collection(self._collection).config.metadata
+        return str((metadata or {}).get("mark", ""))
+
+    def set_mark(self, mark: str) -> None:
+        with self._reporting():
+            if self._exists():
+                self._client.update_collection(self._collection, metadata={"mark": mark})
 
     def optimize(self, cancelled: threading.Event) -> None:
         """The server optimizes by itself."""

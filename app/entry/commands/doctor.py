@@ -46,7 +46,7 @@ def _index(db: Database, settings: Settings) -> Finding:
                 stack.enter_context(own_data_folder(settings))
             index = open_index_store(db, settings).open(recipe.keywords_name)
             stack.callback(index.close)
-            held = len(index.revisions())
+            held = index.count()
     except Conflict:
         return "ok", "index", "The running service has it open; its /readyz says how it is."
     except IndexUnavailable as error:

@@ -2,6 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.indexes import points_in
 from tests.support.service import REFUND
 
 
@@ -77,7 +78,7 @@ def test_deleting_removes_it_from_the_index_and_can_be_undone(service, app, revi
     assert app.delete(path).status_code == 403
     reviewer.ok("DELETE", path)
     assert (app.get(path).status_code, app.found(), app.lessons()) == (404, [], [])
-    assert all(lesson["id"] not in f.index.revisions() for f in service.rt.writer.live.syncs)
+    assert all(lesson["id"] not in points_in(f.index) for f in service.rt.writer.live.syncs)
     reviewer.send_json(f"{path}/restore", version=1)
     assert app.found() == [lesson["id"]]
 
