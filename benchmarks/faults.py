@@ -1,4 +1,4 @@
-"""The long fault run: python benchmarks/faults.py sqlite|postgresql [--kills 50]"""
+"""The long fault run: python benchmarks/faults.py sqlite|postgresql [--kills 200]"""
 
 import argparse
 import sys
@@ -17,7 +17,7 @@ from tests.support.service import base_settings
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("database", choices=["sqlite", "postgresql"])
-    parser.add_argument("--kills", type=int, default=50)
+    parser.add_argument("--kills", type=int, default=200)
     args = parser.parse_args()
     provider = Provider()
     with (

@@ -6,23 +6,28 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import httpx2
 
+from tests.support.agent_model import KEY, AgentModel, events, says
 from tests.support.loopback import Http
-from tests.support.service import ADMIN_KEY, REFUND, Client, eventually, free_port, in_process
+from tests.support.service import ADMIN_KEY, REFUND, Client, chat, eventually, free_port, in_process
 
 MAX_OPERATIONS_A_CLIENT = 5000
 RETRY_SECONDS = 120
+TAUGHT = {"problem": "A parcel is late", "right_action": "Open a carrier claim"}
+TRIED = {"problem": "The guest wants a later check-out", "right_action": "Ask the front desk"}
+ANSWER = events(says("The front desk has moved your check-out to two o'clock."))
 
 
 class Load:
     """Each client repeats a request until it is acknowledged, as a careful caller does."""
 
-    def __init__(self, url):
-        self.url, self.stopping = url, threading.Event()
+    def __init__(self, url, tried):
+        self.url, self.tried, self.stopping = url, tried, threading.Event()
         self.written, self.reflections, self.judged, self.statuses = [], [], [], Counter()
+        self.streamed, self.trials = [], set()
 
     def send(self, client, path, **body):
         def attempt():
@@ -35,59 +40,85 @@ class Load:
 
         return eventually(attempt, RETRY_SECONDS)
 
-    def run(self, kind):
+    def run(self, act):
         client = Client(self.url, ADMIN_KEY)
         for number in range(MAX_OPERATIONS_A_CLIENT):
             if self.stopping.wait(0.03):
                 return
-            name = f"{kind}-{number}"
-            if kind == "write":
-                self.written.append(
-                    self.send(
-                        client, "/experiences", problem=f"Printer {name}", right_action="Restart it"
-                    )["id"]
-                )
-            elif kind == "reflect":
-                self.reflections.append(
-                    self.send(
-                        client,
-                        "/reflect",
-                        input="Where is my parcel?",
-                        outcome="failure",
-                        run_id=name,
-                    )["id"]
-                )
-            else:
-                served = self.send(client, "/retrieve", query=REFUND["problem"], run_id=name)[
-                    "experiences"
-                ]
-                self.send(client, "/feedback", run_id=name, outcome="success")
-                self.judged += served
+            act(client, f"{threading.get_ident()}-{number}")
+
+    def write(self, client, name):
+        lesson = self.send(
+            client, "/experiences", problem=f"Printer {name}", right_action="Restart it"
+        )
+        self.written.append(lesson["id"])
+
+    def reflect(self, client, name):
+        run = {"input": "Where is my parcel?", "outcome": "failure", "run_id": name}
+        self.reflections.append(self.send(client, "/reflect", **run)["id"])
+
+    def judge(self, client, name):
+        served = self.send(client, "/retrieve", query=REFUND["problem"], run_id=name)["experiences"]
+        self.send(client, "/feedback", run_id=name, outcome="success")
+        self.judged += served
+
+    def stream(self, client, name):
+        """A stream either breaks off, which the caller sees, or is whole."""
+
+        def attempt():
+            with suppress(httpx2.TransportError):
+                reply = client.complete(chat(TRIED["problem"]), {"X-Run-Id": name}, stream=True)
+                self.statuses[reply.status_code] += 1
+                assert not reply.is_success or reply.content == b"".join(ANSWER)
+                return reply.is_success
+            self.statuses["no whole reply"] += 1
+            time.sleep(0.2)
+            return False
+
+        eventually(attempt, RETRY_SECONDS)
+        self.streamed.append(name)
+
+    def try_out(self, client, name):
+        self.trials.add(self.send(client, f"/experiences/{self.tried['id']}/trials")["id"])
 
 
-def every_lesson(client):
+def every(client, path):
     page = {"next_cursor": ""}
     while page["next_cursor"] is not None:
-        page = client.read("/experiences", limit=500, cursor=page["next_cursor"])
+        page = client.read(path, limit=100, cursor=page["next_cursor"])
         yield from page["items"]
+
+
+def _reflect_or_judge(request):
+    is_judge = "repeats_mistake" in request["messages"][0]["content"]
+    return {"repeats_mistake": False, "acceptable": True} if is_judge else {"experiences": [TAUGHT]}
+
+
+def _slowly(request):
+    """So that many kills fall within a stream."""
+    if not request.get("stream"):
+        return says("I will ask the front desk.")
+    return Http(body=(time.sleep(0.015) or event for event in ANSWER))
 
 
 def survive(settings, provider, *, kills, postgres=None):
     """Return what was done. Fails if a write was lost or doubled, or a reflection never ended."""
     chance, port = random.Random(0), free_port()
-    taught = {"problem": "A parcel is late", "right_action": "Open a carrier claim"}
+    model = AgentModel()
+    model.reply = _slowly
+    settings = settings | {"gateway_base_url": model.url, "gateway_api_key": KEY}
 
     def set_outages(llm, embeddings):
-        provider.script(Http(503) if llm else {"experiences": [taught]})
+        provider.script(Http(503) if llm else _reflect_or_judge)
         provider.embedding_fault = lambda texts: Http(503) if embeddings else None
 
     with in_process(settings, port) as service:
+        service.operator.rules(reflect_sample_rate=0, daily_token_budget=10**9)
         counted = service.operator.write()
-    load = Load(service.url)
-    with ThreadPoolExecutor(4) as pool:
-        clients = [
-            pool.submit(load.run, kind) for kind in ("write", "reflect", "judge", "also-judge")
-        ]
+        load = Load(service.url, service.operator.write(**TRIED))
+    acts = (load.write, load.reflect, load.judge, load.judge, load.stream, load.try_out)
+    with closing(model), ThreadPoolExecutor(len(acts)) as pool:
+        clients = [pool.submit(load.run, act) for act in acts]
         try:
             for number in range(kills):
                 set_outages(llm=number % 4 == 1, embeddings=number % 3 == 2)
@@ -110,11 +141,26 @@ def survive(settings, provider, *, kills, postgres=None):
         with in_process(settings, port) as service:
             for client in clients:
                 client.result()
-            return _check(service.operator, load, counted, taught) | {"kills": kills}
+            figures = _check_lessons(service.operator, load, counted)
+            return figures | _check_runs(service.operator, load) | {"kills": kills}
 
 
-def _check(client, load, counted, taught):
-    client.rules(daily_token_budget=10**9)
+def _check_runs(client, load):
+    stored = Counter(run["run_id"] for run in every(client, "/reflections"))
+    assert [name for name in load.streamed if stored[name] != 1] == []
+    path = f"/experiences/{load.tried['id']}/trials"
+    eventually(lambda: client.read(path)["items"][0]["finished_at"], 300)
+    trials = {trial["id"]: trial for trial in every(client, path)}
+    assert trials.keys() >= load.trials
+    for trial in trials.values():
+        assert trial["status"] == "done", trial["summary"]
+        # The judge accepts every step, so each moment takes one try with the lesson.
+        assert [len(x["with_lesson"]) for x in trial["moments"]] == [1] * trial["total"]
+    moments = sum(trial["total"] for trial in trials.values())
+    return {"streams": len(load.streamed), "trials": len(trials), "moments": moments}
+
+
+def _check_lessons(client, load, counted):
     eventually(
         lambda: (
             not any(
@@ -125,11 +171,11 @@ def _check(client, load, counted, taught):
         300,
     )
     assert {client.read(f"/reflections/{id}")["status"] for id in load.reflections} == {"done"}
-    lessons = list(every_lesson(client))
+    lessons = list(every(client, "/experiences"))
     assert sorted(x["id"] for x in lessons if x["problem"].startswith("Printer")) == sorted(
         load.written
     )
-    assert [x["evidence"] for x in lessons if x["problem"] == taught["problem"]] == [
+    assert [x["evidence"] for x in lessons if x["problem"] == TAUGHT["problem"]] == [
         len(load.reflections)
     ]
     assert (

@@ -115,17 +115,18 @@ def _header(request: Request, name: str) -> str | None:
 
 
 async def _prepare(
-    gateway: Gateway, read: Callable[[], Call | None], seconds: float
+    gateway: Gateway, workspace_id: int, read: Callable[[], Call | None], seconds: float
 ) -> Call | None:
     """The call with its place and its lessons, as far as they are found in time."""
     deadline, learner = time.monotonic() + seconds, gateway.learner
-    if call := await gateway.reading.within(seconds, read):
+    if call := await gateway.reading.within(seconds, workspace_id, read):
         place = await gateway.reading.within(
-            deadline - time.monotonic(), partial(learner.place, call)
+            deadline - time.monotonic(), workspace_id, partial(learner.place, call)
         )
         call.place = place or call.place
-        search = partial(learner.lessons, call)
-        call.lessons = await gateway.searching.within(deadline - time.monotonic(), search)
+        call.lessons = await gateway.searching.within(
+            deadline - time.monotonic(), workspace_id, partial(learner.lessons, call)
+        )
     return call
 
 
@@ -147,7 +148,7 @@ async def chat_completions(request: Request, settings: SettingsDep, actor: Calle
     domain = fold(_header(request, "X-Domain") or "") or access.domain
     actor.require_domain(domain)
     read = partial(learning.read_call, origin, domain, asked)
-    call = await _prepare(gateway, read, settings.gateway_retrieval_seconds)
+    call = await _prepare(gateway, actor.workspace_id, read, settings.gateway_retrieval_seconds)
     with_lessons = None
     if call and call.lessons and call.lessons.block:
         messages = with_block(asked["messages"], call.lessons.block, actor.rules.inject_at)

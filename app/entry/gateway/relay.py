@@ -1,12 +1,14 @@
 """Carries one chat completion to the model and back."""
 
+import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Literal
 
 import anyio
 import httpx2
@@ -21,8 +23,9 @@ from app.entry.gateway.completion import Completion
 from app.entry.gateway.learning import Call, Learner
 from app.entry.gateway.side_work import SideWork
 
-# The end of a reply waits this long for the links by which the next call is recognised.
+# The end of a reply waits this long for what is being stored.
 NOTE_SECONDS = 1.0
+Saving = Literal["links", "tokens", "run"]
 
 
 def error_body(message: str, code: str) -> dict[str, Any]:
@@ -68,7 +71,15 @@ class Relay(Response):
         super().__init__()
         self._gateway, self._asked, self._call = gateway, asked, asked.call
         self._reply = Completion()
-        self._is_refused = self._is_streaming = self._is_noted = self._is_counted = False
+        self._is_streaming = False
+        # What is still to be stored, and on which threads. Nothing is, if the model refuses.
+        self._unsaved: dict[Saving, tuple[SideWork, Callable[[], None]]] = {
+            "tokens": (gateway.noting, self._count)
+        }
+        if call := asked.call:
+            learner = gateway.learner
+            self._unsaved["links"] = gateway.noting, partial(learner.note_reply, call, self._reply)
+            self._unsaved["run"] = gateway.recording, partial(learner.record_run, call, self._reply)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -77,17 +88,7 @@ class Relay(Response):
                 await self._relay(scope, receive, send)
                 tasks.cancel_scope.cancel()
         finally:
-            if not self._is_refused:
-                self._afterwards()
-
-    def _afterwards(self) -> None:
-        gateway, learner = self._gateway, self._gateway.learner
-        if not self._is_counted:
-            gateway.noting.start(self._count)
-        if self._call and not self._is_noted:
-            gateway.noting.start(partial(learner.note_reply, self._call, self._reply))
-        if self._call:
-            gateway.recording.start(partial(learner.record_run, self._call, self._reply))
+            self._begin("tokens", "links", "run")
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[httpx2.Response]:
@@ -106,14 +107,15 @@ class Relay(Response):
         upstream = self._gateway.upstream
         try:
             async with self._opened() as reply:
-                self._is_refused = not reply.is_success
+                if not reply.is_success:
+                    self._unsaved.clear()
                 headers = upstream.headers_for_caller(reply) | self._run_header()
                 if "event-stream" in headers.get("content-type", ""):
                     await self._stream(reply, headers, send)
                     return
                 body = upstream.without_key(await reply.aread(), reply)
             self._reply.read_whole(body)
-            await self._note(and_count=True)
+            await self._save("links", "tokens")
             await Response(body, reply.status_code, headers)(scope, receive, send)
         except UpstreamFailed as failure:
             error = error_body(str(failure), "upstream_failed")
@@ -122,9 +124,9 @@ class Relay(Response):
                 event = f"\n\ndata: {json.dumps(error)}\n\n".encode()
                 await send({"type": "http.response.body", "body": event})
                 return
-            self._is_refused = True
             if failure.status == HTTPStatus.GATEWAY_TIMEOUT:
-                self._gateway.noting.start(self._count)  # The model has done its work all the same.
+                self._begin("tokens")  # The model has done its work all the same.
+            self._unsaved.clear()
             await JSONResponse(error, failure.status, self._run_header())(scope, receive, send)
 
     async def _stream(self, reply: httpx2.Response, headers: dict[str, str], send: Send) -> None:
@@ -136,28 +138,28 @@ class Relay(Response):
         self._is_streaming = True
         async for chunk in reply.aiter_bytes():
             self._reply.read_stream(chunk)
-            # A stream's usage comes after the model has finished, and before its [DONE].
             if self._reply.is_finished:
-                await self._note(and_count=self._reply.is_done)
+                await self._save("links")
+            # By then the usage has come, and the user has the whole answer.
+            if self._reply.is_done:
+                await self._save("tokens", "run")
             body = self._gateway.upstream.without_key(chunk, reply)
             await send({"type": "http.response.body", "body": body, "more_body": True})
-        await self._note(and_count=True)
+        await self._save("links", "tokens")
         await send({"type": "http.response.body", "body": b""})
 
     def _run_header(self) -> dict[str, str]:
         run_id = self._call.place.run_id if self._call else ""
         return {"x-run-id": run_id} if run_id and run_id.isascii() else {}
 
-    async def _note(self, *, and_count: bool) -> None:
-        """Store what the caller's next request relies on, before it can send one."""
-        steps: list[Callable[[], None]] = []
-        if self._call and not (self._is_refused or self._is_noted):
-            self._is_noted = True
-            steps.append(partial(self._gateway.learner.note_reply, self._call, self._reply))
-        if and_count and not (self._is_refused or self._is_counted):
-            self._is_counted = True
-            steps.append(self._count)
-        await self._gateway.noting.wait_for_all(NOTE_SECONDS, steps)
+    def _begin(self, *parts: Saving) -> list[Future[None]]:
+        steps = [self._unsaved.pop(part) for part in parts if part in self._unsaved]
+        return [future for threads, step in steps if (future := threads.start(step))]
+
+    async def _save(self, *parts: Saving) -> None:
+        """Store what the caller's next request relies on. What is late goes on without us."""
+        if begun := self._begin(*parts):
+            await asyncio.wait(map(asyncio.wrap_future, begun), timeout=NOTE_SECONDS)
 
     def _count(self) -> None:
         tokens = self._reply.tokens(self._asked.prompt_tokens)

@@ -2,12 +2,17 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial
 from typing import TypeVar
 
 import structlog
 from prometheus_client import Counter
+
+from app.kit import priority
 
 log = structlog.get_logger()
 
@@ -23,6 +28,8 @@ class SideWork:
         self._step = step
         self._pool = ThreadPoolExecutor(threads, f"gateway-{step}")
         self._room = threading.BoundedSemaphore(MAX_WAITING)
+        # One workspace can fill the threads, but not the queue before them.
+        self._shares: dict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(threads))
 
     def start(self, work: Callable[[], T]) -> "Future[T | None] | None":
         """None if too much is waiting already."""
@@ -41,19 +48,16 @@ class SideWork:
             log.exception("gateway_step_failed", step=self._step)
             return None
 
-    async def within(self, seconds: float, work: Callable[[], T]) -> T | None:
+    async def within(self, seconds: float, workspace_id: int, work: Callable[[], T]) -> T | None:
         """The result, or None if it fails or is late. Late work that has not begun is dropped."""
-        if future := self.start(work):
-            try:
-                return await asyncio.wait_for(asyncio.wrap_future(future), seconds)
-            except TimeoutError:
-                _MISSED.labels(self._step).inc()
-        return None
-
-    async def wait_for_all(self, seconds: float, steps: Iterable[Callable[[], None]]) -> None:
-        """Late work goes on without being waited for."""
-        if started := [asyncio.wrap_future(future) for future in map(self.start, steps) if future]:
-            await asyncio.wait(started, timeout=seconds)
+        try:
+            async with asyncio.timeout(seconds), self._shares[workspace_id]:
+                with priority.urgent():
+                    future = self.start(partial(copy_context().run, work))
+                    return await asyncio.wrap_future(future) if future else None
+        except TimeoutError:
+            _MISSED.labels(self._step).inc()
+            return None
 
     def finish(self) -> None:
         self._pool.shutdown()

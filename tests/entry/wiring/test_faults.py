@@ -7,6 +7,7 @@ from app.adapters.index.interface import IndexUnavailable
 from app.kit.jobs.models import Job
 from app.search import writer
 from tests.support import faults
+from tests.support.indexes import points_in
 from tests.support.loopback import Http
 from tests.support.postgres import Postgres
 from tests.support.provider import Held
@@ -27,7 +28,8 @@ def test_a_short_fault_run_loses_and_doubles_nothing(remote_embeddings, llm):
             "job_lease_seconds": 2,
             "database_url": postgres and postgres.url,
         }
-        assert faults.survive(settings, llm, kills=4, postgres=postgres)["writes"] > 0
+        done = faults.survive(settings, llm, kills=4, postgres=postgres)
+    assert all(done[kind] for kind in ("writes", "reflections", "streams", "trials"))
 
 
 def test_with_the_index_server_down_writes_are_kept_and_readyz_is_honest(remote_embeddings):
@@ -52,9 +54,9 @@ def test_the_index_heals_after_an_outage_and_on_its_schedule(start, remote_embed
     with monkeypatch.context() as outage:
         outage.setattr(index, "upsert", fail)
         lesson = service.operator.write()
-    eventually(lambda: lesson["id"] in index.revisions())
+    eventually(lambda: lesson["id"] in points_in(index))
     index.remove([lesson["id"]])
-    eventually(lambda: lesson["id"] in index.revisions())
+    eventually(lambda: lesson["id"] in points_in(index))
 
 
 def test_a_deleted_index_rebuilds_without_embedding_again(remote_embeddings, llm):
@@ -64,7 +66,7 @@ def test_a_deleted_index_rebuilds_without_embedding_again(remote_embeddings, llm
     shutil.rmtree(remote_embeddings["data_dir"] / "index")
     assert "rebuilt" in command(remote_embeddings, "reindex").stdout
     with in_thread(remote_embeddings) as service:
-        assert lesson["id"] in service.rt.writer.live.vectors.index.revisions()
+        assert lesson["id"] in points_in(service.rt.writer.live.vectors.index)
     assert ("first", REFUND["problem"]) not in llm.embedded
 
 
@@ -97,7 +99,7 @@ def test_a_second_process_is_refused_but_the_commands_work(start, remote_embeddi
     assert command(remote_embeddings, "keys", "create", "bot").stdout.startswith("hs_")
     service.rt.writer.live.keywords.index.remove([lesson["id"]])
     assert "running service" in command(remote_embeddings, "reindex").stdout
-    eventually(lambda: lesson["id"] in service.rt.writer.live.keywords.index.revisions())
+    eventually(lambda: lesson["id"] in points_in(service.rt.writer.live.keywords.index))
 
 
 def test_a_graceful_stop_hands_a_running_job_back(remote_embeddings, llm):
