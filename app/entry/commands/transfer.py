@@ -50,11 +50,11 @@ def import_(
         with db.write(STORE_LOCK) as session:
             ensure_workspace(session, fold(workspace))
         try:
-            with tqdm(total=file.stat().st_size, unit="B", unit_scale=True, disable=None) as bar:
-                for _ in importing.import_file(
+            with tqdm(unit=" lessons", disable=None) as bar:
+                for ids in importing.import_file(
                     db, keys.operator_in(db, workspace), stream, encoding, report
                 ):
-                    bar.update(stream.tell() - bar.n)
+                    bar.update(len(ids))
         finally:
             for row in report.rows:
                 print(f"Line {row.line}: {row.result}. {row.message}")
