@@ -18,10 +18,10 @@ TIMED_ADDS = 200
 MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
-def main(vectors_file, *sizes):
-    sizes, vectors = list(map(int, sizes)), np.load(vectors_file)
-    problems = [lesson["problem"] for lesson in corpus.lessons(max(sizes))]
-    queries = iter(corpus.queries(200))
+def main(vectors_file):
+    vectors = np.load(vectors_file)
+    problems = [lesson["problem"] for lesson in corpus.lessons(len(vectors))]
+    queries = corpus.queries(101)
     with tempfile.TemporaryDirectory() as folder:
         memory = Memory.from_config(
             {
@@ -45,20 +45,17 @@ def main(vectors_file, *sizes):
         # The rest go in as ready vectors, unsynced, to save an hour. That is not timed.
         for collection in memory.vector_store.client._client.collections.values():
             collection.storage = None
-        held = TIMED_ADDS
-        for size in sizes:
-            payloads = [{"data": problem, "user_id": "bench"} for problem in problems[held:size]]
-            memory.vector_store.insert(
-                vectors[held:size].tolist(), payloads, [str(uuid.uuid4()) for _ in payloads]
-            )
-            held, times = size, []
-            for _ in range(101 if size <= 10_000 else 11):
-                started = time.perf_counter()
-                found = memory.search(next(queries), top_k=3, filters={"user_id": "bench"})
-                times.append(time.perf_counter() - started)
-                assert found["results"]
-            figures[f"median_ms_at_{size}"] = round(median(times) * 1000, 1)
-    print(json.dumps({"system": "mem0", **figures}))
+        payloads = [{"data": problem, "user_id": "bench"} for problem in problems[TIMED_ADDS:]]
+        memory.vector_store.insert(
+            vectors[TIMED_ADDS:].tolist(), payloads, [str(uuid.uuid4()) for _ in payloads]
+        )
+        times = []
+        for query in queries:
+            started = time.perf_counter()
+            found = memory.search(query, top_k=3, filters={"user_id": "bench"})
+            times.append(time.perf_counter() - started)
+            assert found["results"]
+    print(json.dumps(figures | {"median_ms": median(times) * 1000}))
 
 
 if __name__ == "__main__":

@@ -1,19 +1,16 @@
-"""Times /retrieve over HTTP as the store grows. No query is asked twice.
+"""Times /retrieve over HTTP at 10,000 lessons. No query is asked twice.
 
-    python -m tests.support.postgres python benchmarks/speed.py [--sizes ...] [--mem0-python PATH]
+    python -m tests.support.postgres python benchmarks/speed.py [--first PATH] [--mem0-python PATH]
 
 Without the first three words it measures SQLite alone.
 """
 
 import argparse
-import http.client
 import json
-import re
 import subprocess
 import sys
-import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from itertools import cycle
 from pathlib import Path
 
@@ -22,58 +19,59 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 import corpus
 import numpy as np
 import sqlalchemy as sa
+from timing import (
+    QUERIES,
+    connect,
+    crowd,
+    fill,
+    memory_mb,
+    report,
+    settle,
+    stores_folder,
+    timed_retrieve,
+)
 
-from app.adapters.embeddings import local_model
 from app.core.lessons.models import Lesson
 from app.kit.database.engine import Database
-from app.kit.settings import DEFAULT_EMBEDDING_MODEL
 from app.search import stored_vectors
 from app.search.stored_vectors import LessonVectors
 from tests.support import service as harness
 from tests.support.provider import Provider
 
-QUERIES = iter(corpus.queries(40_000))
+LESSONS = corpus.lessons(10_000)
 WARMING_QUERIES, TIMED_QUERIES = 20, 1000
 TIMED_CONVERSATIONS = 60
 SHORT_REPLIES = cycle(["yes", "好的", "It is 48213"])
 ASSISTANT = "I have looked that up, and it can be done from your account. Shall I go ahead with it?"
-LOAD_CLIENTS, LOAD_REQUESTS_EACH = 32, 40
+ROUNDS, ROUND_SECONDS = 3, 5
 
 
-def timed_retrieve(connection, query, **fields):
-    headers = {"Authorization": f"Bearer {harness.ADMIN_KEY}", "Content-Type": "application/json"}
-    started = time.perf_counter()
-    connection.request("POST", "/retrieve", json.dumps({"query": query} | fields).encode(), headers)
-    reply = connection.getresponse()
-    body = json.loads(reply.read())
-    return (time.perf_counter() - started) * 1000, reply.status == 200 and not body["degraded"]
-
-
-def connect(service):
-    return http.client.HTTPConnection(service.url.removeprefix("http://"))
-
-
-def resident_mb(service):
-    status = Path(f"/proc/{service.process.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) / 1024
-
-
-def latency(service, model):
-    """Each query is also embedded here, right after, so both meet the same machine."""
-    connection, over_http, bare = connect(service), [], []
+def latency(service, first):
+    """The first release is asked each query too, so that both meet the same machine."""
+    connections, times = [connect(x) for x in (service, first) if x], []
     for _ in range(WARMING_QUERIES + TIMED_QUERIES):
-        milliseconds, ok = timed_retrieve(connection, query := next(QUERIES))
-        assert ok
-        started = time.perf_counter()
-        model.embed([query])
-        bare.append((time.perf_counter() - started) * 1000)
-        over_http.append(milliseconds)
-    median, embedding = np.median(over_http[WARMING_QUERIES:]), np.median(bare[WARMING_QUERIES:])
+        query = next(QUERIES)
+        milliseconds, oks = zip(*(timed_retrieve(x, query) for x in connections), strict=True)
+        assert all(oks)
+        times.append(milliseconds)
+    times = np.array(times[WARMING_QUERIES:])
+    ours, *others = np.median(times, axis=0)
+    compared = {"first_ms": others[0], "times_first": ours / others[0]} if others else {}
+    return {"median_ms": ours, "p99_ms": np.percentile(times[:, 0], 99)} | compared
+
+
+def throughput(service):
+    """One client and 32 take turns, since a shared machine's speed drifts."""
+    rounds = [[crowd(service, n, ROUND_SECONDS) for n in (1, 32)] for _ in range(ROUNDS)]
+    one, many = np.mean([[rate for _, _, rate in pair] for pair in rounds], axis=0)
+    times = [x for _, (_, times, _) in rounds for x in times]
     return {
-        "median_ms": median,
-        "p99_ms": np.percentile(over_http[WARMING_QUERIES:], 99),
-        "embedding_ms": embedding,
-        "ratio": median / embedding,
+        "one_a_second": one,
+        "many_a_second": many,
+        "ratio": many / one,
+        "p99_ms": np.percentile(times, 99),
+        "errors": len(times) - sum(statuses[200] for _, (statuses, _, _) in rounds),
+        "resident_mb": memory_mb(service),
     }
 
 
@@ -102,37 +100,6 @@ def conversations(service):
     return medians | {"ratio": max(others) / single}
 
 
-def load(service, provider):
-    reflections = iter(corpus.queries(50_000)[40_000:])
-    provider.script(
-        lambda _: {
-            "experiences": [
-                {"problem": (text := next(reflections)), "right_action": f"Escalate: {text}"}
-            ]
-        }
-    )
-
-    def client(queries):
-        connection = connect(service)
-        return [timed_retrieve(connection, query) for query in queries]
-
-    batches = [[next(QUERIES) for _ in range(LOAD_REQUESTS_EACH)] for _ in range(LOAD_CLIENTS)]
-    started, reflected = time.perf_counter(), 0
-    with ThreadPoolExecutor(LOAD_CLIENTS) as pool:
-        running = [pool.submit(client, batch) for batch in batches]
-        while not all(future.done() for future in running):
-            reflected += service.operator.reflect(input=next(QUERIES))["status"] == "done"
-    times, oks = zip(*(result for future in running for result in future.result()), strict=True)
-    seconds = time.perf_counter() - started
-    return {
-        "requests_a_second": len(times) / seconds,
-        "p99_ms": np.percentile(times, 99),
-        "errors": oks.count(False),
-        "reflections": reflected,
-        "resident_mb": resident_mb(service),
-    }
-
-
 def console(service):
     """The median time of each page that reads the whole workspace."""
     client, figures = service.operator, {}
@@ -155,37 +122,6 @@ def console(service):
     return figures
 
 
-def settle(service):
-    harness.eventually(
-        lambda: time.sleep(1) or service.operator.read("/readyz")["index"] == "ok", 3600
-    )
-
-
-def report(database, size, what, figures):
-    rounded = {name: round(float(value), 2) for name, value in figures.items()}
-    print(
-        json.dumps({"database": database, "lessons": size, "measure": what, **rounded}), flush=True
-    )
-
-
-def measure(database, settings, size, model, provider):
-    started = time.perf_counter()
-    # With the hub at a closed port, a start that needed the network would fail.
-    with harness.in_process(
-        settings, extra_environment={"HF_ENDPOINT": f"http://127.0.0.1:{harness.free_port()}"}
-    ) as service:
-        start_seconds = time.perf_counter() - started
-        settle(service)
-        figures = latency(service, model)
-        figures |= {"start_seconds": start_seconds, "resident_mb": resident_mb(service)}
-        report(database, size, "retrieve", figures)
-        report(database, size, "console, ms", console(service))
-        if size == 10_000:
-            report(database, size, "turn 21", conversations(service))
-            report(database, size, "32 clients", load(service, provider))
-    return figures["median_ms"]
-
-
 def save_vectors(settings, lessons, path):
     query = sa.select(Lesson.problem, LessonVectors.packed).join(LessonVectors)
     with Database(f"sqlite:///{settings['data_dir']}/hindsight.db").read() as session:
@@ -199,61 +135,57 @@ def save_vectors(settings, lessons, path):
     )
 
 
-def compare_with_mem0(python, settings, lessons, our_ms):
+def mem0(python, settings, our_ms):
     vectors = settings["data_dir"].with_name("vectors.npy")
-    save_vectors(settings, lessons, vectors)
-    script = Path(__file__).with_name("mem0_speed.py")
-    output = subprocess.check_output([python, script, vectors, str(len(lessons))])
+    save_vectors(settings, LESSONS, vectors)
+    output = subprocess.check_output([python, Path(__file__).with_name("mem0_speed.py"), vectors])
     figures = json.loads(output.splitlines()[-1])
-    median = figures[f"median_ms_at_{len(lessons)}"]
-    compared = {
-        "median_ms": median,
-        "times_ours": median / our_ms,
-        "adds_a_second": figures["adds_a_second"],
-    }
-    report("mem0", len(lessons), "search", compared)
+    return figures | {"times_ours": figures["median_ms"] / our_ms}
+
+
+def measure(database, settings, first):
+    # With the hub at a closed port, a start that needed the network would fail.
+    closed = {"HF_ENDPOINT": f"http://127.0.0.1:{harness.free_port()}"}
+    with harness.in_process(settings, extra_environment=closed) as service:
+        settle(service)
+        report("32 clients", database=database, **throughput(service))
+        report("turn 21", database=database, **conversations(service))
+        report("console, ms", database=database, **console(service))
+        report("one client", database=database, **(figures := latency(service, first)))
+    return figures["median_ms"]
+
+
+def first_release(checkout, folder, provider):
+    if not checkout:
+        return nullcontext()
+    settings = harness.base_settings(folder / "first", None, provider)
+    return harness.in_process(settings, extra_environment={"PYTHONPATH": checkout})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[1000, 10_000, 100_000])
+    parser.add_argument("--first", help="the absolute path of a checkout of 8888dc0")
     parser.add_argument("--mem0-python", help="the Python of an environment that has Mem0")
-    args = parser.parse_args()
-    model = local_model.LocalModel(local_model.prepare(DEFAULT_EMBEDDING_MODEL), workers=1)
-    lessons, provider, held = corpus.lessons(max(args.sizes)), Provider(), 0
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+    parser.add_argument("--keep", help="a folder that keeps the stores for later runs")
+    args, provider = parser.parse_args(), Provider()
+    with stores_folder(args.keep) as folder, first_release(args.first, folder, provider) as first:
         sqlite = harness.base_settings(folder / "sqlite", None, provider)
-        for size in args.sizes:
-            with harness.in_process(sqlite) as service:
-                # The scripted model would write hints all through the measurement.
-                service.operator.rules(write_hints=False, selector="off")
-                started = time.perf_counter()
-                body = "\n".join(map(json.dumps, lessons[held:size]))
-                imported = service.operator.ok("POST", "/import", content=body, timeout=7200)[
-                    "imported"
-                ]
-                report(
-                    "sqlite",
-                    size,
-                    "import",
-                    {"lessons_a_second": imported / (time.perf_counter() - started)},
-                )
-                settle(service)
-            held = size
-            median = measure("sqlite", sqlite, size, model, provider)
-            if args.mem0_python:
-                # At once, since a shared machine's speed drifts.
-                compare_with_mem0(args.mem0_python, sqlite, lessons[:size], median)
-            with harness.new_database() as url:
-                if url:
-                    # A backup carries the embeddings, so they are not computed twice.
-                    postgres = harness.base_settings(folder / f"postgres-{size}", url, provider)
-                    harness.command(sqlite, "backup", folder / "backup.gz").check_returncode()
-                    harness.command(postgres, "restore", folder / "backup.gz").check_returncode()
-                    with harness.in_process(postgres) as service:
-                        settle(service)
-                    measure("postgresql", postgres, size, model, provider)
+        with harness.in_process(sqlite) as service:
+            report("import", lessons_a_second=fill(service, LESSONS))
+        if first:
+            body = "\n".join(map(json.dumps, LESSONS))
+            first.operator.ok("POST", "/import", content=body, timeout=7200)
+            settle(first)
+        median = measure("sqlite", sqlite, first)
+        if args.mem0_python:
+            report("mem0", **mem0(args.mem0_python, sqlite, median))
+        with harness.new_database() as url:
+            if url:
+                # A backup carries the embeddings, so they are not computed twice.
+                postgres = harness.base_settings(folder / "postgres", url, provider)
+                harness.command(sqlite, "backup", folder / "backup.gz").check_returncode()
+                harness.command(postgres, "restore", folder / "backup.gz").check_returncode()
+                measure("postgresql", postgres, None)
 
 
 if __name__ == "__main__":
