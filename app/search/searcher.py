@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import Filter, IndexUnavailable, Vector
@@ -70,10 +69,17 @@ class Search:
         self._db, self._reranker = searcher.db, searcher.reranker
         self._indexes = searcher.live()
         self.model = self._indexes.model
+        self._vectors: dict[str, Matrix] | None = None
 
-    @cached_property
+    @property
     def vectors(self) -> dict[str, Matrix]:
         """By text. Empty when embeddings are unavailable."""
+        # In Python 3.11, `cached_property` would make all searches embed one at a time.
+        if self._vectors is None:
+            self._vectors = self._embed()
+        return self._vectors
+
+    def _embed(self) -> dict[str, Matrix]:
         texts = [*self.situation.passages, *self.situation.sentences]
         try:
             vectors = self.model.embed_turns(

@@ -44,7 +44,7 @@ class Loopback:
                     for name, value in (headers | reply.headers).items():
                         self.send_header(name, str(value))
                     self.end_headers()
-                    self.wfile.write(body)
+                    self.wfile.write(b"" if self.command == "HEAD" else body)
 
             def stream(self, reply):
                 """Each piece as it comes. None among them breaks the connection off."""
@@ -62,7 +62,7 @@ class Loopback:
                 except ConnectionError:
                     outer.hung_up.set()
 
-            do_GET = do_POST = respond
+            do_GET = do_HEAD = do_POST = respond
 
             def log_message(self, *_):
                 pass

@@ -5,10 +5,12 @@ python -m tests.support.postgres COMMAND...    runs COMMAND with TEST_POSTGRES_U
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
 from glob import glob
 from pathlib import Path
 
@@ -39,6 +41,20 @@ class Postgres:
 
     def stop(self, mode="fast"):
         self._run("pg_ctl", "-w", "-m", mode, "stop")
+
+    @contextmanager
+    def frozen(self):
+        """It keeps its connections and answers none."""
+        server = (self._folder / "data/postmaster.pid").read_text().split()[0]
+        os.kill(int(server), signal.SIGSTOP)
+        workers = Path(f"/proc/{server}/task/{server}/children").read_text().split()
+        try:
+            for id in workers:
+                os.kill(int(id), signal.SIGSTOP)
+            yield
+        finally:
+            for id in (*workers, server):
+                os.kill(int(id), signal.SIGCONT)
 
     def __enter__(self):
         self._run(

@@ -169,8 +169,8 @@ class Llm:
                     model=self.model, extra_body=sent, **request
                 )
             except openai.APIStatusError as failure:
-                words = failure.message
-                error = errors.error_for(failure.status_code, words, failure.response.headers)
+                words, reply = failure.message, failure.response
+                error = errors.error_for(reply.status_code, words, reply.text, reply.headers)
                 if not (
                     isinstance(error, LlmRefused) and (other := dialect.corrected(sent, words))
                 ):

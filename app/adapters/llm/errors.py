@@ -46,12 +46,13 @@ def refused(words: str) -> LlmRefused:
     return LlmRefused(say("The LLM refused the request: {words}", words=words[:300]))
 
 
-def error_for(status: int, words: str, headers: Mapping[str, str]) -> LlmError:
+def error_for(status: int, words: str, body: str, headers: Mapping[str, str]) -> LlmError:
+    """`words` is the error's message. The cause may stand only in its code, elsewhere in the body."""
     advice = _ADVICE.get(status)
-    if complaints.is_out_of_credit(status, words):
+    if complaints.is_out_of_credit(status, f"{words} {body}"):
         advice = say("Its account is out of credit or quota. Check the account's balance.")
     elif status in (400, 413, 422):
-        if complaints.is_too_long(status, words):
+        if complaints.is_too_long(status, f"{words} {body}"):
             return LlmOverflow(
                 say("The prompt is too long for the LLM: {words}", words=words[:300])
             )

@@ -203,7 +203,8 @@ def test_enter_in_a_field_decides_nothing(visit, app, admin, reviewer):
     posts = []
     page.on("request", lambda request: request.method == "POST" and posts.append(request.url))
     page.locator("[data-key=x]").check()
-    for field in page.locator("[name=note], [data-key=x]").all():
+    page.locator("[data-key=x]").press("Enter")
+    for field in page.locator("[name=note]:visible").all():
         field.press("Enter")
     page.goto(f"{reviewer.url}/console/lessons/{held['id']}")
     page.locator("[name=note]").first.press("Enter")

@@ -117,3 +117,15 @@ def test_logs_and_metrics_count_requests_and_hold_no_text_or_key(remote_embeddin
         samples["hindsight_requests_total", "/retrieve", "200"],
         samples["hindsight_llm_tokens_total", "reflection"],
     ) == (1, 120)
+
+
+def test_erasing_a_run_takes_back_its_outcome_and_empties_the_log(start, remote_embeddings):
+    client = start(remote_embeddings).operator
+    lesson = client.write()
+    client.retrieve(f"{REFUND['problem']} for the zeppelin", run_id="r")
+    client.send_json("/feedback", run_id="r", outcome="success")
+    assert client.lesson(lesson)["confidence"] > lesson["confidence"]
+    client.ok("DELETE", "/runs/r")
+    assert client.lesson(lesson)["confidence"] == lesson["confidence"]
+    files = remote_embeddings["data_dir"].glob("hindsight.db*")
+    assert not any(b"zeppelin" in path.read_bytes() for path in files)

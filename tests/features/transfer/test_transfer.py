@@ -111,7 +111,7 @@ def test_progress_comes_a_line_a_batch(start, remote_embeddings):
         .operator.post("/import?progress=true", content=body)
         .text.splitlines()
     )
-    assert [json.loads(line)["imported"] for line in lines] == [256, 300, 300]
+    assert [json.loads(line)["imported"] for line in lines] == [64, 128, 192, 256, 300, 300]
 
 
 def test_a_formula_is_text_in_a_csv_and_comes_back_unchanged(service, reviewer):

@@ -31,6 +31,11 @@ document.addEventListener("click", (event) => {
   if (event.detail > 1 && event.target.closest("form[method=post] button")) event.preventDefault();
 });
 
+// On a tick box, Chromium's Enter passes over a form's disabled first button, and presses the next.
+document.addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && event.target.matches("[type=checkbox], [type=radio]")) event.preventDefault();
+});
+
 // The demo hands its key over in the fragment, which is never sent to a server.
 const keyField = document.querySelector("#key");
 if (keyField && location.hash.startsWith("#key=")) {
