@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import pairwise
-from math import sqrt
+from math import hypot, sqrt
 from typing import Any
 from zlib import crc32
 
@@ -86,7 +86,7 @@ def wording_overlap(first: str, second: str) -> float:
 
 
 def size(weights: Mapping[Any, float]) -> float:
-    return sum(weight * weight for weight in weights.values())
+    return hypot(*weights.values()) ** 2
 
 
 def cosine(first: Mapping[Any, float], second: Mapping[Any, float]) -> float:

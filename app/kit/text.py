@@ -31,6 +31,8 @@ def one_line(text: str) -> str:
 
 def is_chinese(text: str) -> bool:
     """Chinese sentences often quote many English names, so a few characters are enough."""
+    if text.isascii():
+        return False
     han = len(_HAN.findall(text))
     is_japanese_or_korean = 5 * len(_KANA_OR_HANGUL.findall(text)) >= han
     return not is_japanese_or_korean and 2 * han >= len(_LATIN_WORD.findall(text))

@@ -143,7 +143,7 @@ class Search:
             else:
                 waiting.append(item)
         # A lesson that still waits for its embedding is matched by its words.
-        matches = self._score(waiting, None)
+        matches = self._score(waiting, None) if waiting else []
         return (
             matches + self._score(embedded, Meaning(vectors, self.calibration))
             if embedded

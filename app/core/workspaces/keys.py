@@ -53,6 +53,11 @@ def bearer_key(header: str | None) -> str:
 
 
 def authenticate(db: Database, settings: Settings, key_hash: str, workspace: str | None) -> Actor:
+    is_configured = settings.admin_key and secrets.compare_digest(
+        key_hash, hash_key(settings.admin_key)
+    )
+    if is_configured:
+        return operator_in(db, workspace)
     with db.read() as session:
         for app, own in session.execute(_APP_BY_KEY, {"key_hash": key_hash}).all():
             if workspace and fold(workspace) != own.name:
@@ -70,8 +75,7 @@ def authenticate(db: Database, settings: Settings, key_hash: str, workspace: str
                 gateway=access,
                 domains=app.domains,
             )
-        configured = settings.admin_key and hash_key(settings.admin_key)
-        admin_hash = configured or facts.get(session, ADMIN_KEY_FACT)
+        admin_hash = "" if settings.admin_key else facts.get(session, ADMIN_KEY_FACT)
     if not secrets.compare_digest(key_hash, admin_hash):
         raise Unauthorized(
             "The key is unknown or was revoked.",

@@ -5,9 +5,11 @@ from sqlalchemy.orm import Session
 
 from app.core.workspaces.models import Workspace
 
+_NAMED = sa.select(Workspace).where(Workspace.name == sa.bindparam("name"))
+
 
 def named(session: Session, name: str) -> Workspace | None:
-    return session.scalar(sa.select(Workspace).where(Workspace.name == name))
+    return session.scalar(_NAMED, {"name": name})
 
 
 def ensure_workspace(session: Session, name: str) -> Workspace:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 
 import sqlalchemy as sa
 from sqlalchemy.exc import OperationalError
@@ -92,6 +92,19 @@ def _served(entry: Entry) -> list[tuple[Lesson, float]]:
     return [(m.lesson, round(m.score, 4)) for m in entry.chosen if m.decision == "served"]
 
 
+# Building a statement takes longer than running it.
+@lru_cache(maxsize=1)
+def _add_retrieval(db: Database) -> sa.Executable:
+    return db.insert(Retrieval).on_conflict_do_nothing().returning(Retrieval.id)
+
+
+@lru_cache(maxsize=1)
+def _add_one(db: Database) -> sa.Executable:
+    return db.insert(RetrievedCount).on_conflict_do_update(
+        index_elements=[RetrievedCount.lesson_id], set_={"count": RetrievedCount.count + 1}
+    )
+
+
 def _write(
     db: Database,
     actor: Actor,
@@ -128,8 +141,7 @@ def _write(
         "milliseconds": seconds * 1000,
         "to_judge": entry.to_judge,
     }
-    insert = db.insert(Retrieval).on_conflict_do_nothing().returning(Retrieval.id)
-    if session.connection().scalar(insert, row) is None:
+    if session.connection().scalar(_add_retrieval(db), row) is None:
         return _served_before(session, actor, id)
     _count(db, session, [lesson for lesson, _ in served], _entered_now(actor, decided))
     if entry.conversation_id and (question := entry.situation.latest):
@@ -183,11 +195,10 @@ def _count(
 ) -> None:
     """Add to the lessons' counts, in the order of their ids so that two retrievals can't deadlock."""
     if served:
-        one_more = db.insert(RetrievedCount).on_conflict_do_update(
-            index_elements=[RetrievedCount.lesson_id], set_={"count": RetrievedCount.count + 1}
-        )
         ids = sorted(lesson.id for lesson in served)
-        session.execute(one_more, [{"lesson_id": id, "count": 1} for id in ids])
+        session.connection().execute(
+            _add_one(db), [{"experience_id": id, "count": 1} for id in ids]
+        )
     for id, side in sorted(entered.items()):
         shown, withheld = int(not side["withheld"]), int(side["withheld"])
         insert = db.insert(Exposure).values(

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, islice
 from math import log, log1p
 from typing import NamedTuple
 
@@ -82,12 +83,12 @@ def measure(
         # A blend of several turns is less near to any lesson than one message is.
         row["turns"] = log(sum(situation.passages.values()))
         row["other_language"] = float(asked_in_chinese not in map(is_chinese, candidate.phrases))
-    if meaning:
+    if meaning and candidates:
         asked = blend(meaning.centred(situation.passages), situation)[None]
         if situation.sentences:
             asked = np.vstack([asked, SENTENCE_DISCOUNT * meaning.centred(situation.sentences)])
-        for row, candidate in zip(rows, candidates, strict=True):
-            row |= _by_meaning(asked, candidate, meaning)
+        for row, more in zip(rows, _by_meaning(asked, candidates, meaning), strict=True):
+            row |= more
     return rows
 
 
@@ -126,18 +127,28 @@ def _by_words(asked: Words, candidates: Sequence[Candidate]) -> list[Features]:
     return rows
 
 
-def _by_meaning(asked: Matrix, candidate: Candidate, meaning: Meaning) -> Features:
-    count = len(candidate.phrases)
-    vectors = meaning.centred(
-        [*candidate.phrases, *candidate.counter_examples, candidate.right_action]
-    )
-    vectors = np.vstack([vectors, unit(vectors[:count].sum(axis=0))])
-    *texts, advice, centre = meaning.calibration.rescale((asked @ vectors.T).max(axis=0)).tolist()
-    return {
-        "meaning": centre,
-        "advice_meaning": advice,
-        "counter_meaning": _against(texts[count:], max(texts[:count])),
-    }
+def _by_meaning(asked: Matrix, candidates: Sequence[Candidate], meaning: Meaning) -> list[Features]:
+    """All the candidates' texts go into one matrix: a call to NumPy costs more than its arithmetic."""
+
+    def nearness(vectors: Matrix) -> list[float]:
+        return list(meaning.calibration.rescale((asked @ vectors.T).max(axis=0)).tolist())
+
+    phrases = meaning.centred([text for c in candidates for text in c.phrases])
+    starts = list(accumulate((len(c.phrases) for c in candidates[:-1]), initial=0))
+    centres = nearness(unit(np.add.reduceat(phrases, starts)))
+    others = [text for c in candidates for text in (c.right_action, *c.counter_examples)]
+    of_phrases, of_others = nearness(phrases), iter(nearness(meaning.centred(others)))
+    return [
+        {
+            "meaning": centre,
+            "advice_meaning": next(of_others),
+            "counter_meaning": _against(
+                list(islice(of_others, len(c.counter_examples))),
+                max(of_phrases[start : start + len(c.phrases)]),
+            ),
+        }
+        for c, start, centre in zip(candidates, starts, centres, strict=True)
+    ]
 
 
 def _against(counter_examples: Sequence[float], nearest_phrase: float) -> float:
