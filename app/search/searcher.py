@@ -1,8 +1,10 @@
 """The half of search that reads: it asks the indexes, checks the database and scores."""
 
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import Filter, IndexUnavailable, Vector
@@ -49,6 +51,8 @@ class Searcher:
     # The generation of indexes that serves at this moment.
     live: Callable[[], Generation]
     reranker: Reranker | None = None
+    # By workspace. Threads that score side by side only fight over Python's lock.
+    turns: dict[int, threading.Lock] = field(default_factory=lambda: defaultdict(threading.Lock))
 
     @property
     def model(self) -> EmbeddingModel:
@@ -67,6 +71,7 @@ class Search:
         # What was missing, in words for the caller.
         self.degraded: list[str] = []
         self._db, self._reranker = searcher.db, searcher.reranker
+        self._turn = searcher.turns[actor.workspace_id]
         self._indexes = searcher.live()
         self.model = self._indexes.model
         self._vectors: dict[str, Matrix] | None = None
@@ -93,8 +98,10 @@ class Search:
 
     def neighbours(self, scope: Scope, limit: int = CANDIDATES) -> list[EmbeddedLesson]:
         """The candidates: the nearest in meaning, and a few by keyword."""
-        workspace_id = self.actor.workspace_id
-        where = scope.as_filter(workspace_id)
+        return self._admitted(self._proposed(scope, limit), scope, limit)
+
+    def _proposed(self, scope: Scope, limit: int) -> list[str]:
+        where = scope.as_filter(self.actor.workspace_id)
         width = WIDER_SEARCH if scope.accepts else limit // CANDIDATES
         nearest, alike = [], []
         if self.vectors:
@@ -106,8 +113,10 @@ class Search:
         if words := lookups.situation_keywords(self.situation):
             room = CANDIDATES * width - len(nearest)
             alike = self._propose(self._indexes.keywords, words, where, room)
-        ids = dict.fromkeys(nearest + alike)
-        found = self.load(ids)
+        return list(dict.fromkeys(nearest + alike))
+
+    def _admitted(self, ids: Sequence[str], scope: Scope, limit: int) -> list[EmbeddedLesson]:
+        found, workspace_id = self.load(ids), self.actor.workspace_id
         admitted = [
             id for id in ids if id in found and scope.admits(workspace_id, found[id].lesson)
         ]
@@ -133,9 +142,14 @@ class Search:
 
     def matches(self, scope: Scope) -> list[Match]:
         """Each candidate, with its relevance."""
+        ids = self._proposed(scope, CANDIDATES)
+        with self._turn:
+            return self._scored(self._admitted(ids, scope, CANDIDATES))
+
+    def _scored(self, candidates: Sequence[EmbeddedLesson]) -> list[Match]:
         embedded, waiting = [], []
         vectors = dict(self.vectors)
-        for item in self.neighbours(scope):
+        for item in candidates:
             needed = {item.lesson.problem, item.lesson.right_action}
             if self.vectors and needed <= item.vectors.keys():
                 embedded.append(item)
