@@ -35,7 +35,7 @@ def steps_of(rows):
         "note": "Leave it at the door, please",
     }
     step = {"tool": "list_orders", "input": {"page": 1}, "output": [order] * rows}
-    return [step] * (TRACE_BYTES // len(json.dumps(step, ensure_ascii=False).encode()))
+    return [step] * round(TRACE_BYTES / len(json.dumps(step, ensure_ascii=False).encode()))
 
 
 def traces():
@@ -51,7 +51,7 @@ def traces():
         "json": (JSON, as_json),
         "json, escaped": (JSON, json.dumps(run | {"steps": steps})),
         "json, small steps": (JSON, json.dumps(run | {"steps": steps_of(1)})),
-        "json, one step": (JSON, json.dumps(run | {"steps": steps_of(50_000)})),
+        "json, one step": (JSON, json.dumps(run | {"steps": steps_of(48_000)})),
         "gzip": (JSON, gzip.compress(as_json)),
         "form": (FORM, urlencode(run | {"steps": text})),
         "python literal": (FORM, urlencode(run | {"steps": repr(steps)})),
