@@ -1,6 +1,7 @@
 """Lowers the confidence of lessons that nobody adopts, and archives those that fall too low."""
 
 from datetime import UTC, datetime, timedelta
+from itertools import count
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -14,6 +15,7 @@ from app.kit.errors import Invalid
 from app.kit.jobs import leaps
 from app.kit.jobs.models import Job
 from app.kit.messages import say
+from app.kit.priority import yielding
 
 UNUSED = say("Not adopted lately")
 BATCH_SIZE = 500
@@ -30,18 +32,19 @@ def run(db: Database, actor: Actor, request: DecayRequest) -> DecayReport:
     report = DecayReport(dry_run=request.dry_run)
     active = sa.select(Lesson).filter_by(workspace_id=actor.workspace_id, status="active")
     cursor = ""
-    while True:
+    for _ in yielding(count()):
         # A batch a transaction, so that feedback never waits long for the lock.
         with db.read() if request.dry_run else db.write(actor.workspace_id) as session:
             batch = active.where(Lesson.id > cursor).order_by(Lesson.id).limit(BATCH_SIZE)
             if not (lessons := session.scalars(batch).all()):
-                return report
+                break
             cursor = lessons[-1].id
             for change, lesson in ((_due(actor, lesson, at), lesson) for lesson in lessons):
                 if change:
                     _count(report, change)
                 if change and not request.dry_run:
                     _apply(session, actor, lesson, change)
+    return report
 
 
 def _due(actor: Actor, lesson: Lesson, at: datetime) -> DecayChange | None:

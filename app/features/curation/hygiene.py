@@ -17,6 +17,7 @@ from app.kit.database import facts
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
 from app.kit.messages import say
+from app.kit.priority import yielding
 from app.search.scope import ALL_STATUSES, Scope
 from app.search.searcher import Searcher
 
@@ -51,7 +52,7 @@ def run(db: Database, searcher: Searcher, workspace_id: int) -> HygieneReport:
             .order_by(Lesson.updated_at)
             .limit(LESSONS_A_PASS)
         ).all()
-    for seen in lessons:
+    for seen in yielding(lessons):
         with db.read() as session:
             actor = background_actor(session, workspace_id, ACTOR)
             # Among hundreds of copies, a lesson's neighbours may all be outside the first group.

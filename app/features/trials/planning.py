@@ -23,6 +23,7 @@ from app.features.serving.situations import as_query, situation_of
 from app.features.trials import replay
 from app.features.trials.schemas import Moment
 from app.kit.database.engine import Database
+from app.kit.priority import yielding
 from app.search.scope import Scope
 from app.search.searcher import Searcher
 
@@ -113,7 +114,7 @@ class Planner:
             latest = {
                 row.query: row for row in session.execute(logged.limit(LOOKED_AT)) if row.query
             }
-        for question, domain, run_id in latest.values():
+        for question, domain, run_id in yielding(latest.values()):
             if self._would_be_served([Step("user", question)], domain):
                 yield question, run_id
 
@@ -130,7 +131,7 @@ class Planner:
         )
         with self.db.read() as session:
             ids = session.scalars(fine.order_by(Reflection.id.desc()).limit(LOOKED_AT)).all()
-        for id in ids:
+        for id in yielding(ids):
             with self.db.read() as session:
                 run = session.get(Reflection, id, options=[undefer(Reflection.trace)])
             if not (run and run.trace) or run.id == self.lesson.reflection_id:
