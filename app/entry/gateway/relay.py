@@ -154,7 +154,8 @@ class Relay(Response):
 
     def _begin(self, *parts: Saving) -> list[Future[None]]:
         steps = [self._unsaved.pop(part) for part in parts if part in self._unsaved]
-        return [future for threads, step in steps if (future := threads.start(step))]
+        begun = (threads.start(self._asked.actor.workspace_id, step) for threads, step in steps)
+        return [future for future in begun if future]
 
     async def _save(self, *parts: Saving) -> None:
         """Store what the caller's next request relies on. What is late goes on without us."""

@@ -24,20 +24,25 @@ _MISSED = Counter(
 
 
 class SideWork:
+    """Each workspace has threads and a queue of its own."""
+
     def __init__(self, step: str, threads: int) -> None:
         self._step = step
-        self._pool = ThreadPoolExecutor(threads, f"gateway-{step}")
-        self._room = threading.BoundedSemaphore(MAX_WAITING)
-        # One workspace can fill the threads, but not the queue before them.
-        self._shares: dict[int, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(threads))
+        self._shares: dict[int, tuple[ThreadPoolExecutor, threading.Semaphore]] = defaultdict(
+            lambda: (
+                ThreadPoolExecutor(threads, f"gateway-{step}"),
+                threading.Semaphore(MAX_WAITING),
+            )
+        )
 
-    def start(self, work: Callable[[], T]) -> "Future[T | None] | None":
+    def start(self, workspace_id: int, work: Callable[[], T]) -> "Future[T | None] | None":
         """None if too much is waiting already."""
-        if not self._room.acquire(blocking=False):
+        pool, room = self._shares[workspace_id]
+        if not room.acquire(blocking=False):
             _MISSED.labels(self._step).inc()
             return None
-        future = self._pool.submit(self._attempt, work)
-        future.add_done_callback(lambda _: self._room.release())
+        future = pool.submit(self._attempt, work)
+        future.add_done_callback(lambda _: room.release())
         return future
 
     def _attempt(self, work: Callable[[], T]) -> T | None:
@@ -50,14 +55,14 @@ class SideWork:
 
     async def within(self, seconds: float, workspace_id: int, work: Callable[[], T]) -> T | None:
         """The result, or None if it fails or is late. Late work that has not begun is dropped."""
-        try:
-            async with asyncio.timeout(seconds), self._shares[workspace_id]:
-                with priority.urgent():
-                    future = self.start(partial(copy_context().run, work))
-                    return await asyncio.wrap_future(future) if future else None
-        except TimeoutError:
-            _MISSED.labels(self._step).inc()
-            return None
+        with priority.urgent():
+            if future := self.start(workspace_id, partial(copy_context().run, work)):
+                try:
+                    return await asyncio.wait_for(asyncio.wrap_future(future), seconds)
+                except TimeoutError:
+                    _MISSED.labels(self._step).inc()
+        return None
 
     def finish(self) -> None:
-        self._pool.shutdown()
+        for pool, _ in self._shares.values():
+            pool.shutdown()

@@ -1,12 +1,14 @@
 """Calls become runs and conversations, with or without headers."""
 
 import json
+import threading
 from itertools import zip_longest
 
 import pytest
 import sqlalchemy as sa
 
 from app.core.runs.models import Run
+from app.entry.gateway.learning import Learner
 from tests.entry.otlp.test_frameworks import dify as dify_span
 from tests.entry.otlp.test_frameworks import export
 from tests.support.agent_model import calls, says
@@ -249,3 +251,21 @@ def test_two_messages_of_the_users_in_a_row_are_one_turn(service, agent, model):
     ]
     [run_ids] = replay(agent, model, {"c": said}).values()
     assert (shape(run_ids), shape(conversations_of(service, run_ids))) == ([0, 1], [0, 0])
+
+
+def test_one_workspaces_stalled_runs_hold_up_no_others(service, agent, monkeypatch):
+    other, released = service.gateway_key(service.new_workspace().workspace), threading.Event()
+    record_run = Learner.record_run
+
+    def stall_the_first(self, call, reply):
+        if call.origin.actor.workspace == agent.workspace:
+            released.wait(60)
+        record_run(self, call, reply)
+
+    monkeypatch.setattr(Learner, "record_run", stall_the_first)
+    for client in (agent, other):
+        client.complete(chat(REFUND_QUESTION))
+    eventually(lambda: other.read("/reflections")["items"])
+    assert agent.read("/reflections")["items"] == []
+    released.set()
+    eventually(lambda: agent.read("/reflections")["items"])
