@@ -14,8 +14,12 @@ from sqlalchemy.orm import Mapped, lazyload, mapped_column
 from app.adapters.vectors import Matrix
 from app.core.lessons import triggers
 from app.core.lessons.models import Lesson
+from app.kit.database import facts
 from app.kit.database.columns import Base
-from app.kit.database.engine import Database
+from app.kit.database.engine import STORE_LOCK, Database
+
+DELETED_AT_ONCE = 500
+_ONLY_MODEL = "only_stored_model"
 
 
 class LessonVectors(Base):
@@ -93,3 +97,24 @@ def save(db: Database, model: str, embedded: Sequence[EmbeddedLesson]) -> None:
             if revisions.get(item.lesson.id) == item.lesson.revision
         ]:
             session.execute(upsert, rows)
+
+
+def keep_only(db: Database, model: str) -> None:
+    """Delete what other models embedded. It looks once for each change of model."""
+    others, cursor = LessonVectors.model != model, ""
+    page = (
+        sa.select(LessonVectors.lesson_id).order_by(LessonVectors.lesson_id).limit(DELETED_AT_ONCE)
+    )
+    while True:
+        with db.read() as session:
+            if facts.get(session, _ONLY_MODEL) == model:
+                return
+            ids = session.scalars(page.where(others, LessonVectors.lesson_id > cursor)).all()
+        with db.write(STORE_LOCK) as session:
+            if ids:
+                cursor = ids[-1]
+                session.execute(
+                    sa.delete(LessonVectors).where(others, LessonVectors.lesson_id.in_(ids))
+                )
+            else:
+                facts.put(session, _ONLY_MODEL, model)

@@ -8,7 +8,6 @@ from contextlib import nullcontext, suppress
 from functools import cache, partial
 from typing import Literal
 
-import sqlalchemy as sa
 import structlog
 from sqlalchemy.exc import OperationalError
 
@@ -19,10 +18,10 @@ from app.core.workspaces.models import Workspace
 from app.kit.database.engine import STORE_LOCK, Database
 from app.kit.priority import yielding
 from app.kit.settings import Settings
-from app.search import backlog, generations, lookups
+from app.search import backlog, generations, lookups, stored_vectors
 from app.search.embedding_model import EmbeddingModel, revision_of
 from app.search.generations import Generation, Recipe
-from app.search.stored_vectors import EmbeddedLesson, LessonVectors
+from app.search.stored_vectors import EmbeddedLesson
 from app.search.sync import IndexSync, Vectorize
 
 log = structlog.get_logger()
@@ -194,6 +193,4 @@ class IndexWriter:
             self._syncs.pop(name).stop()
         for name in self._store.names() - kept:
             self._store.delete(name)
-        with self._db.write(None) as session:
-            other_models = LessonVectors.model != self.live.model.name
-            session.execute(sa.delete(LessonVectors).where(other_models))
+        stored_vectors.keep_only(self._db, self.live.model.name)

@@ -195,29 +195,36 @@ class EdgeIndex:
 
     def optimize(self, cancelled: threading.Event) -> None:
         """Build the search graph. Edge would hold Python's lock, so another process does it on a copy."""
-        copy = self._folder.with_name(f"{self._folder.name}.{secrets.token_hex(4)}")
+        scratch = self._folder.with_name(f"{self._folder.name}.{secrets.token_hex(4)}")
         try:
             with self._changing, self._reporting():
                 if (shard := self._shard) is None:
                     return
                 shard.flush()
-                # The copy, and what is built from it. Without them, searches are only slower.
-                if not files.has_room(self._folder, copies=2):
-                    log.warning("index_not_optimized", cause="The disk has too little room.")
-                    return
-                shutil.copytree(self._folder, copy, copy_function=files.copy_with_holes)
-                self._missed = []
-            if _build(copy, cancelled):
-                with self._changing, self._searching, self._reporting():
+                is_copied, self._missed = files.copy_to_build_on(self._folder, scratch / "new"), []
+            if is_copied and _build(scratch / "new", cancelled):
+                with self._changing, self._reporting():
                     if self._shard is shard:
-                        missed, self._missed = self._missed, None
-                        self._discard()
-                        self._shard = edge.EdgeShard.load(str(copy.rename(self._folder)))
-                        for operation in missed:
-                            self._update(operation)
+                        self._swap_in(scratch / "new", scratch / "old")
+            elif not cancelled.is_set():
+                log.warning(
+                    "index_not_optimized", advice="Searches are slower. Check disk and memory."
+                )
         finally:
             self._missed = None
-            shutil.rmtree(copy, ignore_errors=True)
+            shutil.rmtree(scratch, ignore_errors=True)
+
+    def _swap_in(self, built: Path, aside: Path) -> None:
+        (built / self._mark.name).unlink(missing_ok=True)
+        shard = edge.EdgeShard.load(str(built))
+        for operation in self._missed or ():
+            shard.update(operation)
+        shard.flush()
+        shard.close()
+        with self._searching:
+            self.close()
+            self._folder.rename(aside)
+            self._shard = edge.EdgeShard.load(str(built.rename(self._folder)))
 
     def _update(self, operation: edge.UpdateOperation) -> None:
         if self._shard:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 # Writing into a hole on a full disk would kill the process.
@@ -9,13 +10,21 @@ LEAST_FREE_BYTES = 8 * 2**20
 _HOLE = bytes(2**14)
 
 
-def has_room(folder: Path, *, copies: int = 0) -> bool:
-    """Whether the folder's disk takes more points, and that many copies of the folder."""
-    used = sum(path.stat().st_blocks * 512 for path in folder.rglob("*")) if copies else 0
-    return shutil.disk_usage(folder).free > LEAST_FREE_BYTES + copies * used
+def has_room(folder: Path, size: int = 0) -> bool:
+    return shutil.disk_usage(folder).free > LEAST_FREE_BYTES + size
 
 
-def copy_with_holes(source: str, target: str) -> None:
+def copy_to_build_on(folder: Path, target: Path) -> bool:
+    """False if the disk has no room for the copy and for what is built from it."""
+    size = sum(path.stat().st_blocks * 512 for path in folder.rglob("*"))
+    with suppress(OSError):
+        if has_room(folder, 2 * size):
+            shutil.copytree(folder, target, copy_function=_copy_with_holes)
+            return True
+    return False
+
+
+def _copy_with_holes(source: str, target: str) -> None:
     with open(source, "rb") as reading, open(target, "wb") as writing:
         while block := reading.read(len(_HOLE)):
             if block == _HOLE:

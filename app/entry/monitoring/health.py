@@ -18,6 +18,10 @@ PROBE_SECONDS = 3
 LEAST_FREE_BYTES = 8 * 2**20
 NO_DATABASE = "The database does not answer."
 DISK_FULL = "The disk of HINDSIGHT_DATA_DIR is full."
+INDEX = {
+    "building": "Lessons are being indexed.",
+    "unavailable": "The index does not answer, or is being checked. The log has the cause.",
+}
 
 
 class Readiness(BaseModel):
@@ -58,11 +62,12 @@ async def is_ready(
     disk = DISK_FULL if shutil.disk_usage(settings.data_dir).free < LEAST_FREE_BYTES else ""
     embeddings = writer.live.model.embedder.trouble
     llm = next((x.trouble for role, x in llms.items() if x.trouble and role != "selector"), "")
-    reasons, index = list(filter(None, [database, disk, embeddings, llm, clock])), writer.state
+    index = writer.state
+    reasons = list(filter(None, [database, disk, embeddings, llm, clock, INDEX.get(index)]))
     is_down = database or disk or index == "unavailable"
     response.status_code = 503 if is_down else 200
     return Readiness(
-        status="unavailable" if is_down else "degraded" if reasons or index != "ok" else "ready",
+        status="unavailable" if is_down else "degraded" if reasons else "ready",
         database="unavailable" if database else "ok",
         index=index,
         embeddings="unavailable" if embeddings else "ok",

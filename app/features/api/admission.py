@@ -14,6 +14,8 @@ from app.kit.errors import TooManyRequests
 RETRY_AFTER_SECONDS = 2
 # A client that ignores Retry-After would otherwise spin, and take the others' time.
 REFUSAL_PAUSE_SECONDS = 0.5
+# Work that retrievals have left for after their replies.
+MAX_LEFT_OVER = 1000
 _SHED = prometheus_client.Counter("hindsight_shed", "Requests refused for lack of room.", ["lane"])
 
 
@@ -47,7 +49,9 @@ class Admission:
     @asynccontextmanager
     async def place(self, workspace_id: int, lane: Lane) -> AsyncIterator[None]:
         key = workspace_id, lane
-        if self._present[key] >= lane.running + lane.waiting:
+        left_over = self._afterwards[workspace_id].statistics().tasks_waiting
+        is_behind = lane is RETRIEVAL and left_over >= MAX_LEFT_OVER
+        if is_behind or self._present[key] >= lane.running + lane.waiting:
             await asyncio.sleep(REFUSAL_PAUSE_SECONDS)
             raise _no_room(lane)
         places = self._places.setdefault(key, asyncio.Semaphore(lane.running))

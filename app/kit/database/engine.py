@@ -29,6 +29,8 @@ NAMED_LOCKS = WRITE_LOCKS + 1
 LEAST_SQLITE = (3, 35)
 CONNECT_SECONDS = 5
 GROUP_SIZE = 32
+FORGET_SECONDS = 1
+FORGET_AGAIN_SECONDS = 10
 # PostgreSQL's codes and SQLite's, for a database that answers but takes no write.
 _UNWRITABLE = {
     **dict.fromkeys(["53100", "SQLITE_FULL"], "The database's disk is full."),
@@ -80,9 +82,10 @@ class Database:
         # Why a write could not be stored. The readiness probe clears it once one can.
         self.write_fault = ""
         self._seconds = seconds
-        self._turns: dict[int, threading.RLock] = {}
+        self._turns: dict[int, threading.RLock] = {STORE_LOCK: threading.RLock()}
         self._grouped: Batcher[Callable[[Session], Any], Any] = Batcher(self._write_all, GROUP_SIZE)
         self._unwritten: set[Future[Any]] = set()
+        self._forgetting: threading.Timer | None = None
 
     def read(self) -> Session:
         return Session(self.engine, expire_on_commit=False)
@@ -116,7 +119,8 @@ class Database:
         return future.result(seconds)
 
     def _write_all(self, works: Sequence[Callable[[Session], Any]]) -> list[Any]:
-        with self._transaction(None, durable=False) as session:
+        # Its callers may have answered already, so it waits for its turn however long that takes.
+        with self._turns[STORE_LOCK], self._transaction(None, durable=False) as session:
             return [work(session) for work in works]
 
     @contextmanager
@@ -163,11 +167,23 @@ class Database:
 
     def forget_deleted(self) -> None:
         """SQLite zeroes what is deleted, but its log keeps the old pages until it is emptied."""
-        if self.is_sqlite:
-            with self._turn(None), self.engine.connect() as connection:
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        if not self.is_sqlite:
+            return
+        with self._turn(None), self.engine.connect() as connection:
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={FORGET_SECONDS * 1000}")
+            is_busy = connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={int(self._seconds * 1000)}")
+        if self._forgetting:
+            self._forgetting.cancel()
+        if is_busy:
+            # A long read, such as a backup, still needs those pages.
+            self._forgetting = threading.Timer(FORGET_AGAIN_SECONDS, self.forget_deleted)
+            self._forgetting.daemon = True
+            self._forgetting.start()
 
     def close(self) -> None:
+        if self._forgetting:
+            self._forgetting.cancel()
         wait(self._unwritten.copy(), self._seconds)
         self.engine.dispose()
 

@@ -4,6 +4,7 @@ import errno
 import sqlite3
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,7 +12,8 @@ from pathlib import Path
 import pytest
 import sqlalchemy as sa
 
-from app.kit.database.engine import Database
+from app.kit.database import engine
+from app.kit.database.engine import STORE_LOCK, Database
 from app.kit.errors import Conflict
 from tests.support import pgbouncer
 from tests.support.postgres import Postgres
@@ -97,3 +99,32 @@ def test_a_full_disk_is_named_and_retrieval_goes_on(small_disk):
     (folder / "filler").unlink()
     eventually(lambda: client.get("/readyz").json()["status"] == "ready")
     assert client.write(problem="Printer ERR_4012")["id"] in client.found("ERR_4012")
+
+
+@pytest.mark.skipif(bool(POSTGRES_URL), reason="it is about SQLite's log")
+def test_what_is_purged_during_a_backup_leaves_the_files_when_it_ends(
+    start, remote_embeddings, monkeypatch
+):
+    def is_on_disk():
+        files = remote_embeddings["data_dir"].glob("hindsight.db*")
+        return any(b"zeppelin" in path.read_bytes() for path in files)
+
+    monkeypatch.setattr(engine, "FORGET_AGAIN_SECONDS", 0.1)
+    service = start(remote_embeddings)
+    lesson = service.operator.write(problem="The zeppelin is late")
+    with service.rt.db.engine.connect() as backup:
+        backup.exec_driver_sql("BEGIN")
+        backup.exec_driver_sql("SELECT * FROM experiences").all()
+        service.operator.ok("DELETE", f"/experiences/{lesson['id']}?purge=true")
+        assert is_on_disk()
+    eventually(lambda: not is_on_disk())
+
+
+def test_a_log_entry_outwaits_a_write_that_takes_too_long(start, remote_embeddings):
+    service = start(remote_embeddings, database_timeout_seconds=1)
+    lesson = service.operator.write()
+    with service.rt.db.write(STORE_LOCK):
+        service.operator.retrieve(REFUND["problem"], run_id="r")
+        time.sleep(1.5)
+    service.operator.send_json("/feedback", run_id="r", outcome="success")
+    assert service.operator.lesson(lesson)["hit_count"] == 1
