@@ -21,7 +21,7 @@ def test_the_api_keeps_all_that_it_released(service):
     [
         lambda spec, schemas: spec["paths"].pop("/decay"),
         lambda spec, schemas: schemas["ServedLesson"]["properties"].pop("score"),
-        lambda spec, schemas: schemas["RetrieveRequest"]["required"].append("scene"),
+        lambda spec, schemas: schemas["RetrieveRequest"].update(required=["scene"]),
         lambda spec, schemas: schemas["RetrieveReply"]["properties"]["prompt"].update(type="array"),
         lambda spec, schemas: schemas["AppCreate"]["properties"]["role"]["enum"].pop(),
     ],
