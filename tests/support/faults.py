@@ -5,7 +5,7 @@ import shutil
 import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import httpx2
@@ -78,6 +78,11 @@ class Load:
         eventually(attempt, RETRY_SECONDS)
         self.streamed.append(name)
 
+    def wait_for_a_stream(self):
+        """On a slow machine, no life of the service would otherwise be long enough for one."""
+        before = len(self.streamed)
+        eventually(lambda: len(self.streamed) > before, RETRY_SECONDS)
+
     def try_out(self, client, name):
         self.trials.add(self.send(client, f"/experiences/{self.tried['id']}/trials")["id"])
 
@@ -128,8 +133,12 @@ def survive(settings, provider, *, kills, postgres=None):
                         postgres.stop()
                         time.sleep(1)
                         postgres.start()
-                    time.sleep(chance.uniform(0.4, 1.2))
+                    if number % 3 == 0:
+                        load.wait_for_a_stream()
+                    time.sleep(chance.uniform(0.2, 1.0))
                     service.process.kill()
+                for ended in filter(Future.done, clients):
+                    ended.result()
                 index = settings["data_dir"] / "index"
                 if number % 5 == 1:
                     shutil.rmtree(index, ignore_errors=True)
