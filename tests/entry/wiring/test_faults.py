@@ -31,6 +31,7 @@ def test_a_short_fault_run_loses_and_doubles_nothing(remote_embeddings, llm):
         }
         done = faults.survive(settings, llm, kills=4, postgres=postgres)
     assert all(done[kind] for kind in ("writes", "reflections", "streams", "trials"))
+    assert done["streamed_runs_lost"] == 0
 
 
 def test_with_the_index_server_down_writes_are_kept_and_readyz_is_honest(remote_embeddings):
