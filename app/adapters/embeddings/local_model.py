@@ -39,7 +39,7 @@ class LocalModel:
         self._encoder = ctranslate2.Encoder(
             str(folder), compute_type="int8", inter_threads=workers + SPARE_WORKERS, intra_threads=1
         )
-        # Eight texts together take half the time of eight alone.
+        # Texts take less time together than one by one.
         self.requests = Batcher(self._embed_together, REQUESTS_AT_ONCE)
         _return_freed_memory()
 
