@@ -57,6 +57,10 @@ def traces():
         "python literal": (FORM, urlencode(run | {"steps": repr(steps)})),
         "multipart": ("multipart/form-data; boundary=part", "".join(parts) + "--part--\r\n"),
         "plain text": (JSON, json.dumps(run | {"steps": "Thought: " + text}, ensure_ascii=False)),
+        "plain text, short lines": (
+            JSON,
+            json.dumps(run | {"steps": "Thought: " + text.replace("}, ", "\n")}),
+        ),
     }
     return {
         name: (

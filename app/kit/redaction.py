@@ -5,9 +5,10 @@ are spelled out in ASCII, because `\\b` sees none between a Chinese character an
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
+from app.kit import windows
 from app.kit.priority import yielding
 from app.kit.text import as_text
 
@@ -43,9 +44,6 @@ _HARMLESS = re.compile(
 )
 _CONTACTS = ("[EMAIL]", "[PHONE]")
 MIN_IDENTIFIER_CHARS = 5
-WINDOW_CHARS = 20_000
-# Every pattern knows a match by this many characters, however long the match then runs.
-OVERLAP_CHARS = 1000
 
 
 def _always(match: re.Match[str]) -> bool:
@@ -137,26 +135,6 @@ _RULES = [
 ]
 
 
-def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
-    """What `finditer` gives. No other thread runs during a search, so each covers one window."""
-    if len(text) <= WINDOW_CHARS:
-        yield from pattern.finditer(text)
-        return
-    position = 0
-    for end in yielding(range(WINDOW_CHARS, len(text) + WINDOW_CHARS, WINDOW_CHARS)):
-        while (seen := pattern.search(text, position, end + OVERLAP_CHARS)) and seen.start() < end:
-            whole = pattern.match(text, seen.start())
-            position = whole.end() if whole else seen.start() + 1
-            if whole:
-                yield whole
-        position = max(position, end)
-
-
-def _narrow(text: str) -> str:
-    starts = yielding(range(0, len(text), WINDOW_CHARS))
-    return "".join(text[start : start + WINDOW_CHARS].translate(_WIDE) for start in starts)
-
-
 def redact(
     text: str,
     known_identifiers: frozenset[str] = frozenset(),
@@ -168,17 +146,17 @@ def redact(
         else _RULES
     )
     # Full-width digits are matched in their ASCII form, which has the same offsets.
-    plain = _narrow(text)
+    plain = windows.translate(text, _WIDE)
     for label, pattern, confirm in rules:
         parts, position = [], 0
         for start, end in (
-            match.span("it") for match in _matches(pattern, plain) if confirm(match)
+            match.span("it") for match in windows.finditer(pattern, plain) if confirm(match)
         ):
             parts += [text[position:start], replacement(label, text[start:end])]
             position = end
         if parts:
             text = "".join(parts) + text[position:]
-            plain = _narrow(text)
+            plain = windows.translate(text, _WIDE)
     return text
 
 
@@ -192,7 +170,7 @@ def user_identifiers(texts: Iterable[str]) -> frozenset[str]:
     found = (
         match["it"]
         for text in yielding(texts)
-        for match in _matches(_USER, text)
+        for match in windows.finditer(_USER, text)
         if _is_value(match)
     )
     return frozenset(v for v in found if len(v) >= MIN_IDENTIFIER_CHARS and not v.isalpha())

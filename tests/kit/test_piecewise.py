@@ -9,7 +9,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.kit import redaction
+from app.core.traces.trace import error_position, without_attachments
+from app.kit import redaction, windows
 from app.kit.batching import Batcher
 from app.kit.literals import as_json
 from app.kit.web.bodies import _unquote
@@ -40,8 +41,20 @@ def test_a_form_value_is_unquoted_whole(text, times):
 )
 def test_redaction_is_the_same_wherever_its_windows_end(parts, window):
     whole = redaction.redact("".join(parts))
-    with patch.object(redaction, "WINDOW_CHARS", window):
+    with patch.object(windows, "WINDOW_CHARS", window):
         assert redaction.redact("".join(parts)) == whole
+
+
+PIECES = ["data:image/png;base64,", "iVBOR0w" * 20, "Ab1/" * 400, "=", " ", "好", "timeout", "x"]
+PIECES += ['"error": ', "null", "KeyError: ", "超时"]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=12).map("".join), st.integers(5, 300))
+def test_errors_and_attachments_are_found_wherever_the_windows_end(text, window):
+    with patch.object(windows, "WINDOW_CHARS", len(text) + 1):
+        whole = error_position(text), without_attachments(text)
+    with patch.object(windows, "WINDOW_CHARS", window):
+        assert (error_position(text), without_attachments(text)) == whole
 
 
 def test_what_arrives_meanwhile_is_one_batch_and_groups_do_not_wait_for_each_other():

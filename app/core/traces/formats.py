@@ -10,6 +10,7 @@ from app.core.traces.trace import OfferedTool, Step, Trace, looks_like_error, nu
 from app.kit.errors import Invalid
 from app.kit.inputs import fields_of, first_of, structured
 from app.kit.messages import say
+from app.kit.priority import yielding
 from app.kit.text import as_text, shorten
 
 _TOOL_KEYS = ("tool", "tool_name", "action", "function", "name")
@@ -86,7 +87,7 @@ def read_steps(given: Any, field: str = "steps") -> list[Step]:
     if dify_agent.is_thoughts(items):
         return dify_agent.read_thoughts(items)
     reader, is_conversation = messages.Reader(), False
-    for item in items:
+    for item in yielding(items):
         if message := messages.as_message(item):
             is_conversation = True
             reader.read(message)
@@ -163,7 +164,7 @@ def _items_of(saved: dict[str, Any], field: str) -> list[Any]:
 
 def _read_log(text: str) -> list[Step]:
     lines = [line for line in map(str.strip, text.splitlines()) if line]
-    steps = [Step("log", line, error=looks_like_error(line)) for line in lines]
+    steps = [Step("log", line, error=looks_like_error(line)) for line in yielding(lines)]
     if lines and (task := _LOG_TASK.match(lines[0])):
         steps[0] = Step("user", task[1])
     return steps

@@ -5,6 +5,7 @@ from dataclasses import asdict, astuple, dataclass, field, replace
 from itertools import takewhile
 from typing import Any, Literal
 
+from app.kit import windows
 from app.kit.priority import yielding
 from app.kit.redaction import redact, user_identifiers
 from app.kit.text import as_text
@@ -36,15 +37,19 @@ def _named(encoded: re.Match[str]) -> str:
 
 
 def without_attachments(text: str) -> str:
-    return _ENCODED.sub(_named, text)
+    return windows.sub(_ENCODED, _named, text)
+
+
+def _first_error(text: str) -> re.Match[str] | None:
+    return _ERROR_AT_START.match(text) or windows.search(_ERROR_WITHIN, text)
 
 
 def looks_like_error(text: str) -> bool:
-    return bool(_ERROR_AT_START.match(text) or _ERROR_WITHIN.search(text))
+    return bool(_first_error(text))
 
 
 def error_position(text: str) -> int:
-    found = _ERROR_AT_START.match(text) or _ERROR_WITHIN.search(text)
+    found = _first_error(text)
     return found.start() if found else 0
 
 
