@@ -13,6 +13,7 @@ from app.entry.gateway.completion import Completion
 from app.entry.gateway.dialogue import Dialogue
 from app.entry.gateway.linking import Origin, Place
 from app.features.feedback import turns
+from app.features.feedback.holdout import Sides
 from app.features.reflection import intake
 from app.features.serving import log
 from app.features.serving.finding import find
@@ -29,7 +30,7 @@ from app.search.scope import Scope
 class Lessons:
     block: str
     entry: log.Entry
-    decided: log.Decided
+    decided: Sides
     seconds: float
 
 

@@ -42,13 +42,6 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Decided:
-    sides: Sides
-    # Those that the conversation had before this retrieval.
-    earlier: Sides
-
-
-@dataclass(frozen=True)
 class Served:
     retrieval_id: str
     # Each lesson with its score.
@@ -62,7 +55,7 @@ def has(db: Database, id: str) -> bool:
 
 
 def record(
-    db: Database, actor: Actor, entry: Entry, *, seconds: float, decided: Decided | None = None
+    db: Database, actor: Actor, entry: Entry, *, seconds: float, decided: Sides | None = None
 ) -> Served:
     """Log the retrieval and return what to serve. A repeated call gets its first whole answer.
 
@@ -110,17 +103,21 @@ def _write(
     actor: Actor,
     entry: Entry,
     seconds: float,
-    decided: Decided | None,
+    decided: Sides | None,
     session: Session,
 ) -> Served:
     id = _id_to_log(session, entry)
-    decided = decided or decide(session, actor, entry)
+    if _may_have_sides(actor, entry):
+        # Parallel branches of a workflow would each count the conversation as new.
+        db.lock(session, digest(actor.workspace_id, _conversation(actor, entry)))
+    earlier = _sides_so_far(session, actor, entry)
+    sides = decided or _decide(actor, entry, earlier)
     choices = [
         Choice(
             id=match.lesson.id,
             score=round(match.score, 4),
             decision=match.decision,
-            trial=decided.sides.lessons[match.lesson.id],
+            trial=sides.lessons[match.lesson.id],
         )
         for match in entry.chosen
     ]
@@ -131,7 +128,7 @@ def _write(
         "app": actor.name,
         "run_id": entry.run_id,
         "conversation_id": entry.conversation_id,
-        "overall": decided.sides.overall,
+        "overall": sides.overall,
         "query": entry.situation.request,
         "domain": entry.domain,
         "chosen": choices,
@@ -143,7 +140,7 @@ def _write(
     }
     if session.connection().scalar(_add_retrieval(db), row) is None:
         return _served_before(session, actor, id)
-    _count(db, session, [lesson for lesson, _ in served], _entered_now(actor, decided))
+    _count(db, session, [lesson for lesson, _ in served], _entered_now(actor, sides, earlier))
     if entry.conversation_id and (question := entry.situation.latest):
         conversations.remember(session, actor, entry.conversation_id, entry.run_id, question)
     if entry.to_judge:
@@ -151,26 +148,37 @@ def _write(
     return Served(id, served)
 
 
-def decide(session: Session, actor: Actor, entry: Entry) -> Decided:
+def decide(session: Session, actor: Actor, entry: Entry) -> Sides:
     """Set each chosen lesson's decision: shadow mode and the holdout may keep it back."""
-    lessons, earlier = [match.lesson for match in entry.chosen], Sides()
+    return _decide(actor, entry, _sides_so_far(session, actor, entry))
+
+
+def _decide(actor: Actor, entry: Entry, earlier: Sides) -> Sides:
+    lessons = [match.lesson for match in entry.chosen]
     if actor.rules.shadow_mode:
         for match in entry.chosen:
             match.decision = "shadow_mode"
-        return Decided(Sides(lessons=dict.fromkeys(lesson.id for lesson in lessons)), earlier)
-    if actor.rules.holdout_rate and lessons and (entry.conversation_id or entry.run_id != entry.id):
-        earlier = _sides_so_far(session, actor, entry)
-    conversation = (
-        digest(actor.name, entry.conversation_id) if entry.conversation_id else entry.run_id
-    )
-    sides = holdout.draw_sides(earlier, lessons, conversation, actor.rules)
+        return Sides(lessons=dict.fromkeys(lesson.id for lesson in lessons))
+    sides = holdout.draw_sides(earlier, lessons, _conversation(actor, entry), actor.rules)
     for match in entry.chosen:
         match.decision = "withheld" if sides.withholds(match.lesson.id) else "served"
-    return Decided(sides, earlier)
+    return sides
+
+
+def _conversation(actor: Actor, entry: Entry) -> str:
+    return digest(actor.name, entry.conversation_id) if entry.conversation_id else entry.run_id
+
+
+def _may_have_sides(actor: Actor, entry: Entry) -> bool:
+    is_measured = actor.rules.holdout_rate and not actor.rules.shadow_mode
+    is_named = entry.conversation_id or entry.run_id != entry.id
+    return bool(is_measured and is_named and entry.chosen)
 
 
 def _sides_so_far(session: Session, actor: Actor, entry: Entry) -> Sides:
     """A conversation keeps its sides, even if the rate has changed since they were drawn."""
+    if not _may_have_sides(actor, entry):
+        return Sides()
     logged = retrievals.of_conversation(
         session, actor.workspace_id, actor.name, entry.conversation_id, entry.run_id
     )
@@ -181,12 +189,10 @@ def _sides_so_far(session: Session, actor: Actor, entry: Entry) -> Sides:
     )
 
 
-def _entered_now(actor: Actor, decided: Decided) -> dict[str, Assignment]:
-    new = {
-        id: side for id, side in decided.sides.lessons.items() if id not in decided.earlier.lessons
-    }
-    if not decided.earlier.overall:
-        new[holdout.overall_id(actor.workspace_id)] = decided.sides.overall
+def _entered_now(actor: Actor, sides: Sides, earlier: Sides) -> dict[str, Assignment]:
+    new = {id: side for id, side in sides.lessons.items() if id not in earlier.lessons}
+    if not earlier.overall:
+        new[holdout.overall_id(actor.workspace_id)] = sides.overall
     return {id: side for id, side in new.items() if side}
 
 

@@ -156,10 +156,14 @@ class Database:
     def exclusive(self, name: str) -> Iterator[None]:
         """Let one replica at a time run the block. A store on SQLite has no replicas."""
         with self.read() as session:
-            if not self.is_sqlite:
-                key = crc32(name.encode()) >> 1
-                session.execute(sa.select(sa.func.pg_advisory_xact_lock(NAMED_LOCKS, key)))
+            self.lock(session, name)
             yield
+
+    def lock(self, session: Session, name: str) -> None:
+        """Hold the name until the transaction ends. SQLite's writers take turns as it is."""
+        if not self.is_sqlite:
+            key = crc32(name.encode()) >> 1
+            session.execute(sa.select(sa.func.pg_advisory_xact_lock(NAMED_LOCKS, key)))
 
     def insert(self, model: type[Base]) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that takes ON CONFLICT clauses."""

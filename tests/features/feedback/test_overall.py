@@ -1,5 +1,7 @@
 """One verdict on a workspace's lessons as a whole."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -110,3 +112,16 @@ def test_a_first_lesson_is_not_blamed_for_a_turn_that_a_second_one_came_to(store
         store.send_json("/feedback", run_id=lesson["id"], outcome=outcome)
     effects = [store.read(f"/experiences/{x['id']}/effect") for x in (first, second)]
     assert [found["shown_succeeded"] for found in (*effects, overall(store))] == [1, 0, 0]
+
+
+def test_a_conversation_counts_once_when_its_first_retrievals_run_side_by_side(store):
+    store.rules(holdout_rate=0.5)
+
+    def ask(number):
+        store.retrieve(REFUND["problem"], run_id=str(number), conversation_id=str(number // 8))
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(ask, range(80)))
+    store.send_json("/feedback", run_id="0", outcome="failure")
+    found = overall(store)
+    assert found["counts_silence"] and found["shown"] + found["withheld"] == 10
