@@ -2,13 +2,14 @@
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from queue import Full
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
 MAX_WAITING = 2000
+GROUPS_AT_ONCE = 200
 
 
 class Batcher(Generic[T, R]):
@@ -18,7 +19,8 @@ class Batcher(Generic[T, R]):
         self._run = run
         self._size = size
         self._lock = threading.Lock()
-        # A group is listed for as long as its thread runs.
+        self._threads = ThreadPoolExecutor(GROUPS_AT_ONCE)
+        # A group is listed for as long as a thread works on it.
         self._waiting: dict[Hashable, list[tuple[T, Future[R]]]] = {}
 
     def submit(self, item: T, group: Hashable = None) -> Future[R]:
@@ -30,7 +32,7 @@ class Batcher(Generic[T, R]):
                 raise Full
             waiting.append((item, future))
         if is_idle:
-            threading.Thread(target=self._drain, args=(group,), daemon=True).start()
+            self._threads.submit(self._drain, group)
         return future
 
     def _drain(self, group: Hashable) -> None:

@@ -1,7 +1,5 @@
 """The half of search that reads: it asks the indexes, checks the database and scores."""
 
-import threading
-from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -14,6 +12,7 @@ from app.core.lessons.models import Lesson
 from app.core.runs.models import Decision
 from app.core.workspaces.actor import Actor
 from app.kit import priority
+from app.kit.batching import Batcher
 from app.kit.database.engine import Database
 from app.kit.messages import say, sentences
 from app.search import backlog, lookups, stored_vectors
@@ -27,6 +26,7 @@ from app.search.stored_vectors import EmbeddedLesson
 from app.search.sync import IndexSync
 
 WIDER_SEARCH = 10
+SCORED_AT_ONCE = 8
 # A search waits for a change until it has been queued for this long.
 CATCH_UP_SECONDS = 2
 BEHIND = say(
@@ -45,14 +45,21 @@ class Match:
     reranked: float | None = None
 
 
+def _scoring_queue() -> Batcher[Callable[[], list[Match]], list[Match]]:
+    """Threads that score side by side only fight over Python's lock, so a workspace has one.
+
+    Its searches finish together, and then share their log write too.
+    """
+    return Batcher(lambda searches: [score() for score in searches], SCORED_AT_ONCE)
+
+
 @dataclass(frozen=True)
 class Searcher:
     db: Database
     # The generation of indexes that serves at this moment.
     live: Callable[[], Generation]
     reranker: Reranker | None = None
-    # By workspace. Threads that score side by side only fight over Python's lock.
-    turns: dict[int, threading.Lock] = field(default_factory=lambda: defaultdict(threading.Lock))
+    scoring: Batcher[Callable[[], list[Match]], list[Match]] = field(default_factory=_scoring_queue)
 
     @property
     def model(self) -> EmbeddingModel:
@@ -71,7 +78,7 @@ class Search:
         # What was missing, in words for the caller.
         self.degraded: list[str] = []
         self._db, self._reranker = searcher.db, searcher.reranker
-        self._turn = searcher.turns[actor.workspace_id]
+        self._scoring = searcher.scoring
         self._indexes = searcher.live()
         self.model = self._indexes.model
         self._vectors: dict[str, Matrix] | None = None
@@ -143,8 +150,9 @@ class Search:
     def matches(self, scope: Scope) -> list[Match]:
         """Each candidate, with its relevance."""
         ids = self._proposed(scope, CANDIDATES)
-        with self._turn:
-            return self._scored(self._admitted(ids, scope, CANDIDATES))
+        return self._scoring.submit(
+            lambda: self._scored(self._admitted(ids, scope, CANDIDATES)), self.actor.workspace_id
+        ).result()
 
     def _scored(self, candidates: Sequence[EmbeddedLesson]) -> list[Match]:
         embedded, waiting = [], []
