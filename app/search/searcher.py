@@ -1,8 +1,9 @@
 """The half of search that reads: it asks the indexes, checks the database and scores."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import Filter, IndexUnavailable, Vector
@@ -45,12 +46,19 @@ class Match:
     reranked: float | None = None
 
 
-def _scoring_queue() -> Batcher[Callable[[], list[Match]], list[Match]]:
-    """Threads that score side by side only fight over Python's lock, so a workspace has one.
+class _Proposal(NamedTuple):
+    search: "Search"
+    scope: Scope
+    ids: list[str]
 
-    Its searches finish together, and then share their log write too.
-    """
-    return Batcher(lambda searches: [score() for score in searches], SCORED_AT_ONCE)
+
+def _score_together(proposals: Sequence[_Proposal]) -> list[list[Match]]:
+    """One thread does it, since several that score side by side only fight over Python's lock."""
+    found = proposals[0].search.load({id for proposal in proposals for id in proposal.ids})
+    return [
+        search.scored(search.admitted(ids, found, scope, CANDIDATES))
+        for search, scope, ids in proposals
+    ]
 
 
 @dataclass(frozen=True)
@@ -59,7 +67,9 @@ class Searcher:
     # The generation of indexes that serves at this moment.
     live: Callable[[], Generation]
     reranker: Reranker | None = None
-    scoring: Batcher[Callable[[], list[Match]], list[Match]] = field(default_factory=_scoring_queue)
+    scoring: Batcher[_Proposal, list[Match]] = field(
+        default_factory=lambda: Batcher(_score_together, SCORED_AT_ONCE)
+    )
 
     @property
     def model(self) -> EmbeddingModel:
@@ -105,7 +115,8 @@ class Search:
 
     def neighbours(self, scope: Scope, limit: int = CANDIDATES) -> list[EmbeddedLesson]:
         """The candidates: the nearest in meaning, and a few by keyword."""
-        return self._admitted(self._proposed(scope, limit), scope, limit)
+        ids = self._proposed(scope, limit)
+        return self.admitted(ids, self.load(ids), scope, limit)
 
     def _proposed(self, scope: Scope, limit: int) -> list[str]:
         where = scope.as_filter(self.actor.workspace_id)
@@ -122,8 +133,10 @@ class Search:
             alike = self._propose(self._indexes.keywords, words, where, room)
         return list(dict.fromkeys(nearest + alike))
 
-    def _admitted(self, ids: Sequence[str], scope: Scope, limit: int) -> list[EmbeddedLesson]:
-        found, workspace_id = self.load(ids), self.actor.workspace_id
+    def admitted(
+        self, ids: Sequence[str], found: Mapping[str, EmbeddedLesson], scope: Scope, limit: int
+    ) -> list[EmbeddedLesson]:
+        workspace_id = self.actor.workspace_id
         admitted = [
             id for id in ids if id in found and scope.admits(workspace_id, found[id].lesson)
         ]
@@ -149,12 +162,10 @@ class Search:
 
     def matches(self, scope: Scope) -> list[Match]:
         """Each candidate, with its relevance."""
-        ids = self._proposed(scope, CANDIDATES)
-        return self._scoring.submit(
-            lambda: self._scored(self._admitted(ids, scope, CANDIDATES)), self.actor.workspace_id
-        ).result()
+        proposal = _Proposal(self, scope, self._proposed(scope, CANDIDATES))
+        return self._scoring.submit(proposal, (self.actor.workspace_id, self.model.name)).result()
 
-    def _scored(self, candidates: Sequence[EmbeddedLesson]) -> list[Match]:
+    def scored(self, candidates: Sequence[EmbeddedLesson]) -> list[Match]:
         embedded, waiting = [], []
         vectors = dict(self.vectors)
         for item in candidates:

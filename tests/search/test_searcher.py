@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
+
 import pytest
 import sqlalchemy as sa
 
@@ -59,3 +62,19 @@ def test_connections_that_the_server_closed_cost_no_retrieval(start):
         sa.text(f"SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE {others}")
     )
     assert service.operator.found() == [lesson["id"]]
+
+
+def test_searches_that_are_scored_together_get_what_each_gets_alone(reviewer):
+    problems = ["The parcel is late", "The printer is jammed", "退款什么时候到账"]
+    domains = ["north", "south"]
+    for problem, domain in product(problems, domains):
+        reviewer.write(problem=problem, domain=domain)
+
+    def served(asked):
+        return reviewer.found(asked[0], domain=asked[1])
+
+    asked = list(product(problems, domains))
+    alone = list(map(served, asked))
+    assert len({ids[0] for ids in alone}) == len(asked)
+    with ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(served, asked * 10)) == alone * 10
