@@ -54,10 +54,11 @@ class _Proposal(NamedTuple):
 
 def _score_together(proposals: Sequence[_Proposal]) -> list[list[Match]]:
     """One thread does it, since several that score side by side only fight over Python's lock."""
-    found = proposals[0].search.load({id for proposal in proposals for id in proposal.ids})
+    first = proposals[0].search
+    found = first.load({id for proposal in proposals for id in proposal.ids})
     return [
         search.scored(search.admitted(ids, found, scope, CANDIDATES))
-        for search, scope, ids in proposals
+        for search, scope, ids in priority.yielding_to_quieter(proposals, first.actor.workspace_id)
     ]
 
 

@@ -55,7 +55,7 @@ class SideWork:
 
     async def within(self, seconds: float, workspace_id: int, work: Callable[[], T]) -> T | None:
         """The result, or None if it fails or is late. Late work that has not begun is dropped."""
-        with priority.urgent():
+        with priority.urgent(workspace_id):
             if future := self.start(workspace_id, partial(copy_context().run, work)):
                 try:
                     return await asyncio.wait_for(asyncio.wrap_future(future), seconds)

@@ -94,7 +94,11 @@ class ApiRoute(APIRoute):
                 if self.body_field:
                     data = await bodies.read_data(request, limits.body_bytes)
                     request = _ParsedRequest(request, data)
-                with priority.urgent() if limits.lane is RETRIEVAL else nullcontext():
+                with (
+                    priority.urgent(request.state.actor.workspace_id)
+                    if limits.lane is RETRIEVAL
+                    else nullcontext()
+                ):
                     return await handle(request)
 
         return checked
