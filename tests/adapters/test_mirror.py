@@ -4,7 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from app.adapters.embeddings.local_model import SOURCE_FILES
 from tests.support.loopback import Http, Loopback
 
 COMMIT, CONTENT = "a" * 40, b"from the mirror"
@@ -12,7 +11,7 @@ FETCH = "import sys; from app.adapters.embeddings.local_model import _fetch; pri
 
 
 class Mirror(Loopback):
-    """Like a real one, it passes on the hub's offer to fetch each file through Xet."""
+    """It has the files but no listing, and passes on the hub's offer to fetch them through Xet."""
 
     def __init__(self):
         super().__init__()
@@ -24,12 +23,7 @@ class Mirror(Loopback):
         if "/resolve/" in path:
             offer = {"X-Xet-Hash": digest, "X-Xet-Refresh-Route": f"{self.url}/xet-token"}
             return Http(body=CONTENT, headers={"X-Repo-Commit": COMMIT, "ETag": digest} | offer)
-        if "/tree/" in path:
-            file = {"type": "file", "size": len(CONTENT), "oid": COMMIT, "xetHash": digest}
-            return Http(body=[file | {"path": name} for name in SOURCE_FILES])
-        files = [{"rfilename": name} for name in SOURCE_FILES]
-        found = Http(body={"id": "some/model", "sha": COMMIT, "siblings": files})
-        return Http(404) if "xet" in path else found
+        return Http(404)
 
 
 def test_the_weights_come_from_the_mirror(tmp_path):
@@ -41,5 +35,6 @@ def test_the_weights_come_from_the_mirror(tmp_path):
         text=True,
     )
     mirror.close()
-    assert Path(folder.strip(), "model.safetensors").read_bytes() == CONTENT
+    fetched = {file.name: file.read_bytes() for file in Path(folder.strip()).iterdir()}
+    assert fetched == dict.fromkeys(["config.json", "tokenizer.json", "model.safetensors"], CONTENT)
     assert [path for path in mirror.paths if "xet" in path] == []

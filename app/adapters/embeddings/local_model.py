@@ -28,7 +28,6 @@ BATCH_SIZE = 16
 REQUESTS_AT_ONCE = 8
 # So that a request need not queue behind an import's batches, or another workspace's.
 SPARE_WORKERS = 2
-SOURCE_FILES = ["config.json", "tokenizer.json", "model.safetensors"]
 
 
 class LocalModel:
@@ -101,11 +100,15 @@ def _fetch(model: str, hub_url: str | None) -> Path:
     if (folder := Path(model).expanduser()).is_dir():
         return folder
     # Slow to import, and needed once.
-    from huggingface_hub import constants, snapshot_download
+    from huggingface_hub import constants, hf_hub_download
 
     # With Xet, the weights come from the hub's own storage, whichever mirror was asked.
     constants.HF_HUB_DISABLE_XET = True
-    return Path(snapshot_download(model, allow_patterns=SOURCE_FILES, endpoint=hub_url))
+    # By name, since a mirror's listing can be ahead of its files. The folder is named for the commit.
+    folder = Path(hf_hub_download(model, "config.json", endpoint=hub_url)).parent
+    for name in (tokenizer.SOURCE, "model.safetensors"):
+        hf_hub_download(model, name, revision=folder.name, endpoint=hub_url)
+    return folder
 
 
 def _convert(source: Path, target: Path) -> None:
