@@ -78,10 +78,10 @@ class Load:
         eventually(attempt, RETRY_SECONDS)
         self.streamed.append(name)
 
-    def wait_for_a_stream(self):
+    def wait_for_one_more(self, acknowledged):
         """On a slow machine, no life of the service would otherwise be long enough for one."""
-        before = len(self.streamed)
-        eventually(lambda: len(self.streamed) > before, RETRY_SECONDS)
+        before = len(acknowledged)
+        eventually(lambda: len(acknowledged) > before, RETRY_SECONDS)
 
     def try_out(self, client, name):
         self.trials.add(self.send(client, f"/experiences/{self.tried['id']}/trials")["id"])
@@ -113,7 +113,7 @@ def _restart(postgres, load):
     postgres.stop()
     time.sleep(1)
     postgres.start()
-    load.wait_for_a_stream()
+    load.wait_for_one_more(load.streamed)
     del load.streamed[before:]
 
 
@@ -142,7 +142,8 @@ def survive(settings, provider, *, kills, postgres=None):
                     if postgres and number == kills // 2:
                         _restart(postgres, load)
                     if number % 3 == 0:
-                        load.wait_for_a_stream()
+                        load.wait_for_one_more(load.streamed)
+                        load.wait_for_one_more(load.written)
                     time.sleep(chance.uniform(0.2, 1.0))
                     service.process.kill()
                 for ended in filter(Future.done, clients):
