@@ -4,22 +4,19 @@ import csv
 import io
 import json
 import re
-import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, time
 from functools import lru_cache, partial
 from itertools import chain, count, islice, repeat
 from typing import IO, Any
-from zipfile import BadZipFile, ZipFile
 
+from app.kit import workbooks
 from app.kit.errors import Invalid
 from app.kit.inputs import clean
 from app.kit.messages import say
 from app.kit.text import fold, storable
 
 MAX_LINE_CHARS = 16_000_000
-MAX_WHOLE_BYTES = 64 * 2**20
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 HEADER_SEARCH_LINES = 20
 _FORMULA = re.compile(r"^'*[=+\-@\t\r]")
@@ -49,47 +46,12 @@ def _key(name: str) -> str:
     return re.sub(r"[\W_]+", "", re.sub(r"\(.*\)", "", fold(name)))
 
 
-def _too_large() -> Invalid:
-    return Invalid(
-        say("It holds over {limit} MB.", limit=MAX_WHOLE_BYTES // 2**20),
-        "Save it as CSV or JSONL.",
-        field="file",
-    )
-
-
 def _no_header(required: Collection[str]) -> Invalid:
     remedy = say(
         "Start with a row that names the columns, among them {columns}.",
         columns=" and ".join(required),
     )
     return Invalid("No header row was found.", remedy, field="file")
-
-
-def _as_cell(value: object) -> str:
-    if isinstance(value, datetime) and value.time() == time.min:
-        return str(value.date())
-    return storable("" if value is None else str(value))
-
-
-def _sheets(stream: IO[bytes]) -> dict[str, list[list[str]]]:
-    # It takes a quarter of a second to import.
-    import openpyxl
-
-    try:
-        if sum(part.file_size for part in ZipFile(stream).infolist()) > MAX_WHOLE_BYTES:
-            raise _too_large()
-        book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-        for sheet in book.worksheets:
-            # Some programs state a sheet's size wrongly.
-            sheet.reset_dimensions()
-        return {
-            sheet.title: [list(map(_as_cell, row)) for row in sheet.values]
-            for sheet in book.worksheets
-        }
-    except (BadZipFile, LookupError, OSError, SyntaxError, TypeError, ValueError, zlib.error):
-        raise Invalid(
-            "The file is no whole Excel workbook.", "Save it again as .xlsx or CSV.", field="file"
-        ) from None
 
 
 class Table:
@@ -131,7 +93,7 @@ class Table:
                 "The rows stand in a Markdown fence.", "Remove the ``` lines.", field="file"
             )
         if re.match(r"\[\s*(?:[{\]]|$)", first):
-            return self._listed_rows("".join(start) + text.read(MAX_WHOLE_BYTES))
+            return self._listed_rows("".join(start) + text.read(workbooks.MAX_WHOLE_BYTES))
         return (
             self._json_rows(chain(start, text))
             if first.startswith("{")
@@ -194,8 +156,8 @@ class Table:
                 )
 
     def _listed_rows(self, text: str) -> Iterator[Row]:
-        if len(text) >= MAX_WHOLE_BYTES:
-            raise _too_large()
+        if len(text) >= workbooks.MAX_WHOLE_BYTES:
+            raise workbooks.too_large()
         try:
             items = clean(json.loads(text, strict=False))
         except (ValueError, RecursionError):
@@ -222,7 +184,7 @@ class Table:
 
     def _workbook_rows(self) -> Iterator[Row]:
         """Those of the first sheet that has a header. Any other with content is named as ignored."""
-        sheets = _sheets(self._stream)
+        sheets = workbooks.sheets(self._stream)
         for name, rows in sheets.items():
             for at, header in enumerate(rows[:HEADER_SEARCH_LINES]):
                 if self._is_header(header):

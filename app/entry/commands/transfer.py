@@ -56,10 +56,10 @@ def import_(
                 ):
                     bar.update(len(ids))
         finally:
-            for row in report.rows:
+            for row in (*report.rows, *report.warnings):
                 print(f"Line {row.line}: {row.result}. {row.message}")
             for name, items in report:
-                if name != "rows" and items and isinstance(items, list | dict):
+                if name not in ("rows", "warnings") and items and isinstance(items, list | dict):
                     print(f"{name.replace('_', ' ').capitalize()}: {', '.join(items)}")
             print(
                 f"{report.imported} imported, {report.duplicates} duplicates, {report.failed} failed."

@@ -49,6 +49,7 @@ def ignored_fields(request: ExperienceCreate, draft: Lesson, stored: Lesson) -> 
     lacking = {item["kind"] for item in draft.triggers if item["text"] not in all_texts(stored)}
     differs = {
         "status": draft.status != stored.status,
+        "confidence": round(draft.confidence, 2) != round(stored.confidence, 2),
         "triggers": bool(lacking - {"counter"}),
         "counter_examples": "counter" in lacking,
         "guards": draft.guards != stored.guards,

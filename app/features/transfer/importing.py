@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field, ValidationError
@@ -14,6 +14,8 @@ from app.core.lessons.models import Event, Exposure, Lesson, RetrievedCount
 from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.models import Workspace
 from app.core.workspaces.rules import Rules
+from app.features.curation import writing
+from app.features.transfer import same_problem
 from app.features.transfer.records import COLUMNS, LessonRecord, PlainRow, WorkspaceRecord
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid, Problem
@@ -48,6 +50,9 @@ class ImportReport(BaseModel):
     rows: list[RowNote] = Field(
         [], description="Up to 1,000 each of the failed and the duplicates."
     )
+    warnings: list[RowNote] = Field(
+        [], exclude_if=_is_empty, description="Up to 1,000 imported rows that need a look."
+    )
     ignored_columns: list[str] = []
     ignored_sheets: list[str] = Field([], exclude_if=_is_empty)
     scenes_added: list[str] = Field([], exclude_if=_is_empty)
@@ -65,6 +70,13 @@ class ImportReport(BaseModel):
             self.rows.append(RowNote(line=line, result=result, message=message))
 
 
+class _Parsed(NamedTuple):
+    line: int
+    given: PlainRow | LessonRecord
+    # A plain row's draft, or else the record again.
+    item: Lesson | LessonRecord
+
+
 def import_file(
     db: Database,
     actor: Actor,
@@ -77,8 +89,10 @@ def import_file(
     """Fills the report, and yields the ids of each batch once it is stored."""
     table = Table(stream, _FIELDS, ["problem", "right_action"], encoding)
     rows, ours = iter(table), set[str]()
+    # By the ids of the plain rows' lessons.
+    lines: dict[str, int] = {}
     while batch := list(islice(rows, BATCH_SIZE)):
-        parsed: list[tuple[int, Lesson | LessonRecord]] = []
+        parsed: list[_Parsed] = []
         for row in yielding(batch):
             try:
                 if row.values.get("type") == "workspace":
@@ -90,23 +104,22 @@ def import_file(
                 if not actor.find_scene(item.scene):
                     actor = _add_scenes(db, actor, {scene_slug(item.scene): item.scene}, report)
                 item.scene = actor.scene(item.scene)
-                parsed.append(
-                    (
-                        row.line,
-                        admission.draft_of(actor, item) if isinstance(item, PlainRow) else item,
-                    )
-                )
+                draft = admission.draft_of(actor, item) if isinstance(item, PlainRow) else item
+                parsed.append(_Parsed(row.line, item, draft))
             except ValidationError as error:
                 report.note(row.line, "failed", _message(invalid(error.errors())))
             except Problem as problem:
                 report.note(row.line, "failed", _message(problem))
         with db.write(actor.workspace_id) as session:
             ids = _store(session, actor, parsed, report, ours)
+        lines |= {x.item.id: x.line for x in parsed if isinstance(x.item, Lesson) and x.item.id}
         report.imported += len(ids)
         report.rows.sort(key=lambda note: note.line)
         report.ignored_columns = sorted(table.ignored_columns)
         report.ignored_sheets = table.ignored_sheets
         yield ids
+    for id, message in islice(same_problem.warnings(db, actor, lines), MAX_LISTED_ROWS):
+        report.warnings.append(RowNote(line=lines[id], result="imported", message=message))
 
 
 def _message(problem: Problem) -> str:
@@ -156,12 +169,12 @@ def _parse(row: Row) -> PlainRow | LessonRecord:
 def _store(
     session: Session,
     actor: Actor,
-    parsed: Sequence[tuple[int, Lesson | LessonRecord]],
+    parsed: Sequence[_Parsed],
     report: ImportReport,
     ours: set[str],
 ) -> list[str]:
     """`ours` collects the ids of this file's exported lessons, which may be twins of each other."""
-    prints = [history.fingerprint(item) for _, item in parsed]
+    prints = [history.fingerprint(item) for *_, item in parsed]
     same_wording = sa.select(Lesson.fingerprint, Lesson.id, Lesson.status).where(
         Lesson.workspace_id == actor.workspace_id,
         Lesson.fingerprint.in_(prints),
@@ -172,7 +185,7 @@ def _store(
     }
     wanted = [
         id
-        for _, item in parsed
+        for *_, item in parsed
         if isinstance(item, LessonRecord)
         for id in (item.id, local_id(actor, item.id))
     ]
@@ -182,7 +195,7 @@ def _store(
         ).all()
     )
     stored: list[Lesson] = []
-    for (line, item), fingerprint in zip(parsed, prints, strict=True):
+    for (line, given, item), fingerprint in zip(parsed, prints, strict=True):
         if isinstance(item, LessonRecord):
             if owners.get(item.id, actor.workspace_id) != actor.workspace_id:
                 _rename(actor, item)
@@ -194,7 +207,11 @@ def _store(
         else:
             twin = standing.get((fingerprint, True)) or standing.get((fingerprint, False))
         if twin:
-            report.note(line, "duplicate", say("Experience {id} is already there.", id=twin))
+            message = say("Experience {id} is already there.", id=twin)
+            if isinstance(given, PlainRow) and isinstance(item, Lesson):
+                ignored = writing.ignored_fields(given, item, session.get_one(Lesson, twin))
+                message = sentences(message, *map(_not_taken, filter(COLUMNS.get, ignored)))
+            report.note(line, "duplicate", message)
             continue
         if isinstance(item, LessonRecord):
             stored.append(_restore(session, actor, item))
@@ -205,6 +222,10 @@ def _store(
         standing[fingerprint, item.status == "active"] = item.id
     admission.ask_for_hints(session, stored)
     return [lesson.id for lesson in stored]
+
+
+def _not_taken(column: str) -> str:
+    return say("Its value for {column} differs, and was left as it is.", column=say(column))
 
 
 def local_id(actor: Actor, id: str) -> str:

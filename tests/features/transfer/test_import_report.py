@@ -84,3 +84,65 @@ def test_both_exports_of_a_workspace_give_each_lesson_once(service, admin, forma
         imported(admin, source.get("/export", params={"format": x}).content) for x in formats
     ]
     assert [(report["imported"], report["duplicates"]) for report in reports] == [(4, 0), (0, 4)]
+
+
+def test_a_workbook_is_read_as_it_looks(admin):
+    book, file = openpyxl.Workbook(), BytesIO()
+    sheet = book.active
+    for row in (
+        ["Our lessons"],
+        ["problem", "right_action", "confidence", "domain"],
+        ["The discount", 0.15, 0.7, "shop"],
+        ["The postcode", 10020],
+        [],
+        ["The opening hours", "Look them up"],
+    ):
+        sheet.append(row)
+    sheet["B3"].number_format, sheet["C3"].number_format = "0%", "0.00%"
+    sheet["B4"].number_format = "000000"
+    for cells in ("A1:D1", "D3:D5"):
+        sheet.merge_cells(cells)
+    book.save(file)
+    assert imported(admin, file.getvalue())["rows"] == []
+    assert [(x["right_action"], x["domain"]) for x in admin.lessons()] == [
+        ("Look them up", None),
+        ("010020", "shop"),
+        ("15%", "shop"),
+    ]
+    assert admin.lessons()[2]["confidence"] == 0.7
+
+
+def test_a_duplicate_row_names_the_columns_that_had_no_effect(admin):
+    header = "problem,right_action,status,confidence,triggers\n"
+    imported(admin, header + "Late parcel,Open a claim,active,0.6,\nLost key,Reset it,,,")
+    report = imported(
+        admin, header + "Late parcel,Open a claim,archived,0.3,Where is it\nLost key,Reset it,,,"
+    )
+    edited, same = (row["message"] for row in report["rows"])
+    assert all(f"for {name} differs" in edited for name in ("status", "confidence", "triggers"))
+    assert same.endswith("is already there.")
+    assert [x["status"] for x in admin.lessons()] == ["active", "active"]
+
+
+def test_a_row_beside_a_lesson_on_the_same_problem_is_reported(admin):
+    period = admin.write(problem="用户询问退货期限", right_action="告知退货期限是7天")
+    parcel = admin.write(problem="A parcel is late", right_action="Call the warehouse")
+    rows = [
+        "problem,right_action,domain",
+        "用户询问退货期限,告知退货期限是15天,",
+        "用户询问退货期限,告知退货期限是30天,bank",
+        "A parcel is late,Track it first and then call the warehouse,",
+        "A guest asks for a cot,Charge 10 dollars,",
+        "A guest asks for a cot,Charge 20 dollars,",
+    ]
+    report = imported(admin, "\n".join(rows))
+    said = {row["line"]: row["message"] for row in report["warnings"]}
+    assert (report["imported"], list(said)) == (5, [2, 4, 6])
+    assert f"contradicts lesson {period['id']}" in said[2]
+    assert f"{parcel['id']} has the same problem" in said[4]
+    queued = admin.read("/review")["items"]
+    assert [(x["right_action"], x["status"]) for x in queued] == [
+        ("Charge 20 dollars", "active"),
+        ("告知退货期限是15天", "active"),
+    ]
+    assert "warnings" not in imported(admin, "\n".join(rows))

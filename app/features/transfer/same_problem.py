@@ -1,0 +1,52 @@
+"""Finds imported lessons that stand beside another on the same problem, as an edited row does."""
+
+from collections.abc import Collection, Iterator
+
+import sqlalchemy as sa
+
+from app.core.lessons import admission, comparison, history
+from app.core.lessons.models import Lesson
+from app.core.workspaces.actor import Actor
+from app.kit.database.engine import Database
+from app.kit.messages import say
+from app.kit.priority import yielding
+
+
+def warnings(db: Database, actor: Actor, imported: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each such lesson's id, with what to tell the importer. A contradiction joins the queue."""
+    for id, other_id in yielding(_pairs(db, actor, imported)):
+        with db.write(actor.workspace_id) as session:
+            lesson, other = session.get_one(Lesson, id), session.get_one(Lesson, other_id)
+            if not lesson.status == other.status == "active":
+                continue
+            if comparison.contradicts(lesson, other):
+                why = say("Conflicts with {lesson}", lesson=other_id)
+                with history.change(session, actor, lesson, "linked", why):
+                    admission.note_conflict(lesson, other)
+                message = say(
+                    "It contradicts lesson {id}. It is served, and waits for review.", id=other_id
+                )
+            else:
+                message = say(
+                    "Lesson {id} has the same problem, and stays active. "
+                    "If this row replaces it, archive that one.",
+                    id=other_id,
+                )
+        yield id, message
+
+
+def _pairs(db: Database, actor: Actor, imported: Collection[str]) -> list[tuple[str, str]]:
+    """Each with the lesson before it. No index holds the problems, so it is asked once a file."""
+    if not imported:
+        return []
+    active = sa.select(Lesson).filter_by(
+        workspace_id=actor.workspace_id, kind="lesson", status="active"
+    )
+    new_problems = active.with_only_columns(Lesson.problem).where(Lesson.id >= min(imported))
+    before = sa.func.lag(Lesson.id).over(
+        partition_by=[Lesson.problem, Lesson.domain], order_by=Lesson.id
+    )
+    pairs = active.with_only_columns(Lesson.id, before).where(Lesson.problem.in_(new_problems))
+    with db.read() as session:
+        rows = session.execute(pairs)
+        return sorted((id, other_id) for id, other_id in rows if other_id and id in imported)
