@@ -103,8 +103,11 @@ async def _signed_in(request: Request, handle: Handler) -> Response:
 
 def _to_sign_in(request: Request) -> Response:
     """Signing in then leads on to the page that was asked for."""
-    wanted = addresses.here(request).lstrip("/") if request.method == "GET" else ""
-    return go_to(request, addresses.with_query("/sign-in", next=wanted))
+    if request.method != "GET":
+        return go_to(request, "/sign-in?unsaved=true")
+    return go_to(
+        request, addresses.with_query("/sign-in", next=addresses.here(request).lstrip("/"))
+    )
 
 
 def _failed(request: Request, problem: Problem) -> Response:

@@ -36,6 +36,37 @@ def test_review_by_keyboard_and_in_bulk(visit, app, reviewer):
     assert app.lesson(lessons[1])["problem"] == "Rare Case b"
 
 
+def test_a_second_press_before_the_answer_keeps_the_first_ones_notice(visit, app, reviewer):
+    app.write(confidence=0.9)
+    page = visit(reviewer, "/review")
+    page.evaluate("""() => {
+        const press = () => document.querySelector("[data-key=a]").click();
+        document.addEventListener("submit", (event) => {
+            sessionStorage.sent = (sessionStorage.sent ?? "") + (event.defaultPrevented ? "-" : "+");
+        });
+        press(), press();
+    }""")
+    expect(page.get_by_role("button", name="Undo")).to_be_visible()
+    assert page.evaluate("sessionStorage.sent") == "+-"
+
+
+def test_escape_leaves_a_field_and_a_long_notice_can_be_closed(visit, app, reviewer):
+    for name in "abcd":
+        app.write(problem=f"Case {name}", confidence=0.9)
+    page = visit(reviewer, "/review")
+    page.locator(".current [name=note]").fill("Too vague")
+    page.keyboard.press("Escape")
+    page.keyboard.press("r")
+    expect(page.locator(".queued")).to_have_count(3)
+    page.wait_for_load_state()
+    page.get_by_label("All", exact=True).check()
+    press(page, "Approve ticked")
+    expect(page.get_by_role("status")).to_contain_text("Approved:")
+    page.wait_for_load_state()
+    press(page, "Close")
+    expect(page.get_by_role("status")).to_have_count(0)
+
+
 def test_a_conflict_and_a_proposed_scene_are_settled(visit, app, reviewer, llm):
     old = app.write(problem="用户询问退款期限", right_action="退款期限是7天")
     llm.script(

@@ -1,6 +1,7 @@
 """Keys, Dify, files and a proxy in front."""
 
 import httpx2
+import pytest
 from playwright.sync_api import expect
 
 from tests.entry.console.test_in_a_browser import press
@@ -77,3 +78,48 @@ def test_the_console_works_behind_a_proxy_that_adds_a_prefix(visit, admin):
         page.get_by_role("link", name="接入").click()
         expect(page.locator("[name=address]")).to_have_value(url)
         assert httpx2.get(f"{url}/console", follow_redirects=True).url == f"{url}/console/sign-in"
+
+
+@pytest.mark.parametrize("ending", ["/v1", "/v1/", "/console/setup"])
+def test_an_app_file_gets_the_services_address_whichever_was_pasted(visit, admin, ending):
+    page = visit(admin, "/setup")
+    page.get_by_label("Where Dify reaches").fill(f"http://lessons:8000/tools{ending}")
+    with page.expect_download() as download:
+        press(page, "Download")
+    assert "value: http://lessons:8000/tools\n" in download.value.path().read_text(encoding="utf-8")
+
+
+def test_a_persons_key_gets_the_gateway_only_if_that_is_ticked(visit, service, admin):
+    page = visit(service.operator, "/setup")
+    expect(page.get_by_label("It may call the model")).to_be_checked()
+    page.get_by_label("Name of the app or person").fill("second reviewer")
+    page.get_by_label("In workspace").fill(admin.workspace)
+    page.get_by_label("Role").select_option("reviewer")
+    press(page, "Create")
+    page.get_by_label("Copy it now").wait_for()
+    [made] = [x for x in admin.read("/apps")["items"] if x["role"] == "reviewer"]
+    assert made["gateway"] is False
+
+
+def test_a_form_sent_after_its_key_was_revoked_says_that_nothing_was_saved(visit, admin, reviewer):
+    page = visit(reviewer, "/library/new")
+    page.get_by_label("When").fill("A parcel is late")
+    page.get_by_label("Do", exact=True).fill("Open a claim")
+    [key] = [x for x in admin.read("/apps")["items"] if x["role"] == "reviewer"]
+    admin.delete(f"/apps/{key['id']}").raise_for_status()
+    press(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("Nothing was saved")
+    assert admin.lessons() == []
+
+
+def test_an_import_names_the_lesson_that_a_row_contradicts(visit, reviewer):
+    reviewer.write(problem="用户询问退货期限", right_action="告知退货期限是7天")
+    page = visit(reviewer, "/library/files", "zh-CN")
+    rows = "问题,正确做法\n用户询问退货期限,告知退货期限是15天"
+    page.locator("[name=file]").set_input_files(
+        {"name": "a.csv", "mimeType": "text/csv", "buffer": rows.encode()}
+    )
+    page.locator("main button.primary").click()
+    expect(page.locator("main li").first).to_contain_text("矛盾")
+    page.goto("/console/review")
+    expect(page.locator(".queued")).to_contain_text("两条都已生效")

@@ -1,5 +1,6 @@
 """Keys, and the connection to Dify."""
 
+import re
 from typing import Any
 
 import sqlalchemy as sa
@@ -85,8 +86,10 @@ def create_key(
 @router.post("/setup/download")
 def download_app_file(_: Admin, form: Form) -> Response:
     wanted = Download.model_validate(form)
+    # People paste the gateway's address, or this page's.
+    address = re.sub(r"(?<!/)/(?:v1|console(?:/setup)?)$", "", wanted.address)
     return download(
-        [app_files.render(wanted.name, wanted.address, wanted.key)], f"hindsight-{wanted.name}.yml"
+        [app_files.render(wanted.name, address, wanted.key)], f"hindsight-{wanted.name}.yml"
     )
 
 

@@ -6,6 +6,13 @@ all("[data-select]").forEach((field) => field.addEventListener("focus", () => fi
 all("[data-tick-all]").forEach((box) =>
   box.addEventListener("change", () => all("[data-key=x]").forEach((one) => (one.checked = box.checked))),
 );
+all("[data-close]").forEach((button) => button.addEventListener("click", () => button.parentElement.remove()));
+all("[data-failed]:not(:has([aria-invalid]))").forEach((form) => form.scrollIntoView({ block: "center" }));
+
+// A person's key spends the operator's tokens only if somebody ticks that.
+all("[data-role]").forEach((role) =>
+  role.addEventListener("change", () => all("[name=gateway]", role.form).forEach((box) => (box.checked = role.value === "app"))),
+);
 
 // Behind a proxy, only the browser knows the service's address.
 const ownAddress = new URL(`${document.body.dataset.root}/..`, location).href.replace(/\/$/, "");
@@ -13,13 +20,19 @@ all("[data-own-address]").forEach((one) => (one[one.form ? "value" : "textConten
 
 const typedIn = new Set();
 document.addEventListener("input", ({ target }) => target.form?.matches("[data-typed]") && typedIn.add(target.form));
+// The answer to a second sending would replace the first one's notice, and its Undo.
+const sent = new Set();
 document.addEventListener("submit", (event) => {
+  if (sent.has(event.target)) return event.preventDefault();
   const { confirm: question, busy } = event.submitter?.dataset ?? {};
   const losesTyping = [...typedIn].some((form) => form !== event.target);
   const aboutChoice = event.target.querySelector("option[data-confirm]:checked")?.dataset.confirm;
   const questions = [losesTyping && document.body.dataset.unsaved, question, aboutChoice].filter(Boolean);
-  if (!questions.every((text) => confirm(text))) event.preventDefault();
-  else if (busy) event.submitter.textContent = busy;
+  if (!questions.every((text) => confirm(text))) return event.preventDefault();
+  if (busy) event.submitter.textContent = busy;
+  if (event.target.elements.once?.value) sent.add(event.target);
+  // If no answer comes, it can be sent again.
+  setTimeout(() => sent.delete(event.target), 10000);
 });
 
 document.addEventListener("click", (event) => {
@@ -80,6 +93,7 @@ if (cards.length) {
   cards.forEach((card, i) => card.addEventListener("focusin", () => choose(i)));
   document.addEventListener("keydown", (event) => {
     const isTyping = event.target.matches("textarea, select, input:not([type=checkbox])");
+    if (event.key === "Escape" && !event.isComposing) cards[current].focus({ preventScroll: true });
     if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
     const move = { j: 1, k: -1 }[event.key];
     const control = all("[data-key]", cards[current]).find((one) => one.dataset.key === event.key);
