@@ -1,7 +1,10 @@
+import pytest
 import sqlalchemy as sa
 
 from app.kit.clock import now
+from app.kit.jobs import queue
 from app.kit.jobs.models import Job
+from app.kit.jobs.worker import MAX_CRASHES, Task, Worker
 from tests.support.provider import Held
 from tests.support.service import REFUND, eventually, in_process
 
@@ -36,3 +39,27 @@ def test_a_worker_that_lost_its_lease_keeps_nothing(service, app, llm):
     eventually(lambda: app.read(f"/reflections/{reflection['id']}")["usage"]["calls"] == 4)
     eventually(lambda: not service.sql(sa.select(Job.id).filter_by(kind="reflect")))
     assert [lesson["problem"] for lesson in app.lessons()] == [REFUND["problem"]]
+
+
+@pytest.mark.parametrize(
+    ("in_a_row", "ending"), [(MAX_CRASHES - 1, "done"), (MAX_CRASHES, "given up")]
+)
+def test_only_crashes_in_a_row_end_a_job_of_many_turns(start, in_a_row, ending):
+    turns = iter(([RuntimeError()] * in_a_row + [queue.Postpone(0.001)]) * 2)
+    endings = []
+
+    def run(job):
+        if interruption := next(turns, None):
+            raise interruption
+        endings.append("done")
+
+    rt = start().rt
+    task = Task(run, give_up=lambda job: endings.append("given up"))
+    worker = Worker(rt.db, rt.settings.model_copy(update={"retry_seconds": 0}), {"long": task})
+    with rt.db.write(1) as session:
+        queue.enqueue(session, 1, "long")
+    worker.start()
+    try:
+        assert eventually(lambda: endings) == [ending]
+    finally:
+        worker.stop()

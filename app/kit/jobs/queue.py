@@ -89,12 +89,12 @@ def renew(db: Database, leases: Collection[str], until: datetime) -> None:
         session.execute(sa.update(Job).where(Job.lease.in_(leases)).values(run_at=until))
 
 
-def release(db: Database, job: Job, *, seconds: float, crashed: bool = False) -> None:
+def release(db: Database, job: Job, *, seconds: float, crashes: int) -> None:
     values = {
         "lease": None,
         "run_at": now() + timedelta(seconds=seconds),
         "postponed": job.postponed + 1,
-        "crashes": job.crashes + crashed,
+        "crashes": crashes,
     }
     with db.write(None) as session:
         session.execute(sa.update(Job).filter_by(id=job.id, lease=job.lease).values(values))

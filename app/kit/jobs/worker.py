@@ -62,7 +62,7 @@ class Worker:
             thread.join(max(0, deadline - time.monotonic()))
         for job in list(self._running.values()):
             with suppress(OperationalError):
-                queue.release(self._db, job, seconds=0)
+                queue.release(self._db, job, seconds=0, crashes=job.crashes)
 
     def _lease_end(self) -> datetime:
         return now() + timedelta(seconds=self._settings.job_lease_seconds)
@@ -102,12 +102,14 @@ class Worker:
         except queue.LeaseLost:
             pass
         except queue.Postpone as postpone:
-            queue.release(db, job, seconds=postpone.seconds or backoff)
+            # Only crashes in a row count, or a job of many turns would add up unrelated ones.
+            queue.release(db, job, seconds=postpone.seconds or backoff, crashes=0)
         except CancelledError:
             pass  # Shutdown cut its LLM call off, and has handed the job back.
         except Exception as error:
             log.exception("job_crashed", kind=job.kind, job=job.id)
-            queue.release(db, job, seconds=backoff, crashed=not isinstance(error, OperationalError))
+            is_at_fault = not isinstance(error, OperationalError)
+            queue.release(db, job, seconds=backoff, crashes=job.crashes + is_at_fault)
         finally:
             del self._running[lease]
 
