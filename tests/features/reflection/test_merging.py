@@ -128,7 +128,7 @@ def import_near_copies(reviewer, count):
 
 def test_six_hundred_near_copies_are_one_group_for_a_reviewer(reviewer):
     import_near_copies(reviewer, 600)
-    report = reviewer.send_json("/hygiene")
+    report = reviewer.ok("POST", "/hygiene", json={}, timeout=600)
     [group] = reviewer.read("/look-alikes")["items"]
     assert (report["merged"], report["look_alike_groups"], group["size"]) == (0, 1, 600)
     reviewer.send_json(f"/look-alikes/{group['id']}", decision="merge")

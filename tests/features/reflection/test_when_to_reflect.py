@@ -78,4 +78,5 @@ def test_traces_expire_but_not_one_that_still_waits(service, admin):
     service.sql(sa.update(Reflection).where(ours).values(created_at=now() - timedelta(days=15)))
     service.make_due("expire")
     with_trace = sa.select(Reflection.id).where(ours, Reflection.trace.is_not(None))
-    eventually(lambda: service.sql(with_trace) == [(waiting["id"],)])
+    # The job runs for every workspace of the shared service, and ours may come last.
+    eventually(lambda: service.sql(with_trace) == [(waiting["id"],)], 300)
