@@ -91,6 +91,13 @@ def note_conflict(newer: Lesson, older: Lesson) -> None:
     gate.hold(newer, [gate.reason("conflict", older.id)], still_served=True)
 
 
+def record_conflict(session: Session, actor: Actor, newer: Lesson, older: Lesson) -> None:
+    """`note_conflict` for a lesson that is stored already, and so has a history."""
+    why = say("Conflicts with {lesson}", lesson=older.id)
+    with history.change(session, actor, newer, "linked", why):
+        note_conflict(newer, older)
+
+
 def admit(
     session: Session,
     actor: Actor,

@@ -94,10 +94,7 @@ def _tidy(
             continue
         if comparison.contradicts(lesson, other, situation=nearness.situation):
             older, newer = sorted((lesson, other), key=lambda x: x.id)
-            with history.change(
-                session, actor, newer, "linked", say("Conflicts with {lesson}", lesson=older.id)
-            ):
-                admission.note_conflict(newer, older)
+            admission.record_conflict(session, actor, newer, older)
             report.conflicts += 1
         elif other.fingerprint == lesson.fingerprint:
             keeper, copy = sorted((lesson, other), key=linking.worth_keeping)

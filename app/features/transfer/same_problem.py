@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 import sqlalchemy as sa
 
-from app.core.lessons import admission, comparison, history
+from app.core.lessons import admission, comparison
 from app.core.lessons.models import Lesson
 from app.core.workspaces.actor import Actor
 from app.kit.database.engine import Database
@@ -20,9 +20,7 @@ def warnings(db: Database, actor: Actor, imported: Collection[str]) -> Iterator[
             if not lesson.status == other.status == "active":
                 continue
             if comparison.contradicts(lesson, other):
-                why = say("Conflicts with {lesson}", lesson=other_id)
-                with history.change(session, actor, lesson, "linked", why):
-                    admission.note_conflict(lesson, other)
+                admission.record_conflict(session, actor, lesson, other)
                 message = say(
                     "It contradicts lesson {id}. It is served, and waits for review.", id=other_id
                 )
