@@ -8,7 +8,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from tests.support import faults
+from tests.support import faults, service
 from tests.support.postgres import Postgres
 from tests.support.provider import Provider
 from tests.support.service import base_settings
@@ -19,7 +19,7 @@ def main():
     parser.add_argument("database", choices=["sqlite", "postgresql"])
     parser.add_argument("--kills", type=int, default=200)
     args = parser.parse_args()
-    provider = Provider()
+    provider, service.default_program = Provider(), None
     with (
         tempfile.TemporaryDirectory() as folder,
         Postgres() if args.database == "postgresql" else nullcontext() as postgres,

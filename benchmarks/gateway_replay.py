@@ -50,7 +50,7 @@ def replay(service, model, conversations, rebuild, named):
 
 def report(service, runs):
     ids = [id for turn in runs.values() for id in turn]
-    query = sa.select(Run.run_id, Run.conversation_id).where(Run.run_id.in_(ids))
+    query = sa.select(Run.name, Run.conversation_id).where(Run.name.in_(ids))
     eventually(lambda: len(service.sql(query)) == len(set(ids)), 300)
     conversation_of, owners = dict(service.sql(query)), defaultdict(set)
     for (number, _), turn in runs.items():

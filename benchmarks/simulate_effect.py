@@ -35,16 +35,14 @@ def simulate(seed, without, with_it, runs, rules):
     )  # fmt: skip
     decided_at = None
     for run in range(1, runs + 1):
-        trial = holdout.draw_sides(holdout.Sides(), [lesson], f"run-{run}", rules).lessons[
-            lesson.id
-        ]
-        withheld = bool(trial and trial["withheld"])
+        side = holdout.draw_sides(holdout.Sides(), [lesson], f"run-{run}", rules).lessons[lesson.id]
+        withheld = bool(side and side["withheld"])
         outcome = "success" if chance.random() < (without if withheld else with_it) else "failure"
         if not withheld:
             steps.step(lesson, VERDICTS[outcome], {}, rules, at)
-        if trial:
-            lesson.tallies = holdout.recounted(lesson.tallies, trial, None, outcome)
-            holdout.judge(lesson, {})
+        if side:
+            lesson.tallies = holdout.tallied(lesson.tallies, str(side["rate"]), withheld, outcome)
+            holdout.judge(lesson, lesson.tallies, {})
         decided_at = decided_at or (run if lesson.verdict != "undecided" else None)
         if lesson.status != "active":
             break

@@ -31,7 +31,9 @@ def month(seed, conversations, turns, with_lessons, without, complaining):
         went_well = all(chance.random() < p for p in odds + [1 - OTHER_FAILURES] * (turns - 1))
         if complaining is None or (not went_well and chance.random() < complaining):
             outcome = "success" if went_well else "failure"
-            tallies = holdout.recounted(tallies, sides.overall, None, outcome)
+            tallies = holdout.tallied(
+                tallies, str(sides.overall["rate"]), sides.overall["withheld"], outcome
+            )
         verdict = statistics.estimate(tallies, entered).verdict
         ever |= verdict != "undecided"
     return verdict, ever

@@ -4,7 +4,7 @@ from alembic import context
 
 from app.kit.database.columns import UtcDateTime
 from app.kit.database.engine import Database
-from app.kit.database.migrations import changing_tables
+from app.kit.database.migrations import changing_tables, is_described
 from app.kit.settings import Settings
 
 
@@ -19,6 +19,7 @@ def run(connection, metadata=None):
         target_metadata=metadata,
         render_as_batch=True,
         render_item=render_item,
+        include_name=is_described,
     )
     context.run_migrations()
 

@@ -1,14 +1,15 @@
+import gc
 import os
 from contextlib import ExitStack
 
 import pytest
-import sqlalchemy as sa
 from hypothesis import settings as hypothesis
 
 from app.adapters.embeddings import local_model
-from app.core.workspaces.models import DifyConnection
-from app.kit.jobs.models import Job
+from app.kit import logs
 from app.kit.settings import DEFAULT_EMBEDDING_MODEL
+from tests.support import remembered_vectors
+from tests.support import service as harness
 from tests.support.agent_model import KEY, AgentModel
 from tests.support.fake_dify import FakeDify
 from tests.support.provider import Provider
@@ -18,6 +19,11 @@ hypothesis.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=100
 )
 hypothesis.load_profile("seeded")
+
+harness.default_program = None
+# Left to itself, structlog takes seconds to draw one traceback.
+logs.configure("error")
+remembered_vectors.install()
 
 for name in [name for name in os.environ if name.startswith("HINDSIGHT_")]:
     del os.environ[name]
@@ -65,9 +71,11 @@ def with_gateway(shared_model):
 def shared_service(tmp_path_factory, shared_provider, with_gateway):
     folder = tmp_path_factory.mktemp("shared") / "data"
     with (
-        new_database() as url,
+        new_database(folder) as url,
         in_thread(base_settings(folder, url, shared_provider) | with_gateway) as service,
     ):
+        # As `serve` does. The collector would otherwise walk all that is loaded, again and again.
+        gc.freeze()
         yield service
 
 
@@ -75,8 +83,7 @@ def shared_service(tmp_path_factory, shared_provider, with_gateway):
 def service(shared_service, llm):
     """One service for most tests; each has its own workspace."""
     yield shared_service
-    for table in (Job, DifyConnection):
-        shared_service.sql(sa.delete(table))
+    shared_service.drop_workspaces()
 
 
 @pytest.fixture
@@ -104,8 +111,15 @@ def reviewer(admin):
 @pytest.fixture
 def own(tmp_path, llm):
     """Settings for a store of the test's own."""
-    with new_database() as url:
+    with new_database(tmp_path / "data") as url:
         yield base_settings(tmp_path / "data", url, llm)
+
+
+@pytest.fixture
+def unmigrated(tmp_path, llm):
+    """Settings for a store that has never been opened."""
+    with new_database() as url:
+        yield base_settings(tmp_path / "new", url, llm)
 
 
 @pytest.fixture
@@ -127,3 +141,7 @@ def dify():
     server = FakeDify()
     yield server
     server.close()
+
+
+def pytest_collection_finish():
+    gc.freeze()

@@ -4,6 +4,7 @@ A client's own time-out starts again with every byte, so a server that drips is 
 """
 
 import asyncio
+import ssl
 import threading
 from collections.abc import Awaitable
 from functools import cache
@@ -12,6 +13,12 @@ from typing import Any, TypeVar
 import httpx2
 
 T = TypeVar("T")
+
+
+@cache
+def tls() -> ssl.SSLContext:
+    """One for all clients, since reading the certificates takes a tenth of a second."""
+    return httpx2.create_ssl_context()
 
 
 @cache
@@ -29,7 +36,9 @@ def within(seconds: float, call: Awaitable[T]) -> T:
 class TimedClient:
     def __init__(self, base_url: str, api_key: str | None) -> None:
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-        self._client = httpx2.AsyncClient(base_url=base_url, headers=headers, timeout=None)
+        self._client = httpx2.AsyncClient(
+            base_url=base_url, headers=headers, timeout=None, verify=tls()
+        )
 
     def request(self, method: str, path: str, seconds: float, **options: Any) -> httpx2.Response:
         """Raises httpx2's errors, also for a status that is no success."""

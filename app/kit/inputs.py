@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import (
@@ -133,25 +134,26 @@ def _lines(value: object) -> object:
     )
 
 
-def _end_of_day(value: object) -> object:
-    """A date alone, in the ways that people and spreadsheets write one, means that day's end."""
+def _with_time(value: object, if_missing: str) -> object:
+    """Reads a date in the ways that people and spreadsheets write one."""
     if not isinstance(value, str) or not (date := _DATE.fullmatch(fold(value))):
         return value
     year, month, day, hour, rest = date.groups()
-    time = f"{int(hour):02}{rest.upper()}" if hour else "23:59:59"
+    time = f"{int(hour):02}{rest.upper()}" if hour else if_missing
     return f"{year}-{int(month):02}-{int(day):02}T{time}"
 
 
-def _in_utc(value: object, read: Callable[[object], datetime]) -> datetime:
+def _in_utc(time_if_missing: str, value: object, read: Callable[[object], datetime]) -> datetime:
     with suppress(ValueError):
-        moment = read(_end_of_day(value))
+        moment = read(_with_time(value, time_if_missing))
         # A spreadsheet's day number, such as 46387, would be read as seconds since 1970.
         if 2000 < moment.year < 2999:
             return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     raise ValueError(say("must be a date with the year first, such as 2030-12-31"))
 
 
-Deadline = Annotated[datetime, WrapValidator(_in_utc)]
+Beginning = Annotated[datetime, WrapValidator(partial(_in_utc, "00:00:00"))]
+Deadline = Annotated[datetime, WrapValidator(partial(_in_utc, "23:59:59"))]
 OneALine = BeforeValidator(_lines)
 AnyOutcome = Annotated[Outcome, BeforeValidator(_outcome)]
 Names = Annotated[list[str], BeforeValidator(split_names)]

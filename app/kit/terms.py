@@ -15,6 +15,10 @@ from app.kit.text import HAN, fold, simplified
 
 _WORD = re.compile(rf"[^\W{HAN}]+(?:[-.]\d+)*")
 HAN_RUN = re.compile(f"[{HAN}]+")
+# Japanese and Thai have no spaces either.
+_UNSPACED = f"{HAN}\u3041-\u30ff\u0e00-\u0e7f"
+_PLAIN_WORD = re.compile(rf"[^\W_{_UNSPACED}]+")
+_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 _IDENTIFIER = re.compile(r"(?=.*[a-z])(?=.*(\d.*\d|[a-z0-9]_[a-z0-9])).{4,}")
 _QUANTITY = re.compile(r"[\d.]+[a-z]{1,6}")
 _FILLER_WORDS = frozenset(
@@ -92,3 +96,12 @@ def size(weights: Mapping[Any, float]) -> float:
 def cosine(first: Mapping[Any, float], second: Mapping[Any, float]) -> float:
     shared = sum(first[term] * second[term] for term in first.keys() & second.keys())
     return shared / sqrt(size(first) * size(second)) if shared else 0.0
+
+
+def search_terms(text: str, *, for_index: bool = False) -> list[str]:
+    """Every word's stem, and Chinese in pairs of characters. The index has single ones too."""
+    text = simplified(fold(text))
+    terms = [stem(word) for word in _PLAIN_WORD.findall(text)]
+    for run in _UNSPACED_RUN.findall(text):
+        terms += [*_pairs(run), *(run if for_index or len(run) == 1 else "")]
+    return list(dict.fromkeys(terms))

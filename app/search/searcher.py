@@ -10,7 +10,7 @@ from app.adapters.index.interface import Filter, IndexUnavailable, Vector
 from app.adapters.reranker import Reranker, RerankerUnavailable
 from app.adapters.vectors import Matrix
 from app.core.lessons.models import Lesson
-from app.core.runs.models import Decision
+from app.core.runs.retrievals import Decision
 from app.core.workspaces.actor import Actor
 from app.kit import priority
 from app.kit.batching import Batcher

@@ -9,20 +9,35 @@ import sqlalchemy as sa
 
 from app.kit.clock import now
 from app.kit.jobs.models import Timer
-from tests.support.backups import BACKUPS, backed_up_rows, contents, database_of, load_as_it_was
-from tests.support.service import REFUND, Client, command, new_database
+from tests.contract.make_fixture import after_later_verdicts, answers
+from tests.support.backups import (
+    BACKUPS,
+    assert_kept,
+    backed_up_rows,
+    contents,
+    database_of,
+    load_as_it_was,
+)
+from tests.support.service import REFUND, Client, command, eventually, new_database
+
+pytestmark = pytest.mark.database
 
 each_backup = pytest.mark.parametrize("folder", BACKUPS, ids=lambda folder: folder.name)
 
 
 @pytest.fixture
-def restored(own, start, folder):
+def restored_files(own, folder):
     assert command(own, "restore", folder / "backup.gz").stdout == "Restored.\n"
     db = database_of(own)
     # However old the backup is by now, nothing is to decay or expire during the test.
     with db.write(None) as session:
         session.execute(sa.update(Timer).values(due_at=now() + timedelta(days=1)))
     db.close()
+    return own
+
+
+@pytest.fixture
+def restored(restored_files, start, folder):
     return Client(start().url, (folder / "key.txt").read_text().strip())
 
 
@@ -33,19 +48,43 @@ def test_restoring_keeps_every_row(own, tmp_path, folder):
         load_as_it_was(original, folder.name, backed_up_rows(folder))
         command(own, "restore", folder / "backup.gz").check_returncode()
         then, restored = database_of(original), database_of(own)
-        assert contents(restored, like=contents(then)) == contents(then)
+        assert_kept(contents(then), restored)
         then.close()
         restored.close()
 
 
 @each_backup
 def test_a_restored_store_serves_and_finishes_its_jobs(restored):
+    restored.rules(holdout_rate=0)
     assert "退款期限是7天" in restored.retrieve("退款期限是多久")["prompt"]
     [waiting] = restored.read("/reflections", run_id="waiting")["items"]
     assert restored.finished(waiting)["status"] == "done"
     again = restored.post("/experiences", json=REFUND, headers={"Idempotency-Key": "first"})
     assert again.status_code == 200
     assert restored.send_json("/apps", name="new")["key"]
+
+
+@pytest.mark.parametrize("folder", BACKUPS[1:], ids=lambda folder: folder.name)
+def test_it_answers_as_its_own_version_did_and_later_verdicts_count_once(
+    restored_files, start, folder
+):
+    client = start(llm_base_url=None).operator
+    then = json.loads((folder / "answers.json").read_text(encoding="utf-8"))
+    assert within(answers(client), then["now"]) == then["now"]
+    assert within(after_later_verdicts(client), then["later"]) == then["later"]
+    [found] = eventually(lambda: client.read("/conversations", q="refund order 3")["items"])
+    runs = client.read(f"/conversations/{found['id']}")["runs"]
+    assert [run["answer"] for run in runs] == ["In 2 days.", "In 3 days."]
+    assert client.ok("DELETE", "/users/user-1")["retrievals"] == 2
+
+
+def within(new, old):
+    """Without the fields that were added since."""
+    if isinstance(old, dict):
+        return {name: within(new[name], value) for name, value in old.items()}
+    if isinstance(old, list) and len(old) == len(new):
+        return list(map(within, new, old))
+    return new
 
 
 @pytest.mark.parametrize("folder", BACKUPS[:1], ids=lambda folder: folder.name)
@@ -60,6 +99,7 @@ def test_a_lesson_that_hygiene_wrongly_merged_is_no_evidence_for_the_other(resto
 def test_its_export_imports_whole_and_serves(admin, folder):
     lines = (folder / "export.jsonl").read_bytes()
     assert admin.ok("POST", "/import", content=lines)["imported"] == len(lines.splitlines()) - 1
+    admin.rules(holdout_rate=0)
     assert "退款期限是7天" in admin.retrieve("退款期限是多久")["prompt"]
 
 

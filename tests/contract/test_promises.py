@@ -33,10 +33,11 @@ def test_a_breaking_change_is_noticed(damage):
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
-def test_a_store_of_each_released_format_opens_whole(own, start, folder):
+@pytest.mark.database
+def test_a_store_of_each_released_format_opens_whole(unmigrated, start, folder):
     rows = (folder / "rows.jsonl").read_text(encoding="utf-8").splitlines()
-    load_as_it_was(own, folder.name, map(json.loads, rows))
-    service = start()
+    load_as_it_was(unmigrated, folder.name, map(json.loads, rows))
+    service = start(unmigrated)
     client = Client(service.url, (folder / "key.txt").read_text().strip())
     then, now = (
         list(map(json.loads, text.splitlines()))

@@ -7,28 +7,40 @@ from alembic.runtime.migration import MigrationContext
 from app.entry.wiring.tables import metadata
 from app.kit.database import migrations
 from app.kit.errors import Conflict
-from tests.support.backups import BACKUPS, backed_up_rows, contents, database_of, load_as_it_was
+from tests.support.backups import (
+    BACKUPS,
+    assert_kept,
+    backed_up_rows,
+    contents,
+    database_of,
+    load_as_it_was,
+)
 from tests.support.service import command
+
+pytestmark = pytest.mark.database
 
 
 @pytest.fixture(params=BACKUPS, ids=lambda folder: folder.name)
-def old_database(request, own):
-    load_as_it_was(own, request.param.name, backed_up_rows(request.param))
-    db = database_of(own)
+def old_database(request, unmigrated):
+    load_as_it_was(unmigrated, request.param.name, backed_up_rows(request.param))
+    db = database_of(unmigrated)
     yield db
     db.close()
 
 
 def test_the_migrations_build_the_tables_that_the_models_describe(service):
     with service.rt.db.engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        context = MigrationContext.configure(
+            connection, opts={"include_name": migrations.is_described}
+        )
+        assert compare_metadata(context, metadata) == []
 
 
 def test_migrating_keeps_every_row_of_every_table(old_database):
     before = contents(old_database)
     assert all(before.values())
     migrations.migrate(old_database)
-    assert contents(old_database, like=before) == before
+    assert_kept(before, old_database)
 
 
 def test_a_migration_that_rebuilds_each_table_keeps_every_row(old_database):
@@ -59,7 +71,7 @@ def test_foreign_keys_hold_again_after_a_migration(old_database):
         session.execute(sa.text("DELETE FROM experiences"))
 
 
-def test_a_database_from_a_later_version_is_refused_with_the_remedy(old_database, own):
+def test_a_database_from_a_later_version_is_refused_with_the_remedy(old_database, unmigrated):
     with old_database.write(None) as session:
         session.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
-    assert "Run the newer version" in command(own, "keys", "list").stderr
+    assert "Run the newer version" in command(unmigrated, "keys", "list").stderr

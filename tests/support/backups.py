@@ -2,10 +2,17 @@
 
 import gzip
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import sqlalchemy as sa
 
+from app.core.runs import transcripts, verdicts
+from app.core.runs.models import Run
+from app.core.runs.retrievals import Retrieval
+from app.core.traces.trace import Trace
+from app.core.workspaces.actor import background_actor
+from app.features.reflection.traces import traces_of
 from app.features.transfer.backup import insert_rows
 from app.kit.database import migrations
 from app.kit.database.engine import Database
@@ -45,3 +52,55 @@ def contents(db, like=None):
             rows = connection.execute(sa.select(*columns).order_by(*table.primary_key))
             found[name] = [dict(row) for row in rows.mappings()]
     return found
+
+
+# Format 0008 made the record of these, and derives from it what it can of the experiments' counts.
+RECAST = {
+    "runs",
+    "retrievals",
+    "reflections",
+    "remembered_turns",
+    "run_aliases",
+    "run_links",
+    "exposures",
+}
+REPOINTED = {
+    "spans": "run_id",
+    "dify_ratings": "run_id",
+    "experiences": "tallies",
+    "workspaces": "tallies",
+}
+
+
+def assert_kept(before, db):
+    """Every row that an older format held is in the database, as it was or in the record."""
+    same = {
+        name: [{key: x for key, x in row.items() if key != REPOINTED.get(name)} for row in rows]
+        for name, rows in before.items()
+        if name not in RECAST
+    }
+    after = contents(db, like=same)
+    after["jobs"] = [job for job in after["jobs"] if job["kind"] != "index_words"]
+    assert after == same
+    with db.read() as session:
+        runs = {run.citation: run for run in session.scalars(sa.select(Run))}
+        for old in before["runs"]:
+            run = runs[old["run_id"]]
+            standing = verdicts.standing_on(session, run)
+            given = {name: x.model_dump(exclude_defaults=True) for name, x in standing.items()}
+            assert (run.outcome, given) == (old["outcome"], old["verdicts"])
+        for old in before["retrievals"]:
+            retrieval = session.get_one(Retrieval, old["id"])
+            assert (retrieval.run.name, retrieval.query) == (old["run_id"], old["query"])
+        for old in before.get("remembered_turns", ()):
+            said = transcripts.turn_texts(session, [id := runs[old["run_id"]].id])
+            assert (said[id, "user"], said.get((id, "assistant"), "")) == (
+                old["question"],
+                old["answer"],
+            )
+        actor = background_actor(session, 1, "test")
+        for old in before["reflections"]:
+            trace = traces_of(
+                session, replace(actor, workspace_id=old["workspace_id"]), [old["id"]]
+            )
+            assert trace.get(old["id"]) == (old["trace"] and Trace.from_json(old["trace"]))

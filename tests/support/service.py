@@ -1,25 +1,37 @@
 """The real service on a loopback port, in this process or in its own."""
 
+import atexit
 import os
+import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import uuid
 from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import cache
+from pathlib import Path
 
 import httpx2
 import sqlalchemy as sa
 
+from app.core.runs.models import Run
+from app.core.workspaces.models import DifyConnection, Workspace
 from app.entry.commands.serve import reserve, web_server
 from app.entry.wiring.application import create_app, running
 from app.entry.wiring.tables import metadata
 from app.entry.wiring.tasks import tasks_for
+from app.features.retention import expiry
 from app.kit.clock import now
+from app.kit.database import migrations
+from app.kit.database.engine import Database
 from app.kit.jobs import schedule
 from app.kit.jobs.models import Job, Timer
 from app.kit.settings import Settings
+from tests.support.forking import Forked
 
 ADMIN_KEY = "test-admin-key"
 POSTGRES_URL = os.environ.get("TEST_POSTGRES_URL")
@@ -151,26 +163,82 @@ class Service:
     def finish_jobs(self, kind):
         eventually(lambda: not self.sql(sa.select(Job.id).filter_by(kind=kind)))
 
+    def workspace_id(self, name):
+        return self.sql(sa.select(Workspace.id).filter_by(name=name))[0].id
+
+    def expire(self, client, *, days):
+        """Let the workspace's runs be so old, and run its expiry."""
+        id, then = self.workspace_id(client.workspace), now() - timedelta(days=days)
+        for run, asked_at in self.sql(sa.select(Run.id, Run.created_at).filter_by(workspace_id=id)):
+            older = {"created_at": asked_at - timedelta(days=days), "updated_at": then}
+            self.sql(sa.update(Run).filter_by(id=run).values(older))
+        expiry.expire(self.rt.db, Job(workspace_id=id))
+
+    def drop_workspaces(self):
+        """So that a scheduled job has few to work through. The latest may still be being indexed."""
+        lessons = metadata.tables["experiences"]
+        with self.rt.db.write(None) as session:
+            for table in (Job, DifyConnection):
+                session.execute(sa.delete(table))
+            ids = session.scalars(sa.select(Workspace.id).order_by(Workspace.id)).all()
+            if len(old := ids[1:-5]) < 5:
+                return
+            theirs = sa.select(lessons.c.id).where(lessons.c.workspace_id.in_(old))
+            for table in reversed(metadata.sorted_tables):
+                if "workspace_id" in table.c:
+                    session.execute(table.delete().where(table.c.workspace_id.in_(old)))
+                elif "experience_id" in table.c:
+                    session.execute(table.delete().where(table.c.experience_id.in_(theirs)))
+            session.execute(sa.delete(Workspace).where(Workspace.id.in_(old)))
+
     def everything_stored(self):
-        return repr([self.sql(sa.select(table)) for table in metadata.sorted_tables])
+        # A row's own repr would shorten long values.
+        return repr([list(map(tuple, self.sql(sa.select(x)))) for x in metadata.sorted_tables])
 
 
-@contextmanager
-def new_database():
-    """None for SQLite. With TEST_POSTGRES_URL, the address of a new, empty database."""
-    if not POSTGRES_URL:
-        yield None
-        return
-    name = f"test_{uuid.uuid4().hex}"
+def _on_server(statement):
     url = sa.make_url(POSTGRES_URL).set(drivername="postgresql+psycopg")
     server = sa.create_engine(url, isolation_level="AUTOCOMMIT", poolclass=sa.NullPool)
     with server.connect() as connection:
-        connection.execute(sa.text(f"CREATE DATABASE {name} ENCODING 'UTF8' TEMPLATE template0"))
+        connection.execute(sa.text(statement))
+
+
+def _url_of(name):
+    url = sa.make_url(POSTGRES_URL).set(drivername="postgresql+psycopg", database=name)
+    return url.render_as_string(hide_password=False)
+
+
+@cache
+def _template():
+    """A database that is migrated once, and cloned. Its name, or on SQLite its file."""
+    if POSTGRES_URL:
+        name = f"template_{uuid.uuid4().hex}"
+        _on_server(f"CREATE DATABASE {name} ENCODING 'UTF8' TEMPLATE template0")
+        atexit.register(_on_server, f"DROP DATABASE {name}")
+    else:
+        name = Path(tempfile.mkdtemp()) / "hindsight.db"
+        atexit.register(shutil.rmtree, name.parent)
+    db = Database(_url_of(name) if POSTGRES_URL else f"sqlite:///{name}")
+    migrations.migrate(db)
+    db.close()
+    return name
+
+
+@contextmanager
+def new_database(migrated_in=None):
+    """The address of a new database, or None for SQLite. Given a data folder, it has its tables."""
+    if not POSTGRES_URL:
+        if migrated_in:
+            migrated_in.mkdir(mode=0o700)
+            shutil.copy(_template(), migrated_in)
+        yield None
+        return
+    name, template = f"test_{uuid.uuid4().hex}", _template() if migrated_in else "template0"
+    _on_server(f"CREATE DATABASE {name} ENCODING 'UTF8' TEMPLATE {template}")
     try:
-        yield url.set(database=name).render_as_string(hide_password=False)
+        yield _url_of(name)
     finally:
-        with server.connect() as connection:
-            connection.execute(sa.text(f"DROP DATABASE {name} WITH (FORCE)"))
+        _on_server(f"DROP DATABASE {name} WITH (FORCE)")
 
 
 def base_settings(folder, database_url, provider):
@@ -215,36 +283,35 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def command(settings, *arguments):
-    return subprocess.run(
-        [sys.executable, "-m", "app", *map(str, arguments)],
-        env=environment(settings),
-        cwd=os.path.dirname(settings["data_dir"]),
-        capture_output=True,
-        text=True,
-        timeout=900,
-    )
+MODULE = (sys.executable, "-m", "app")
+# The tests set it to None, and their processes are then forked, which saves the imports.
+default_program = MODULE
+
+
+def _launch(settings, arguments, out, err, program, extra_environment=None):
+    variables = environment(settings) | (extra_environment or {})
+    cwd = os.path.dirname(settings["data_dir"])
+    if not (program := program or default_program):
+        return Forked(arguments, variables, cwd, out, err)
+    with open(out, "a") as stdout, open(err, "a") as stderr:
+        words = [*program, *map(str, arguments)]
+        return subprocess.Popen(words, env=variables, cwd=cwd, stdout=stdout, stderr=stderr)
+
+
+def command(settings, *arguments, program=None):
+    with tempfile.TemporaryDirectory() as folder:
+        out, err = Path(folder, "out"), Path(folder, "err")
+        status = _launch(settings, arguments, out, err, program).wait(900)
+        return subprocess.CompletedProcess(arguments, status, out.read_text(), err.read_text())
 
 
 @contextmanager
 def in_process(
-    settings,
-    port=None,
-    output=subprocess.DEVNULL,
-    verb=("serve",),
-    extra_environment=None,
-    program=(sys.executable, "-m", "app"),
+    settings, port=None, output=None, verb=("serve",), extra_environment=None, program=None
 ):
     url = f"http://127.0.0.1:{(port := port or free_port())}"
-    arguments = [*program, *verb, "--port", str(port)]
-    cwd = os.path.dirname(settings["data_dir"])
-    process = subprocess.Popen(
-        arguments,
-        env=environment(settings) | (extra_environment or {}),
-        cwd=cwd,
-        stdout=output,
-        stderr=output,
-    )
+    log = output.name if output else os.devnull
+    process = _launch(settings, [*verb, "--port", port], log, log, program, extra_environment)
 
     def is_up():
         assert process.poll() is None, "the service did not start"

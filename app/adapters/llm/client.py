@@ -9,6 +9,7 @@ from typing import Any, Literal
 import anyio
 from anyio.from_thread import BlockingPortal
 
+from app.adapters.http import tls
 from app.adapters.llm import errors
 from app.adapters.llm.dialect import Dialect
 from app.adapters.llm.errors import LlmError, LlmRefused, LlmTimeout, LlmUnavailable
@@ -71,7 +72,7 @@ class Llm:
             api_key=api_key or "unused",
             max_retries=0,
             timeout=None,
-            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False),
+            http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False, verify=tls()),
         )
         self._dialect = Dialect()
 

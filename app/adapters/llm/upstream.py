@@ -6,6 +6,8 @@ from http.cookiejar import DefaultCookiePolicy
 
 import httpx2
 
+from app.adapters.http import tls
+
 CONNECT_SECONDS = 10
 _SHORT_KEY_CHARS, _LONG_KEY_CHARS = 6, 16
 _HEADERS_UP = ("accept", "user-agent", "openai-beta", "anthropic-beta", "idempotency-key")
@@ -28,6 +30,7 @@ class Upstream:
         self._key = api_key or ""
         self._client = httpx2.AsyncClient(
             base_url=base_url,
+            verify=tls(),
             headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=httpx2.Timeout(seconds, connect=CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),

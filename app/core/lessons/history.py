@@ -115,7 +115,7 @@ def change(
         return
     if before.keys() & _ADVICE and not keep_measurement:
         lesson.start_experiment()
-    if lesson.experiment > measured["experiment"] and measured["tallies"]:
+    if lesson.experiment > measured["experiment"] and measured["has_tallies"]:
         # So that undoing the change can bring it back.
         before["measurement"] = measured
     if before.keys() & _INDEXED:

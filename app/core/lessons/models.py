@@ -99,8 +99,9 @@ class Lesson(Base):
 
     # Counts up whenever the advice changes, so that outcomes of the old advice are left out.
     experiment: Mapped[int] = mapped_column(default=0)
-    # By holdout rate: runs shown, their successes, runs withheld, their successes.
+    # Of the runs that have expired, by holdout rate: shown, their successes, withheld, theirs.
     tallies: Mapped[dict[str, list[int]]] = mapped_column(JSON, default=dict)
+    # Whether any outcome counts in its experiment, of those or of runs that are still kept.
     has_tallies: Mapped[bool] = mapped_column(default=False)
     verdict: Mapped[str] = mapped_column(default="undecided")
     uneven_reported: Mapped[bool] = mapped_column(default=False)
@@ -176,7 +177,7 @@ class Event(Base):
 
 
 class Exposure(Base):
-    """How many conversations took part in an experiment, whether or not their outcome is known."""
+    """How many expired conversations took part in an experiment, with an outcome or without."""
 
     __tablename__ = "exposures"
 

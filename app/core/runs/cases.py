@@ -25,7 +25,7 @@ class Case(Base):
     id: Mapped[Id]
     workspace_id: Mapped[WorkspaceId]
     lesson_id: Mapped[str] = mapped_column("experience_id")
-    # Without a run id, its reflection's.
+    # The run's `citation`.
     run_id: Mapped[str]
     # A redacted trace, whose last step is the mistake.
     moment: Mapped[dict[str, Any]]

@@ -1,185 +1,187 @@
+"""The record: a conversation has runs, a run has calls, and calls share the conversation's messages.
+
+Each row has a key of ours and goes with its parent. A caller's id is only a `name`.
+"""
+
 from datetime import datetime
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Mapped, mapped_column
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId
+from app.core.traces.trace import Role
+from app.kit.database.columns import JSON, Base, Created, Id, MessageText, WorkspaceId, child_of
 
-Decision = Literal[
-    "served",
-    "not_relevant",
-    "ruled_out",
-    "selector_declined",
-    "domain_first",
-    "near_copy",
-    "no_room",
-    "conflict",
-    "shadow_mode",
-    "withheld",
-    "pending",
-    "expired",
-    "archived",
-    "rejected",
-    "other_domain",
-    "other_scene",
-]
+WayIn = Literal["gateway", "reflect", "refine", "tracing", "dify"]
+NameKind = Literal["run", "conversation", "user"]
 
 
-class Assignment(TypedDict):
-    """A conversation's side in one experiment."""
-
-    experiment: int
-    rate: float
-    withheld: bool
-
-
-class Choice(TypedDict):
-    """A lesson that a retrieval chose, whether it was then served or withheld."""
-
-    id: str
-    score: float
-    decision: Decision
-    trial: Assignment | None
-
-
-class Judgement(TypedDict):
-    """The selector's answer: the ids of the lessons that apply, and the request in its words."""
-
-    apply: list[str]
-    question: str
-
-
-class ToJudge(TypedDict):
-    """A retrieval that the scorer was unsure of."""
-
-    conversation: list[dict[str, str]]
-    tool_call: str | None
-    # The scorer's, by lesson id.
-    scores: dict[str, float]
-    judgement: Judgement | None
-
-
-class Run(Base):
-    """What is known about how one run went."""
-
-    __tablename__ = "runs"
+class Conversation(Base):
+    __tablename__ = "conversations"
     __table_args__ = (
-        sa.Index(None, "workspace_id", "created_at"),
-        sa.Index(None, "workspace_id", "conversation_id"),
-        sa.Index(None, "workspace_id", "message_id"),
+        sa.Index(None, "workspace_id", "id"),
+        sa.Index(None, "workspace_id", "name"),
         sa.Index(None, "workspace_id", "end_user"),
-    )
-
-    workspace_id: Mapped[int] = mapped_column(sa.ForeignKey("workspaces.id"), primary_key=True)
-    run_id: Mapped[str] = mapped_column(primary_key=True)
-    app: Mapped[str]
-    conversation_id: Mapped[str | None]
-    message_id: Mapped[str | None]
-    # A digest of the caller's name for the user, kept only so that the user can be erased.
-    end_user: Mapped[str | None]
-    question: Mapped[str | None]
-    counted_jointly: Mapped[bool] = mapped_column(default=False)
-    by_gateway: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
-    has_trace: Mapped[bool] = mapped_column(default=False)
-    disliked: Mapped[bool] = mapped_column(default=False)
-    asked_again: Mapped[bool] = mapped_column(default=False)
-    # The latest verdict from each source. The weightiest one counts.
-    verdicts: Mapped[dict[str, Any]]
-    outcome: Mapped[str]
-    # By lesson id, what the counting verdict did, so that a later one can take it back.
-    # Under "tallied", what was counted in each experiment that its conversation entered here.
-    applied: Mapped[dict[str, Any]]
-    created_at: Mapped[Created]
-
-    @property
-    def displeased(self) -> bool:
-        complained = "complaint" in self.verdicts
-        return self.outcome == "failure" and (self.disliked or self.asked_again or complained)
-
-
-class Retrieval(Base):
-    __tablename__ = "retrievals"
-    __table_args__ = (
-        sa.Index(None, "workspace_id", "run_id"),
-        sa.Index(None, "workspace_id", "created_at"),
-        sa.Index(None, "workspace_id", "conversation_id"),
     )
 
     id: Mapped[Id]
     workspace_id: Mapped[WorkspaceId]
+    name: Mapped[str | None]
     app: Mapped[str]
-    # The caller's run id, or else this retrieval's own id.
-    run_id: Mapped[str]
-    conversation_id: Mapped[str | None]
-    query: Mapped[str]
+    # A digest of the caller's name for the user.
+    end_user: Mapped[str | None]
     domain: Mapped[str | None]
-    chosen: Mapped[list[Choice]] = mapped_column(JSON)
-    # Its conversation's side in the experiment on the lessons as a whole.
-    overall: Mapped[Assignment | None] = mapped_column(JSON)
-    relevant: Mapped[int]
-    served: Mapped[int]
-    by_knowledge_api: Mapped[bool]
-    milliseconds: Mapped[float]
-    # Kept until the selector's job has drawn hints from it.
-    to_judge: Mapped[ToJudge | None] = mapped_column(JSON)
+    # The worst of its runs', kept for the list's filter.
+    outcome: Mapped[str] = mapped_column(default="unknown")
+    # Erased messages count too, so that no position is given twice.
+    message_count: Mapped[int] = mapped_column(default=0)
     created_at: Mapped[Created]
+    updated_at: Mapped[Created]
+
+
+class Run(Base):
+    """One message of the user's, and all that was done about it."""
+
+    __tablename__ = "runs"
+    __table_args__ = (
+        sa.Index(None, "conversation_id", "created_at"),
+        sa.Index(None, "workspace_id", "name"),
+        sa.Index(None, "workspace_id", "created_at"),
+        sa.Index(None, "workspace_id", "message_id"),
+    )
+
+    id: Mapped[Id]
+    workspace_id: Mapped[WorkspaceId]
+    conversation_id: Mapped[str] = child_of("conversations")
+    name: Mapped[str | None]
+    # Another run had its name when it came.
+    is_namesake: Mapped[bool] = mapped_column(default=False)
+    app: Mapped[str]
+    domain: Mapped[str | None]
+    # Dify's.
+    message_id: Mapped[str | None]
+    # Redacted and shortened, for comparing.
+    question: Mapped[str | None]
+    by_gateway: Mapped[bool] = mapped_column(default=False)
+    has_trace: Mapped[bool] = mapped_column(default=False)
+    has_text: Mapped[bool] = mapped_column(default=False)
+    counted_jointly: Mapped[bool] = mapped_column(default=False)
+    # These three follow from its verdicts.
+    outcome: Mapped[str] = mapped_column(default="unknown")
+    disliked: Mapped[bool] = mapped_column(default=False)
+    asked_again: Mapped[bool] = mapped_column(default=False)
+    # When the user asked.
+    created_at: Mapped[Created]
+    # When we last heard of it. Retention counts from here.
+    updated_at: Mapped[Created]
+
+    conversation: Mapped[Conversation] = relationship(lazy="joined", innerjoin=True)
+
+    @property
+    def citation(self) -> str:
+        """What lessons, hints, cases and trials call it. They outlive it, so it is no foreign key."""
+        return self.name if self.name and not self.is_namesake else self.id
+
+
+class Prompt(Base):
+    """A system prompt or a list of tools, stored once for all the calls that had it."""
+
+    __tablename__ = "prompts"
+    __table_args__ = (sa.Index(None, "workspace_id"),)
+
+    # A digest of the workspace and the content.
+    id: Mapped[str] = mapped_column(primary_key=True)
+    workspace_id: Mapped[WorkspaceId]
+    content: Mapped[list[Any]]
+
+
+class Call(Base):
+    """One request to a model, or one reported trace."""
+
+    __tablename__ = "calls"
+    __table_args__ = (sa.Index(None, "workspace_id", "id"),)
+
+    id: Mapped[Id]
+    workspace_id: Mapped[WorkspaceId]
+    run_id: Mapped[str] = child_of("runs", index=True)
+    way_in: Mapped[WayIn] = mapped_column(sa.Text)
+    app: Mapped[str]
+    app_id: Mapped[str | None]
+    domain: Mapped[str | None]
+    # Reports with the same key are the same report.
+    key: Mapped[str | None] = mapped_column(index=True)
+    # As its caller reported it.
+    outcome: Mapped[str]
+    model: Mapped[str | None]
+    prompt_id: Mapped[str | None] = mapped_column(sa.ForeignKey("prompts.id"), index=True)
+    tools_id: Mapped[str | None] = mapped_column(sa.ForeignKey("prompts.id"), index=True)
+    # Its messages, as stretches of [first position, first step number, count]. None without text.
+    layout: Mapped[list[list[int]] | None] = mapped_column(JSON)
+    # As on a `Trace`.
+    length: Mapped[int]
+    start: Mapped[int]
+    # The model's reply was no answer yet: a tool call, or a stream that broke off.
+    is_open: Mapped[bool] = mapped_column(default=False)
+    # Why it is not reflected on. A call that has this is listed as a skipped reflection.
+    skipped: Mapped[str | None] = mapped_column(MessageText)
+    created_at: Mapped[Created]
+
+    run: Mapped[Run] = relationship()
+
+
+class Message(Base):
+    """One redacted step, stored once however many calls repeat it."""
+
+    __tablename__ = "messages"
+
+    conversation_id: Mapped[str] = child_of("conversations", primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    run_id: Mapped[str] = child_of("runs", index=True)
+    # It outlasts the text, so that what has expired is not stored again as history.
+    digest: Mapped[str]
+    role: Mapped[Role] = mapped_column(sa.Text)
+    # None once it has expired.
+    text: Mapped[str | None]
+    tool: Mapped[str | None]
+    arguments: Mapped[str | None]
+    error: Mapped[bool]
+    # A question or an answer, as a caller that sends only a conversation's id has it remembered.
+    is_turn: Mapped[bool]
+    # Its run only quoted it, from a turn that is no run of ours.
+    is_history: Mapped[bool]
+
+    # Tells the session to insert a run before its messages.
+    run: Mapped[Run] = relationship()
 
 
 class RunAlias(Base):
-    """Another name for a gateway run: a completion's id, or Dify's id for the same turn."""
+    """Another name that leads to a run: a completion's id, or what Dify calls it or its parents."""
 
     __tablename__ = "run_aliases"
-    __table_args__ = (
-        sa.Index(None, "workspace_id", "run_id"),
-        sa.Index(None, "workspace_id", "created_at"),
-    )
+    __table_args__ = (sa.Index(None, "workspace_id", "name"), {"sqlite_with_rowid": False})
 
-    workspace_id: Mapped[int] = mapped_column(sa.ForeignKey("workspaces.id"), primary_key=True)
-    alias: Mapped[str] = mapped_column(primary_key=True)
-    run_id: Mapped[str]
-    created_at: Mapped[Created]
+    run_id: Mapped[str] = child_of("runs", primary_key=True)
+    # See `addresses.alias_for`.
+    name: Mapped[str] = mapped_column(primary_key=True)
+    workspace_id: Mapped[WorkspaceId]
 
 
 class RunLink(Base):
     """How a gateway run stood after a reply, by which the call that follows it is recognised."""
 
     __tablename__ = "run_links"
-    __table_args__ = (
-        sa.Index(None, "workspace_id", "run_id"),
-        sa.Index(None, "workspace_id", "created_at"),
-    )
+    __table_args__ = (sa.Index(None, "key"), {"sqlite_with_rowid": False})
 
-    workspace_id: Mapped[int] = mapped_column(sa.ForeignKey("workspaces.id"), primary_key=True)
+    run_id: Mapped[str] = child_of("runs", primary_key=True)
     # A digest of the caller and of what was said.
     key: Mapped[str] = mapped_column(primary_key=True)
-    run_id: Mapped[str] = mapped_column(primary_key=True)
-    conversation_id: Mapped[str]
+    workspace_id: Mapped[WorkspaceId]
     # A digest of the turn before, or empty for a first turn.
     previous: Mapped[str]
     is_followed: Mapped[bool]
     created_at: Mapped[Created]
 
-
-class RememberedTurn(Base):
-    """One redacted turn of a conversation."""
-
-    __tablename__ = "remembered_turns"
-    __table_args__ = (
-        sa.Index(None, "workspace_id", "conversation_id", "created_at"),
-        sa.Index(None, "workspace_id", "created_at"),
-        sa.Index(None, "workspace_id", "run_id"),
-    )
-
-    id: Mapped[Id]
-    workspace_id: Mapped[WorkspaceId]
-    app: Mapped[str]
-    conversation_id: Mapped[str]
-    run_id: Mapped[str]
-    question: Mapped[str]
-    # Empty until a run reports it.
-    answer: Mapped[str]
-    created_at: Mapped[Created]
+    run: Mapped[Run] = relationship()
 
 
 class StoredSpan(Base):
@@ -193,7 +195,8 @@ class StoredSpan(Base):
     span_id: Mapped[str] = mapped_column(primary_key=True)
     app: Mapped[str]
     app_id: Mapped[str | None]
-    run_id: Mapped[str | None]
+    # None until its trace is assembled.
+    run_id: Mapped[str | None] = child_of("runs", index=True)
     piece: Mapped[dict[str, Any]]
     created_at: Mapped[Created]
 
@@ -203,10 +206,11 @@ class DifyRating(Base):
 
     __tablename__ = "dify_ratings"
 
-    connection_id: Mapped[str] = mapped_column(
-        sa.ForeignKey("dify_connections.id", ondelete="CASCADE"), primary_key=True
-    )
+    connection_id: Mapped[str] = child_of("dify_connections", primary_key=True)
     message_id: Mapped[str] = mapped_column(primary_key=True)
     fingerprint: Mapped[str]
-    run_id: Mapped[str | None]
+    # The row outlives an erased run, or the next sync would fetch the message again.
+    run_id: Mapped[str | None] = mapped_column(
+        sa.ForeignKey("runs.id", ondelete="SET NULL"), index=True
+    )
     rated_at: Mapped[datetime]

@@ -1,17 +1,125 @@
-"""Reads the retrieval log: what a run was served."""
+"""What a run was served, and the experiments that this took its conversation into."""
 
 from collections.abc import Sequence
+from typing import Any, Literal, TypedDict
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
-from app.core.runs.models import Retrieval
+from app.core.runs.models import Run
+from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId, child_of
 
 MAX_A_CONVERSATION = 200
 
+Decision = Literal[
+    "served",
+    "not_relevant",
+    "ruled_out",
+    "selector_declined",
+    "domain_first",
+    "near_copy",
+    "no_room",
+    "conflict",
+    "shadow_mode",
+    "withheld",
+    "pending",
+    "expired",
+    "archived",
+    "rejected",
+    "other_domain",
+    "other_scene",
+]
 
-def of_run(session: Session, workspace_id: int, run_id: str) -> Sequence[Retrieval]:
-    query = sa.select(Retrieval).filter_by(workspace_id=workspace_id, run_id=run_id)
+
+class Assignment(TypedDict):
+    """A conversation's side in one experiment."""
+
+    experiment: int
+    rate: float
+    withheld: bool
+
+
+class Choice(TypedDict):
+    """A lesson that a retrieval chose, whether it was then served or withheld."""
+
+    id: str
+    score: float
+    decision: Decision
+    side: Assignment | None
+
+
+class Judgement(TypedDict):
+    """The selector's answer: the ids of the lessons that apply, and the request in its words."""
+
+    apply: list[str]
+    question: str
+
+
+class ToJudge(TypedDict):
+    """A retrieval that the scorer was unsure of."""
+
+    conversation: list[dict[str, str]]
+    tool_call: str | None
+    # The scorer's, by lesson id.
+    scores: dict[str, float]
+    judgement: Judgement | None
+
+
+class Retrieval(Base):
+    __tablename__ = "retrievals"
+    __table_args__ = (sa.Index(None, "workspace_id", "created_at"),)
+
+    id: Mapped[Id]
+    workspace_id: Mapped[WorkspaceId]
+    run_id: Mapped[str] = child_of("runs", index=True)
+    app: Mapped[str]
+    # Empty where its text is not kept.
+    query: Mapped[str]
+    domain: Mapped[str | None]
+    chosen: Mapped[list[Choice]] = mapped_column(JSON)
+    # Its conversation's side in the experiment on the lessons as a whole.
+    overall: Mapped[Assignment | None] = mapped_column(JSON)
+    relevant: Mapped[int]
+    served: Mapped[int]
+    by_knowledge_api: Mapped[bool]
+    milliseconds: Mapped[float]
+    # Kept until the selector's job has drawn hints from it.
+    to_judge: Mapped[ToJudge | None] = mapped_column(JSON)
+    created_at: Mapped[Created]
+
+    run: Mapped[Run] = relationship()
+
+
+class Serving(Base):
+    """A lesson was in a run's prompt."""
+
+    __tablename__ = "servings"
+    __table_args__ = (sa.Index(None, "experience_id", "run_id"), {"sqlite_with_rowid": False})
+
+    run_id: Mapped[str] = child_of("runs", primary_key=True)
+    lesson_id: Mapped[str] = mapped_column("experience_id", primary_key=True)
+    # What the run's verdict did to the lesson, so that a later one can take it back.
+    step: Mapped[dict[str, Any] | None]
+
+
+class Enrolment(Base):
+    """A conversation entered an experiment with this retrieval."""
+
+    __tablename__ = "enrolments"
+    __table_args__ = (sa.Index(None, "subject", "experiment", "rate", "withheld", "outcome"),)
+
+    retrieval_id: Mapped[str] = child_of("retrievals", primary_key=True)
+    # A lesson's id, or `holdout.overall_id`.
+    subject: Mapped[str] = mapped_column(primary_key=True)
+    experiment: Mapped[int]
+    rate: Mapped[str]
+    withheld: Mapped[bool]
+    # It follows from the verdicts on the conversation's runs since.
+    outcome: Mapped[str] = mapped_column(default="unknown")
+
+
+def of_run(session: Session, run_id: str) -> Sequence[Retrieval]:
+    query = sa.select(Retrieval).filter_by(run_id=run_id)
     return session.scalars(query.order_by(Retrieval.created_at)).all()
 
 
@@ -25,15 +133,8 @@ def served_in(retrievals: Sequence[Retrieval]) -> dict[str, str]:
     }
 
 
-def of_conversation(
-    session: Session, workspace_id: int, app: str, conversation_id: str | None, run_id: str
-) -> Sequence[Retrieval]:
-    """The run's own, and those of its conversation that chose a lesson. Oldest first."""
-    ours = sa.select(Retrieval).filter_by(workspace_id=workspace_id)
-    chose = ours.filter_by(app=app, conversation_id=conversation_id).where(Retrieval.relevant > 0)
-    first = chose.order_by(Retrieval.created_at).limit(MAX_A_CONVERSATION)
-    found = {
-        *of_run(session, workspace_id, run_id),
-        *(session.scalars(first) if conversation_id else ()),
-    }
-    return sorted(found, key=lambda retrieval: retrieval.created_at)
+def of_conversation(session: Session, conversation_id: str) -> Sequence[Retrieval]:
+    """The first of those that chose a lesson, oldest first."""
+    chose = sa.select(Retrieval).join(Run).where(Retrieval.relevant > 0)
+    first = chose.where(Run.conversation_id == conversation_id).order_by(Retrieval.created_at)
+    return session.scalars(first.limit(MAX_A_CONVERSATION)).all()

@@ -1,9 +1,14 @@
-"""A run counts once: which of the verdicts on it that is."""
+"""Who said how a run went, and which of those verdicts counts. A run counts once."""
 
+from collections.abc import Sequence
 from typing import Any, Literal, get_args
 
+import sqlalchemy as sa
 from pydantic import BaseModel
+from sqlalchemy.orm import Mapped, Session, mapped_column
 
+from app.core.runs.models import Run
+from app.kit.database.columns import Base, Created, Id, child_of
 from app.kit.inputs import Outcome
 
 # From least to most weight. A trace that arrives late must not undo the user's dislike.
@@ -48,10 +53,55 @@ class Verdict(BaseModel):
         return self.outcome != "unknown" if self.adopted is None else lesson_id in self.adopted
 
 
-def counting(by_source: dict[str, Any]) -> Verdict:
+class StoredVerdict(Base):
+    """One source's word on a run, as it was given. A later one is laid over it."""
+
+    __tablename__ = "verdicts"
+
+    id: Mapped[Id]
+    run_id: Mapped[str] = child_of("runs", index=True)
+    source: Mapped[Source] = mapped_column(sa.Text)
+    app: Mapped[str]
+    # A `Verdict`. None withdraws what the source had said.
+    given: Mapped[dict[str, Any] | None]
+    created_at: Mapped[Created]
+
+
+Standing = dict[Source, Verdict]
+
+
+def with_verdict(standing: Standing, source: Source, verdict: Verdict | None) -> Standing:
+    others = {name: given for name, given in standing.items() if name != source}
+    if verdict is None:
+        return others
+    return others | {source: verdict.after(standing.get(source, Verdict()))}
+
+
+def standing_after(stored: Sequence[StoredVerdict]) -> Standing:
+    standing: Standing = {}
+    for row in stored:
+        verdict = None if row.given is None else Verdict.model_validate(row.given)
+        standing = with_verdict(standing, row.source, verdict)
+    return standing
+
+
+def standing_on(session: Session, run: Run) -> Standing:
+    """What each source says of the run by now."""
+    query = sa.select(StoredVerdict).filter_by(run_id=run.id).order_by(StoredVerdict.id)
+    return standing_after(session.scalars(query).all())
+
+
+def counting(standing: Standing) -> Verdict:
     verdict = Verdict()
     for source in _SOURCES:
-        if source in by_source:
-            given = by_source[source] | {"inferred": source not in REPORTING}
-            verdict = Verdict.model_validate(given).after(verdict)
+        if source in standing:
+            given = standing[source].model_copy(update={"inferred": source not in REPORTING})
+            verdict = given.after(verdict)
     return verdict
+
+
+def has_displeased(session: Session, run: Run) -> bool:
+    """Whether it failed in its user's eyes, and did not merely crash."""
+    return run.outcome == "failure" and (
+        run.disliked or run.asked_again or "complaint" in standing_on(session, run)
+    )

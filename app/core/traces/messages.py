@@ -41,7 +41,7 @@ class Said(NamedTuple):
     text: str
 
 
-class Call(NamedTuple):
+class ToolUse(NamedTuple):
     id: str
     step: Step
 
@@ -59,7 +59,7 @@ class Unknown(NamedTuple):
     text: str
 
 
-Part = Said | Call | Result | Unknown
+Part = Said | ToolUse | Result | Unknown
 
 
 def as_message(item: Any) -> dict[str, Any] | None:
@@ -94,7 +94,7 @@ def _failed(fields: dict[str, Any]) -> bool:
     return bool(flag) or fields.get("status") in ("error", "failed")
 
 
-def _call(fields: dict[str, Any]) -> Call:
+def _call(fields: dict[str, Any]) -> ToolUse:
     inner = first_of(fields, "function", "custom")
     call = inner if isinstance(inner, dict) else fields
     step = tool_step(
@@ -104,7 +104,7 @@ def _call(fields: dict[str, Any]) -> Call:
         first_of(fields, "error", "output", "outputs", "result", "results", "observation"),
         failed=_failed(fields),
     )
-    return Call(as_text(first_of(fields, *_CALL_ID_KEYS)), step)
+    return ToolUse(as_text(first_of(fields, *_CALL_ID_KEYS)), step)
 
 
 def _result(fields: dict[str, Any]) -> Result:
@@ -117,7 +117,7 @@ def _result(fields: dict[str, Any]) -> Result:
 
 
 def _text_of(part: Part) -> str:
-    return as_text(part.step.arguments) if isinstance(part, Call) else part.text
+    return as_text(part.step.arguments) if isinstance(part, ToolUse) else part.text
 
 
 def _parts(content: Any) -> Iterator[Part]:
@@ -152,7 +152,7 @@ def _parts_of(message: dict[str, Any], role: Role) -> list[Part]:
     ):
         return [_result(message)]
     # LangChain lists a call both among the content and in `tool_calls`.
-    listed = {part.id for part in parts if isinstance(part, Call)}
+    listed = {part.id for part in parts if isinstance(part, ToolUse)}
     for key in ("tool_calls", "invalid_tool_calls", "function_call"):
         calls = structured(message.get(key) or [])
         for given in calls if isinstance(calls, list) else [calls]:
@@ -182,7 +182,7 @@ class Reader:
                 self.steps.append(Step("assistant" if role == "tool" else role, text))
                 continue
             for part in run:
-                if isinstance(part, Call):
+                if isinstance(part, ToolUse):
                     self._open[len(self.steps)] = part.id
                     self.steps.append(part.step)
                 elif isinstance(part, Result):

@@ -1,17 +1,23 @@
 """One form for a run, whichever way it was reported."""
 
 import re
+import threading
+from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, field, replace
+from functools import partial
 from itertools import takewhile
 from typing import Any, Literal
+
+from cachetools import LRUCache, cached
 
 from app.kit import windows
 from app.kit.priority import yielding
 from app.kit.redaction import redact, user_identifiers
-from app.kit.text import as_text
+from app.kit.text import as_text, digest
 
 Role = Literal["system", "user", "assistant", "tool", "log", "evaluation", "feedback", "gap"]
 
+REMEMBERED_CHARS = 8_000_000
 # The other fields are stored only when in use, so that a run keeps its digest across versions.
 _ALWAYS = ("steps", "length")
 _ERROR_AT_START = re.compile(
@@ -38,6 +44,22 @@ def _named(encoded: re.Match[str]) -> str:
 
 def without_attachments(text: str) -> str:
     return windows.sub(_ENCODED, _named, text)
+
+
+# A history comes again with each call, and is redacted once. The keys are digests, so that
+# no unredacted text is kept.
+@cached(LRUCache(20_000), key=digest, lock=threading.Lock())
+def _user_ids_in(text: str) -> frozenset[str]:
+    return user_identifiers([without_attachments(text)])
+
+
+@cached(
+    LRUCache(REMEMBERED_CHARS, getsizeof=lambda text: len(text) + 200),
+    key=lambda text, known, known_digest: digest(text, known_digest),
+    lock=threading.Lock(),
+)
+def _hidden(text: str, known: frozenset[str], known_digest: str) -> str:
+    return redact(without_attachments(text), known)
 
 
 def _first_error(text: str) -> re.Match[str] | None:
@@ -90,6 +112,8 @@ class Trace:
     start: int = 0
     # The model that the gateway was asked for.
     model: str | None = None
+    # What redaction took for users' ids. It is never stored.
+    user_ids: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
     @property
     def own_steps(self) -> list[Step]:
@@ -122,11 +146,9 @@ class Trace:
 
     def redacted(self) -> "Trace":
         """Without personal data, secrets and encoded attachments."""
-        known = user_identifiers(map(without_attachments, self.texts()))
+        found = frozenset[str]().union(*map(_user_ids_in, yielding(self.texts())))
 
-        def hide(text: str) -> str:
-            return redact(without_attachments(text), known)
-
+        hide = partial(_hidden, known=found, known_digest=digest(sorted(found)))
         steps = [
             replace(
                 step,
@@ -136,8 +158,8 @@ class Trace:
             )
             for step in yielding(self.steps)
         ]
-        offered = [OfferedTool(*map(redact, astuple(tool))) for tool in self.offered]
-        return replace(self, steps=steps, offered=offered)
+        offered = [OfferedTool(*map(hide, astuple(tool))) for tool in self.offered]
+        return replace(self, steps=steps, offered=offered, user_ids=found)
 
     def followed_by(self, role: Role, text: str) -> "Trace":
         last = max((step.number for step in self.steps), default=0)
@@ -150,7 +172,8 @@ class Trace:
         return replace(self, steps=steps, start=len(prompt) + len(earlier) + 1 if earlier else 0)
 
     def to_json(self) -> dict[str, Any]:
-        return {name: value for name, value in asdict(self).items() if value or name in _ALWAYS}
+        fields = asdict(replace(self, user_ids=frozenset()))
+        return {name: value for name, value in fields.items() if value or name in _ALWAYS}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Trace":
@@ -162,3 +185,13 @@ class Trace:
 def numbered(steps: list[Step], length: int) -> Trace:
     kept = [step for step in steps if step.text.strip() or step.tool]
     return Trace([replace(step, number=number) for number, step in enumerate(kept, 1)], length)
+
+
+def in_turns(steps: Sequence[Step]) -> list[list[Step]]:
+    """A turn begins where the user speaks. Their messages in a row are one turn."""
+    turns: list[list[Step]] = []
+    for step in steps:
+        if not turns or (step.role == "user" and turns[-1][-1].role != "user"):
+            turns.append([])
+        turns[-1].append(step)
+    return turns

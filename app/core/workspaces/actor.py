@@ -1,11 +1,11 @@
 """Who is acting, and in which workspace."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
-from app.core.workspaces.models import Role, Workspace
+from app.core.workspaces.models import App, Role, Workspace
 from app.core.workspaces.rules import Rules
 from app.kit.errors import Forbidden, Invalid
 from app.kit.messages import say
@@ -116,3 +116,10 @@ def actor_in(
 def background_actor(session: Session, workspace_id: int, name: str) -> Actor:
     """The actor for a job. It has an app's rights, so nothing that it writes counts as reviewed."""
     return actor_in(session.get_one(Workspace, workspace_id), name=name, role="app")
+
+
+def on_behalf_of(session: Session, workspace_id: int, name: str, app_id: str | None) -> Actor:
+    """The actor for a job that goes on with what a key sent, within that key's domains."""
+    app = session.get(App, app_id) if app_id else None
+    actor = background_actor(session, workspace_id, name)
+    return replace(actor, app_id=app_id, domains=app.domains if app else None)

@@ -27,7 +27,7 @@ class Workspace(Base):
     scenes: Mapped[dict[str, str]] = mapped_column(JSON, default=FIRST_SCENES.copy)
     # Counts the changes that the index has to follow.
     revision: Mapped[int] = mapped_column(sa.BigInteger, default=0)
-    # The outcomes of the experiment on its lessons as a whole, in the form of a lesson's.
+    # As on a lesson, for the experiment on its lessons as a whole.
     tallies: Mapped[dict[str, list[int]] | None] = mapped_column(JSON)
     created_at: Mapped[Created]
 

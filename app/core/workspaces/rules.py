@@ -63,6 +63,7 @@ class Rules(Input):
     request_timeout_seconds: float = Field(100, gt=0, le=3600)
     dimensions: Annotated[list[Dimension], Structured] = Field(default_factory=list, max_length=20)
 
+    keep_text: Annotated[Literal["all", "reflected"], Folded] = "all"
     trace_retention_days: Days = 14
     case_retention_days: Days = 90
     log_retention_days: Days = 90

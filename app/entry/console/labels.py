@@ -143,6 +143,7 @@ MISSED = {
     "gone": "Left out, since it has been deleted:",
     "changed": "Left out, since someone has changed it or another says the same:",
 }
+KEEP_TEXT = {"all": "Of every run", "reflected": "Only of runs that are reflected on"}
 RULES = {
     "Serving": {
         "shadow_mode": ("Shadow mode", "Learn and log what would be served, but serve nothing."),
@@ -221,15 +222,19 @@ RULES = {
         ),
     },
     "Keeping": {
+        "keep_text": (
+            "Text to keep",
+            "Without its text, a run can't be looked up, or learned from after a later dislike.",
+        ),
         "trace_retention_days": (
-            "Days for traces",
-            "After this a run's redacted trace is deleted.",
+            "Days for text",
+            "After this what was said in a run is deleted.",
         ),
         "case_retention_days": (
             "Days for cases",
             "After this the moment of a mistake can't be replayed.",
         ),
-        "log_retention_days": ("Days for logs", "After this its queries and outcomes are deleted."),
+        "log_retention_days": ("Days for logs", "After this the run and its outcome are deleted."),
     },
 }
 RULE_NAMES = {name: title for rules in RULES.values() for name, (title, _) in rules.items()} | {

@@ -6,7 +6,7 @@ served:
     wrong_action: Explained how to return an item
     right_action: Call get_refund_status(order_id) and give the expected date
   odds: [0.3, 0.9]
-  runs: 130
+  runs: 60
   questions: ["When will I get my refund?", "My refund still hasn't arrived", "How long until the refund arrives?"]
 - lesson:
     scene: error_handling
@@ -14,7 +14,7 @@ served:
     wrong_action: Waited for the slow order search
     right_action: Answer from yesterday's cached order list
   odds: [0.92, 0.4]
-  runs: 130
+  runs: 60
   questions: ["Show my recent orders", "Can I see my latest orders?"]
 - lesson:
     scene: tool_call
@@ -22,7 +22,7 @@ served:
     wrong_action: 只改了账户的默认地址
     right_action: 调用 carrier_redirect 通知快递改址
   odds: [0.6, 0.8]
-  runs: 50
+  runs: 15
   questions: [已经发货了还能改地址吗, 收货地址填错了想修改]
 - lesson:
     scene: data_query
@@ -31,7 +31,7 @@ served:
     wrong_action: Used today's exchange rate for past invoices
     right_action: Use the exchange rate of the invoice date
   odds: [0.5, 0.8]
-  runs: 30
+  runs: 10
   questions: ["Convert last March's invoices to dollars"]
 - lesson:
     scene: data_query

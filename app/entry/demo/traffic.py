@@ -9,14 +9,15 @@ import sqlalchemy as sa
 from tqdm import tqdm
 
 from app.core.lessons.models import Event
-from app.core.runs.models import Retrieval
+from app.core.runs.models import Conversation, Run
+from app.core.runs.retrievals import Retrieval
 from app.entry.demo import model
 from app.kit.clock import now
 from app.kit.database.engine import Database
 
 APP_NAME = "example"
 SIMULATED_DAYS = 13
-MAX_MORE_ROUNDS = 15
+MAX_MORE_ROUNDS = 40
 
 
 def play(url: str, admin_key: str) -> None:
@@ -56,13 +57,12 @@ def play(url: str, admin_key: str) -> None:
             simulate(example)
         # The holdout is drawn anew at each start, so a verdict can take more runs.
         for _ in range(MAX_MORE_ROUNDS):
-            if (
-                send("/insights", None, admin_key, "GET")["measured"]["overall"]["verdict"]
-                == "helps"
-            ):
+            measured = send("/insights", None, admin_key, "GET")["measured"]
+            helpful, harmful, *_ = examples["served"]
+            if measured["harms"] and measured["overall"]["verdict"] == "helps":
                 break
-            for example in examples["served"][:1] * 40:
-                simulate(example)
+            for _ in range(20):
+                simulate(helpful if measured["harms"] else harmful)
         send(
             "/suggestions",
             {"system_prompt": "You are the assistant of a web shop.\nAnswer briefly."},
@@ -74,6 +74,8 @@ def spread_over_days(db: Database) -> None:
     """Stretch the seconds that the traffic took, so that the charts have days to show."""
     with db.write(None) as session:
         rows: list[Any] = [
+            *session.scalars(sa.select(Conversation)),
+            *session.scalars(sa.select(Run)),
             *session.scalars(sa.select(Retrieval)),
             *session.scalars(sa.select(Event)),
         ]

@@ -1,9 +1,12 @@
 """Learns from conversations that took place before the store was connected."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from app.adapters.dify import DifyClient
+from app.core.runs import verdicts
 from app.core.runs.models import Run
+from app.core.runs.tombstones import WasErased
 from app.core.workspaces.actor import background_actor
 from app.core.workspaces.models import DifyConnection
 from app.entry.dify import messages
@@ -26,9 +29,12 @@ def take_in(
     db: Database, connection: DifyConnection, dify: DifyClient, conversation_id: str, user: str
 ) -> Iterator[Run]:
     for message in dify.messages(conversation_id, user):
-        with db.write(connection.workspace_id) as session:
+        taken = None
+        with suppress(WasErased), db.write(connection.workspace_id) as session:
             actor = background_actor(session, connection.workspace_id, connection.name)
             run = messages.take_in(session, actor, message, connection.domain, user)
-            if message.feedback and "rating" not in run.verdicts:
+            if message.feedback and "rating" not in verdicts.standing_on(session, run):
                 messages.rate(session, actor, run, message.feedback.get("rating"))
-        yield run
+            taken = run
+        if taken:
+            yield taken

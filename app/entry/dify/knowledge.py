@@ -10,9 +10,10 @@ from pydantic import BaseModel, Field
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import describe, inert
 from app.core.lessons.schemas import Domain
+from app.core.runs.addresses import Address
+from app.core.runs.models import Call
 from app.core.workspaces.actor import Actor
 from app.entry.dify.conditions import Conditions
-from app.features.reflection.models import Reflection
 from app.features.serving import log
 from app.features.serving.finding import find
 from app.features.serving.schemas import Query
@@ -76,7 +77,7 @@ def _metadata(lesson: Lesson) -> dict[str, Any]:
 def _require_domain(db: Database, actor: Actor, domain: str) -> None:
     """Refuse an unknown domain. A misspelt one would serve only the general layer, unnoticed."""
     with db.read() as session:
-        for model in (Lesson, Reflection):
+        for model in (Lesson, Call):
             if session.scalar(
                 sa.select(
                     sa.exists().where(
@@ -116,9 +117,8 @@ def retrieve(retriever: Retriever, actor: Actor, request: KnowledgeRequest) -> K
     id = new_id()
     entry = log.Entry(
         id,
-        id,
+        Address(id, domain=domain),
         search.situation,
-        domain,
         chosen,
         by_knowledge_api=True,
         to_judge=retriever.for_teaching(actor, id, search.situation, lessons),

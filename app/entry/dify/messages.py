@@ -7,16 +7,16 @@ from sqlalchemy.orm import Session
 
 from app.adapters.dify import Message
 from app.core.lessons.triggers import as_trigger
-from app.core.runs import records
-from app.core.runs.models import Run
+from app.core.runs import record, tombstones
+from app.core.runs.addresses import Address, end_user
+from app.core.runs.models import Conversation, Run
 from app.core.runs.verdicts import Verdict
 from app.core.traces import formats
 from app.core.workspaces.actor import Actor
-from app.features.feedback import joining, turns
+from app.features.feedback import joining
 from app.features.feedback import service as feedback
 from app.features.reflection import intake
 from app.kit.redaction import redact
-from app.kit.text import digest
 
 SAME_TURN = timedelta(minutes=15)
 
@@ -29,9 +29,10 @@ def run_with_message(session: Session, actor: Actor, message_id: str) -> Run | N
 
 def unjoined_runs(session: Session, actor: Actor, conversation_id: str) -> list[Run]:
     """The conversation's runs that have no message id, which a workflow can't know."""
-    query = sa.select(Run).filter_by(
-        workspace_id=actor.workspace_id, conversation_id=conversation_id, message_id=None
+    named = sa.select(Conversation.id).filter_by(
+        workspace_id=actor.workspace_id, name=conversation_id
     )
+    query = sa.select(Run).filter_by(message_id=None).where(Run.conversation_id.in_(named))
     return list(session.scalars(query))
 
 
@@ -43,7 +44,17 @@ def take_in(
     user: str | None,
     end_user_id: str | None = None,
 ) -> Run:
-    """`user` is the app's name for the end user, and `end_user_id` is Dify's own."""
+    """`user` is the app's name for the end user, and `end_user_id` is Dify's own. Raises `WasErased`."""
+    address = Address(
+        message.id,
+        message.conversation_id,
+        end_user(user),
+        domain,
+        message.id,
+        message.created_at,
+        may_refuse=False,
+    )
+    tombstones.refuse_if_erased(session, actor.workspace_id, address)
     question = as_trigger(redact(message.query))
 
     def distance(run: Run) -> timedelta:
@@ -55,18 +66,14 @@ def take_in(
         if r.question == question and distance(r) < SAME_TURN
     ]
     run = run_with_message(session, actor, message.id) or min(alike, key=distance, default=None)
-    names = list(map(turns.end_user, (user, end_user_id)))
+    names = list(map(end_user, (user, end_user_id)))
     run = run or joining.gateway_run(
         session, actor, message.query, message.answer or "", message.created_at, names
     )
-    if run is None:
-        run_id = joining.unplaced_run(session, actor, message.query, message.created_at)
-        run = feedback.run_of(session, actor, run_id or message.id)
-    run.message_id = message.id
-    run.conversation_id = run.conversation_id or message.conversation_id
-    records.note_names(
-        session, run, conversation=message.conversation_id, user=turns.end_user(user)
-    )
+    if run := run or joining.unplaced_run(session, actor, message.query, message.created_at):
+        record.complete_names(session, actor, run, address)
+    else:
+        run = record.open_run(session, actor, address)
     if not run.has_trace:
         trace = formats.read_run(
             input=message.query,
@@ -74,24 +81,14 @@ def take_in(
             output=message.answer,
             evaluation=message.error,
         )
-        turn = turns.Turn(
-            run.run_id,
-            message.query,
-            message.created_at,
-            message.conversation_id,
-            message.id,
-            trace.answer,
-            turns.end_user(user),
-        )
-        outcome = "failure" if message.status == "error" else "unknown"
         submission = intake.Submission(
             intake.redacted_and_fitted(actor, trace),
-            digest("dify", message.id),
-            outcome,
-            turn,
-            domain,
+            "dify",
+            outcome="failure" if message.status == "error" else "unknown",
+            domain=domain,
+            asked_at=message.created_at,
         )
-        intake.submit(session, actor, submission)
+        intake.submit(session, actor, run, submission)
     return run
 
 

@@ -1,5 +1,6 @@
 """Pulls likes and dislikes. Dify has no webhook for them, and no word for one that is revoked."""
 
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache
 from itertools import takewhile
@@ -8,13 +9,15 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.dify import MAX_PAGES, PAGE_SIZE, DifyClient, DifyError, Feedback, Message
-from app.core.runs import records
+from app.core.runs import record
+from app.core.runs.addresses import Address, end_user
 from app.core.runs.models import DifyRating, Run
+from app.core.runs.tombstones import WasErased
 from app.core.workspaces.actor import Actor, background_actor
 from app.core.workspaces.models import DifyConnection
 from app.entry.dify import connections, messages
 from app.entry.dify.schemas import SyncReport
-from app.features.feedback import joining, turns
+from app.features.feedback import joining
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
@@ -88,7 +91,7 @@ def _pull(db: Database, connection: DifyConnection, dify: DifyClient, report: Sy
                 DifyRating(
                     **key,
                     fingerprint=fingerprint,
-                    run_id=run and run.run_id,
+                    run_id=run and run.id,
                     rated_at=item.created_at,
                 )
             )
@@ -98,9 +101,7 @@ def _pull(db: Database, connection: DifyConnection, dify: DifyClient, report: Sy
     for gone in (known[id] for id in known.keys() - current.keys()):
         with db.write(actor.workspace_id) as session:
             # Older than the window, it was not revoked; we only stopped looking.
-            if gone.rated_at > since and (
-                run := session.get(Run, (actor.workspace_id, gone.run_id or ""))
-            ):
+            if gone.rated_at > since and (run := session.get(Run, gone.run_id or "")):
                 messages.rate(session, actor, run, None)
                 report.revoked += 1
             session.execute(
@@ -119,18 +120,17 @@ def _run_of(
     user: str | None,
 ) -> Run | None:
     if message:
-        return messages.take_in(
-            session, actor, message, connection.domain, user, item.from_end_user_id
-        )
+        with suppress(WasErased):
+            return messages.take_in(
+                session, actor, message, connection.domain, user, item.from_end_user_id
+            )
+        return None
     if run := messages.run_with_message(session, actor, item.message_id):
         return run
-    rater = turns.end_user(item.from_end_user_id)
+    rater = end_user(item.from_end_user_id)
     if run := joining.last_gateway_run(session, actor, rater, item.created_at):
-        run.message_id = item.message_id
-        records.note_names(
-            session, run, conversation=item.conversation_id, user=turns.end_user(user)
-        )
-        return run
+        names = Address(None, item.conversation_id, end_user(user), message_id=item.message_id)
+        return record.complete_names(session, actor, run, names)
     # A WebApp's messages are hidden from the API. With one turn before the rating, that is no loss.
     before = [
         run

@@ -29,7 +29,7 @@ _FINAL_ANSWER = re.compile(
 
 
 @dataclass(frozen=True)
-class Turn:
+class Exchange:
     question: str
     steps: Sequence[Step]
 
@@ -62,14 +62,14 @@ class Dialogue:
         return Dialogue([*self.steps, *(part for step in reply for part in _unfolded(step))])
 
     @property
-    def turns(self) -> list[Turn]:
+    def turns(self) -> list[Exchange]:
         starts = [at for at, step in enumerate(self.steps) if step.role == "user"]
-        turns: list[Turn] = []
+        turns: list[Exchange] = []
         for start, end in zip(starts, [*starts[1:], None], strict=False):
             # Messages of the user's in a row are one turn.
             earlier = [turns.pop().question] if turns and not turns[-1].steps else []
             turns.append(
-                Turn("\n".join([*earlier, self.steps[start].text]), self.steps[start + 1 : end])
+                Exchange("\n".join([*earlier, self.steps[start].text]), self.steps[start + 1 : end])
             )
         return turns
 

@@ -18,7 +18,7 @@ from app.core.lessons.injection import with_block
 from app.core.traces.trace import without_attachments
 from app.core.workspaces.actor import Actor, GatewayAccess
 from app.entry.gateway import learning
-from app.entry.gateway.learning import Call
+from app.entry.gateway.learning import LiveCall
 from app.entry.gateway.linking import Origin
 from app.entry.gateway.relay import Asked, Gateway, Relay, error_body
 from app.features.api.admission import MODEL
@@ -115,8 +115,8 @@ def _header(request: Request, name: str) -> str | None:
 
 
 async def _prepare(
-    gateway: Gateway, workspace_id: int, read: Callable[[], Call | None], seconds: float
-) -> Call | None:
+    gateway: Gateway, workspace_id: int, read: Callable[[], LiveCall | None], seconds: float
+) -> LiveCall | None:
     """The call with its place and its lessons, as far as they are found in time."""
     deadline, learner = time.monotonic() + seconds, gateway.learner
     if call := await gateway.reading.within(seconds, workspace_id, read):
@@ -135,19 +135,18 @@ async def _prepare(
 async def chat_completions(request: Request, settings: SettingsDep, actor: Caller) -> Response:
     """Pass a call to the model, with the lessons that apply, and learn from the run.
 
-    The headers `X-Run-Id`, `X-Conversation-Id` and `X-Domain` are optional.
+    The headers `X-Run-Id`, `X-Conversation-Id` and `X-Domain` are optional. The reply has
+    the first two.
     """
     gateway, access = _admitted(request, actor)
     await _require_tokens_left(gateway, actor, access.daily_token_limit)
     body = await bodies.read_bytes(request, MAX_BODY_BYTES)
     asked, prompt_tokens = await run_in_threadpool(_parsed, body, settings)
     user = storable(as_text(asked.get("user") or asked.get("safety_identifier"))) or None
-    origin = Origin(
-        actor, user, _header(request, "X-Run-Id"), _header(request, "X-Conversation-Id")
-    )
     domain = fold(_header(request, "X-Domain") or "") or access.domain
     actor.require_domain(domain)
-    read = partial(learning.read_call, origin, domain, asked)
+    ids = _header(request, "X-Run-Id"), _header(request, "X-Conversation-Id")
+    read = partial(learning.read_call, Origin(actor, user, *ids, domain), asked)
     call = await _prepare(gateway, actor.workspace_id, read, settings.gateway_retrieval_seconds)
     with_lessons = None
     if call and call.lessons and call.lessons.block:

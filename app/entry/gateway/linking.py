@@ -6,16 +6,19 @@ In doubt, nothing is linked.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons.prompt import without_blocks
-from app.core.runs.models import RunLink
+from app.core.runs import addresses
+from app.core.runs.addresses import Address
+from app.core.runs.models import Run, RunLink
+from app.core.runs.transcripts import TELLING_ANSWER_BYTES
 from app.core.workspaces.actor import Actor
-from app.entry.gateway.dialogue import Dialogue, Turn
+from app.entry.gateway.dialogue import Dialogue, Exchange
 from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
 from app.kit.inputs import structured
@@ -24,7 +27,6 @@ from app.kit.text import digest
 LINKED_WITHIN = timedelta(hours=12)
 # A tool rarely takes longer. An older link that nothing followed would only cast doubt.
 ROUND_WITHIN = timedelta(minutes=2)
-TELLING_ANSWER_BYTES = 20
 MAX_CANDIDATES = 50
 
 
@@ -35,6 +37,8 @@ class Origin:
     # From the headers.
     run_id: str | None
     conversation_id: str | None
+    domain: str | None
+    asked_at: datetime = field(default_factory=now)
 
     @property
     def who(self) -> tuple[str | None, ...]:
@@ -47,9 +51,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Place:
-    run_id: str
-    conversation_id: str
-    # The run whose link led here.
+    address: Address
+    # The id of the run whose link led here.
     follows: str | None = None
 
 
@@ -57,7 +60,7 @@ def _letters(text: str) -> str:
     return "".join(filter(str.isalnum, without_blocks(text)))
 
 
-def _keys(origin: Origin, turn: Turn) -> list[str]:
+def _keys(origin: Origin, turn: Exchange) -> list[str]:
     """From the most exact. Dify may rewrite a call's arguments, and a chatflow forgets the calls."""
     question, answer = _letters(turn.question), _letters(turn.answer)
     calls = [(step.tool, structured(step.arguments or "{}")) for step in turn.calls]
@@ -72,14 +75,14 @@ def _keys(origin: Origin, turn: Turn) -> list[str]:
     return [digest(origin.who, parts) for parts in said]
 
 
-def _previous(turns: Sequence[Turn]) -> str:
+def _previous(turns: Sequence[Exchange]) -> str:
     """A digest of the turn before the last of these."""
     return (
         digest(_letters(turns[-2].question), _letters(turns[-2].answer)) if len(turns) > 1 else ""
     )
 
 
-def _only_match(session: Session, origin: Origin, turns: Sequence[Turn]) -> RunLink | None:
+def _only_match(session: Session, origin: Origin, turns: Sequence[Exchange]) -> RunLink | None:
     """The link that the last of these turns left, if there is no doubt which it is."""
     recent = sa.select(RunLink).filter_by(workspace_id=origin.actor.workspace_id)
     recent = recent.where(RunLink.created_at > now() - LINKED_WITHIN)
@@ -104,32 +107,39 @@ def find(session: Session, origin: Origin, dialogue: Dialogue) -> Place:
     is_tool_round = bool(turns[-1].steps)
     before = turns if is_tool_round else turns[:-1]
     link = _only_match(session, origin, before) if before else None
-    if link is None or (is_tool_round and origin.run_id not in (None, link.run_id)):
-        return unlinked(origin)
+    address = unlinked(origin).address
+    if link is None or (is_tool_round and origin.run_id not in (None, link.run.name)):
+        # Calls that give only a run id share their conversation too.
+        run = addresses.find_run(session, origin.actor, address) if origin.run_id else None
+        return Place(replace(address, conversation_id=run.conversation_id) if run else address)
     # The same question after the same turn is the same run, however often it is sent.
-    run_id = link.run_id if is_tool_round else digest(link.run_id, turns[-1].question)
-    return Place(
-        origin.run_id or run_id, origin.conversation_id or link.conversation_id, link.run_id
-    )
+    name = link.run.name if is_tool_round else digest(link.run_id, turns[-1].question)
+    linked = replace(address, run=origin.run_id or name, conversation_id=link.run.conversation_id)
+    return Place(linked, link.run_id)
 
 
 def unlinked(origin: Origin) -> Place:
-    run_id = origin.run_id or new_id()
-    # Calls that give only a run id then share their conversation too.
-    return Place(run_id, origin.conversation_id or digest("conversation", run_id))
+    address = Address(
+        origin.run_id or new_id(),
+        origin.conversation_id,
+        addresses.end_user(origin.user),
+        origin.domain,
+        asked_at=origin.asked_at,
+        conversation_id=new_id(),
+        by_gateway=True,
+        may_refuse=False,
+    )
+    return Place(address)
 
 
-def leave(db: Database, session: Session, origin: Origin, place: Place, answered: Dialogue) -> None:
+def leave(
+    db: Database, session: Session, origin: Origin, place: Place, run: Run, answered: Dialogue
+) -> None:
     """Leave this reply's links, and mark those that led to it as followed."""
-    ours = {"workspace_id": origin.actor.workspace_id}
     if place.follows:
-        led_here = sa.update(RunLink).filter_by(**ours, run_id=place.follows)
+        led_here = sa.update(RunLink).filter_by(run_id=place.follows)
         session.execute(led_here.values(is_followed=True))
     turns = answered.turns
-    link = {
-        "conversation_id": place.conversation_id,
-        "previous": _previous(turns),
-        "is_followed": False,
-    }
-    rows = [ours | link | {"key": key, "run_id": place.run_id} for key in _keys(origin, turns[-1])]
+    link = {"workspace_id": run.workspace_id, "run_id": run.id, "previous": _previous(turns)}
+    rows = [link | {"key": key, "is_followed": False} for key in _keys(origin, turns[-1])]
     session.execute(db.insert(RunLink).on_conflict_do_nothing(), rows)

@@ -3,7 +3,6 @@
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
-from concurrent.futures import Future
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -20,7 +19,7 @@ from app.adapters.llm.upstream import Upstream, UpstreamFailed
 from app.core.runs import gateway_usage
 from app.core.workspaces.actor import Actor
 from app.entry.gateway.completion import Completion
-from app.entry.gateway.learning import Call, Learner
+from app.entry.gateway.learning import Learner, LiveCall
 from app.entry.gateway.side_work import SideWork
 
 # The end of a reply waits this long for what is being stored.
@@ -47,7 +46,7 @@ class Gateway:
     async def close(self) -> None:
         await self.upstream.close()
         for work in (self.noting, self.recording):
-            await anyio.to_thread.run_sync(work.finish)
+            await work.finish()
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Asked:
     # Estimated, for a model that reports none.
     prompt_tokens: int
     # None for a request that is no part of a run.
-    call: Call | None
+    call: LiveCall | None
     body_with_lessons: bytes | None = None
 
 
@@ -109,7 +108,7 @@ class Relay(Response):
             async with self._opened() as reply:
                 if not reply.is_success:
                     self._unsaved.clear()
-                headers = upstream.headers_for_caller(reply) | self._run_header()
+                headers = upstream.headers_for_caller(reply) | self._record_headers()
                 if "event-stream" in headers.get("content-type", ""):
                     await self._stream(reply, headers, send)
                     return
@@ -127,7 +126,7 @@ class Relay(Response):
             if failure.status == HTTPStatus.GATEWAY_TIMEOUT:
                 self._begin("tokens")  # The model has done its work all the same.
             self._unsaved.clear()
-            await JSONResponse(error, failure.status, self._run_header())(scope, receive, send)
+            await JSONResponse(error, failure.status, self._record_headers())(scope, receive, send)
 
     async def _stream(self, reply: httpx2.Response, headers: dict[str, str], send: Send) -> None:
         # nginx would otherwise collect the stream before it passes it on.
@@ -148,19 +147,24 @@ class Relay(Response):
         await self._save("links", "tokens")
         await send({"type": "http.response.body", "body": b""})
 
-    def _run_header(self) -> dict[str, str]:
-        run_id = self._call.place.run_id if self._call else ""
-        return {"x-run-id": run_id} if run_id and run_id.isascii() else {}
+    def _record_headers(self) -> dict[str, str]:
+        if self._call is None:
+            return {}
+        address = self._call.place.address
+        ids = {
+            "x-run-id": address.run,
+            "x-conversation-id": address.conversation or address.conversation_id,
+        }
+        return {name: id for name, id in ids.items() if id and id.isascii()}
 
-    def _begin(self, *parts: Saving) -> list[Future[None]]:
+    def _begin(self, *parts: Saving) -> list[asyncio.Task[None]]:
         steps = [self._unsaved.pop(part) for part in parts if part in self._unsaved]
-        begun = (threads.start(self._asked.actor.workspace_id, step) for threads, step in steps)
-        return [future for future in begun if future]
+        return [work.start(self._asked.actor.workspace_id, step) for work, step in steps]
 
     async def _save(self, *parts: Saving) -> None:
         """Store what the caller's next request relies on. What is late goes on without us."""
         if begun := self._begin(*parts):
-            await asyncio.wait(map(asyncio.wrap_future, begun), timeout=NOTE_SECONDS)
+            await asyncio.wait(begun, timeout=NOTE_SECONDS)
 
     def _count(self) -> None:
         tokens = self._reply.tokens(self._asked.prompt_tokens)

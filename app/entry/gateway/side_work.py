@@ -1,14 +1,12 @@
-"""Threads for the gateway's own work, whose slowness or failure must never be the caller's."""
+"""The gateway's own work, whose slowness or failure must never be the caller's."""
 
 import asyncio
-import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextvars import copy_context
-from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import anyio
 import structlog
 from prometheus_client import Counter
 
@@ -24,45 +22,41 @@ _MISSED = Counter(
 
 
 class SideWork:
-    """Each workspace has threads and a queue of its own."""
+    """One kind of step. It runs on the server's threads, of which each workspace gets a few."""
 
     def __init__(self, step: str, threads: int) -> None:
         self._step = step
-        self._shares: dict[int, tuple[ThreadPoolExecutor, threading.Semaphore]] = defaultdict(
-            lambda: (
-                ThreadPoolExecutor(threads, f"gateway-{step}"),
-                threading.Semaphore(MAX_WAITING),
-            )
+        self._shares: dict[int, anyio.CapacityLimiter] = defaultdict(
+            lambda: anyio.CapacityLimiter(threads)
         )
+        self._under_way: set[asyncio.Task[Any]] = set()
 
-    def start(self, workspace_id: int, work: Callable[[], T]) -> "Future[T | None] | None":
-        """None if too much is waiting already."""
-        pool, room = self._shares[workspace_id]
-        if not room.acquire(blocking=False):
-            _MISSED.labels(self._step).inc()
-            return None
-        future = pool.submit(self._attempt, work)
-        future.add_done_callback(lambda _: room.release())
-        return future
+    def start(self, workspace_id: int, work: Callable[[], T]) -> asyncio.Task[T | None]:
+        """Its result is None if it fails, or if too much is waiting already."""
+        task = asyncio.create_task(self._attempt(self._shares[workspace_id], work))
+        self._under_way.add(task)
+        task.add_done_callback(self._under_way.discard)
+        return task
 
-    def _attempt(self, work: Callable[[], T]) -> T | None:
+    async def _attempt(self, share: anyio.CapacityLimiter, work: Callable[[], T]) -> T | None:
         try:
-            return work()
+            if share.statistics().tasks_waiting < MAX_WAITING:
+                return await anyio.to_thread.run_sync(work, limiter=share)
         except Exception:
-            _MISSED.labels(self._step).inc()
             log.exception("gateway_step_failed", step=self._step)
-            return None
+        _MISSED.labels(self._step).inc()
+        return None
 
     async def within(self, seconds: float, workspace_id: int, work: Callable[[], T]) -> T | None:
         """The result, or None if it fails or is late. Late work that has not begun is dropped."""
+        deadline = time.monotonic() + seconds
         with priority.urgent(workspace_id):
-            if future := self.start(workspace_id, partial(copy_context().run, work)):
-                try:
-                    return await asyncio.wait_for(asyncio.wrap_future(future), seconds)
-                except TimeoutError:
-                    _MISSED.labels(self._step).inc()
+            task = self.start(workspace_id, lambda: work() if time.monotonic() < deadline else None)
+            await asyncio.wait([task], timeout=seconds)
+        if task.done():
+            return task.result()
+        _MISSED.labels(self._step).inc()
         return None
 
-    def finish(self) -> None:
-        for pool, _ in self._shares.values():
-            pool.shutdown()
+    async def finish(self) -> None:
+        await asyncio.gather(*self._under_way)

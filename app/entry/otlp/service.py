@@ -1,23 +1,23 @@
 """Collects spans that come one at a time, late, twice or never, and makes runs of them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.runs import records
+from app.core.runs import addresses, record
+from app.core.runs.addresses import Address
 from app.core.runs.models import Run, StoredSpan
+from app.core.runs.tombstones import WasErased
 from app.core.runs.verdicts import Verdict
 from app.core.traces.trace import Trace
-from app.core.workspaces.actor import Actor, background_actor
+from app.core.workspaces.actor import Actor, on_behalf_of
 from app.entry.otlp import assembly, spans
 from app.entry.otlp.decoding import Span
 from app.features.feedback import joining
 from app.features.feedback import service as feedback
-from app.features.feedback.turns import Turn
 from app.features.reflection import intake
 from app.kit.clock import now
 from app.kit.database.engine import Database
@@ -58,7 +58,6 @@ def _row(actor: Actor, span: Span, piece: spans.Piece) -> dict[str, Any]:
         "span_id": span.span_id,
         "app": actor.name,
         "app_id": actor.app_id,
-        "run_id": piece.run_id,
         "piece": piece.model_dump(),
     }
 
@@ -82,58 +81,65 @@ def assemble(db: Database, settings: Settings, job: Job) -> None:
         if not trace.steps:
             return
 
-        actor = replace(
-            background_actor(session, job.workspace_id, stored[0].app), app_id=stored[0].app_id
-        )
-        frame = assembly.frame(pieces)
-        last = frame or max(pieces, key=lambda piece: piece.start_nanos)
-        outcome = "failure" if last.outcome == "failure" and last.part != "node" else "unknown"
-        turn = _turn(job.subject, [frame, *pieces] if frame else pieces, trace)
-        if not (run := _join_gateway_run(db, session, actor, turn, pieces)):
-            submission = intake.Submission(
-                intake.fitted(actor, trace),
-                digest("otlp", job.subject),
-                outcome,
-                turn,
-                pieces[0].domain,
-            )
-            intake.submit(session, actor, submission, once_a_run=True)
-            run = feedback.run_of(session, actor, turn.run_id)
-        # By this, erasing the run finds its spans.
+        actor = on_behalf_of(session, job.workspace_id, stored[0].app, stored[0].app_id)
+        try:
+            run_id = _take_in(session, actor, job.subject, pieces, trace).id
+        except WasErased:
+            run_id = None
         for row in stored:
-            row.run_id = run.run_id
-        if outcome == "failure":
-            feedback.judge(session, actor, run, "trace", Verdict(outcome="failure"))
+            # They stay a day, in case one more comes.
+            row.run_id = run_id
+            if run_id is None or actor.rules.keep_text != "all":
+                session.delete(row)
 
 
-def _join_gateway_run(
-    db: Database, session: Session, actor: Actor, turn: Turn, pieces: Sequence[spans.Piece]
-) -> Run | None:
-    """The gateway may have seen this turn already. One turn is one run, however it arrives."""
-    known = session.get(
-        Run, (actor.workspace_id, records.resolve(session, actor.workspace_id, turn.run_id))
-    )
-    if known and (known.by_gateway or known.has_trace):
-        return known if known.by_gateway else None
-    users = {user for piece in pieces for user in (piece.end_user, piece.dify_user)}
-    if run := joining.gateway_run(session, actor, turn.question, turn.answer, turn.asked_at, users):
-        run.message_id = turn.message_id
-        records.note_names(session, run, conversation=turn.conversation_id, user=turn.end_user)
-        records.add_alias(db, session, actor.workspace_id, turn.run_id, run.run_id)
+def _take_in(
+    session: Session, actor: Actor, trace_id: str, pieces: Sequence[spans.Piece], trace: Trace
+) -> Run:
+    frame = assembly.frame(pieces)
+    last = frame or max(pieces, key=lambda piece: piece.start_nanos)
+    outcome = "failure" if last.outcome == "failure" and last.part != "node" else "unknown"
+    address = _address(trace_id, [frame, *pieces] if frame else pieces)
+    if not (run := _join_gateway_run(session, actor, address, pieces, trace)):
+        run, kept = record.open_run(session, actor, address), intake.fitted(actor, trace)
+        key = digest(trace_id, kept.to_json(), outcome)
+        submission = intake.Submission(
+            kept, "tracing", key, outcome, address.domain, asked_at=address.asked_at
+        )
+        intake.submit(session, actor, run, submission)
+    if outcome == "failure":
+        feedback.judge(session, actor, run, "trace", Verdict(outcome="failure"))
     return run
 
 
-def _turn(trace_id: str, pieces: Sequence[spans.Piece], trace: Trace) -> Turn:
+def _join_gateway_run(
+    session: Session, actor: Actor, address: Address, pieces: Sequence[spans.Piece], trace: Trace
+) -> Run | None:
+    """The gateway may have seen this turn already. One turn is one run, however it arrives."""
+    # Dify has other names than the gateway got for the user and the conversation.
+    known = addresses.find_run(session, actor, Address(address.run, may_refuse=False))
+    if known and (known.by_gateway or known.has_trace):
+        return known if known.by_gateway else None
+    users = {user for piece in pieces for user in (piece.end_user, piece.dify_user)}
+    if run := joining.gateway_run(
+        session, actor, trace.question, trace.answer, address.asked_at, users
+    ):
+        record.complete_names(session, actor, run, address)
+        record.add_alias(session, run, "run", address.run)
+    return run
+
+
+def _address(trace_id: str, pieces: Sequence[spans.Piece]) -> Address:
     def known(name: str) -> str | None:
         return next(filter(None, (getattr(piece, name) for piece in pieces)), None)
 
     started = min(filter(None, (piece.start_nanos for piece in pieces)), default=0)
-    return Turn(
-        run_id=known("run_id") or known("message_id") or trace_id,
-        question=trace.question,
-        asked_at=datetime.fromtimestamp(started / 1e9, UTC) if started else now(),
-        conversation_id=known("conversation_id"),
-        message_id=known("message_id"),
-        answer=trace.answer,
-        end_user=known("end_user"),
+    return Address(
+        known("run_id") or known("message_id") or trace_id,
+        known("conversation_id"),
+        known("end_user"),
+        known("domain"),
+        known("message_id"),
+        datetime.fromtimestamp(started / 1e9, UTC) if started else now(),
+        may_refuse=False,
     )

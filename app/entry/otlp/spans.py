@@ -4,11 +4,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from app.core.runs.addresses import end_user
 from app.core.traces import formats
 from app.core.traces.trace import OfferedTool, Step, tool_step
 from app.entry.otlp import payloads
 from app.entry.otlp.decoding import Span
-from app.features.feedback.turns import end_user
 from app.kit.errors import Invalid
 from app.kit.inputs import fields_of, first_of
 from app.kit.text import as_text

@@ -23,6 +23,7 @@ from app.entry.wiring.tasks import tasks_for
 from app.features.access import endpoints as access
 from app.features.api.admission import Admission
 from app.features.api.rate_limit import RateLimit
+from app.features.conversations import endpoints as conversations
 from app.features.curation import endpoints as curation
 from app.features.feedback import endpoints as feedback
 from app.features.feedback.service import give
@@ -51,6 +52,7 @@ ROUTES = (
     reflection,
     feedback,
     refinement,
+    conversations,
     curation,
     trials,
     insights,

@@ -1,7 +1,7 @@
 """Imports every model, so that the metadata knows all tables."""
 
 from app.core.lessons import models as lessons
-from app.core.runs import cases, gateway_usage, usage
+from app.core.runs import cases, full_text, gateway_usage, retrievals, tombstones, usage, verdicts
 from app.core.runs import models as runs
 from app.core.workspaces import models as workspaces
 from app.entry.console import models as console
@@ -21,6 +21,10 @@ MODULES = (
     workspaces,
     lessons,
     runs,
+    retrievals,
+    verdicts,
+    tombstones,
+    full_text,
     usage,
     gateway_usage,
     stored_vectors,

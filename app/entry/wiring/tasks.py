@@ -4,6 +4,7 @@ from datetime import timedelta
 from functools import partial
 
 from app.adapters.notifier import Notifier
+from app.core.runs import full_text
 from app.entry.dify import sync
 from app.entry.otlp import service as otlp
 from app.entry.wiring.runtime import Runtime
@@ -34,6 +35,7 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         "assemble": Task(partial(otlp.assemble, rt.db, rt.settings)),
         "close_run": Task(partial(intake.close_abandoned, rt.db)),
         "reconsider": Task(partial(intake.reconsider, rt.db)),
+        "index_words": Task(partial(full_text.index_missing, rt.db)),
         "dify_sync": Task(partial(sync.scheduled, rt.db), every=5 * MINUTE),
         "decay": Task(partial(decay.scheduled, rt.db), every=DAY, goes_by_date=True),
         "hygiene": Task(partial(hygiene.scheduled, rt.db, rt.searcher), every=6 * HOUR),

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from app.core.lessons import confidence, gate, history, links, repository
 from app.core.lessons.models import Event, Exposure, Lesson
 from app.core.lessons.schemas import RestoreRequest
+from app.core.runs.retrievals import Enrolment
 from app.core.workspaces.actor import Actor
 from app.features.curation import editing, versions
 from app.kit.clock import now
@@ -87,6 +88,8 @@ def _revert(session: Session, actor: Actor, lesson: Lesson, before: Mapping[str,
             setattr(lesson, name, value)
         begun_since = sa.delete(Exposure).where(Exposure.experiment > lesson.experiment)
         session.execute(begun_since.filter_by(lesson_id=lesson.id))
+        enrolled_since = sa.delete(Enrolment).where(Enrolment.experiment > lesson.experiment)
+        session.execute(enrolled_since.filter_by(subject=lesson.id))
     if "expires_at" in before:
         lesson.expires_at = _date(before)
     if "confidence" in before:

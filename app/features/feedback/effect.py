@@ -7,8 +7,7 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import gate, repository
 from app.core.workspaces.actor import Actor
-from app.core.workspaces.models import Workspace
-from app.features.feedback import holdout, measuring, statistics
+from app.features.feedback import measuring, statistics
 from app.kit.database.engine import Database
 from app.kit.messages import say
 
@@ -70,10 +69,10 @@ def _measure(tallies: statistics.Tallies, entered: statistics.Entered) -> dict[s
 def effect_of(db: Database, actor: Actor, id: str) -> Effect:
     with db.read() as session:
         lesson = repository.get(session, actor, id)
-        entered = measuring.entered(session, [id])[id, lesson.experiment]
-    measured = _measure(lesson.tallies, entered)
-    shown, _, withheld, _ = statistics.totals(lesson.tallies, 4)
-    all_shown, all_withheld = statistics.totals(entered, 2)
+        counts = measuring.of_lessons(session, [lesson])[id]
+    measured = _measure(counts.tallies, counts.entered)
+    shown, _, withheld, _ = statistics.totals(counts.tallies, 4)
+    all_shown, all_withheld = statistics.totals(counts.entered, 2)
     silent = max(all_shown - shown, 0), max(all_withheld - withheld, 0)
     warning = None
     if measured["uneven"]:
@@ -91,10 +90,9 @@ def effect_of(db: Database, actor: Actor, id: str) -> Effect:
 
 
 def overall_effect(session: Session, actor: Actor) -> Overall:
-    id = holdout.overall_id(actor.workspace_id)
-    tallies = session.get_one(Workspace, actor.workspace_id).tallies or {}
-    found = Overall.model_validate(_measure(tallies, measuring.entered(session, [id])[id, 0]))
-    found.has_outcomes = any(statistics.totals(tallies, 4))
+    counts = measuring.overall(session, actor.workspace_id)
+    found = Overall.model_validate(_measure(counts.tallies, counts.entered))
+    found.has_outcomes = any(statistics.totals(counts.tallies, 4))
     if found.verdict == "undecided" and actor.rules.holdout_rate:
         # A lift that few conversations show is mostly luck.
         seen = abs(found.lift or 0) if found.interval != (-1, 1) else statistics.EXPECTED_LIFT

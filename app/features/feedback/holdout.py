@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from app.core.lessons import gate
 from app.core.lessons.models import Lesson
-from app.core.runs.models import Assignment
+from app.core.runs.retrievals import Assignment
 from app.core.workspaces.rules import Rules
 from app.features.feedback import statistics
 from app.features.feedback.statistics import Entered, Tallies
@@ -56,26 +56,26 @@ def draw_sides(earlier: Sides, lessons: Sequence[Lesson], conversation: str, rul
     return Sides(overall, {**new, **earlier.lessons})
 
 
-def recounted(
-    tallies: Tallies, assigned: Assignment, earlier: str | None, outcome: str
+def tallied(
+    tallies: Tallies, rate: str, withheld: bool, outcome: str, count: int = 1
 ) -> dict[str, list[int]]:
-    """The tallies, with the conversation's earlier outcome replaced by this one.
+    """The tallies with so many more conversations of this outcome.
 
-    It counts where it was assigned, adopted or not: only the shown side could be filtered.
+    One counts where it was assigned, adopted or not: only the shown side could be filtered.
     """
-    rate, side = str(assigned["rate"]), 2 * assigned["withheld"]
-    counted = {rate: [0, 0, 0, 0]} | {key: list(tally) for key, tally in tallies.items()}
-    for sign, word in ((-1, earlier), (1, outcome)):
-        counted[rate][side] += sign * (word in ("success", "failure"))
-        counted[rate][side + 1] += sign * (word == "success")
+    counted = {key: list(tally) for key, tally in tallies.items()}
+    if outcome in ("success", "failure"):
+        tally = counted.setdefault(rate, [0, 0, 0, 0])
+        tally[2 * withheld] += count
+        tally[2 * withheld + 1] += count * (outcome == "success")
     return counted
 
 
-def judge(lesson: Lesson, entered: Entered) -> None:
+def judge(lesson: Lesson, tallies: Tallies, entered: Entered) -> None:
     """Give the lesson the verdict that its tallies bear out, and withdraw it if it harms."""
     if lesson.status != "active":
         return
-    found = statistics.estimate(lesson.tallies, entered)
+    found = statistics.estimate(tallies, entered)
     lesson.verdict = found.verdict
     if found.verdict == "harms":
         low, high = found.interval

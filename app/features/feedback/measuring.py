@@ -1,86 +1,125 @@
-"""Counts a conversation's outcome in each experiment that it is part of."""
+"""An experiment's counts: those of the conversations that are kept, plus a total of the expired."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import history
 from app.core.lessons.models import Exposure, Lesson
-from app.core.runs import records, retrievals
-from app.core.runs.models import Assignment, Retrieval, Run
+from app.core.runs import retrievals
+from app.core.runs.models import Run
+from app.core.runs.retrievals import Enrolment, Retrieval
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Workspace
 from app.features.feedback import holdout
-from app.features.feedback.statistics import Entered
+from app.features.feedback.statistics import Tallies
 
+# Its subject's id, and its number.
 Experiment = tuple[str, int]
+SUBJECTS_A_QUERY = 500
+
+_CELL = (
+    Enrolment.subject,
+    Enrolment.experiment,
+    Enrolment.rate,
+    Enrolment.withheld,
+    Enrolment.outcome,
+)
+_COUNTED = sa.select(*_CELL, sa.func.count()).group_by(*_CELL)
 
 
-def entered(
-    session: Session, ids: Collection[str] | sa.Select[str]
-) -> defaultdict[Experiment, Entered]:
-    found: defaultdict[Experiment, Entered] = defaultdict(dict)
-    for row in session.scalars(sa.select(Exposure).where(Exposure.lesson_id.in_(ids))):
-        experiment = row.lesson_id, row.experiment
-        found[experiment] = {**found[experiment], row.rate: (row.shown, row.withheld)}
+@dataclass
+class Counts:
+    tallies: Tallies
+    entered: dict[str, list[int]] = field(default_factory=dict)
+
+
+def counts_of(session: Session, expired: Mapping[Experiment, Tallies]) -> dict[Experiment, Counts]:
+    """`expired` has the tallies that each experiment's subject keeps."""
+    found = {experiment: Counts(tallies) for experiment, tallies in expired.items()}
+    subjects = iter({subject for subject, _ in expired})
+    while some := list(islice(subjects, SUBJECTS_A_QUERY)):
+        for row in session.scalars(sa.select(Exposure).where(Exposure.lesson_id.in_(some))):
+            if counts := found.get((row.lesson_id, row.experiment)):
+                counts.entered[row.rate] = [row.shown, row.withheld]
+        kept = session.execute(_COUNTED.where(Enrolment.subject.in_(some)))
+        for subject, number, rate, withheld, outcome, count in kept:
+            if counts := found.get((subject, number)):
+                counts.entered.setdefault(rate, [0, 0])[withheld] += count
+                counts.tallies = holdout.tallied(counts.tallies, rate, withheld, outcome, count)
     return found
 
 
-def _entries(logged: Sequence[Retrieval]) -> Iterator[tuple[str, Assignment, Retrieval]]:
-    """Each experiment's id, the conversation's side in it, and the retrieval at which it entered."""
-    seen = set()
-    for row in logged:
-        sides = {choice["id"]: choice["trial"] for choice in row.chosen}
-        for id, side in (sides | {holdout.overall_id(row.workspace_id): row.overall}).items():
-            if side and id not in seen:
-                seen.add(id)
-                yield id, side, row
+def of_lessons(session: Session, lessons: Sequence[Lesson]) -> dict[str, Counts]:
+    found = counts_of(session, {(x.id, x.experiment): x.tallies for x in lessons})
+    return {id: counts for (id, _), counts in found.items()}
 
 
-def _shared_until(id: str, entry: Retrieval, logged: Sequence[Retrieval]) -> Retrieval | None:
-    """A lesson that shares the overall draw counts until a second comes, which only its shown side gets."""
-    if entry.overall is None or [choice["id"] for choice in entry.chosen] != [id]:
+def overall(session: Session, workspace_id: int) -> Counts:
+    experiment = holdout.overall_id(workspace_id), 0
+    expired = session.get_one(Workspace, workspace_id).tallies or {}
+    return counts_of(session, {experiment: expired})[experiment]
+
+
+def keep_totals(session: Session, workspace_id: int, run_ids: Sequence[str]) -> None:
+    """Add these runs, which are about to expire, to the totals. Hold the workspace's lock."""
+    theirs = _COUNTED.join(Retrieval).where(Retrieval.run_id.in_(run_ids))
+    for subject, number, rate, withheld, outcome, count in session.execute(theirs).all():
+        if (total := session.get(Exposure, (subject, number, rate))) is None:
+            total = Exposure(lesson_id=subject, experiment=number, rate=rate, shown=0, withheld=0)
+            session.add(total)
+        total.shown += 0 if withheld else count
+        total.withheld += count if withheld else 0
+        if subject == holdout.overall_id(workspace_id):
+            workspace = session.get_one(Workspace, workspace_id)
+            tallies = workspace.tallies or {}
+            workspace.tallies = holdout.tallied(tallies, rate, withheld, outcome, count)
+        elif (lesson := session.get(Lesson, subject)) and lesson.experiment == number:
+            lesson.tallies = holdout.tallied(lesson.tallies, rate, withheld, outcome, count)
+
+
+def _end_of_count(subject: str, entry: Retrieval, logged: Sequence[Retrieval]) -> Retrieval | None:
+    """Where a conversation's first lesson stops counting, if it shares the overall draw.
+
+    Only the side that got that lesson can get a second one, so later turns don't compare.
+    """
+    if entry.overall is None or [choice["id"] for choice in entry.chosen] != [subject]:
         return None
     with_lessons = [row for row in logged if row.overall]
-    others = (row for row in with_lessons if any(choice["id"] != id for choice in row.chosen))
-    return next(others, None) if with_lessons[0] is entry else None
+    others = (row for row in with_lessons if any(x["id"] != subject for x in row.chosen))
+    return next(others, None) if with_lessons[:1] == [entry] else None
 
 
-def _outcome_between(session: Session, entry: Retrieval, end: Retrieval | None) -> str:
+def _outcome_between(judged: Sequence[Run], entry: Retrieval, end: Retrieval | None) -> str:
     """Whether anything went wrong from that turn on. What came before was not the lesson's doing."""
-    ours = sa.select(Run.outcome).filter_by(workspace_id=entry.workspace_id)
-    outcomes = set(session.scalars(ours.filter_by(run_id=entry.run_id)))
-    if entry.conversation_id:
-        later = ours.filter_by(app=entry.app, conversation_id=entry.conversation_id)
-        if end:
-            later = later.where(Run.created_at < end.created_at, Run.run_id != end.run_id)
-        outcomes.update(session.scalars(later.where(Run.created_at >= entry.created_at).distinct()))
+
+    def counts(run: Run) -> bool:
+        is_before_end = not end or (run.created_at < end.created_at and run.id != end.run_id)
+        return run.id == entry.run_id or (run.created_at >= entry.created_at and is_before_end)
+
+    outcomes = {run.outcome for run in judged if counts(run)}
     return next((word for word in ("failure", "success") if word in outcomes), "unknown")
 
 
-def recount(session: Session, actor: Actor, run: Run, own: Sequence[Retrieval], why: str) -> None:
-    """`own` are the run's retrievals. The workspace's lock must be held."""
-    app, conversation_id = next(
-        ((row.app, row.conversation_id) for row in own if row.conversation_id),
-        (run.app, run.conversation_id),
-    )
-    logged = retrievals.of_conversation(session, run.workspace_id, app, conversation_id, run.run_id)
-    for id, side, entry in _entries(logged):
-        outcome = _outcome_between(session, entry, _shared_until(id, entry, logged))
-        holder = records.run_of(session, run.workspace_id, entry.app, entry.run_id)
-        tallied = holder.applied.get("tallied", {})
-        # Earlier formats kept it under the lesson.
-        earlier = tallied.get(id) or holder.applied.get(id, {}).get("tallied") or "unknown"
-        holder.applied = holder.applied | {"tallied": tallied | {id: outcome}}
-        if earlier == outcome:
+def recount(session: Session, actor: Actor, run: Run, why: str) -> None:
+    """Derive the outcome of the run's conversation in each experiment. Hold the workspace's lock."""
+    theirs = Run.conversation_id == run.conversation_id
+    query = sa.select(Enrolment, Retrieval).join(Retrieval).join(Run).where(theirs)
+    if not (enrolled := session.execute(query).all()):
+        return
+    logged = retrievals.of_conversation(session, run.conversation_id)
+    judged = session.scalars(sa.select(Run).where(theirs, Run.outcome != "unknown")).all()
+    for enrolment, entry in enrolled:
+        outcome = _outcome_between(judged, entry, _end_of_count(enrolment.subject, entry, logged))
+        if outcome == enrolment.outcome:
             continue
-        if id == holdout.overall_id(run.workspace_id):
-            workspace = session.get_one(Workspace, run.workspace_id)
-            workspace.tallies = holdout.recounted(workspace.tallies or {}, side, earlier, outcome)
-        elif (lesson := session.get(Lesson, id)) and lesson.experiment == side["experiment"]:
-            with history.change(session, actor, lesson, "feedback", why, run_id=run.run_id):
-                lesson.tallies = holdout.recounted(lesson.tallies, side, earlier, outcome)
+        enrolment.outcome = outcome
+        lesson = session.get(Lesson, enrolment.subject)
+        if lesson and lesson.experiment == enrolment.experiment:
+            counts = of_lessons(session, [lesson])[lesson.id]
+            with history.change(session, actor, lesson, "feedback", why, run_id=run.citation):
                 lesson.has_tallies = True
-                holdout.judge(lesson, entered(session, [id])[id, lesson.experiment])
+                holdout.judge(lesson, counts.tallies, counts.entered)

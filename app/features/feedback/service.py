@@ -1,13 +1,14 @@
 """Applies a run's outcome to the lessons that were served in it."""
 
-import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import confidence, history, links, repository
 from app.core.lessons.models import Lesson
-from app.core.runs import records, retrievals, verdicts
-from app.core.runs.models import Retrieval, Run
-from app.core.runs.verdicts import Source, Verdict
+from app.core.runs import addresses, record, retrievals, verdicts
+from app.core.runs.addresses import Address
+from app.core.runs.models import Run
+from app.core.runs.retrievals import Retrieval, Serving
+from app.core.runs.verdicts import Source, Standing, StoredVerdict, Verdict
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
 from app.features.feedback import measuring, steps
@@ -17,10 +18,6 @@ from app.kit.database.engine import Database
 from app.kit.errors import Invalid, NotFound
 from app.kit.jobs import leaps, queue
 from app.kit.messages import say
-
-
-def run_of(session: Session, actor: Actor, run_id: str) -> Run:
-    return records.run_of(session, actor.workspace_id, actor.name, run_id)
 
 
 def _as_reason(verdict: Verdict) -> str:
@@ -34,40 +31,49 @@ def judge(
     session: Session, actor: Actor, run: Run, source: Source, verdict: Verdict | None
 ) -> list[LessonChange]:
     """Set one source's verdict on a run, or withdraw it. The workspace's lock must be held."""
-    others = {name: given for name, given in run.verdicts.items() if name != source}
-    if verdict:
-        merged = verdict.after(Verdict.model_validate(run.verdicts.get(source, {})))
-        others[source] = merged.model_dump(exclude_defaults=True)
-    is_repeat = others == run.verdicts
-    run.verdicts = others
-    counting = verdicts.counting(run.verdicts)
-    run.outcome = counting.outcome
-    run.asked_again = "follow_up" in others
-    run.disliked = any(
-        others.get(name, {}).get("outcome") == "failure" for name in verdicts.REPORTING
-    )
-    if run.displeased and run.has_trace and not is_repeat:
-        queue.enqueue(session, actor.workspace_id, "reconsider", run.run_id)
+    earlier = verdicts.standing_on(session, run)
+    standing = verdicts.with_verdict(earlier, source, verdict)
+    if standing != earlier:
+        given = verdict and verdict.model_dump(exclude_defaults=True)
+        session.add(StoredVerdict(run_id=run.id, source=source, app=actor.name, given=given))
+    changes = _apply(session, actor, run, standing, is_repeat=standing == earlier)
+    if standing != earlier and run.has_trace and verdicts.has_displeased(session, run):
+        queue.enqueue(session, actor.workspace_id, "reconsider", run.id)
+    return changes
 
-    logged = retrievals.of_run(session, actor.workspace_id, run.run_id)
-    served, why = (
-        retrievals.served_in(logged),
-        _as_reason(counting),
+
+def take_back(session: Session, actor: Actor, run: Run) -> None:
+    """Undo what the run's verdicts did, before it is erased."""
+    if verdicts.standing_on(session, run):
+        _apply(session, actor, run, {}, is_repeat=False)
+
+
+def _apply(
+    session: Session, actor: Actor, run: Run, standing: Standing, *, is_repeat: bool
+) -> list[LessonChange]:
+    counting = verdicts.counting(standing)
+    run.outcome, run.asked_again = counting.outcome, "follow_up" in standing
+    run.disliked = any(
+        standing[name].outcome == "failure" for name in verdicts.REPORTING if name in standing
     )
+    record.refresh_outcome(session, run.conversation)
+
+    logged = retrievals.of_run(session, run.id)
+    served, why = retrievals.served_in(logged), _as_reason(counting)
     chosen = Lesson.id.in_({choice["id"] for row in logged for choice in row.chosen})
     lessons = session.scalars(repository.in_workspace(actor).where(chosen)).all()
     before = [(lesson.confidence, lesson.version) for lesson in lessons]
-    measuring.recount(session, actor, run, logged, why)
+    measuring.recount(session, actor, run, why)
     if counting.outcome == "success" and counting.adopted and not run.counted_jointly:
         run.counted_jointly = True
         links.note_joint_adoption([x for x in lessons if x.id in served and counting.adopts(x.id)])
     at = leaps.believed_time(session)
     for lesson in lessons:
-        if lesson.id in served and not (is_repeat and lesson.id in run.applied):
-            with history.change(session, actor, lesson, "feedback", why, run_id=run.run_id):
-                done = steps.step(lesson, counting, run.applied.get(lesson.id, {}), actor.rules, at)
-                steps.teach(lesson, counting, served[lesson.id], run.run_id, actor.rules)
-            run.applied = run.applied | {lesson.id: done}
+        serving = session.get(Serving, (run.id, lesson.id))
+        if serving and not (is_repeat and serving.step is not None):
+            with history.change(session, actor, lesson, "feedback", why, run_id=run.citation):
+                serving.step = steps.step(lesson, counting, serving.step or {}, actor.rules, at)
+                steps.teach(lesson, counting, served[lesson.id], run.citation, actor.rules)
     return [
         LessonChange(
             id=lesson.id,
@@ -83,7 +89,7 @@ def judge(
 
 def note_use(session: Session, actor: Actor, run: Run) -> None:
     """A run that is handed in keeps its lessons from decaying, since most runs are never rated."""
-    served = retrievals.served_in(retrievals.of_run(session, actor.workspace_id, run.run_id))
+    served = retrievals.served_in(retrievals.of_run(session, run.id))
     in_use = repository.in_workspace(actor).filter_by(status="active").where(Lesson.id.in_(served))
     for lesson in session.scalars(in_use) if served and run.outcome == "unknown" else ():
         confidence.renew(lesson, now())
@@ -94,48 +100,42 @@ def give(
 ) -> FeedbackReply:
     keyed = receipts.keyed(actor, "feedback", idempotency_key, request)
     with db.write(actor.workspace_id) as session:
-        run_id = _run_id(session, actor, request)
-        _check_named_lessons(session, actor, run_id, request)
-        run = run_of(session, actor, run_id)
+        run = _run_meant(session, actor, request)
+        _check_named_lessons(session, run, request)
         changes = []
         if not receipts.find(session, keyed):
             verdict = Verdict.model_validate(request.model_dump())
             changes = judge(session, actor, run, "caller", verdict)
-            receipts.keep(session, keyed, run_id)
+            receipts.keep(session, keyed, run.id)
     return FeedbackReply.model_validate(
-        {"run_id": run_id, "outcome": run.outcome, "changes": changes}
+        {"run_id": run.name or run.id, "outcome": run.outcome, "changes": changes}
     )
 
 
-def _run_id(session: Session, actor: Actor, request: FeedbackRequest) -> str:
-    if not request.retrieval_id:
-        return records.resolve(session, actor.workspace_id, str(request.run_id))
-    query = sa.select(Retrieval.run_id).filter_by(
-        id=request.retrieval_id, workspace_id=actor.workspace_id
-    )
-    if (run_id := session.scalar(query)) is None:
+def _run_meant(session: Session, actor: Actor, request: FeedbackRequest) -> Run:
+    if request.retrieval_id:
+        query = addresses.in_reach(actor, Run).join(Retrieval)
+        if run := session.scalar(query.where(Retrieval.id == request.retrieval_id)):
+            return run
         raise NotFound(
             "This workspace has no such retrieval, or it has expired.",
             "Send the `retrieval_id` that /retrieve returned.",
             field="retrieval_id",
         )
-    return run_id
+    if addresses.runs_named(session, actor.workspace_id, str(request.run_id)):
+        return addresses.get_run(session, actor, str(request.run_id))
+    # Feedback may come before its run.
+    return record.open_run(session, actor, Address(request.run_id))
 
 
-def _check_named_lessons(
-    session: Session, actor: Actor, run_id: str, request: FeedbackRequest
-) -> None:
+def _check_named_lessons(session: Session, run: Run, request: FeedbackRequest) -> None:
     named = {"adopted": set(request.adopted or ()), "irrelevant": set(request.irrelevant)}
     if named["adopted"] & named["irrelevant"]:
         raise Invalid(
             "A lesson is both adopted and irrelevant.", "Name it once.", field="irrelevant"
         )
     for field, ids in named.items():
-        if (
-            ids
-            and ids
-            - retrievals.served_in(retrievals.of_run(session, actor.workspace_id, run_id)).keys()
-        ):
+        if ids and ids - retrievals.served_in(retrievals.of_run(session, run.id)).keys():
             raise Invalid(
                 "It names a lesson that was not served in this run.",
                 "Use ids from the `experiences` that /retrieve returned.",

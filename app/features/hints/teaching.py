@@ -9,7 +9,7 @@ from app.adapters.llm.replies import FAILURES
 from app.core.lessons import history, repository, triggers
 from app.core.lessons.models import Lesson, TriggerKind
 from app.core.runs import usage
-from app.core.runs.models import Judgement, Retrieval, ToJudge
+from app.core.runs.retrievals import Judgement, Retrieval, ToJudge
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.hints import checks
 from app.features.serving.selector import CERTAIN, Selector
@@ -44,7 +44,7 @@ def teach(db: Database, selector: Selector | None, seconds: float, job: Job) -> 
         if (retrieval := session.get(Retrieval, job.subject)) and retrieval.to_judge:
             retrieval.to_judge = None
             if judgement:
-                _add_hints(session, actor, retrieval.run_id, case, judgement)
+                _add_hints(session, actor, retrieval.run.citation, case, judgement)
 
 
 def _active(session: Session, actor: Actor, case: ToJudge) -> list[Lesson]:

@@ -10,7 +10,8 @@ from sqlalchemy.orm import Session
 
 from app.adapters.llm.client import Llms
 from app.core.lessons.models import Lesson
-from app.core.runs.models import Retrieval, Run
+from app.core.runs.models import Run
+from app.core.runs.retrievals import Retrieval, Serving
 from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import Actor
 from app.features.feedback import measuring, statistics
@@ -65,23 +66,10 @@ def _queries(workspace_id: int, since: datetime) -> Iterator[sa.Select[Any, Any,
         "disliked": _how_many(Run.disliked),
         "asked_again": _how_many(Run.asked_again),
     }
-    firsts = [
-        sa.func.min(column).label(column.key) for column in (Retrieval.app, Retrieval.created_at)
-    ]
-    served = (
-        sa.select(Retrieval.run_id, *firsts, sa.func.max(Retrieval.served).label("served"))
-        .where(within(Retrieval))
-        .group_by(Retrieval.run_id)
-        .subquery()
-    )
-    side = sa.case((served.c.served > 0, "with_lessons"), else_="without_lessons")
-    yield _daily(served.c, outcomes, part=side).outerjoin_from(
-        served, Run, (Run.workspace_id == workspace_id) & (Run.run_id == served.c.run_id)
-    )
-    never_retrieved = ~sa.exists().where(
-        Retrieval.workspace_id == workspace_id, Retrieval.run_id == Run.run_id
-    )
-    yield _daily(Run, outcomes, part="without_lessons").where(within(Run), never_retrieved)
+    was_served = sa.exists().where(Serving.run_id == Run.id)
+    side = sa.case((was_served, "with_lessons"), else_="without_lessons")
+    # A report without ids may be the other half of a retrieval without ids, which counts already.
+    yield _daily(Run, outcomes, part=side).where(within(Run), Run.name.is_not(None))
 
     waited = {"calls": _COUNT, "seconds": sa.func.sum(Retrieval.milliseconds) / 1000}
     yield _daily(Retrieval, waited, part="retrieval").where(within(Retrieval))
@@ -91,8 +79,8 @@ def _queries(workspace_id: int, since: datetime) -> Iterator[sa.Select[Any, Any,
         "seconds": sa.func.sum(LlmCall.seconds),
     }
     yield _daily(LlmCall, spent, part=LlmCall.purpose).where(within(LlmCall))
+    yield _daily(Run, {"handed_in": _COUNT}).where(within(Run), Run.has_trace)
     reflections = {
-        "handed_in": sa.func.count(sa.distinct(sa.func.coalesce(Reflection.run_id, Reflection.id))),
         "reflected": _how_many(Reflection.status.in_(("done", "failed"))),
         "repeat_mistakes": _how_many(Reflection.is_repeat),
     }
@@ -114,12 +102,15 @@ def _measured(session: Session, actor: Actor, app: str | None) -> Measured:
         workspace_id=actor.workspace_id, **({"app": app} if app else {})
     )
     ours = ours.where(Lesson.has_tallies, Lesson.status != "deleted")
-    entered = measuring.entered(session, ours)
-    details = ours.add_columns(Lesson.experiment, Lesson.verdict, Lesson.tallies)
-    for id, experiment, verdict, tallies in session.execute(details):
+    rows = session.execute(
+        ours.add_columns(Lesson.experiment, Lesson.verdict, Lesson.tallies)
+    ).all()
+    by_experiment = measuring.counts_of(session, {(x.id, x.experiment): x.tallies for x in rows})
+    for id, experiment, verdict, _ in rows:
         setattr(measured, verdict, getattr(measured, verdict) + 1)
-        counted = statistics.comparable(tallies, entered[id, experiment])
-        found = statistics.estimate(tallies, entered[id, experiment])
+        counts = by_experiment[id, experiment]
+        counted = statistics.comparable(counts.tallies, counts.entered)
+        found = statistics.estimate(counts.tallies, counts.entered)
         if not found.uneven and found.interval != (-1, 1):
             measured.extra_successes += round(
                 (found.lift or 0) * statistics.totals(counted, 1)[0], 1

@@ -30,22 +30,22 @@ from app.search.searcher import Searcher
 
 _prompts = Prompts(__file__)
 
-MAX_CASES = 500
+MAX_INCIDENTS = 500
 MIN_OCCURRENCES = 3
 MAX_NEW = 5
 MAX_EXAMPLES = 8
 
 
 @dataclass(frozen=True)
-class Case:
+class Incident:
     id: str
     fault: str
     remedy: str
     occurrences: int = 1
 
 
-def _mistakes(session: Session, actor: Actor, app: str) -> list[Case]:
-    """The active lessons as cases. One that waits for review must not reach a prompt this way."""
+def _mistakes(session: Session, actor: Actor, app: str) -> list[Incident]:
+    """The active lessons as incidents. One that waits for review must not reach a prompt this way."""
     query = sa.select(Lesson).filter_by(
         workspace_id=actor.workspace_id,
         kind="lesson",
@@ -53,41 +53,51 @@ def _mistakes(session: Session, actor: Actor, app: str) -> list[Case]:
         **({"app": app} if app else {}),
     )
     lessons = session.scalars(
-        query.where(Lesson.wrong_action.is_not(None)).order_by(Lesson.id.desc()).limit(MAX_CASES)
+        query.where(Lesson.wrong_action.is_not(None))
+        .order_by(Lesson.id.desc())
+        .limit(MAX_INCIDENTS)
     )
-    return [Case(x.id, x.wrong_action or "", x.right_action, x.evidence) for x in lessons]
+    return [Incident(x.id, x.wrong_action or "", x.right_action, x.evidence) for x in lessons]
 
 
-def _complaints(session: Session, actor: Actor) -> list[Case]:
+def _complaints(session: Session, actor: Actor) -> list[Incident]:
     query = sa.select(Run).where(
         Run.workspace_id == actor.workspace_id, Run.disliked | Run.asked_again
     )
-    cases = []
-    for run in session.scalars(query.order_by(Run.created_at.desc()).limit(MAX_CASES)):
-        comment = verdicts.counting(run.verdicts).comment if run.disliked else None
-        if said := comment or run.question:
-            cases.append(Case(run.run_id, said, said))
-    return cases
+    incidents = []
+    for run in session.scalars(query.order_by(Run.created_at.desc()).limit(MAX_INCIDENTS)):
+        comment = (
+            verdicts.counting(verdicts.standing_on(session, run)).comment if run.disliked else None
+        )
+        # A bare dislike of an answer that we never saw says nothing of what to check.
+        if said := comment or (run.question if run.has_trace or run.asked_again else None):
+            incidents.append(Incident(run.citation, said, said))
+    return incidents
 
 
-def _recurring(searcher: Searcher, cases: Sequence[Case]) -> list[list[Case]]:
-    if not cases:
+def _recurring(searcher: Searcher, incidents: Sequence[Incident]) -> list[list[Incident]]:
+    if not incidents:
         return []
     model = searcher.model
     try:
         calibration = model.calibration()
-        texts = list({text for case in cases for text in (case.fault, case.remedy)})
+        texts = list({text for incident in incidents for text in (incident.fault, incident.remedy)})
         centred = calibration.centre(model.embed(texts), list(map(is_chinese, texts)))
     except EmbeddingsUnavailable as error:
         raise Unavailable(str(error), "Suggestions need embeddings.") from None
     position = {text: i for i, text in enumerate(texts)}
     vectors = unit(
-        centred[[position[c.fault] for c in cases]] + centred[[position[c.remedy] for c in cases]]
+        centred[[position[c.fault] for c in incidents]]
+        + centred[[position[c.remedy] for c in incidents]]
     )
     groups = (
-        [cases[i] for i in group] for group in cluster(calibration.rescale(vectors @ vectors.T))
+        [incidents[i] for i in group] for group in cluster(calibration.rescale(vectors @ vectors.T))
     )
-    return [group for group in groups if sum(case.occurrences for case in group) >= MIN_OCCURRENCES]
+    return [
+        group
+        for group in groups
+        if sum(incident.occurrences for incident in group) >= MIN_OCCURRENCES
+    ]
 
 
 def _write(
@@ -95,10 +105,10 @@ def _write(
     llms: Llms,
     actor: Actor,
     suggestion: Suggestion,
-    group: Sequence[Case],
+    group: Sequence[Incident],
     system_prompt: str,
 ) -> None:
-    """Word the suggestion with the model or, failing that, from its most typical case."""
+    """Word the suggestion with the model or, failing that, from its most typical incident."""
     suggestion.title, suggestion.text = group[0].fault, group[0].remedy
     if suggestion.kind == "dimension":
         lead = (
@@ -108,7 +118,10 @@ def _write(
         )
         suggestion.text = lead + group[0].fault
     if llm := llms.get("reflector"):
-        examples = [list(dict.fromkeys([case.fault, case.remedy])) for case in group[:MAX_EXAMPLES]]
+        examples = [
+            list(dict.fromkeys([incident.fault, incident.remedy]))
+            for incident in group[:MAX_EXAMPLES]
+        ]
         material = json.dumps(
             {"examples": examples, "system_prompt": system_prompt}, ensure_ascii=False
         )
@@ -161,14 +174,14 @@ def suggest(
                 AppPrompt(workspace_id=actor.workspace_id, app=app, text=redact(system_prompt))
             )
         stored = session.get(AppPrompt, (actor.workspace_id, app))
-        cases = {
+        incidents = {
             "prompt": _mistakes(session, actor, app),
             "dimension": [] if app else _complaints(session, actor),
         }
-    for kind, found in cases.items():
+    for kind, found in incidents.items():
         room = MAX_NEW
         for group in _recurring(searcher, found):
-            ids = [case.id for case in group]
+            ids = [incident.id for incident in group]
             fresh = Suggestion(
                 id=new_id(), workspace_id=actor.workspace_id, app=app, kind=kind, sources=ids
             )
@@ -182,7 +195,7 @@ def suggest(
                 if known := _known(session, actor, kind, app, ids):
                     # A decided one keeps its old sources too, by which it is recognised and counted.
                     earlier = [] if known.status == "open" else known.sources
-                    known.sources = list(dict.fromkeys(ids + earlier))[: 2 * MAX_CASES]
+                    known.sources = list(dict.fromkeys(ids + earlier))[: 2 * MAX_INCIDENTS]
                 elif is_new:
                     session.add(fresh)
 

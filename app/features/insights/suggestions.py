@@ -73,22 +73,19 @@ def _diff(system_prompt: str, suggestion: Suggestion) -> str:
 def _frequency(
     session: Session, suggestion: Suggestion, start: datetime, end: datetime
 ) -> Frequency:
-    model = Reflection if suggestion.kind == "prompt" else Run
-    within = [model.workspace_id == suggestion.workspace_id, model.created_at.between(start, end)]
-    within += [model.app == suggestion.app] if suggestion.app else []
-    runs = session.scalar(sa.select(sa.func.count()).where(*within)) or 0
+    def within(model: type[Run | Reflection]) -> list[sa.ColumnElement[bool]]:
+        ours = [model.workspace_id == suggestion.workspace_id, model.created_at.between(start, end)]
+        return ours + ([model.app == suggestion.app] if suggestion.app else [])
+
+    runs, cited = sa.select(sa.func.count()).where(*within(Run)), set(suggestion.sources)
     if suggestion.kind == "prompt":
-        cited = set(suggestion.sources)
-        taught = session.scalars(
-            sa.select(Reflection.findings).where(
-                *within, Reflection.status == "done", Reflection.outcome != "success"
-            )
-        )
-        return Frequency(
-            runs=runs, occurrences=sum(any(f["id"] in cited for f in found) for found in taught)
-        )
-    cited_runs = sa.select(sa.func.count()).where(*within, Run.run_id.in_(suggestion.sources))
-    return Frequency(runs=runs, occurrences=session.scalar(cited_runs) or 0)
+        done = sa.select(Reflection.findings).filter_by(status="done")
+        taught = session.scalars(done.where(*within(Reflection), Reflection.outcome != "success"))
+        occurrences = sum(any(f["id"] in cited for f in found) for found in taught)
+        runs = runs.where(Run.has_trace)
+    else:
+        occurrences = session.scalar(runs.where(Run.name.in_(cited) | Run.id.in_(cited))) or 0
+    return Frequency(runs=session.scalar(runs) or 0, occurrences=occurrences)
 
 
 def _active_lessons(session: Session, suggestion: Suggestion) -> list[str]:

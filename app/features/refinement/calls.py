@@ -13,7 +13,7 @@ from app.adapters.llm.client import CUT_OFF, NOT_CONFIGURED, CalledOff, Llm, Llm
 from app.adapters.llm.errors import LlmError, LlmTimeout, refused
 from app.adapters.llm.replies import UnreadableReply, object_with, without_thoughts
 from app.core.workspaces.rules import Rules
-from app.features.refinement.schemas import Kind, Mode, Rejection, Verdict
+from app.features.refinement.schemas import Assessment, Kind, Mode, Rejection
 from app.kit.prompting import Prompts
 from app.kit.text import as_text, fold
 
@@ -38,7 +38,7 @@ def _sentence(issue: Any) -> str:
     return ": ".join(map(as_text, issue.values())) if isinstance(issue, dict) else as_text(issue)
 
 
-def read_verdict(text: str, quoted: str) -> Verdict:
+def read_verdict(text: str, quoted: str) -> Assessment:
     found = object_with("passed", text, quoted=quoted)
     try:
         passed = _FLAG.validate_python(
@@ -51,7 +51,7 @@ def read_verdict(text: str, quoted: str) -> Verdict:
     except (ValueError, ZeroDivisionError):
         raise UnreadableReply("The evaluator's `passed` or `score` can't be understood.") from None
     issues = [_sentence(issue) for issue in _listed(found.get("issues"))[:MAX_ISSUES]]
-    return Verdict(
+    return Assessment(
         passed=passed,
         score=round(score),
         issues=issues,
@@ -137,7 +137,7 @@ class Calls:
 
     def evaluate(
         self, query: str, answer: str, sources: Sequence[str], kind: Kind = "answer"
-    ) -> Verdict:
+    ) -> Assessment:
         """The model's own verdict, before the pass mark is applied."""
         system = _prompts.render("evaluate.md", kind=kind, dimensions=self.rules.dimensions)
         user = self._exhibit(query, answer, sources)

@@ -7,10 +7,10 @@ from app.core.lessons import admission, gate, repository
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import inert
 from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceFilter, LessonContent
+from app.core.runs.models import Run
 from app.core.traces.trace import Step, numbered
 from app.core.workspaces.actor import Actor
 from app.features.curation import writing
-from app.features.feedback.turns import Turn
 from app.features.refinement import grounding
 from app.features.refinement.rounds import Rounds
 from app.features.refinement.schemas import RefineRequest
@@ -36,7 +36,7 @@ def write_back(
     actor: Actor,
     request: RefineRequest,
     rounds: Rounds,
-    run_id: str,
+    run: Run,
 ) -> str:
     first, best = rounds.versions[0], rounds.best
     question, draft, answer, issues = (
@@ -48,7 +48,7 @@ def write_back(
         wrong_action=shorten(issues, MAX_FIELD_CHARS) or None,
         right_action=answer,
         domain=request.domain,
-        run_id=run_id,
+        run_id=run.citation,
     )
     # A model wrote it, whoever's key asked.
     correction = admission.draft(actor, fields, kind="correction", draft=draft, reviewed=False)
@@ -77,16 +77,12 @@ def write_back(
         Step("evaluation", issues),
         Step("evaluation", label + answer),
     ]
-    turn = Turn(run_id, question)
-    submission = intake.Submission(
-        intake.fitted(actor, numbered(steps, 1)),
-        digest("correction", stored.id),
-        "corrected",
-        turn,
-        stored.domain,
-    )
+    key, trace = digest("correction", stored.id), intake.fitted(actor, numbered(steps, 1))
     with db.write(actor.workspace_id) as session:
-        intake.submit(session, actor, submission)
+        # The run may have been erased meanwhile, and the same correction is reflected on once.
+        if (kept := session.get(Run, run.id)) and not intake.call_with_key(session, actor, key):
+            submission = intake.Submission(trace, "refine", key, "corrected", stored.domain)
+            intake.submit(session, actor, kept, submission)
     return stored.id
 
 

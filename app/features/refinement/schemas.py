@@ -64,14 +64,14 @@ class EvaluateRequest(Input):
     context: Context = Field(default_factory=list)
 
 
-class Verdict(BaseModel):
+class Assessment(BaseModel):
     passed: bool
     score: int
     issues: list[str]
     suggestion: str
 
 
-class Evaluation(Verdict):
+class Evaluation(Assessment):
     usage: Usage
 
 

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlalchemy.exc import OperationalError
 
@@ -12,7 +12,9 @@ from app.adapters.dify import DifyError
 from app.adapters.llm.client import Llms
 from app.adapters.llm.replies import FAILURES
 from app.core.lessons.prompt import prompt_block
-from app.core.runs import usage
+from app.core.runs import addresses, record, usage
+from app.core.runs.addresses import Address
+from app.core.runs.tombstones import WasErased
 from app.core.traces.trace import Step
 from app.core.workspaces.actor import Actor
 from app.features.feedback import turns
@@ -35,6 +37,7 @@ from app.kit.database.engine import Database
 from app.kit.errors import Unavailable
 from app.kit.masking import Mask
 from app.kit.messages import say, sentences
+from app.kit.redaction import redact
 from app.kit.web.shutdown import Shutdown
 from app.search.writer import IndexWriter
 
@@ -47,6 +50,8 @@ def _noting(troubles: list[str]) -> Iterator[None]:
         yield
     except (*FAILURES, DifyError) as error:
         troubles.append(str(error))
+    except WasErased as error:
+        troubles.append(error.cause)
     except OperationalError:
         troubles.append("The database is unavailable.")
 
@@ -96,14 +101,14 @@ class Refiner:
         """A `rehearsal` logs no retrieval and keeps no correction. Only its tokens are counted."""
         started = started or time.monotonic()
         actor.require_domain(request.domain)
+        user = addresses.end_user(request.user)
+        address = Address(request.run_id, request.conversation_id, user, request.domain)
         calls = self._calls(actor, started, client_gone)
         mask, troubles = Mask(), calls.troubles
         query, sources = mask.hide(request.query), list(map(mask.hide, request.context))
         earlier: list[Step] = []
         with _noting(troubles):
-            earlier = self.retriever.earlier_steps(
-                actor, request.messages, request.conversation_id, request.run_id, request.query
-            )
+            earlier = self.retriever.earlier_steps(actor, request.messages, address, request.query)
         calls.conversation = _conversation(earlier, request, mask)
 
         mode: Mode = "full" if request.mode == "auto" else request.mode
@@ -122,9 +127,7 @@ class Refiner:
                 recalled = self.retriever.recall(
                     actor,
                     situation_of(earlier, request.query),
-                    request.domain,
-                    request.run_id,
-                    request.conversation_id,
+                    address,
                     rehearsal=rehearsal,
                 )
         sources += [f"{known.problem}\n{known.right_action}" for known in recalled.corrections]
@@ -141,16 +144,16 @@ class Refiner:
             rounds.run(mode)
 
         best = rounds.best if rounds.versions else Round(answer="", usage=usage.total([]))
-        record = Refinement(
+        summary = Refinement(
             id=new_id(), degraded=bool(troubles), seconds=time.monotonic() - started
         )
         correction_id = None
         with _noting(troubles):
-            usage.meter(self.db, actor, "refinement", record.id, *calls.replies)
+            usage.meter(self.db, actor, "refinement", summary.id, *calls.replies)
             if not rehearsal:
-                run_id = request.run_id or recalled.retrieval_id or new_id()
+                address = replace(address, run=request.run_id or recalled.retrieval_id)
                 correction_id = self._keep(
-                    actor, request, rounds, record, run_id, mask.reveal(best.answer)
+                    actor, request, rounds, summary, address, mask.reveal(best.answer)
                 )
         return RefineReply(
             answer=mask.reveal(best.answer),
@@ -200,27 +203,21 @@ class Refiner:
         actor: Actor,
         request: RefineRequest,
         rounds: Rounds,
-        record: Refinement,
-        run_id: str,
+        summary: Refinement,
+        address: Address,
         answer: str,
     ) -> str | None:
         """Record the call and its turn. Returns the id of the correction, if a revision was better."""
-        record.workspace_id, record.app = actor.workspace_id, actor.name
-        record.improved = bool(rounds.versions) and rounds.improved
-        with self.db.write(None) as session:
-            session.add(record)
-        if request.conversation_id or request.user:
-            user = turns.end_user(request.user)
-            turn = turns.Turn(
-                run_id,
-                request.query,
-                conversation_id=request.conversation_id,
-                answer=answer,
-                end_user=user,
-            )
-            turns.note_alone(self.db, actor, turn)
-        if not record.improved:
+        summary.workspace_id, summary.app = actor.workspace_id, actor.name
+        summary.improved = bool(rounds.versions) and rounds.improved
+        question, answer = redact(request.query), redact(answer)
+        with self.db.write(actor.workspace_id) as session:
+            session.add(summary)
+            run = record.open_run(session, actor, address)
+            turns.note(session, actor, run, question, address.asked_at)
+            record.add_turn(session, actor, run, question, answer)
+        if not summary.improved:
             return None
         return corrections.write_back(
-            self.db, self.retriever.searcher, self.writer, actor, request, rounds, run_id
+            self.db, self.retriever.searcher, self.writer, actor, request, rounds, run
         )

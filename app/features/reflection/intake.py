@@ -1,13 +1,13 @@
-"""Stores a run once, however it came, and queues it if it is worth a reflection."""
+"""Adds a call to the record, however it came, and queues a reflection if it is worth one."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from datetime import datetime
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.runs import conversations, verdicts
-from app.core.runs.models import Run
+from app.core.runs import record, transcripts, verdicts
+from app.core.runs.models import Call, Run, WayIn
 from app.core.traces import budget
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor, background_actor
@@ -15,7 +15,7 @@ from app.features.feedback import complaints, turns
 from app.features.feedback import service as feedback
 from app.features.reflection import worth
 from app.features.reflection.models import Reflection
-from app.kit.clock import new_id
+from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
@@ -25,21 +25,28 @@ from app.kit.text import digest
 # A stored trace keeps more than the model will read, for the reviewer's sake.
 STORED_BUDGETS = 4
 UNDER_WAY = say("The run is still under way.")
+NO_TEXT = say("The run got no answer, and its text was not kept.")
 REFLECTED_ALREADY = say("The run has been reflected on already.")
 COMPLAINT_HEARD = say("Its complaint is about an earlier turn, which is reflected on apart.")
+# These bring a run in several calls, which get one reflection between them.
+_PIECEMEAL: tuple[WayIn, ...] = ("gateway", "tracing")
 
 
 @dataclass(frozen=True)
 class Submission:
+    # Redacted.
     trace: Trace
-    # Submissions with the same key are the same.
-    key: str
-    outcome: str
-    turn: turns.Turn | None = None
+    way_in: WayIn
+    # Within a run, submissions with the same key are the same.
+    key: str | None = None
+    outcome: str = "unknown"
     domain: str | None = None
     force: bool = False
-    # The ids of other runs whose words are in the trace.
-    borrowed_from: Sequence[str] = ()
+    # The user's message, if that is not the last one in the trace.
+    question: str | None = None
+    asked_at: datetime = field(default_factory=now)
+    # For a call that is no answer yet: how long to wait for one, before it is taken as it stands.
+    open_seconds: float | None = None
 
 
 def fitted(actor: Actor, trace: Trace) -> Trace:
@@ -51,161 +58,171 @@ def redacted_and_fitted(actor: Actor, trace: Trace) -> Trace:
     return fitted(actor, trace.redacted())
 
 
-def _of_run(session: Session, actor: Actor, run_id: str) -> list[Reflection]:
-    """The run's reflections, but for those on a corrected draft, which say nothing of its outcome."""
-    query = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id, run_id=run_id)
-    return list(
-        session.scalars(query.where(Reflection.outcome != "corrected").order_by(Reflection.id))
-    )
+def call_with_key(session: Session, actor: Actor, key: str, run: Run | None = None) -> Call | None:
+    same = sa.select(Call).filter_by(workspace_id=actor.workspace_id, key=key)
+    return session.scalar((same.filter_by(run_id=run.id) if run else same).limit(1))
 
 
-def submit(
-    session: Session, actor: Actor, given: Submission, *, once_a_run: bool = False
-) -> Reflection:
-    """Store the run's reflection, under the workspace's lock. `once_a_run` skips a run that has one."""
-    run_id = given.turn.run_id if given.turn else None
-    wanted, reason = worth.decide(
-        given.trace, given.outcome, actor.rules, sample_key=run_id or given.key, force=given.force
-    )
-    run = _note_run(session, actor, given.turn) if given.turn else None
-    complaint = _complaint_in(given) if reason == worth.COMPLAINED else None
-    if complaint and _is_heard_elsewhere(session, actor, run, complaint):
-        wanted, reason = False, COMPLAINT_HEARD
-    elif once_a_run and any(r.status != "skipped" for r in _of_run(session, actor, run_id or "")):
-        wanted, reason = False, REFLECTED_ALREADY
-
-    if (reflection := _stored(session, actor, given)) is None:
-        reflection = _add(session, actor, given)
-    elif not once_a_run and not given.force:
-        return reflection
-    reflection.run_id = run_id
-    if reflection.status == "skipped":
-        reflection.outcome, reflection.reason, trace = given.outcome, reason, given.trace
-        if wanted:
-            if run:
-                trace, earlier = _with_earlier_turns(session, actor, run, trace)
-                reflection.borrowed_from = [*earlier, *given.borrowed_from] or None
-            reflection.complaint = complaint
-            enqueue(session, reflection, reason)
-        reflection.trace = trace.to_json()
-    return reflection
-
-
-def _stored(session: Session, actor: Actor, given: Submission) -> Reflection | None:
-    same = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id, request_key=given.key)
-    return session.scalar(same)
-
-
-def _add(session: Session, actor: Actor, given: Submission) -> Reflection:
-    reflection = Reflection(
-        id=new_id(),
-        workspace_id=actor.workspace_id,
-        app=actor.name,
-        app_id=actor.app_id,
-        request_key=given.key,
-        run_id=given.turn and given.turn.run_id,
-        domain=given.domain,
-        has_history=len(given.trace.texts("user")) > 1,
+def submit(session: Session, actor: Actor, run: Run, given: Submission) -> Call:
+    """Append the call, unless it is a repeat. The workspace's lock must be held."""
+    trace, question = given.trace, given.question or given.trace.question
+    if given.key and (call := call_with_key(session, actor, given.key, run)):
+        if given.force and call.skipped:
+            _consider(session, actor, call, trace, force=True)
+        return call
+    turns.note(session, actor, run, question, given.asked_at)
+    if not run.has_trace:
+        feedback.note_use(session, actor, run)
+    call = record.add_call(
+        session,
+        actor,
+        run,
+        trace,
+        way_in=given.way_in,
+        key=given.key,
         outcome=given.outcome,
-        status="skipped",
-        reason=UNDER_WAY,
+        domain=given.domain,
+        is_open=given.open_seconds is not None,
+        # Replicas may store a run's calls out of their order.
+        created_at=given.asked_at if given.way_in == "gateway" else now(),
     )
-    session.add(reflection)
-    return reflection
-
-
-def keep_open(session: Session, actor: Actor, given: Submission, seconds: float) -> None:
-    """Store a run that has no answer yet. If none comes in that time, it is taken as it stands."""
-    if given.turn:
-        _note_run(session, actor, given.turn)
-    reflection = _stored(session, actor, given) or _add(session, actor, given)
-    if reflection.status == "skipped":
-        reflection.trace, reflection.reason = given.trace.to_json(), UNDER_WAY
-        queue.put_off(session, actor.workspace_id, "close_run", reflection.id, seconds)
+    if actor.rules.keep_text == "all":
+        record.add_text(session, call, trace)
+        if given.way_in != "refine":
+            record.add_turn(session, actor, run, question, "" if call.is_open else trace.answer)
+    if given.open_seconds is None:
+        _consider(session, actor, call, trace, force=given.force)
+    elif _list_as_skipped(session, call, UNDER_WAY):
+        queue.put_off(session, actor.workspace_id, "close_run", run.id, given.open_seconds)
+    return call
 
 
 def close_abandoned(db: Database, job: Job) -> None:
+    """No answer has come, so the run's last call is taken as it stands."""
     with db.write(job.workspace_id) as session:
         queue.finish(session, job)
-        left = session.get(Reflection, job.subject)
-        if left and left.reason == UNDER_WAY and left.trace and left.run_id:
-            actor = replace(
-                background_actor(session, job.workspace_id, left.app), app_id=left.app_id
-            )
-            trace = Trace.from_json(left.trace)
-            turn = turns.Turn(left.run_id, trace.question)
-            submission = Submission(trace, left.request_key, left.outcome, turn, left.domain)
-            submit(session, actor, submission, once_a_run=True)
+        left = sa.select(Call).filter_by(run_id=job.subject, is_open=True)
+        if call := session.scalar(left.where(Call.skipped.is_not(None))):
+            call.is_open, call.skipped = False, NO_TEXT
+            if trace := transcripts.trace_of(session, call):
+                actor = background_actor(session, job.workspace_id, call.app)
+                _consider(session, actor, call, trace)
 
 
-def _note_run(session: Session, actor: Actor, turn: turns.Turn) -> Run:
-    run = turns.note(session, actor, turn)
-    if run.displeased:
-        queue.enqueue(session, actor.workspace_id, "reconsider", run.run_id)
-    if not run.has_trace:
-        feedback.note_use(session, actor, run)
-    run.has_trace = True
-    return run
+def _reflections_on(session: Session, run: Run) -> list[Reflection]:
+    """Those on a corrected draft say nothing of the run's outcome, and are left out."""
+    query = sa.select(Reflection).filter_by(run_id=run.id)
+    return list(session.scalars(query.where(Reflection.outcome != "corrected")))
 
 
-def _complaint_in(given: Submission) -> str:
-    """The same for each later post of a conversation that holds this complaint."""
-    last = complaints.last_in(given.trace)
-    said = [
-        s.text[:200]
-        for s in given.trace.steps
-        if s.role == "user" and last and s.number <= last.number
-    ]
-    return digest(said, given.turn and (given.turn.conversation_id or given.turn.end_user))
-
-
-def _is_heard_elsewhere(session: Session, actor: Actor, run: Run | None, complaint: str) -> bool:
-    before = run and turns.beside(session, run, later=False)
-    same = sa.select(Reflection.id).filter_by(
-        workspace_id=actor.workspace_id, app=actor.name, complaint=complaint
+def _consider(
+    session: Session, actor: Actor, call: Call, trace: Trace, *, force: bool = False
+) -> None:
+    run = call.run
+    wanted, reason = worth.decide(
+        trace, call.outcome, actor.rules, sample_key=run.name or call.key or run.id, force=force
     )
-    return bool(before and before.has_trace) or session.scalar(same.limit(1)) is not None
+    complaint = _complaint_in(run, trace) if reason == worth.COMPLAINED else None
+    if complaint and _is_heard_elsewhere(session, call, complaint):
+        wanted, reason = False, COMPLAINT_HEARD
+    elif call.way_in in _PIECEMEAL and _reflections_on(session, run):
+        wanted, reason = False, REFLECTED_ALREADY
+    if wanted:
+        if call.layout is None:
+            record.add_text(session, call, trace)
+        for other in (call, *_siblings(session, call)):
+            other.skipped = None
+        begin(session, call, trace, reason, id=call.id).complaint = complaint
+    else:
+        _list_as_skipped(session, call, reason)
+    if verdicts.has_displeased(session, run):
+        queue.enqueue(session, run.workspace_id, "reconsider", run.id)
 
 
-def _with_earlier_turns(
-    session: Session, actor: Actor, run: Run, trace: Trace
-) -> tuple[Trace, list[str]]:
-    """A run that came without its conversation gets the remembered turns. Also gives their ids."""
-    if len(trace.texts("user")) > 1:
-        return trace, []
-    earlier = conversations.turns_before(session, run)
-    return trace.after(conversations.as_steps(earlier)), [turn.run_id for turn in earlier]
+def _siblings(session: Session, call: Call) -> list[Call]:
+    calls = record.calls_of(session, call.run) if call.way_in in _PIECEMEAL else ()
+    return [other for other in calls if other is not call and other.way_in == call.way_in]
+
+
+def _list_as_skipped(session: Session, call: Call, reason: str) -> bool:
+    """A run that comes in several calls is listed once, by its latest."""
+    siblings = _siblings(session, call)
+    reflected = {x.id for x in _reflections_on(session, call.run)} if siblings else set()
+    if any(x.id in reflected or (x.skipped and x.created_at > call.created_at) for x in siblings):
+        return False
+    for other in siblings:
+        other.skipped = None
+    call.skipped = reason
+    return True
+
+
+def _complaint_in(run: Run, trace: Trace) -> str:
+    """The same for each later post of a conversation that holds this complaint."""
+    last, conversation = complaints.last_in(trace), run.conversation
+    said = [
+        s.text[:200] for s in trace.steps if s.role == "user" and last and s.number <= last.number
+    ]
+    whose = conversation.name or (conversation.id if run.by_gateway else conversation.end_user)
+    return digest(said, whose)
+
+
+def _is_heard_elsewhere(session: Session, call: Call, complaint: str) -> bool:
+    before = turns.beside(session, call.run, later=False)
+    same = sa.select(Reflection.id).filter_by(
+        workspace_id=call.workspace_id, app=call.app, domain=call.domain, complaint=complaint
+    )
+    is_kept = before is not None and before.has_trace and before.has_text
+    return is_kept or session.scalar(same.limit(1)) is not None
+
+
+def begin(session: Session, call: Call, trace: Trace, reason: str, *, id: str) -> Reflection:
+    """Queue a reflection on the call. One that came without its history gets the remembered turns."""
+    run, has_history = call.run, len(trace.texts("user")) > 1
+    remembered = (
+        [] if has_history else transcripts.remembered(session, run.conversation, run.created_at)
+    )
+    reflection = Reflection(
+        id=id,
+        workspace_id=call.workspace_id,
+        run=run,
+        call=call,
+        app=call.app,
+        app_id=call.app_id,
+        domain=call.domain,
+        outcome=call.outcome,
+        has_history=has_history,
+        context=[message.position for message in remembered],
+        borrowed_from=list(dict.fromkeys(message.run_id for message in remembered)),
+    )
+    enqueue(session, reflection, reason)
+    return reflection
 
 
 def enqueue(session: Session, reflection: Reflection, reason: str) -> None:
     reflection.status, reflection.reason, reflection.finished_at = "queued", reason, None
     reflection.unreadable_replies = reflection.timeouts = 0
     reflection.first_answer = None
+    session.add(reflection)
     queue.enqueue(session, reflection.workspace_id, "reflect", reflection.id)
 
 
 def reconsider(db: Database, job: Job) -> None:
-    """A run that looked fine has displeased its user since: reflect on its stored trace as a failure."""
+    """A run that looked fine has displeased its user since: reflect on its answer as a failure."""
     with db.write(job.workspace_id) as session:
         queue.finish(session, job)
-        actor = background_actor(session, job.workspace_id, "feedback")
-        run = session.get(Run, (job.workspace_id, job.subject))
-        earlier = _of_run(session, actor, job.subject)
-        if run is None or not run.displeased or any(r.outcome == "failure" for r in earlier):
+        run = session.get(Run, job.subject)
+        if run is None or not verdicts.has_displeased(session, run):
             return
-        if (latest := next((r for r in reversed(earlier) if r.trace), None)) is None:
+        if any(reflection.outcome == "failure" for reflection in _reflections_on(session, run)):
             return
-        comment = verdicts.counting(run.verdicts).comment or "The user disliked the answer."
-        borrowed_from = latest.borrowed_from or []
-        if "complaint" in run.verdicts and (later := turns.beside(session, run, later=True)):
-            comment, borrowed_from = later.question or comment, [*borrowed_from, later.run_id]
-        trace = Trace.from_json(latest.trace or {}).followed_by("feedback", comment)
-        submission = Submission(
-            trace,
-            digest("disliked", run.run_id),
-            "failure",
-            turns.Turn(run.run_id, trace.question),
-            latest.domain,
-            borrowed_from=borrowed_from,
-        )
-        submit(session, replace(actor, name=latest.app, app_id=latest.app_id), submission)
+        call = transcripts.answering_call(session, record.calls_of(session, run))
+        # The answer, or the end of the wait for one, queues this job again.
+        if call is None or call.is_open or not (trace := transcripts.trace_of(session, call)):
+            return
+        standing = verdicts.standing_on(session, run)
+        reflection = begin(session, call, trace, say("The run failed."), id=new_id())
+        reflection.outcome = "failure"
+        reflection.feedback = verdicts.counting(standing).comment or "The user disliked the answer."
+        if "complaint" in standing and (later := turns.beside(session, run, later=True)):
+            reflection.feedback = later.question or reflection.feedback
+            reflection.borrowed_from = [*reflection.borrowed_from, later.id]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session, undefer
+from sqlalchemy.orm import Session
 
 from app.adapters.llm.client import CUT_OFF, Llm
 from app.adapters.llm.errors import LlmRefused, LlmTimeout
@@ -14,10 +14,9 @@ from app.adapters.llm.replies import UnreadableReply
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
 from app.core.runs import retrievals
-from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.curation import neighbours
-from app.features.reflection import asking, checks, proposals, results
+from app.features.reflection import asking, checks, proposals, results, traces
 from app.features.reflection.asking import Answer
 from app.features.reflection.calls import Calls, Question
 from app.features.reflection.models import Reflection
@@ -44,16 +43,15 @@ class Reflector:
 
     def run(self, job: Job) -> None:
         with self.db.read() as session:
-            reflection = session.get(Reflection, job.subject, options=[undefer(Reflection.trace)])
-            if reflection is None or reflection.trace is None or reflection.finished_at:
+            reflection = session.get(Reflection, job.subject)
+            if reflection is None or reflection.finished_at:
                 return None
-            actor = _actor(session, reflection)
-            queries = retrievals.served_in(
-                retrievals.of_run(session, job.workspace_id, reflection.run_id or "")
-            )
+            whole, actor = traces.trace_of(session, reflection), _actor(session, reflection)
+            queries = retrievals.served_in(retrievals.of_run(session, reflection.run.id))
             given = repository.in_workspace(actor).where(Lesson.id.in_(queries))
             served = session.scalars(given.order_by(Lesson.id)).all()
-        whole = Trace.from_json(reflection.trace)
+        if whole is None:
+            return self._fail(job, say("Its trace has expired."))
         trace, tokens = asking.without_lessons(whole), actor.rules.trace_token_budget
         calls = Calls(self.db, self.llm, self.timeout_seconds, actor, reflection, trace, tokens)
         question = partial(asking.question, actor, reflection.outcome, served)

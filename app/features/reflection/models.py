@@ -2,35 +2,37 @@ from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Mapped, mapped_column
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from app.kit.database.columns import JSON, Base, Created, Id, MessageText, WorkspaceId
+from app.core.runs.models import Call, Run
+from app.kit.database.columns import JSON, Base, Created, Id, MessageText, WorkspaceId, child_of
 
 
 class Reflection(Base):
     __tablename__ = "reflections"
     __table_args__ = (
-        sa.UniqueConstraint("workspace_id", "request_key"),
-        sa.Index(None, "workspace_id", "run_id"),
         sa.Index(None, "workspace_id", "status", "id"),
         sa.Index(None, "workspace_id", "created_at"),
         sa.Index(None, "workspace_id", "complaint"),
     )
 
+    # That of its call, unless a later verdict asked for it.
     id: Mapped[Id]
     workspace_id: Mapped[WorkspaceId]
+    run_id: Mapped[str] = child_of("runs", index=True)
+    call_id: Mapped[str] = child_of("calls", index=True)
     app: Mapped[str]
     app_id: Mapped[str | None]
-    request_key: Mapped[str]
-    run_id: Mapped[str | None]
     domain: Mapped[str | None]
     outcome: Mapped[str]
-    # Redacted. Gone once it has expired.
-    trace: Mapped[dict[str, Any] | None] = mapped_column(deferred=True)
-    # The other turns of its conversation whose words were added to the trace.
-    borrowed_from: Mapped[list[str] | None] = mapped_column(JSON)
+    # The positions of the remembered messages that it reads before its call.
+    context: Mapped[list[int]] = mapped_column(JSON, default=list)
+    # What the user said of the answer afterwards. It expires with the call's text.
+    feedback: Mapped[str | None]
+    # The other runs whose words it reads.
+    borrowed_from: Mapped[list[str]] = mapped_column(JSON, default=list)
     # Its trace came with earlier turns of its conversation.
-    has_history: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    has_history: Mapped[bool] = mapped_column(default=False)
     # A digest of the complaint that it is about, which a growing conversation sends again.
     complaint: Mapped[str | None]
     # The model's first reply, kept while the second look is awaited.
@@ -46,3 +48,6 @@ class Reflection(Base):
     is_repeat: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[Created]
     finished_at: Mapped[datetime | None]
+
+    run: Mapped[Run] = relationship()
+    call: Mapped[Call] = relationship()

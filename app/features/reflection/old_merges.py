@@ -99,7 +99,7 @@ class _ByReflection:
         self._note(checked=True)
 
     def undo(self, session: Session, actor: Actor) -> Lesson:
-        keeper, run_id = self.keeper, self.reflection.run_id or self.reflection.id
+        keeper, run_id = self.keeper, self.reflection.run.citation
         with history.change(
             session, actor, keeper, "unmerged", say("A run had taught something else")
         ):

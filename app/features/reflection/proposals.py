@@ -93,7 +93,7 @@ def _draft(actor: Actor, reflection: Reflection, trace: Trace, written: checks.W
     facts = {
         "scene": scene or "other",
         "domain": reflection.domain,
-        "run_id": reflection.run_id or reflection.id,
+        "run_id": reflection.run.citation,
         "source_query": request_behind(trace, written.step),
     }
     return admission.draft(

@@ -89,7 +89,7 @@ def _keep_case(
         case = cases.Case(
             workspace_id=actor.workspace_id,
             lesson_id=id,
-            run_id=reflection.run_id or reflection.id,
+            run_id=reflection.run.citation,
             moment=moment.to_json(),
             what_went_wrong=shorten(told, 2000),
         )
@@ -116,14 +116,8 @@ def _findings_that_stand(session: Session, actor: Actor, reflection: Reflection)
 
 def _taught_in_this_conversation(session: Session, reflection: Reflection) -> set[str]:
     """One user who says a thing twice has not made it recur."""
-    ours = {"workspace_id": reflection.workspace_id}
-    run_ids = [reflection.run_id] if reflection.run_id else []
-    run = session.get(Run, (reflection.workspace_id, reflection.run_id or ""))
-    if run and run.conversation_id:
-        turns = sa.select(Run.run_id).filter_by(**ours, app=run.app)
-        run_ids += session.scalars(turns.filter_by(conversation_id=run.conversation_id))
-    others = sa.select(Reflection.findings).filter_by(**ours).where(Reflection.run_id.in_(run_ids))
-    lists = [reflection.findings, *session.scalars(others)]
+    others = sa.select(Reflection.findings).join(Reflection.run)
+    lists = session.scalars(others.where(Run.conversation_id == reflection.run.conversation_id))
     return {finding["id"] for findings in lists for finding in findings if finding["id"]}
 
 
@@ -133,15 +127,14 @@ def _judge_served(session: Session, actor: Actor, reflection: Reflection, outcom
     bearing = {
         numbered[v.lesson]: v.bearing for v in outcome.answer.served or () if v.lesson in numbered
     }
-    run = session.get(Run, (actor.workspace_id, reflection.run_id or ""))
-    if bearing and run:
-        feedback.judge(session, actor, run, "reflection", Verdict(bearing=bearing))
+    if bearing:
+        feedback.judge(session, actor, reflection.run, "reflection", Verdict(bearing=bearing))
     for id, word in bearing.items():
         lesson = session.get_one(Lesson, id)
         if lesson.status == "active" and (word == "unrelated" or reflection.outcome == "success"):
             kind: TriggerKind = "counter" if word == "unrelated" else "learned"
             query = personal.masked(outcome.queries[id], outcome.personal_values)
-            run_id = reflection.run_id
+            run_id = reflection.run.citation
             with history.change(
                 session, actor, lesson, "trigger", say("Reflection"), run_id=run_id
             ):

@@ -40,7 +40,7 @@ def _texts_in(value: object) -> list[str]:
     return [] if value is None or isinstance(value, bool) else [as_text(value)]
 
 
-class Verdict(BaseModel):
+class Check(BaseModel):
     lesson: int
     why: Annotated[str | None, OrNone] = None
     basis: Annotated[Literal["run", "user_claim", "guess", "none"], Folded]
@@ -49,8 +49,8 @@ class Verdict(BaseModel):
     contradicts: Letters = []
 
 
-class Verdicts(BaseModel):
-    verdicts: list[OnErrorOmit[Verdict]] = []
+class Checks(BaseModel):
+    verdicts: list[OnErrorOmit[Check]] = []
     personal: Annotated[list[str], BeforeValidator(_texts_in)] = []
 
 
@@ -88,19 +88,19 @@ class SecondLook:
 
     def apply(self, reply: Reply | None, trace: Trace) -> set[str]:
         """Mark each proposal as the reply says, and return the personal values that it names."""
-        found = Verdicts()
+        found = Checks()
         with suppress(UnreadableReply, ValueError):
             # A verdict that stands in the run was planted there.
             given = object_with(
                 "verdicts", reply.text if reply else "", quoted=budget.render(trace)
             )
-            found = Verdicts.model_validate(given)
+            found = Checks.model_validate(given)
         by_number = {verdict.lesson: verdict for verdict in found.verdicts}
         for number, proposal in enumerate(self.proposals, 1):
             self._mark(proposal, by_number.get(number))
         return {value.strip() for value in found.personal if len(value.strip().encode()) > 2}
 
-    def _mark(self, proposal: Proposal, verdict: Verdict | None) -> None:
+    def _mark(self, proposal: Proposal, verdict: Check | None) -> None:
         if verdict is None:
             proposal.doubts.append("unchecked")
         elif verdict.basis == "none" or not verdict.general:

@@ -1,7 +1,7 @@
 """Takes in runs, and reports on their reflections."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -9,13 +9,14 @@ from sqlalchemy.orm import Session
 from app.adapters.llm.client import NOT_CONFIGURED, Llms
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
-from app.core.runs import usage
+from app.core.runs import addresses, record, transcripts, usage
+from app.core.runs.addresses import Address
+from app.core.runs.models import Call, Run
 from app.core.traces import formats
 from app.core.traces.conversation import offered_tools
 from app.core.traces.trace import Trace
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
-from app.features.feedback.turns import Turn, end_user
 from app.features.reflection import intake
 from app.features.reflection.calls import TRIED_AGAIN
 from app.features.reflection.models import Reflection
@@ -27,12 +28,14 @@ from app.features.reflection.schemas import (
     ReflectRequest,
     Wait,
 )
+from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict, Invalid, NotFound
 from app.kit.messages import say, sentences
 from app.kit.paging import Page, newest_first
 from app.kit.text import as_text, digest
 
+Listed = TypeVar("Listed", Reflection, Call)
 _WAITING: dict[Wait, str] = {
     "llm": sentences(NOT_CONFIGURED, "The trace is kept until then."),
     "budget": usage.BUDGET_SPENT,
@@ -46,7 +49,7 @@ def reflect(
     request: ReflectRequest,
     idempotency_key: str | None = None,
 ) -> ReflectionOut:
-    request.domain = actor.domain_to_write(request.domain)
+    asked_at, request.domain = now(), actor.domain_to_write(request.domain)
     parts = {"input", "steps", "output", "evaluation", "user_feedback"}
     whole = formats.read_run(
         conversation=request.messages.steps,
@@ -61,29 +64,38 @@ def reflect(
         content += [request.conversation_id, request.user]
     key = digest(actor.app_id, idempotency_key) if idempotency_key else digest(*content)
     trace = intake.redacted_and_fitted(actor, whole)
-    turn = None
-    if (
-        run_id := request.run_id
-        or request.message_id
-        or ((request.conversation_id or request.user) and key)
-    ):
-        # `messages` holds the whole conversation so far, and this turn is its last request.
-        question = as_text(request.input) or whole.question
-        turn = Turn(
-            run_id,
-            question,
-            conversation_id=request.conversation_id,
-            message_id=request.message_id,
-            answer=trace.answer,
-            end_user=end_user(request.user),
-        )
-    submission = intake.Submission(trace, key, request.outcome, turn, request.domain, request.force)
+    address = Address(
+        request.run_id or request.message_id or ((request.conversation_id or request.user) and key),
+        request.conversation_id,
+        addresses.end_user(request.user),
+        request.domain,
+        request.message_id,
+        asked_at,
+    )
+    submission = intake.Submission(
+        trace,
+        "reflect",
+        key,
+        request.outcome,
+        request.domain,
+        request.force,
+        _question_in(whole, trace, as_text(request.input)),
+        asked_at,
+    )
     keyed = receipts.keyed(actor, "reflect", idempotency_key, request)
     with db.write(actor.workspace_id) as session:
         receipts.find(session, keyed)
-        reflection = intake.submit(session, actor, submission)
-        receipts.keep(session, keyed, reflection.id)
-    return get(db, llms, actor, reflection.id)
+        repeated = None if address.run else intake.call_with_key(session, actor, key)
+        run = repeated.run if repeated else record.open_run(session, actor, address)
+        call = intake.submit(session, actor, run, submission)
+        receipts.keep(session, keyed, call.id)
+    return get(db, llms, actor, call.id)
+
+
+def _question_in(whole: Trace, stored: Trace, asked: str) -> str | None:
+    """The request's `input`, as it is stored."""
+    numbers = {step.number for step in whole.steps if step.role == "user" and step.text == asked}
+    return next((step.text for step in stored.steps if step.number in numbers), None)
 
 
 def _saved_tools(request: ReflectRequest) -> Any:
@@ -94,31 +106,53 @@ def _saved_tools(request: ReflectRequest) -> Any:
 
 def retry(db: Database, llms: Llms, actor: Actor, id: str) -> ReflectionOut:
     with db.write(actor.workspace_id) as session:
-        reflection = find(session, actor, id)
-        if reflection.status != "running":
-            if reflection.trace is None:
-                raise Conflict("Its trace has expired.", "Post the run again.", field="id")
-            intake.enqueue(session, reflection, say("A reviewer asked for it."))
+        found, reason = find(session, actor, id), say("A reviewer asked for it.")
+        call = found if isinstance(found, Call) else found.call
+        if found is call and call.way_in == "gateway":
+            call = transcripts.answering_call(session, record.calls_of(session, call.run)) or call
+        if (trace := transcripts.trace_of(session, call)) is None:
+            raise Conflict("Its trace has expired.", "Post the run again.", field="id")
+        if isinstance(found, Call):
+            found.skipped = None
+            intake.begin(session, call, trace, reason, id=id)
+        elif found.status != "running":
+            intake.enqueue(session, found, reason)
     return get(db, llms, actor, id)
 
 
-def _may_see(actor: Actor, reflection: Reflection) -> bool:
-    return not actor.domains or reflection.domain in actor.domains
+def _in_reach(actor: Actor, model: type[Listed], wanted: ReflectionFilter) -> sa.Select[Listed]:
+    query = sa.select(model).where(model.workspace_id == actor.workspace_id)
+    if actor.domains:
+        query = query.where(model.domain.in_(actor.domains))
+    if wanted.run_id:
+        named = sa.select(Run.id).filter_by(workspace_id=actor.workspace_id, name=wanted.run_id)
+        query = query.where(model.run_id.in_(named.union(sa.select(sa.literal(wanted.run_id)))))
+    return query
 
 
-def find(session: Session, actor: Actor, id: str) -> Reflection:
-    reflection = session.get(Reflection, id)
-    if (
-        reflection is None
-        or reflection.workspace_id != actor.workspace_id
-        or not _may_see(actor, reflection)
-    ):
+def _listed(
+    actor: Actor, wanted: ReflectionFilter
+) -> tuple[sa.Select[Reflection], sa.Select[Call]]:
+    """The reflections, and the calls that were not worth one."""
+    reflections = _in_reach(actor, Reflection, wanted)
+    skipped = _in_reach(actor, Call, wanted).where(Call.skipped.is_not(None))
+    if wanted.status:
+        reflections = reflections.filter_by(status=wanted.status)
+    return reflections, skipped if wanted.status in (None, "skipped") else skipped.where(sa.false())
+
+
+def find(session: Session, actor: Actor, id: str) -> Reflection | Call:
+    reflections = _in_reach(actor, Reflection, ReflectionFilter())
+    # A gateway run's next call takes over its place in the list, and the id still answers.
+    any_call = _in_reach(actor, Call, ReflectionFilter()).filter_by(id=id)
+    found = session.scalar(reflections.filter_by(id=id)) or session.scalar(any_call)
+    if found is None:
         raise NotFound(
             "This workspace has no such reflection.",
             "Use the `id` that /reflect returned.",
             field="id",
         )
-    return reflection
+    return found
 
 
 def get(db: Database, llms: Llms, actor: Actor, id: str) -> ReflectionOut:
@@ -129,18 +163,40 @@ def get(db: Database, llms: Llms, actor: Actor, id: str) -> ReflectionOut:
 def page_of(
     db: Database, llms: Llms, actor: Actor, wanted: ReflectionFilter
 ) -> Page[ReflectionOut]:
-    equal = wanted.model_dump(include={"status", "run_id"}, exclude_none=True)
-    query = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id, **equal)
-    if actor.domains:
-        query = query.where(Reflection.domain.in_(actor.domains))
+    reflections, skipped = _listed(actor, wanted)
     with db.read() as session:
-        reflections, cursor = newest_first(session, query, Reflection.id, wanted)
+        made, more_made = newest_first(session, reflections, Reflection.id, wanted)
+        spared, more_spared = newest_first(session, skipped, Call.id, wanted)
+        both: list[Reflection | Call] = [*made, *spared]
+        shown = sorted(both, key=lambda x: x.id, reverse=True)[: wanted.limit]
+        has_more = more_made or more_spared or len(both) > len(shown)
         return Page(
-            items=[_describe(llms, session, actor, r) for r in reflections], next_cursor=cursor
+            items=[_describe(llms, session, actor, x) for x in shown],
+            next_cursor=shown[-1].id if has_more else None,
         )
 
 
-def _describe(llms: Llms, session: Session, actor: Actor, reflection: Reflection) -> ReflectionOut:
+def _describe_skipped(call: Call) -> ReflectionOut:
+    return ReflectionOut(
+        id=call.id,
+        status="skipped",
+        reason=call.skipped or say("Another call of its run stands for it."),
+        run_id=call.run.name,
+        app=call.app,
+        outcome=call.outcome,
+        experiences=[],
+        findings=[],
+        usage=usage.total([]),
+        created_at=call.created_at,
+        finished_at=None,
+    )
+
+
+def _describe(
+    llms: Llms, session: Session, actor: Actor, reflection: Reflection | Call
+) -> ReflectionOut:
+    if isinstance(reflection, Call):
+        return _describe_skipped(reflection)
     kept = [finding["id"] for finding in reflection.findings if finding["result"] != "dropped"]
     lessons: Sequence[Lesson] = []
     if kept:
@@ -150,6 +206,7 @@ def _describe(llms: Llms, session: Session, actor: Actor, reflection: Reflection
         "experiences": sorted(lessons, key=lambda lesson: kept.index(lesson.id)),
         "usage": usage.usage_of(session, reflection.id),
         "waiting_for": waiting_for,
+        "run_id": reflection.run.name,
     }
     stored = {
         name: getattr(reflection, name)
@@ -178,24 +235,6 @@ def why_stopped(session: Session, actor: Actor, llms: Llms) -> str | None:
     if waiting_for := _waiting_for(llms, session, actor, oldest):
         return _WAITING[waiting_for]
     return oldest.reason if oldest.reason.endswith(TRIED_AGAIN) else None
-
-
-def traces_of(session: Session, actor: Actor, ids: Collection[str | None]) -> dict[str, Trace]:
-    """The traces that have not expired, by the id of their reflection and of their run."""
-    wanted = [id for id in ids if id]
-    ours = sa.select(Reflection.id, Reflection.run_id, Reflection.trace).filter_by(
-        workspace_id=actor.workspace_id
-    )
-    rows = session.execute(
-        ours.where(Reflection.id.in_(wanted)).union_all(ours.where(Reflection.run_id.in_(wanted)))
-    )
-    return {
-        key: Trace.from_json(trace)
-        for id, run_id, trace in rows
-        if trace
-        for key in (id, run_id)
-        if key
-    }
 
 
 def quotations_for(session: Session, lessons: Sequence[Lesson]) -> dict[str, Quotation]:

@@ -1,24 +1,31 @@
-"""Removes traces and logs that are past their retention."""
+"""Drops the text of old runs, and later their rows. What was learned from them stays."""
 
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session, aliased
 
 from app.core.lessons.models import Event, Lesson
+from app.core.runs import full_text, record
 from app.core.runs.cases import Case
-from app.core.runs.models import RememberedTurn, Retrieval, Run, RunAlias, RunLink, StoredSpan
+from app.core.runs.models import Call, Message, Run, RunLink, StoredSpan
+from app.core.runs.retrievals import Retrieval
 from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import background_actor
 from app.core.workspaces.models import Receipt
+from app.features.feedback import measuring
 from app.features.refinement.models import Refinement
 from app.features.reflection.models import Reflection
 from app.features.trials.models import Trial
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
+from app.kit.priority import yielding
 
 BATCH_SIZE = 2000
+RUNS_AT_ONCE = 100
 SPAN_RETENTION_DAYS = 1
 
 
@@ -32,6 +39,53 @@ def _in_batches(db: Database, statement: Any, key: Any, *conditions: Any) -> Non
                 return
 
 
+def _old_runs(workspace_id: int, days: float) -> sa.Select[Run]:
+    """But for those that a reflection still waits to read, as its own run or as history."""
+    later = aliased(Run)
+    waiting = sa.select(Reflection.id).join(later, later.id == Reflection.run_id)
+    waiting = waiting.where(
+        Reflection.status.in_(("queued", "running")),
+        later.conversation_id == Run.conversation_id,
+        later.created_at >= Run.created_at,
+    )
+    limit = now() - timedelta(days=days)
+    ours = sa.select(Run).filter_by(workspace_id=workspace_id)
+    return ours.where(Run.created_at < limit, Run.updated_at < limit, ~waiting.exists())
+
+
+def _for_each_batch(
+    db: Database, job: Job, runs: sa.Select[Run], act: Callable[[Session, Sequence[Run]], None]
+) -> None:
+    with db.read() as session:
+        ids = session.scalars(runs.with_only_columns(Run.id)).all()
+    for start in yielding(range(0, len(ids), RUNS_AT_ONCE)):
+        with db.write(job.workspace_id) as session:
+            batch = runs.where(Run.id.in_(ids[start : start + RUNS_AT_ONCE]))
+            act(session, session.scalars(batch).all())
+
+
+def _drop_text(session: Session, runs: Sequence[Run]) -> None:
+    ids = [run.id for run in runs]
+    blanks: list[tuple[Any, dict[str, Any]]] = [
+        (Call, {"layout": None, "prompt_id": None, "tools_id": None}),
+        (Message, {"text": None, "tool": None, "arguments": None}),
+        (Retrieval, {"query": "", "to_judge": None}),
+        (Reflection, {"feedback": None, "diagnosis": None, "first_answer": None}),
+    ]
+    for model, values in blanks:
+        session.execute(sa.update(model).where(model.run_id.in_(ids)).values(values))
+    for run in runs:
+        run.question, run.has_text = None, False
+    for conversation in {run.conversation for run in runs}:
+        full_text.reindex(session, conversation)
+
+
+def _drop_rows(session: Session, runs: Sequence[Run]) -> None:
+    if runs:
+        measuring.keep_totals(session, runs[0].workspace_id, [run.id for run in runs])
+        record.delete_runs(session, runs)
+
+
 def expire(db: Database, job: Job) -> None:
     with db.read() as session:
         rules = background_actor(session, job.workspace_id, "schedule").rules
@@ -42,15 +96,11 @@ def expire(db: Database, job: Job) -> None:
             model.created_at < now() - timedelta(days=days),
         ]
 
-    # A trace that still waits for its reflection is not thrown away.
-    finished = Reflection.status.not_in(("queued", "running"))
-    old_traces = [
-        *older(Reflection, rules.trace_retention_days),
-        Reflection.trace.is_not(None),
-        finished,
-    ]
-    emptied = sa.update(Reflection).values(trace=None, diagnosis=None, first_answer=None)
-    _in_batches(db, emptied, Reflection.id, *old_traces)
+    with_text = _old_runs(job.workspace_id, rules.trace_retention_days).where(Run.has_text)
+    _for_each_batch(db, job, with_text, _drop_text)
+    _for_each_batch(db, job, _old_runs(job.workspace_id, rules.log_retention_days), _drop_rows)
+    with db.write(job.workspace_id) as session:
+        record.drop_unused_prompts(session, job.workspace_id)
     _in_batches(
         db, sa.delete(StoredSpan), StoredSpan.span_id, *older(StoredSpan, SPAN_RETENTION_DAYS)
     )
@@ -60,20 +110,14 @@ def expire(db: Database, job: Job) -> None:
     days = min(rules.trace_retention_days, rules.case_retention_days)
     old_trials = [*older(Trial, days), Trial.moments.is_not(None), Trial.finished_at.is_not(None)]
     _in_batches(db, sa.update(Trial).values(moments=None, questions=None), Trial.id, *old_trials)
-    old_turns = older(RememberedTurn, rules.trace_retention_days)
-    _in_batches(db, sa.delete(RememberedTurn), RememberedTurn.id, *old_turns)
-    logs: list[tuple[Any, Any, list[Any]]] = [
-        (Reflection, Reflection.id, [finished]),
-        (Retrieval, Retrieval.id, []),
-        (Run, Run.run_id, []),
-        (RunAlias, RunAlias.alias, []),
-        (Trial, Trial.id, []),
-        (LlmCall, LlmCall.id, []),
-        (Refinement, Refinement.id, []),
-        (Receipt, Receipt.key, []),
-    ]
-    for model, key, extra in logs:
-        _in_batches(db, sa.delete(model), key, *older(model, rules.log_retention_days), *extra)
+    logs = (
+        (Trial, Trial.id),
+        (LlmCall, LlmCall.id),
+        (Refinement, Refinement.id),
+        (Receipt, Receipt.key),
+    )
+    for model, key in logs:
+        _in_batches(db, sa.delete(model), key, *older(model, rules.log_retention_days))
     # Versions that only moved the confidence come with every run; edits are kept for good.
     ours = sa.select(Lesson.id).filter_by(workspace_id=job.workspace_id)
     routine = [

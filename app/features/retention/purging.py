@@ -3,16 +3,16 @@
 import json
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session, undefer
+from sqlalchemy.orm import Session
 
 from app.core.lessons import gate, history, repository, triggers
 from app.core.lessons.models import Event, Lesson
-from app.core.lessons.prompt import inert
+from app.core.lessons.prompt import inert, without_blocks
+from app.core.runs import full_text
 from app.core.runs.cases import Case
-from app.core.traces.trace import Trace
+from app.core.runs.models import Message, Prompt, Run
 from app.core.workspaces.actor import Actor
 from app.features.insights.models import Suggestion
-from app.features.reflection.asking import without_lessons
 from app.features.reflection.models import Reflection
 from app.features.trials.models import Trial
 from app.kit.database.engine import Database
@@ -27,12 +27,7 @@ def purge(db: Database, writer: IndexWriter, actor: Actor, id: str) -> None:
         versions = session.scalars(sa.select(Event.after).filter_by(lesson_id=id)).all()
         _remove_from_runs(session, lesson, {version["right_action"] for version in versions})
         touched = [id, *_remove_from_keeper(session, actor, lesson)]
-        ours = sa.delete(Suggestion).filter_by(workspace_id=actor.workspace_id)
-        session.execute(ours.where(repository.mentions(Suggestion.sources, id)))
-        for table in (Event, LessonVectors, Case, Trial):
-            session.execute(sa.delete(table).where(table.lesson_id == id))
-        blank(lesson)
-        history.stamp(session, lesson)
+        empty(session, lesson)
     writer.wait_for(actor.workspace_id, touched)
     db.forget_deleted()
 
@@ -58,18 +53,26 @@ def _remove_from_runs(session: Session, lesson: Lesson, advice: set[str]) -> Non
             x | {"lesson": {}} if x["id"] == lesson.id else x for x in reflection.findings
         ]
         reflection.diagnosis = None
-    for text in advice:
-        quoted = repository.mentions(
-            Reflection.trace, json.dumps(inert(text), ensure_ascii=False)[1:-1]
-        )
-        for reflection in session.scalars(
-            ours.where(quoted).options(undefer(Reflection.trace))
-        ).all():
-            reflection.trace = without_lessons(Trace.from_json(reflection.trace or {})).to_json()
+    for text in map(inert, advice):
+        prompts = sa.select(Prompt).filter_by(workspace_id=lesson.workspace_id)
+        in_json = repository.mentions(Prompt.content, json.dumps(text, ensure_ascii=False)[1:-1])
+        for prompt in session.scalars(prompts.where(in_json)).all():
+            prompt.content = [
+                x | {"text": without_blocks(x["text"])} if "text" in x else x
+                for x in prompt.content
+            ]
+        said = sa.select(Message).join(Run).where(Run.workspace_id == lesson.workspace_id)
+        for message in session.scalars(said.where(repository.mentions(Message.text, text))).all():
+            message.text = without_blocks(message.text or "")
+            full_text.reindex(session, message.run.conversation)
 
 
-def blank(lesson: Lesson) -> None:
-    """Empty the lesson. Its row stays, so that every replica's index learns that it is gone."""
+def empty(session: Session, lesson: Lesson) -> None:
+    """Its row stays, without words, so that every replica's index learns that it is gone."""
+    ours = sa.delete(Suggestion).filter_by(workspace_id=lesson.workspace_id)
+    session.execute(ours.where(repository.mentions(Suggestion.sources, lesson.id)))
+    for table in (Event, LessonVectors, Case, Trial):
+        session.execute(sa.delete(table).where(table.lesson_id == lesson.id))
     gate.settle(lesson, "deleted")
     lesson.problem = lesson.right_action = ""
     lesson.triggers, lesson.needs_hints = [], False
@@ -85,3 +88,4 @@ def blank(lesson: Lesson) -> None:
         "reflection_id",
     ):
         setattr(lesson, name, None)
+    history.stamp(session, lesson)

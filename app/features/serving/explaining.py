@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from app.core.lessons.models import Lesson
-from app.core.runs.models import Decision
+from app.core.runs.retrievals import Decision
 from app.features.serving.schemas import Considered
 from app.features.serving.selector import UNLIKELY
 from app.kit.clock import now

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from app.core.lessons import links
-from app.core.runs.models import ToJudge
+from app.core.runs.retrievals import ToJudge
 from app.features.serving import selection
 from app.features.serving.selector import Selector, is_uncertain, shortlist, to_judge
 from app.search import lookups

@@ -1,20 +1,24 @@
 """Records what each run was served, which feedback later refers to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import sqlalchemy as sa
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from app.core.lessons.models import Exposure, Lesson, RetrievedCount
-from app.core.runs import conversations, retrievals
-from app.core.runs.models import Assignment, Choice, Retrieval, ToJudge
+from app.core.lessons.models import Lesson, RetrievedCount
+from app.core.runs import addresses, retrievals
+from app.core.runs.addresses import Address
+from app.core.runs.models import Run
+from app.core.runs.record import open_run
+from app.core.runs.retrievals import Assignment, Choice, Enrolment, Retrieval, Serving, ToJudge
+from app.core.runs.tombstones import WasErased
 from app.core.workspaces.actor import Actor
 from app.features.feedback import holdout
 from app.features.feedback.holdout import Sides
-from app.kit.clock import now
+from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.messages import say
@@ -31,13 +35,12 @@ NOT_LOGGED = say("It could not be logged, so feedback on it will find nothing. S
 class Entry:
     # The same for a call that is repeated within a run.
     id: str
-    run_id: str
+    # It names a run: the caller's, or else this retrieval's own id.
+    address: Address
     situation: Situation
-    domain: str | None
     chosen: Sequence[Match]
     degraded: bool = False
     by_knowledge_api: bool = False
-    conversation_id: str | None = None
     to_judge: ToJudge | None = None
 
 
@@ -49,33 +52,43 @@ class Served:
     degraded: str | None = None
 
 
+def id_for(actor: Actor, address: Address, *request: object) -> str:
+    """The same for a call that is repeated within a run. Without a run id, each call is new."""
+    if not address.run:
+        return new_id()
+    whose = address.conversation or address.conversation_id, address.end_user, actor.domains
+    return digest(actor.workspace_id, address.run, *whose, address.domain, *request)
+
+
 def has(db: Database, id: str) -> bool:
     with db.read() as session:
         return session.get(Retrieval, id) is not None
 
 
-def record(
-    db: Database, actor: Actor, entry: Entry, *, seconds: float, decided: Sides | None = None
-) -> Served:
-    """Log the retrieval and return what to serve. A repeated call gets its first whole answer.
+def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> Served:
+    """Log the retrieval and return what to serve. A repeated call gets its first whole answer."""
 
-    `decided` is for a caller that has served the lessons already.
-    """
-    write = partial(_write, db, actor, entry, seconds, decided)
+    def work(session: Session) -> Served:
+        run = open_run(session, actor, entry.address, entry.situation.latest)
+        return write(db, session, actor, run, entry, seconds)
+
     try:
-        return db.write_grouped(write, PATIENCE_SECONDS)
-    except (TimeoutError, OperationalError) as error:
+        return db.write_grouped(work, PATIENCE_SECONDS)
+    except (TimeoutError, OperationalError, WasErased) as error:
         with db.read() as session:
             id = _id_to_log(session, entry)
             if session.get(Retrieval, id):
                 return _served_before(session, actor, id)
-            if not decided:
-                decide(session, actor, entry)
+            decide(session, actor, entry)
         return Served(id, _served(entry), None if isinstance(error, TimeoutError) else NOT_LOGGED)
 
 
 def _id_to_log(session: Session, entry: Entry) -> str:
-    if entry.degraded and entry.id != entry.run_id and session.get(Retrieval, entry.id) is None:
+    if (
+        entry.degraded
+        and entry.id != entry.address.run
+        and session.get(Retrieval, entry.id) is None
+    ):
         # Logged apart, so that the same call is answered afresh once the fault is over.
         return digest(entry.id, [match.lesson.id for match in entry.chosen])
     return entry.id
@@ -98,26 +111,30 @@ def _add_one(db: Database) -> sa.Executable:
     )
 
 
-def _write(
+@lru_cache(maxsize=1)
+def _add_serving(db: Database) -> sa.Executable:
+    return db.insert(Serving).on_conflict_do_nothing()
+
+
+def write(
     db: Database,
+    session: Session,
     actor: Actor,
+    run: Run,
     entry: Entry,
     seconds: float,
-    decided: Sides | None,
-    session: Session,
+    decided: Sides | None = None,
 ) -> Served:
-    id = _id_to_log(session, entry)
-    if _may_have_sides(actor, entry):
-        # Parallel branches of a workflow would each count the conversation as new.
-        db.lock(session, digest(actor.workspace_id, _conversation(actor, entry)))
-    earlier = _sides_so_far(session, actor, entry)
+    """Add the retrieval to its run. `decided` is for a caller that has served the lessons already."""
+    id, keeps_text = _id_to_log(session, entry), actor.rules.keep_text == "all"
+    earlier = _sides_so_far(session, run.conversation_id) if _is_measured(actor, entry) else Sides()
     sides = decided or _decide(actor, entry, earlier)
     choices = [
         Choice(
             id=match.lesson.id,
             score=round(match.score, 4),
             decision=match.decision,
-            trial=sides.lessons[match.lesson.id],
+            side=sides.lessons[match.lesson.id],
         )
         for match in entry.chosen
     ]
@@ -126,31 +143,33 @@ def _write(
         "id": id,
         "workspace_id": actor.workspace_id,
         "app": actor.name,
-        "run_id": entry.run_id,
-        "conversation_id": entry.conversation_id,
+        "run_id": run.id,
         "overall": sides.overall,
-        "query": entry.situation.request,
-        "domain": entry.domain,
+        "query": entry.situation.request if keeps_text else "",
+        "domain": entry.address.domain,
         "chosen": choices,
         "relevant": len(choices),
         "served": len(served),
         "by_knowledge_api": entry.by_knowledge_api,
         "milliseconds": seconds * 1000,
-        "to_judge": entry.to_judge,
+        "to_judge": entry.to_judge if keeps_text else None,
     }
     if session.connection().scalar(_add_retrieval(db), row) is None:
         return _served_before(session, actor, id)
-    _count(db, session, [lesson for lesson, _ in served], _entered_now(actor, sides, earlier))
-    if entry.conversation_id and (question := entry.situation.latest):
-        conversations.remember(session, actor, entry.conversation_id, entry.run_id, question)
-    if entry.to_judge:
+    _count(db, session, run, [lesson for lesson, _ in served])
+    session.add_all(
+        Enrolment(retrieval_id=id, subject=subject, **side | {"rate": str(side["rate"])})
+        for subject, side in _entered_now(actor, sides, earlier).items()
+    )
+    if row["to_judge"]:
         queue.enqueue(session, actor.workspace_id, "teach", id)
     return Served(id, served)
 
 
 def decide(session: Session, actor: Actor, entry: Entry) -> Sides:
     """Set each chosen lesson's decision: shadow mode and the holdout may keep it back."""
-    return _decide(actor, entry, _sides_so_far(session, actor, entry))
+    found = _is_measured(actor, entry) and addresses.conversation_at(session, actor, entry.address)
+    return _decide(actor, entry, _sides_so_far(session, found.id) if found else Sides())
 
 
 def _decide(actor: Actor, entry: Entry, earlier: Sides) -> Sides:
@@ -159,33 +178,30 @@ def _decide(actor: Actor, entry: Entry, earlier: Sides) -> Sides:
         for match in entry.chosen:
             match.decision = "shadow_mode"
         return Sides(lessons=dict.fromkeys(lesson.id for lesson in lessons))
-    sides = holdout.draw_sides(earlier, lessons, _conversation(actor, entry), actor.rules)
+    sides = holdout.draw_sides(earlier, lessons, _drawn_for(actor, entry.address), actor.rules)
     for match in entry.chosen:
         match.decision = "withheld" if sides.withholds(match.lesson.id) else "served"
     return sides
 
 
-def _conversation(actor: Actor, entry: Entry) -> str:
-    return digest(actor.name, entry.conversation_id) if entry.conversation_id else entry.run_id
+def _drawn_for(actor: Actor, address: Address) -> str:
+    """The same before the conversation is stored as after, so that parallel calls agree."""
+    if conversation := address.conversation or address.conversation_id:
+        return digest(actor.name, conversation, *filter(None, [address.end_user]))
+    return str(address.run)
 
 
-def _may_have_sides(actor: Actor, entry: Entry) -> bool:
-    is_measured = actor.rules.holdout_rate and not actor.rules.shadow_mode
-    is_named = entry.conversation_id or entry.run_id != entry.id
-    return bool(is_measured and is_named and entry.chosen)
+def _is_measured(actor: Actor, entry: Entry) -> bool:
+    return bool(actor.rules.holdout_rate and not actor.rules.shadow_mode and entry.chosen)
 
 
-def _sides_so_far(session: Session, actor: Actor, entry: Entry) -> Sides:
+def _sides_so_far(session: Session, conversation_id: str) -> Sides:
     """A conversation keeps its sides, even if the rate has changed since they were drawn."""
-    if not _may_have_sides(actor, entry):
-        return Sides()
-    logged = retrievals.of_conversation(
-        session, actor.workspace_id, actor.name, entry.conversation_id, entry.run_id
-    )
+    logged = retrievals.of_conversation(session, conversation_id)
     choices = (choice for row in reversed(logged) for choice in row.chosen)
     return Sides(
         next(filter(None, (row.overall for row in logged)), None),
-        {c["id"]: c["trial"] for c in choices if c["decision"] != "shadow_mode"},
+        {c["id"]: c["side"] for c in choices if c["decision"] != "shadow_mode"},
     )
 
 
@@ -196,27 +212,12 @@ def _entered_now(actor: Actor, sides: Sides, earlier: Sides) -> dict[str, Assign
     return {id: side for id, side in new.items() if side}
 
 
-def _count(
-    db: Database, session: Session, served: Sequence[Lesson], entered: Mapping[str, Assignment]
-) -> None:
+def _count(db: Database, session: Session, run: Run, served: Sequence[Lesson]) -> None:
     """Add to the lessons' counts, in the order of their ids so that two retrievals can't deadlock."""
-    if served:
-        ids = sorted(lesson.id for lesson in served)
-        session.connection().execute(
-            _add_one(db), [{"experience_id": id, "count": 1} for id in ids]
-        )
-    for id, side in sorted(entered.items()):
-        shown, withheld = int(not side["withheld"]), int(side["withheld"])
-        insert = db.insert(Exposure).values(
-            lesson_id=id,
-            experiment=side["experiment"],
-            rate=str(side["rate"]),
-            shown=shown,
-            withheld=withheld,
-        )
-        sums = {"shown": Exposure.shown + shown, "withheld": Exposure.withheld + withheld}
-        key = [Exposure.lesson_id, Exposure.experiment, Exposure.rate]
-        session.execute(insert.on_conflict_do_update(index_elements=key, set_=sums))
+    if ids := sorted(lesson.id for lesson in served):
+        execute = session.connection().execute
+        execute(_add_one(db), [{"experience_id": id, "count": 1} for id in ids])
+        execute(_add_serving(db), [{"experience_id": id, "run_id": run.id} for id in ids])
 
 
 def _served_before(session: Session, actor: Actor, retrieval_id: str) -> Served:

@@ -3,7 +3,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BaseModel, Field
 
 from app.core.lessons.schemas import Domain, LessonFields
-from app.core.runs.models import Decision
+from app.core.runs.retrievals import Decision
 from app.core.traces.conversation import Conversation, PendingCall, ToolNames
 from app.features.serving.situations import as_query
 from app.kit.inputs import Input, Name, example

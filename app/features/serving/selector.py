@@ -12,7 +12,7 @@ from app.adapters.llm.errors import LlmTimeout
 from app.adapters.llm.replies import FAILURES, UnreadableReply, object_with
 from app.core.lessons.models import Lesson
 from app.core.runs import usage
-from app.core.runs.models import Judgement, ToJudge
+from app.core.runs.retrievals import Judgement, ToJudge
 from app.core.workspaces.actor import Actor
 from app.kit.database.engine import Database
 from app.kit.messages import say, sentences

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import prompt_block
 from app.core.lessons.schemas import LessonFields
-from app.core.runs import conversations
-from app.core.runs.models import ToJudge
+from app.core.runs import addresses, record, transcripts
+from app.core.runs.addresses import Address
+from app.core.runs.retrievals import ToJudge
 from app.core.traces.conversation import Messages
 from app.core.traces.trace import Step
 from app.core.workspaces.actor import Actor
@@ -18,10 +20,10 @@ from app.features.serving import explaining, log
 from app.features.serving.finding import Found, find
 from app.features.serving.schemas import RetrieveReply, RetrieveRequest, ServedLesson
 from app.features.serving.selector import Selector
-from app.features.serving.situations import situation_of
-from app.kit.clock import new_id
+from app.features.serving.situations import as_query, situation_of
 from app.kit.database.engine import Database
-from app.kit.errors import Invalid
+from app.kit.errors import Conflict, Invalid
+from app.kit.redaction import redact
 from app.kit.text import digest, draw
 from app.search.scope import Scope
 from app.search.scoring.situation import Situation, ToolCall
@@ -44,23 +46,22 @@ class Retriever:
     selector: Selector | None = None
 
     def earlier_steps(
-        self,
-        actor: Actor,
-        messages: Messages,
-        conversation_id: str | None,
-        run_id: str | None,
-        query: str | None,
+        self, actor: Actor, messages: Messages, address: Address, query: str | None
     ) -> list[Step]:
         """The conversation as it was sent or, failing that, as it is remembered."""
-        if (steps := messages.dialogue()) or not conversation_id:
+        if (steps := messages.dialogue()) or not address.conversation:
             return steps
         with self.db.read() as session:
-            return conversations.before(session, actor, conversation_id, run_id, query or "")
+            if (conversation := addresses.conversation_at(session, actor, address)) is None:
+                return []
+            run, question = (
+                addresses.find_run(session, actor, address),
+                redact(as_query(query or "")),
+            )
+            return transcripts.steps_before(session, conversation, run, question)
 
     def situation(self, actor: Actor, request: RetrieveRequest) -> Situation:
-        steps = self.earlier_steps(
-            actor, request.messages, request.conversation_id, request.run_id, request.query
-        )
+        steps = self.earlier_steps(actor, request.messages, _address(request), request.query)
         given = request.tool_call
         call = ToolCall(given.name, given.arguments) if given else None
         situation = situation_of(steps, request.query, request.tools, call)
@@ -87,6 +88,7 @@ class Retriever:
     ) -> RetrieveReply:
         """`afterwards` is handed what waits for the workspace's lock, and need not delay the reply."""
         started = time.perf_counter()
+        address = _address(request)
         situation, scope = self.situation(actor, request), _scope(actor, request)
         search = self.searcher.search(actor, situation)
         id = _retrieval_id(actor, request, situation)
@@ -95,27 +97,19 @@ class Retriever:
         found = find(
             search, scope, request.domain, request.top_k, None if is_repeat else self.selector
         )
-        run_id = request.run_id or id
+        address = replace(address, run=request.run_id or id)
         entry = log.Entry(
             id,
-            run_id,
+            address,
             situation,
-            request.domain,
             found.chosen,
             degraded=bool(search.degraded),
-            conversation_id=request.conversation_id,
             to_judge=self.for_teaching(actor, id, situation, found),
         )
         served = log.record(self.db, actor, entry, seconds=time.perf_counter() - started)
         search.degraded += filter(None, [served.degraded])
-        if request.conversation_id or request.user:
-            turn = turns.Turn(
-                run_id,
-                situation.latest,
-                conversation_id=request.conversation_id,
-                end_user=turns.end_user(request.user),
-            )
-            afterwards(partial(turns.note_alone, self.db, actor, turn))
+        if request.conversation_id:
+            afterwards(partial(self._hear, actor, address, situation.latest))
         if request.explain:
             found.considered.extend(explaining.outsiders(search, scope.scene, request.domain))
         return RetrieveReply(
@@ -125,6 +119,12 @@ class Retriever:
             degraded=" ".join(dict.fromkeys(search.degraded)) or None,
             explain=explaining.explanation(found.considered) if request.explain else None,
         )
+
+    def _hear(self, actor: Actor, address: Address, message: str) -> None:
+        # The caller has its reply, so nobody can be told that the run was erased meanwhile.
+        with suppress(Conflict), self.db.write(actor.workspace_id) as session:
+            run = record.open_run(session, actor, address)
+            turns.note(session, actor, run, message, address.asked_at)
 
     def for_teaching(
         self, actor: Actor, id: str, situation: Situation, found: Found
@@ -140,32 +140,22 @@ class Retriever:
         self,
         actor: Actor,
         situation: Situation,
-        domain: str | None,
-        run_id: str | None,
-        conversation_id: str | None,
+        address: Address,
         *,
         rehearsal: bool = False,
     ) -> Recalled:
         """What refinement is served, logged like any other retrieval."""
         started = time.perf_counter()
         search = self.searcher.search(actor, situation)
-        kinds = ("lesson", "correction")
+        kinds, domain = ("lesson", "correction"), address.domain
         chosen = [match for kind in kinds for match in find(search, Scope(kind), domain).chosen]
         if rehearsal:
             return Recalled(
                 None, *([m.lesson for m in chosen if m.lesson.kind == k] for k in kinds)
             )
-        same = (actor.workspace_id, run_id, situation.latest, domain, kinds)
-        id = digest(*same) if run_id else new_id()
-        entry = log.Entry(
-            id,
-            run_id or id,
-            situation,
-            domain,
-            chosen,
-            bool(search.degraded),
-            conversation_id=conversation_id,
-        )
+        id = log.id_for(actor, address, situation.latest, kinds)
+        address = replace(address, run=address.run or id)
+        entry = log.Entry(id, address, situation, chosen, bool(search.degraded))
         served = log.record(self.db, actor, entry, seconds=time.perf_counter() - started)
         lessons, corrections = (
             [lesson for lesson, _ in served.lessons if lesson.kind == kind]
@@ -178,18 +168,20 @@ def _scope(actor: Actor, request: RetrieveRequest) -> Scope:
     return Scope(scene=actor.scene(request.scene) if request.scene else None)
 
 
+def _address(request: RetrieveRequest) -> Address:
+    user = addresses.end_user(request.user)
+    return Address(request.run_id, request.conversation_id, user, request.domain)
+
+
 def _retrieval_id(actor: Actor, request: RetrieveRequest, situation: Situation) -> str:
-    """The same for a call that is repeated within a run."""
-    if not request.run_id:
-        return new_id()
-    same = [actor.workspace_id, request.run_id, request.query, request.scene, request.domain]
+    same = [request.query, request.scene]
     if request.messages.steps:
         same += [digest(situation.turns, situation.error)]
     elif situation.request != situation.latest:
         same += [situation.request]
     if situation.tool_call or situation.tools:
         same += [digest(situation.tool_call, sorted(situation.tools))]
-    return digest(*same)
+    return log.id_for(actor, _address(request), *same)
 
 
 def _served(lesson: Lesson, score: float) -> ServedLesson:

@@ -94,14 +94,16 @@ def insert_rows(connection: sa.Connection, lines: Iterable[Line]) -> Iterator[in
             connection.execute(sa.insert(table), batch)
             yield len(batch)
     if connection.dialect.name == "postgresql":
-        connection.exec_driver_sql("SELECT setval('workspaces_id_seq', max(id)) FROM workspaces")
+        for name in tables.keys() & {"workspaces", "conversation_words"}:
+            connection.exec_driver_sql(f"SELECT setval('{name}_id_seq', max(id)) FROM {name}")
 
 
 def _drop_unused(connection: sa.Connection, tables: sa.MetaData) -> None:
-    for name in ("experiences", "apps", "reflections"):
+    for name in ("experiences", "apps", "conversations"):
         if connection.scalar(sa.select(sa.func.count()).select_from(tables.tables[name])):
             raise Conflict(
                 "This store is in use.", "Restore into a new data folder or an empty database."
             )
     tables.drop_all(connection)
     connection.exec_driver_sql("DROP TABLE alembic_version")
+    connection.exec_driver_sql(f"DROP TABLE IF EXISTS {migrations.FULL_TEXT_INDEX}")

@@ -92,11 +92,13 @@ def _jsonl(session: Session, lessons: Sequence[Lesson]) -> str:
         sa.select(Event).where(Event.lesson_id.in_(ids)).order_by(Event.version)
     ):
         events[event.lesson_id].append(EventRecord.model_validate(event))
-    entered = measuring.entered(session, ids)
+    counts = measuring.of_lessons(session, lessons)
     records = list(map(LessonRecord.model_validate, lessons))
     for record in records:
         record.history = events[record.id]
-        if by_rate := entered[record.id, record.experiment]:
+        tallies = counts[record.id].tallies
+        record.tallies = {rate: (n[0], n[1], n[2], n[3]) for rate, n in tallies.items()}
+        if by_rate := counts[record.id].entered:
             shown, withheld = statistics.totals(by_rate, 2)
             record.exposures = shown, withheld
             if "" not in by_rate:

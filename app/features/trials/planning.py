@@ -6,18 +6,18 @@ from itertools import islice
 from typing import Literal
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session, undefer
+from sqlalchemy.orm import Session
 
 from app.core.lessons.models import Lesson
-from app.core.runs import cases
+from app.core.runs import cases, record, transcripts
 from app.core.runs.cases import Case
-from app.core.runs.models import Retrieval, Run
+from app.core.runs.models import Run
+from app.core.runs.retrievals import Retrieval
 from app.core.traces import budget
 from app.core.traces.trace import OfferedTool, Step, Trace
 from app.core.workspaces.actor import Actor
 from app.features.reflection import worth
 from app.features.reflection.asking import without_lessons
-from app.features.reflection.models import Reflection
 from app.features.serving import selection
 from app.features.serving.situations import as_query, situation_of
 from app.features.trials import replay
@@ -43,12 +43,7 @@ class Plan:
 
     def still_stands(self, session: Session, workspace_id: int) -> bool:
         """Whether something is left of each of its runs."""
-        tables = (
-            (Case, Case.run_id),
-            (Retrieval, Retrieval.run_id),
-            (Reflection, Reflection.run_id),
-            (Reflection, Reflection.id),
-        )
+        tables = (Case, Case.run_id), (Run, Run.id), (Run, Run.name)
         left = (
             session.scalars(
                 sa.select(id).where(table.workspace_id == workspace_id, id.in_(self.run_ids))
@@ -106,37 +101,28 @@ class Planner:
         )
 
     def _matching_questions(self) -> Iterator[tuple[str, str]]:
-        logged = sa.select(Retrieval.query, Retrieval.domain, Retrieval.run_id)
-        logged = logged.filter_by(workspace_id=self.actor.workspace_id).order_by(
-            Retrieval.created_at.desc()
-        )
+        logged = sa.select(Retrieval.query, Retrieval.domain, Run).join(Run)
+        logged = logged.where(Retrieval.workspace_id == self.actor.workspace_id)
         with self.db.read() as session:
-            latest = {
-                row.query: row for row in session.execute(logged.limit(LOOKED_AT)) if row.query
-            }
-        for question, domain, run_id in yielding(latest.values()):
+            rows = session.execute(logged.order_by(Retrieval.created_at.desc()).limit(LOOKED_AT))
+            latest = {row.query: row for row in rows if row.query}
+        for question, domain, run in yielding(latest.values()):
             if self._would_be_served([Step("user", question)], domain):
-                yield question, run_id
+                yield question, run.citation
 
     def _good_runs(self) -> Iterator[tuple[Trace, str]]:
         """Runs of which nothing bad is known."""
-        failed = sa.exists().where(
-            Run.workspace_id == Reflection.workspace_id,
-            Run.run_id == Reflection.run_id,
-            Run.outcome == "failure",
-        )
-        fine = sa.select(Reflection.id).filter_by(workspace_id=self.actor.workspace_id)
-        fine = fine.where(
-            Reflection.outcome.in_(("success", "unknown")), Reflection.trace.is_not(None), ~failed
-        )
+        fine = sa.select(Run).filter_by(workspace_id=self.actor.workspace_id)
+        fine = fine.where(Run.has_trace, Run.has_text, Run.outcome != "failure")
         with self.db.read() as session:
-            ids = session.scalars(fine.order_by(Reflection.id.desc()).limit(LOOKED_AT)).all()
-        for id in yielding(ids):
+            runs = session.scalars(fine.order_by(Run.created_at.desc()).limit(LOOKED_AT)).all()
+        for run in yielding(runs):
             with self.db.read() as session:
-                run = session.get(Reflection, id, options=[undefer(Reflection.trace)])
-            if not (run and run.trace) or run.id == self.lesson.reflection_id:
+                call = transcripts.answering_call(session, record.calls_of(session, run))
+                whole = call and transcripts.trace_of(session, call)
+            if not (call and whole) or call.id == self.lesson.reflection_id:
                 continue
-            trace = without_lessons(Trace.from_json(run.trace))
-            moment = None if worth.went_wrong(trace, run.outcome) else cases.first_step(trace)
-            if moment and self._would_be_served(moment.steps[:-1], run.domain):
-                yield budget.fit(moment, self.actor.rules.trace_token_budget), run.run_id or id
+            trace = without_lessons(whole)
+            moment = None if worth.went_wrong(trace, call.outcome) else cases.first_step(trace)
+            if moment and self._would_be_served(moment.steps[:-1], call.domain):
+                yield budget.fit(moment, self.actor.rules.trace_token_budget), run.citation

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar
 
 import sqlalchemy as sa
-from sqlalchemy.orm import DeclarativeBase, mapped_column
+from sqlalchemy.orm import DeclarativeBase, MappedColumn, mapped_column
 
 from app.kit import messages
 from app.kit.clock import new_id, now
@@ -47,6 +47,11 @@ JSON = sa.JSON(none_as_null=True)
 Id = Annotated[str, mapped_column(primary_key=True, default=new_id)]
 Created = Annotated[datetime, mapped_column(default=now)]
 WorkspaceId = Annotated[int, mapped_column(sa.ForeignKey("workspaces.id"))]
+
+
+def child_of(table: str, **options: Any) -> MappedColumn[Any]:
+    """A key to a parent, with which the row is deleted."""
+    return mapped_column(sa.ForeignKey(f"{table}.id", ondelete="CASCADE"), **options)
 
 
 class Base(DeclarativeBase):

@@ -111,17 +111,23 @@ class Database:
             with self._transaction(None, durable=False) as session:
                 return work(session)
         try:
-            future: Future[T] = self._grouped.submit(work)
+            future: Future[T | Exception] = self._grouped.submit(work)
         except Full:
             raise _busy() from None
         self._unwritten.add(future)
         future.add_done_callback(self._unwritten.discard)
-        return future.result(seconds)
+        if isinstance(result := future.result(seconds), Exception):
+            raise result
+        return result
 
     def _write_all(self, works: Sequence[Callable[[Session], Any]]) -> list[Any]:
-        # Its callers may have answered already, so it waits for its turn however long that takes.
-        with self._turns[STORE_LOCK], self._transaction(None, durable=False) as session:
-            return [work(session) for work in works]
+        """Each one's result, or its error. If one fails, the others are written without it."""
+        try:
+            # Its callers may have answered already, so it waits for its turn however long.
+            with self._turns[STORE_LOCK], self._transaction(None, durable=False) as session:
+                return [work(session) for work in works]
+        except Exception as error:
+            return [error] if len(works) == 1 else [self._write_all([x])[0] for x in works]
 
     @contextmanager
     def _transaction(self, lock: int | None, *, durable: bool) -> Iterator[Session]:
@@ -156,14 +162,8 @@ class Database:
     def exclusive(self, name: str) -> Iterator[None]:
         """Let one replica at a time run the block. A store on SQLite has no replicas."""
         with self.read() as session:
-            self.lock(session, name)
+            lock(session, name)
             yield
-
-    def lock(self, session: Session, name: str) -> None:
-        """Hold the name until the transaction ends. SQLite's writers take turns as it is."""
-        if not self.is_sqlite:
-            key = crc32(name.encode()) >> 1
-            session.execute(sa.select(sa.func.pg_advisory_xact_lock(NAMED_LOCKS, key)))
 
     def insert(self, model: type[Base]) -> sqlite.Insert | postgresql.Insert:
         """An INSERT that takes ON CONFLICT clauses."""
@@ -190,6 +190,13 @@ class Database:
             self._forgetting.cancel()
         wait(self._unwritten.copy(), self._seconds)
         self.engine.dispose()
+
+
+def lock(session: Session, name: str) -> None:
+    """Hold the name until the transaction ends. SQLite's writers take turns as it is."""
+    if session.get_bind().dialect.name != "sqlite":
+        key = crc32(name.encode()) >> 1
+        session.execute(sa.select(sa.func.pg_advisory_xact_lock(NAMED_LOCKS, key)))
 
 
 def begin(connection: sa.Connection, lock: int | None, *, durable: bool = True) -> None:

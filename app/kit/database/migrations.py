@@ -20,6 +20,14 @@ _PACKAGE = Path(__file__).parents[2]
 FOLDER = next(p / "migrations" for p in (_PACKAGE, _PACKAGE.parent) if (p / "migrations").is_dir())
 
 
+# SQLite's FTS5 keeps it in tables of its own, which no model describes and no backup holds.
+FULL_TEXT_INDEX = "conversation_words_index"
+
+
+def is_described(name: str | None, *_: object) -> bool:
+    return not (name or "").startswith(FULL_TEXT_INDEX)
+
+
 def _config() -> Config:
     config = Config()
     config.set_main_option("script_location", str(FOLDER).replace("%", "%%"))
@@ -93,7 +101,7 @@ def migrate(db: Database) -> None:
 def tables_in(connection: sa.Connection) -> sa.MetaData:
     """The tables as they stand in the database, whatever its format, with our column types."""
     tables = sa.MetaData()
-    tables.reflect(connection)
+    tables.reflect(connection, only=is_described)
     for column in (column for table in tables.tables.values() for column in table.columns):
         if isinstance(column.type, sa.DateTime):
             column.type = UtcDateTime()

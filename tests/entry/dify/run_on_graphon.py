@@ -1,6 +1,6 @@
-"""Runs one Dify app on graphon, in graphon's own environment, with a model that records its prompt.
+"""Runs Dify apps on graphon, in graphon's own environment, with a model that records its prompt.
 
-Reads {app, inputs, env, system} as JSON and prints {outputs, prompts}.
+For each line of {app, inputs, env, system} as JSON, it prints one of {outputs, prompts}.
 """
 
 import json
@@ -48,17 +48,22 @@ class RecordingModel:
         yield llm_entities.LLMResultChunk(model=self.model_name, delta=delta)
 
 
-request = json.load(sys.stdin)
-app = yaml.safe_load(request["app"])
-for variable in app["workflow"]["environment_variables"]:
-    variable["value"] = request["env"].get(variable["name"], variable["value"])
-node_factory.SlimLLM = RecordingModel
-credentials = {"model_credentials": [{"vendor": "openai", "values": {"api_key": "none"}}]}
-engine = loads(
-    yaml.safe_dump(app),
-    start_inputs=request["inputs"],
-    run_context=request["system"],
-    credentials=credentials,
-)
-last = list(engine.run())[-1]
-json.dump({"outputs": last.outputs, "prompts": prompts}, sys.stdout, default=str)
+def run(request):
+    prompts.clear()
+    app = yaml.safe_load(request["app"])
+    for variable in app["workflow"]["environment_variables"]:
+        variable["value"] = request["env"].get(variable["name"], variable["value"])
+    node_factory.SlimLLM = RecordingModel
+    credentials = {"model_credentials": [{"vendor": "openai", "values": {"api_key": "none"}}]}
+    engine = loads(
+        yaml.safe_dump(app),
+        start_inputs=request["inputs"],
+        run_context=request["system"],
+        credentials=credentials,
+    )
+    last = list(engine.run())[-1]
+    return {"outputs": last.outputs, "prompts": prompts}
+
+
+for line in sys.stdin:
+    print(json.dumps(run(json.loads(line)), default=str), flush=True)

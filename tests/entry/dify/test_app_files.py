@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import uuid
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,7 @@ import sqlalchemy as sa
 import yaml
 
 import app as package
-from app.core.runs.models import Retrieval
-from app.features.reflection.models import Reflection
+from app.core.runs.retrievals import Retrieval
 from tests.support.service import FAILED_RUN, REFUND, REFUND_QUESTION, eventually, free_port
 
 GRAPHON = os.environ.get("TEST_GRAPHON_PYTHON")
@@ -22,17 +22,20 @@ AWKWARD = (
 on_graphon = pytest.mark.skipif(not GRAPHON, reason="set TEST_GRAPHON_PYTHON, as .ci/run does")
 
 
+@cache
+def engine():
+    """One process for all runs. It ends with its standard input."""
+    script, pipe = Path(__file__).with_name("run_on_graphon.py"), subprocess.PIPE
+    return subprocess.Popen([GRAPHON, script], stdin=pipe, stdout=pipe, text=True)
+
+
 def run(app_file, env=None, system=None, **inputs):
     system = {"workflow_run_id": str(uuid.uuid4()), "conversation_id": str(uuid.uuid4())} | (
         system or {}
     )
     request = json.dumps({"app": app_file, "inputs": inputs, "env": env or {}, "system": system})
-    script = Path(__file__).with_name("run_on_graphon.py")
-    done = subprocess.run(
-        [GRAPHON, script], input=request, capture_output=True, text=True, timeout=90
-    )
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    print(request, file=engine().stdin, flush=True)
+    return json.loads(engine().stdout.readline())
 
 
 def download(client, name):
@@ -79,12 +82,11 @@ def test_the_chatflow_learns_when_the_user_has_to_ask_again(admin, app, llm):
 
 
 @on_graphon
-def test_awkward_text_arrives_byte_for_byte(service, app):
+def test_awkward_text_arrives_byte_for_byte(service, admin, app):
     run_id = str(uuid.uuid4())
     run(download(app, "chatflow"), system={"workflow_run_id": run_id}, query=AWKWARD)
-    [(trace,)] = service.sql(sa.select(Reflection.trace).filter_by(run_id=run_id))
-    assert trace["steps"][0]["text"] == AWKWARD
-    assert service.sql(sa.select(Retrieval.query).filter_by(run_id=run_id)) == [(AWKWARD,)]
+    assert admin.read(f"/runs/{run_id}")["messages"][0]["content"] == AWKWARD
+    assert (AWKWARD,) in service.sql(sa.select(Retrieval.query))
 
 
 @on_graphon

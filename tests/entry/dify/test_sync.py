@@ -20,6 +20,7 @@ def chat(app, run_id, query=REFUND_QUESTION, conversation="c"):
     )
 
 
+@pytest.mark.database
 def test_a_rating_is_applied_then_edited_then_revoked(admin, app, dify, llm):
     sync, lesson = connect(admin, dify), app.write()
     chat(app, "r")

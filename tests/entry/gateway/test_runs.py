@@ -57,7 +57,7 @@ def replay(agent, model, conversations, rebuild=list, **fields):
 
 
 def conversations_of(service, run_ids):
-    query = sa.select(Run.run_id, Run.conversation_id).where(Run.run_id.in_(run_ids))
+    query = sa.select(Run.name, Run.conversation_id).where(Run.name.in_(run_ids))
     eventually(lambda: len(service.sql(query)) == len(set(run_ids)))
     found = dict(service.sql(query))
     return [found[id] for id in run_ids]
@@ -69,6 +69,7 @@ def shape(ids):
 
 @pytest.mark.parametrize("rebuild", [list, as_dify_rebuilds])
 @pytest.mark.parametrize("named", [True, False])
+@pytest.mark.database
 def test_conversations_side_by_side_are_never_mixed(service, agent, model, rebuild, named):
     people = {name: booking(name) for name in ("Ann", "Bob", "Cy")}
     run_ids = replay(agent, model, people, rebuild, named=named)
@@ -79,14 +80,15 @@ def test_conversations_side_by_side_are_never_mixed(service, agent, model, rebui
     assert sum(len(set(ids)) for ids in talks) == len({id for ids in talks for id in ids})
 
 
-def test_headers_name_the_run_and_its_conversation_and_domain(service, agent, model):
+def test_headers_name_the_run_and_its_conversation_and_domain(admin, agent, model):
     shop, other = (
         agent.write(domain="商店"),
         agent.write(domain="bank", right_action="Ring the bank"),
     )
     headers = {"X-Run-Id": agent.workspace, "X-Conversation-Id": "c", "X-Domain": "商店".encode()}
-    assert agent.complete(chat(REFUND_QUESTION), headers).headers["x-run-id"] == agent.workspace
-    assert conversations_of(service, [agent.workspace]) == ["c"]
+    given = agent.complete(chat(REFUND_QUESTION), headers).headers
+    assert (given["x-run-id"], given["x-conversation-id"]) == (agent.workspace, "c")
+    assert [run["run_id"] for run in admin.read("/conversations/c")["runs"]] == [agent.workspace]
     assert [agent.lesson(x)["retrieved"] for x in (shop, other)] == [1, 0]
 
 
@@ -186,6 +188,7 @@ def test_shadow_mode_and_the_holdout_hold_for_a_whole_conversation(admin, agent,
 
 
 @pytest.mark.parametrize("webapp", [False, True])
+@pytest.mark.database
 def test_a_dify_rating_finds_its_run(admin, agent, dify, llm, webapp):
     lesson = agent.write()
     run_ids = {
@@ -202,6 +205,7 @@ def test_a_dify_rating_finds_its_run(admin, agent, dify, llm, webapp):
     assert admin.ok("DELETE", "/conversations/c" if webapp else "/users/ann")["retrievals"] == 1
 
 
+@pytest.mark.database
 def test_a_turn_that_is_traced_too_is_one_run(service, admin, agent):
     run_id = agent.complete(chat(REFUND_QUESTION), user="id-ann").headers["x-run-id"]
     eventually(lambda: agent.read("/reflections")["items"])

@@ -19,6 +19,8 @@ from tests.support import pgbouncer
 from tests.support.postgres import Postgres
 from tests.support.service import POSTGRES_URL, REFUND, eventually, in_process, in_thread
 
+pytestmark = pytest.mark.database
+
 on_postgres = pytest.mark.skipif(not POSTGRES_URL, reason="it needs PostgreSQL")
 OWN_MOUNTS = ("unshare", "--map-root-user", "--mount", "sh", "-c")
 MOUNT = "mount -t tmpfs -o size=40m none"
@@ -66,7 +68,7 @@ def test_a_frozen_postgres_holds_neither_a_request_nor_a_stop(remote_embeddings)
 @pytest.fixture
 def small_disk(remote_embeddings):
     """A service whose data folder is a file system of 40 MB, and that folder as we can reach it."""
-    (data := remote_embeddings["data_dir"]).mkdir()
+    (data := remote_embeddings["data_dir"]).mkdir(exist_ok=True)
     if sys.platform != "linux" or subprocess.call([*OWN_MOUNTS, f"{MOUNT} {data}"]):
         pytest.skip("this machine lets us mount nothing")
     program = (*OWN_MOUNTS, f'{MOUNT} {data} && exec "$0" "$@"', sys.executable, "-m", "app")

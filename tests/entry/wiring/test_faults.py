@@ -1,6 +1,7 @@
 import shutil
 from contextlib import nullcontext
 
+import pytest
 import sqlalchemy as sa
 
 from app.adapters.index.interface import IndexUnavailable
@@ -13,6 +14,7 @@ from tests.support.loopback import Http
 from tests.support.postgres import Postgres
 from tests.support.provider import Held
 from tests.support.service import (
+    MODULE,
     POSTGRES_URL,
     REFUND,
     command,
@@ -23,6 +25,7 @@ from tests.support.service import (
 )
 
 
+@pytest.mark.database
 def test_a_short_fault_run_loses_and_doubles_nothing(remote_embeddings, llm):
     with Postgres() if POSTGRES_URL else nullcontext() as postgres:
         settings = remote_embeddings | {
@@ -99,7 +102,7 @@ def test_a_second_process_is_refused_but_the_commands_work(start, remote_embeddi
         "Another Hindsight Store is running"
         in command(remote_embeddings, "serve", "--port", 0).stderr
     )
-    assert command(remote_embeddings, "keys", "create", "bot").stdout.startswith("hs_")
+    assert command(remote_embeddings, "keys", "create", "bot", program=MODULE).stdout[:3] == "hs_"
     service.rt.writer.live.keywords.index.remove([lesson["id"]])
     assert "running service" in command(remote_embeddings, "reindex").stdout
     eventually(lambda: lesson["id"] in points_in(service.rt.writer.live.keywords.index))

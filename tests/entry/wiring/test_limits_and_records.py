@@ -1,11 +1,13 @@
 import json
 from datetime import timedelta
 
+import pytest
 import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
 
 from app.core.lessons.models import Event
-from app.core.runs.models import Retrieval, Run
+from app.core.runs.models import Run
+from app.core.runs.retrievals import Retrieval
 from app.core.runs.usage import LlmCall
 from app.features.reflection.models import Reflection
 from app.kit.clock import now
@@ -33,6 +35,7 @@ def test_one_workspaces_backlog_does_not_starve_another(start, remote_embeddings
     assert "The quiet one's turn" in llm.prompts()[1]
 
 
+@pytest.mark.database
 def test_logs_expire_and_the_lesson_stays(start, remote_embeddings):
     service = start(remote_embeddings)
     lesson = service.operator.write()
@@ -45,12 +48,14 @@ def test_logs_expire_and_the_lesson_stays(start, remote_embeddings):
             .values(created_at=now() - timedelta(days=91))
             .returning(model.created_at)
         )
+    service.sql(sa.update(Run).values(updated_at=now() - timedelta(days=91)))
     service.make_due("expire")
     eventually(lambda: service.sql(sa.select(Event.action)) == [("created",)])
     assert [service.sql(sa.select(model.created_at)) for model in logs] == [[]] * 4
     assert service.operator.lesson(lesson)["hit_count"] == 1
 
 
+@pytest.mark.database
 def test_erasing_a_run_leaves_nothing_of_it(service, admin, app, llm):
     voucher = {"problem": "A voucher has expired", "right_action": "Offer the current promotion"}
     kept, supported = app.write(), app.write(**voucher)

@@ -11,7 +11,10 @@ from app.kit.jobs.worker import Task
 from app.kit.settings import Settings
 from tests.support.service import POSTGRES_URL, REFUND, in_process
 
-pytestmark = pytest.mark.skipif(not POSTGRES_URL, reason="replicas need PostgreSQL")
+pytestmark = [
+    pytest.mark.database,
+    pytest.mark.skipif(not POSTGRES_URL, reason="replicas need PostgreSQL"),
+]
 
 
 def test_two_replicas_act_as_one_store(remote_embeddings, tmp_path, llm):

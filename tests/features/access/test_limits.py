@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.service import REFUND, REFUND_QUESTION, Client, chat
 
+pytestmark = pytest.mark.database
+
 
 @pytest.fixture
 def lessons(admin):

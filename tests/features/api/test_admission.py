@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from app.adapters.embeddings import remote
 from app.core.lessons.models import Lesson
-from app.core.runs.models import Retrieval
+from app.core.runs.retrievals import Retrieval
 from app.core.workspaces.models import Workspace
 from app.features.api.admission import GENERAL, RETRIEVAL
 from app.features.refinement.models import Refinement
@@ -107,6 +107,7 @@ def test_writes_that_wait_for_embeddings_hold_up_no_other_workspace(
     assert ([x["id"] for x in reply["experiences"]], reply["degraded"]) == ([lesson["id"]], None)
 
 
+@pytest.mark.database
 def test_waiters_on_one_workspaces_lock_hold_no_connection_and_delay_no_retrieval(service, admin):
     other = service.new_workspace()
     lesson = other.write()
@@ -126,12 +127,12 @@ def test_waiters_on_one_workspaces_lock_hold_no_connection_and_delay_no_retrieva
 @pytest.mark.parametrize("path", ["/corrections/export", "/export"])
 def test_a_download_that_is_not_read_holds_no_connection(start, remote_embeddings, path):
     service = start(remote_embeddings)
-    for number in range(3):
+    for number in range(2):
         service.operator.write(problem=f"Printer {number}")
     # More than the sockets' buffers take.
     service.sql(sa.update(Lesson).values(kind="correction", right_action="Wait. " * 10**6))
     with ExitStack() as stack:
-        for _ in range(16):
+        for _ in range(GENERAL.running + 1):
             assert (
                 stack.enter_context(opened(service.operator, "GET", path)).recv(12).endswith(b"200")
             )
@@ -151,7 +152,7 @@ def test_a_small_body_that_unpacks_to_a_large_one_is_refused(app, path, has_key,
 
 
 def test_each_route_takes_the_size_that_fits_it(app):
-    text = "The parcel never came. " * 220_000
+    text = "The parcel never came. " * 50_000
     refused = app.post("/feedback", json={"run_id": "r", "outcome": "failure", "comment": text})
     assert refused.status_code == 413 and "1 MB" in refused.text
     steps = repr([{"tool": "search", "output": text}])

@@ -1,13 +1,8 @@
-from datetime import timedelta
-
 import pytest
-import sqlalchemy as sa
 
 from app.core.traces.trace import Trace
 from app.core.workspaces.rules import Rules
 from app.features.reflection import worth
-from app.features.reflection.models import Reflection
-from app.kit.clock import now
 from tests.support.service import REFUND, eventually, in_thread
 
 
@@ -68,15 +63,3 @@ def test_without_an_llm_it_names_the_settings_and_loses_no_trace(own, llm):
         assert reflection["status"] == "queued" and "HINDSIGHT_LLM_BASE_URL" in reflection["reason"]
     with in_thread(own) as service:
         assert len(service.operator.finished(reflection)["experiences"]) == 1
-
-
-def test_traces_expire_but_not_one_that_still_waits(service, admin):
-    done = admin.reflect(run_id="done")
-    admin.rules(daily_token_budget=0)
-    waiting = admin.reflect(run_id="waiting")
-    ours = Reflection.id.in_([done["id"], waiting["id"]])
-    service.sql(sa.update(Reflection).where(ours).values(created_at=now() - timedelta(days=15)))
-    service.make_due("expire")
-    with_trace = sa.select(Reflection.id).where(ours, Reflection.trace.is_not(None))
-    # The job runs for every workspace of the shared service, and ours may come last.
-    eventually(lambda: service.sql(with_trace) == [(waiting["id"],)], 300)

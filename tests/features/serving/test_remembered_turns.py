@@ -1,34 +1,32 @@
-from datetime import timedelta
-
 import pytest
 import sqlalchemy as sa
 
-from app.core.runs.models import RememberedTurn, Run
-from app.kit.clock import now
+from app.core.runs.models import Run
 from tests.support.service import REFUND, REFUND_QUESTION, eventually
 
-
-def remembered(service, conversation_id):
-    turns = sa.select(RememberedTurn.question, RememberedTurn.answer)
-    ours = turns.filter_by(conversation_id=conversation_id).order_by(RememberedTurn.created_at)
-    return [tuple(row) for row in service.sql(ours)]
+pytestmark = pytest.mark.database
 
 
-def test_a_turn_is_remembered_once_redacted_with_its_answer_until_traces_expire(service, app):
-    ids, asked = {"conversation_id": app.workspace, "run_id": "r"}, "Call 13800138000 please"
-    app.retrieve(asked, **ids)
-    app.retrieve(asked, tool_call="dial", **ids)
-    app.send_json("/reflect", input=asked, output="Mail ann@example.com?", **ids)
-    assert remembered(service, app.workspace) == [("Call [PHONE] please", "Mail [EMAIL]?")]
-    long_ago = sa.update(RememberedTurn).values(created_at=now() - timedelta(days=15))
-    service.sql(long_ago.filter_by(conversation_id=app.workspace))
-    service.make_due("expire")
-    eventually(lambda: not remembered(service, app.workspace))
+def test_a_turn_is_remembered_once_redacted_with_its_answer_until_traces_expire(service, admin):
+    def remembered():
+        [run] = admin.read("/conversations/c")["runs"]
+        return [message["content"] for message in run["messages"]]
+
+    ids, asked = {"conversation_id": "c", "run_id": "r"}, "Call 13800138000 please"
+    admin.rules(reflect_sample_rate=0)
+    admin.retrieve(asked, **ids)
+    admin.retrieve(asked, tool_call="dial", **ids)
+    admin.send_json("/reflect", input=asked, output="Mail ann@example.com?", **ids)
+    assert remembered() == ["Call [PHONE] please", "Mail [EMAIL]?"]
+    service.expire(admin, days=15)
+    assert remembered() == []
 
 
 @pytest.mark.parametrize("path", ["/conversations/talk", "/users/ann@example.com"])
-def test_a_conversation_or_a_user_is_erased_with_all_that_it_taught(start, llm, path):
-    service = start()
+def test_a_conversation_or_a_user_is_erased_with_all_that_it_taught(
+    start, remote_embeddings, llm, path
+):
+    service = start(remote_embeddings)
     client = service.operator
     llm.script({"experiences": [REFUND | {"problem": "A walrus wants its refund"}]})
     client.retrieve("walrus one", conversation_id="talk", user="ann@example.com")
@@ -57,7 +55,7 @@ def test_an_erased_runs_words_do_not_live_on_in_the_yes_that_followed(start):
     client.retrieve("yes", conversation_id="c", run_id="second")
     client.send_json("/feedback", run_id="second", outcome="success", adopted=[lesson["id"]])
     assert "walrus" in client.lesson(lesson)["triggers"][0]["text"]
-    eventually(lambda: service.sql(sa.select(Run.question).filter_by(run_id="first")))
+    eventually(lambda: service.sql(sa.select(Run.question).filter_by(name="first")))
     client.ok("DELETE", "/runs/first")
     assert "walrus" not in service.everything_stored()
 

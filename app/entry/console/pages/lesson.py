@@ -27,6 +27,7 @@ from app.features.api.routing import Reviewer
 from app.features.curation import editing, linking, reading, related, restoring, versions
 from app.features.feedback.effect import effect_of
 from app.features.reflection import service as reflections
+from app.features.reflection.traces import traces_of
 from app.features.retention import purging
 from app.features.trials import service as trials
 from app.kit.database.engine import Database
@@ -64,7 +65,7 @@ def lesson_page(
             for at, after in session.execute(latest.limit(CHARTED_VERSIONS))
         ][::-1]
         taught_by = lesson.reflection_id or lesson.run_id
-        trace = reflections.traces_of(session, actor, [taught_by]).get(taught_by or "")
+        trace = traces_of(session, actor, [taught_by]).get(taught_by or "")
         quotation = reflections.quotations_for(session, [lesson]).get(id)
         trial = trials.latest(session, [lesson]).get(id)
     return page(

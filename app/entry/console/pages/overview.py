@@ -21,6 +21,7 @@ from app.features.insights.schemas import InsightsRequest, PeriodFigures
 from app.features.reflection import service as reflections
 from app.features.reflection.models import Reflection
 from app.features.reflection.schemas import ReflectionFilter
+from app.features.reflection.traces import traces_of
 from app.kit.clock import now
 
 router = console_router()
@@ -126,7 +127,7 @@ def reflection_list(
     wanted.limit = 20
     found = reflections.page_of(db, llms, actor, wanted)
     with db.read() as session:
-        traces = reflections.traces_of(session, actor, [item.id for item in found.items])
+        traces = traces_of(session, actor, [item.id for item in found.items])
     return page(request, "reflections", found=found, wanted=wanted, traces=traces)
 
 

@@ -16,6 +16,7 @@ from app.features.api.routing import Reviewer
 from app.features.curation import editing, linking, look_alikes, scene_proposals
 from app.features.reflection import old_merges
 from app.features.reflection import service as reflections
+from app.features.reflection.traces import traces_of
 from app.features.trials import service as trials
 from app.kit.errors import Conflict, NotFound
 from app.kit.inputs import Input, Name, Names
@@ -47,7 +48,7 @@ def queue(
             session, repository.in_workspace(actor).filter_by(in_review=True), Lesson.id, wanted
         )
         opponents = {lesson.id: repository.opponents(session, lesson) for lesson in lessons}
-        traces = reflections.traces_of(
+        traces = traces_of(
             session, actor, [lesson.reflection_id or lesson.run_id for lesson in lessons]
         )
         quotations = reflections.quotations_for(session, lessons)

@@ -8,7 +8,8 @@ from fastapi import Request, Response
 
 from app.adapters.llm.client import NOT_CONFIGURED
 from app.core.runs import gateway_usage
-from app.core.runs.models import Retrieval
+from app.core.runs.models import Call
+from app.core.runs.retrievals import Retrieval
 from app.core.workspaces.models import App
 from app.entry.console.addresses import go_to
 from app.entry.console.forms import Form
@@ -20,7 +21,6 @@ from app.features.access import service as access
 from app.features.access.schemas import AppCreate
 from app.features.api.dependencies import DatabaseDep, LlmsDep, SettingsDep
 from app.features.api.routing import Admin
-from app.features.reflection.models import Reflection
 from app.kit.errors import Invalid
 from app.kit.inputs import Input
 from app.kit.settings import WebAddress
@@ -109,7 +109,7 @@ def has_called(db: DatabaseDep, actor: Admin, id: str) -> bool:
                     )
                 )
             )
-            for log in (Retrieval, Reflection)
+            for log in (Retrieval, Call)
         )
 
 

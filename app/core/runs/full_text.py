@@ -1,0 +1,105 @@
+"""Finds conversations by their words, with SQLite's FTS5 or PostgreSQL's text search.
+
+Neither splits Chinese, and both keep a deleted word in their files. So the words are split here,
+and the index gets only their checksums. The index itself is made by the migration.
+"""
+
+from collections.abc import Iterable
+from zlib import crc32
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
+
+from app.core.runs.models import Conversation, Message
+from app.kit.database.columns import Base, child_of
+from app.kit.database.engine import Database
+from app.kit.database.migrations import FULL_TEXT_INDEX
+from app.kit.jobs import queue
+from app.kit.jobs.models import Job
+from app.kit.terms import search_terms
+
+# PostgreSQL's vector holds a megabyte.
+MAX_WORDS = 60_000
+BATCH_SIZE = 200
+
+
+class ConversationWords(Base):
+    __tablename__ = "conversation_words"
+
+    # FTS5 knows a row by a number.
+    id: Mapped[int] = mapped_column(
+        sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True
+    )
+    conversation_id: Mapped[str] = child_of("conversations", unique=True)
+    words: Mapped[str]
+
+    # Tells the session to insert a conversation before its words.
+    conversation: Mapped[Conversation] = relationship()
+
+
+_OF_CONVERSATION = sa.select(ConversationWords).filter_by(conversation_id=sa.bindparam("id"))
+
+
+def _checksums(terms: Iterable[str]) -> list[str]:
+    return [f"{crc32(term.encode()):x}" for term in terms]
+
+
+def words_in(messages: Iterable[Message]) -> list[str]:
+    texts = (text for x in messages for text in (x.tool, x.arguments, x.text) if text)
+    return _checksums(term for text in texts for term in search_terms(text, for_index=True))
+
+
+def _put(session: Session, conversation: Conversation, words: list[str], *, replace: bool) -> None:
+    is_new = conversation in session.new
+    row = None if is_new else session.scalar(_OF_CONVERSATION, {"id": conversation.id})
+    before = row.words.split() if row and not replace else []
+    text = " ".join(list(dict.fromkeys(before + words))[:MAX_WORDS])
+    if row:
+        row.words = text
+    else:
+        session.add(ConversationWords(conversation_id=conversation.id, words=text))
+
+
+def add(session: Session, conversation: Conversation, messages: Iterable[Message]) -> None:
+    _put(session, conversation, words_in(messages), replace=False)
+
+
+def reindex(session: Session, conversation: Conversation) -> None:
+    query = sa.select(Message).filter_by(conversation_id=conversation.id).order_by(Message.position)
+    _put(session, conversation, words_in(session.scalars(query)), replace=True)
+
+
+def index_missing(db: Database, job: Job) -> None:
+    """The job for conversations that a migration brought. It takes a batch each turn."""
+    indexed = sa.exists().where(ConversationWords.conversation_id == Conversation.id)
+    missing = sa.select(Conversation).filter_by(workspace_id=job.workspace_id).where(~indexed)
+    with db.write(job.workspace_id) as session:
+        batch = session.scalars(missing.limit(BATCH_SIZE).with_for_update(key_share=True)).all()
+        for conversation in batch:
+            reindex(session, conversation)
+    if len(batch) == BATCH_SIZE:
+        raise queue.Postpone(0.05)
+
+
+def holding(session: Session, text: str) -> sa.ColumnElement[bool]:
+    """The condition that a conversation has every word of the text."""
+    if not (words := _checksums(search_terms(text))):
+        return sa.false()
+    if session.get_bind().dialect.name == "sqlite":
+        index = sa.table(FULL_TEXT_INDEX, sa.column("rowid"), sa.column(FULL_TEXT_INDEX))
+        found = sa.select(index.c.rowid).where(
+            index.c[FULL_TEXT_INDEX].op("MATCH")(" ".join(words))
+        )
+        matches: sa.ColumnElement[bool] = ConversationWords.id.in_(found)
+    else:
+        space = sa.literal_column("' '", sa.Text)
+        vector = sa.func.array_to_tsvector(sa.func.string_to_array(ConversationWords.words, space))
+        matches = vector.op("@@")(sa.func.tsquery(sa.literal_column(f"'{' & '.join(words)}'")))
+    return Conversation.id.in_(sa.select(ConversationWords.conversation_id).where(matches))
+
+
+def forget_deleted(session: Session) -> None:
+    """FTS5 only marks what is deleted, until its segments are merged."""
+    if session.get_bind().dialect.name == "sqlite":
+        name = FULL_TEXT_INDEX
+        session.execute(sa.text(f"INSERT INTO {name}({name}) VALUES ('optimize')"))

@@ -1,0 +1,171 @@
+"""Stores each message of a conversation once, under the run in which it was said."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.core.runs import full_text, tombstones
+from app.core.runs.models import Conversation, Message, Run
+from app.core.traces.trace import Step, in_turns
+from app.kit.redaction import redact
+from app.kit.text import digest
+
+
+class _Stored(NamedTuple):
+    position: int
+    run_id: str
+    is_history: bool
+    asked_at: datetime
+
+
+def digest_of(step: Step) -> str:
+    return digest(step.role, step.text.strip(), step.tool, step.arguments, step.error)[:16]
+
+
+def as_step(message: Message, number: int = 0) -> Step:
+    return Step(
+        message.role, message.text or "", message.tool, message.arguments, message.error, number
+    )
+
+
+def _new(
+    conversation: Conversation, run_id: str, step: Step, *, is_history: bool = False
+) -> Message:
+    conversation.message_count += 1
+    return Message(
+        conversation_id=conversation.id,
+        position=conversation.message_count,
+        run_id=run_id,
+        digest=digest_of(step),
+        role=step.role,
+        text=step.text,
+        tool=step.tool,
+        arguments=step.arguments,
+        error=step.error,
+        is_turn=False,
+        is_history=is_history,
+    )
+
+
+def _add(session: Session, conversation: Conversation, new: Sequence[Message]) -> None:
+    if new:
+        session.add_all(new)
+        full_text.add(session, conversation, new)
+
+
+def _by_digest(session: Session, conversation: Conversation) -> dict[str, list[_Stored]]:
+    columns = Message.position, Message.run_id, Message.is_history, Run.created_at
+    query = sa.select(Message.digest, *columns).join(Run).order_by(Message.position)
+    found = defaultdict(list)
+    for row in session.execute(query.where(Message.conversation_id == conversation.id)):
+        found[row.digest].append(_Stored._make(row[1:]))
+    return found
+
+
+def _take(stored: list[_Stored], fitting: Iterable[_Stored]) -> _Stored | None:
+    """Each stands for one message of a call, so that a second "yes" is stored too."""
+    if found := next(iter(fitting), None):
+        stored.remove(found)
+    return found
+
+
+def store(session: Session, run: Run, steps: Sequence[Step]) -> list[list[int]]:
+    """Add the steps that the conversation lacks, and return the layout of them all."""
+    conversation, stored = run.conversation, _by_digest(session, run.conversation)
+    *history, own = in_turns(steps) or [[]]
+    digests = [[digest_of(step) for step in turn] for turn in history]
+    matches = [[_take(stored[key], stored[key]) for key in turn] for turn in digests]
+    unseen = {
+        at: [(step.role, key) for step, key in zip(turn, digests[at], strict=True)]
+        for at, turn in enumerate(history)
+        if not all(matches[at])
+    }
+    erased = tombstones.erased_among(session, conversation, unseen)
+
+    placed: list[tuple[int, int]] = []
+    new: list[Message] = []
+    for at, turn in enumerate(history):
+        # What is new in an earlier turn belongs to that turn's run, and is erased with it.
+        owner = next(filter(None, reversed(matches[at])), None)
+        run_id, is_history = (owner.run_id, owner.is_history) if owner else (run.id, True)
+        for step, match in zip(turn, matches[at], strict=True):
+            if match:
+                placed.append((match.position, step.number))
+            elif at not in erased:
+                new.append(_new(conversation, run_id, step, is_history=is_history))
+                placed.append((new[-1].position, step.number))
+    for step in own:
+        same = stored[digest_of(step)]
+        # A later turn may have been stored first, with this one as its history.
+        ours = (
+            x for x in same if x.run_id == run.id or (x.is_history and x.asked_at > run.created_at)
+        )
+        if (match := _take(same, ours)) is None:
+            new.append(_new(conversation, run.id, step))
+        elif match.run_id != run.id:
+            quoted = session.get_one(Message, (conversation.id, match.position))
+            quoted.run_id, quoted.is_history = run.id, False
+        placed.append(((match or new[-1]).position, step.number))
+    _add(session, conversation, new)
+    return _as_stretches(placed)
+
+
+def _as_stretches(placed: Iterable[tuple[int, int]]) -> list[list[int]]:
+    """So that a long history, which comes in its order, takes one entry."""
+    stretches: list[list[int]] = []
+    for position, number in placed:
+        first, first_number, count = stretches[-1] if stretches else (0, 0, 0)
+        if count and (position, number) == (first + count, first_number + count):
+            stretches[-1][2] += 1
+        else:
+            stretches.append([position, number, 1])
+    return stretches
+
+
+def laid_out(layout: Sequence[Sequence[int]] | None) -> list[tuple[int, int]]:
+    """Each message's position, with its step's number."""
+    return [(at + n, number + n) for at, number, count in layout or () for n in range(count)]
+
+
+def mark_turn(session: Session, run: Run, steps: Sequence[Step]) -> None:
+    """Mark these as the run's question and answer, and add those that no call has brought."""
+    known: Sequence[Message] = []
+    if run.has_text:
+        own = sa.select(Message).filter_by(run_id=run.id).order_by(Message.position)
+        fitting = Message.is_turn | Message.digest.in_(list(map(digest_of, steps)))
+        known = session.scalars(own.where(fitting)).all()
+    latest = next((x for x in reversed(known) if x.is_turn and x.role == "user"), None)
+    new = []
+    for step in steps:
+        message = next((x for x in reversed(known) if x.digest == digest_of(step)), None)
+        # A caller that keeps one run id for a whole conversation may ask "yes" twice.
+        is_asked_anew = len(steps) == 1 and message and message.is_turn and message is not latest
+        if message is None or is_asked_anew:
+            new.append(message := _new(run.conversation, run.id, step))
+        message.is_turn = True
+    _add(session, run.conversation, new)
+
+
+def hide_user_ids(session: Session, conversation: Conversation, ids: Collection[str]) -> None:
+    """A later call may show that a word of an earlier one was a user's id."""
+    if not (ids and conversation.message_count):
+        return
+    both = sa.func.coalesce(Message.arguments, "") + " " + Message.text
+    query = sa.select(Message).filter_by(conversation_id=conversation.id)
+    # A table of users is no reason for a query of that length.
+    if len(ids) < 50:
+        query = query.where(sa.or_(*(both.contains(id, autoescape=True) for id in ids)))
+    has_changed = False
+    for message in session.scalars(query.where(Message.text.is_not(None))).all():
+        step, known = as_step(message), frozenset(ids)
+        arguments = step.arguments and redact(step.arguments, known)
+        if (hidden := replace(step, text=redact(step.text, known), arguments=arguments)) != step:
+            message.text, message.arguments = hidden.text, hidden.arguments
+            message.digest, has_changed = digest_of(hidden), True
+    if has_changed:
+        full_text.reindex(session, conversation)

@@ -1,0 +1,248 @@
+"""Writes the record. Every way in comes through here, and nothing that is written is replaced."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from datetime import datetime
+from itertools import takewhile
+from typing import Any
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.core.lessons.triggers import as_trigger
+from app.core.runs import addresses, full_text, messages, tombstones
+from app.core.runs.addresses import Address
+from app.core.runs.models import Call, Conversation, Message, NameKind, Prompt, Run, RunAlias
+from app.core.runs.retrievals import Retrieval, Serving
+from app.core.traces.trace import Step, Trace, in_turns
+from app.core.workspaces.actor import Actor
+from app.kit.clock import new_id, now
+from app.kit.database.engine import lock
+from app.kit.text import digest
+
+
+def open_run(session: Session, actor: Actor, address: Address, question: str = "") -> Run:
+    """The run at this address, which is added if it is new. Raises `WasErased` for a latecomer.
+
+    `question` is for a caller that has the user's redacted message, and no call to bring it.
+    """
+    # Two replicas must not each add the run, or the conversation.
+    conversation_name = address.conversation or address.conversation_id
+    for kind, name in (("conversation", conversation_name), ("run", address.run)):
+        if name:
+            lock(session, digest(actor.workspace_id, kind, name))
+    address = replace(address, domain=actor.domain_to_write(address.domain))
+    tombstones.refuse_if_erased(session, actor.workspace_id, address)
+    named = addresses.runs_named(session, actor.workspace_id, address.run) if address.run else []
+    if run := addresses.run_among(named, actor, address):
+        complete_names(session, actor, run, address)
+    else:
+        run = _add_run(session, actor, address, is_namesake=bool(named))
+    if question:
+        add_turn(session, actor, run, question)
+    session.flush()
+    return run
+
+
+def _add_run(session: Session, actor: Actor, address: Address, *, is_namesake: bool) -> Run:
+    if conversation := addresses.find_conversation(session, actor, address):
+        _hold(session, conversation)
+    else:
+        conversation = Conversation(
+            id=(not address.conversation and address.conversation_id) or new_id(),
+            workspace_id=actor.workspace_id,
+            name=address.conversation,
+            app=actor.name,
+            message_count=0,
+            created_at=address.asked_at,
+            updated_at=address.asked_at,
+        )
+    run = Run(
+        id=new_id(),
+        workspace_id=actor.workspace_id,
+        conversation=conversation,
+        name=address.run,
+        is_namesake=is_namesake,
+        app=actor.name,
+        created_at=address.asked_at,
+    )
+    _note(actor, run, address)
+    session.add(run)
+    return run
+
+
+def complete_names(session: Session, actor: Actor, run: Run, address: Address) -> Run:
+    """Give a known run the conversation and the user that a later call names."""
+    own = run.conversation
+    _hold(session, own)
+    if own.name is None and not run.by_gateway:
+        whose = replace(address, end_user=address.end_user or own.end_user)
+        if (named := addresses.find_conversation(session, actor, whose)) and named is not own:
+            _move(session, run, named)
+        elif address.conversation and not named:
+            own.name, own.app = address.conversation, actor.name
+    _note(actor, run, address)
+    # Dify has names of its own for what the gateway saw, and erasure must find the run by those.
+    if address.conversation not in (None, run.conversation.name, run.conversation.id):
+        add_alias(session, run, "conversation", address.conversation)
+    if address.end_user not in (None, run.conversation.end_user):
+        add_alias(session, run, "user", address.end_user)
+    return run
+
+
+def _hold(session: Session, conversation: Conversation) -> None:
+    """Its writers take turns, and each sees what the last one left."""
+    if session.get_bind().dialect.name != "sqlite":
+        session.flush()
+        session.refresh(conversation, with_for_update={"key_share": True})
+
+
+def _note(actor: Actor, run: Run, address: Address) -> None:
+    conversation = run.conversation
+    run.domain = run.domain or address.domain
+    run.message_id = run.message_id or address.message_id
+    run.updated_at = now()
+    if address.by_gateway and not run.by_gateway:
+        # Feedback from another key may have come first.
+        run.by_gateway = True
+        run.app = conversation.app = actor.name
+    conversation.domain = conversation.domain or address.domain
+    conversation.end_user = conversation.end_user or address.end_user
+    conversation.updated_at = max(conversation.updated_at, run.created_at)
+    backdate(run, run.created_at)
+
+
+def backdate(run: Run, asked_at: datetime) -> None:
+    run.created_at = min(run.created_at, asked_at)
+    run.conversation.created_at = min(run.conversation.created_at, asked_at)
+
+
+def _move(session: Session, run: Run, target: Conversation) -> None:
+    """Take a run that was a conversation by itself into another, behind that one's messages."""
+    own = run.conversation
+    _hold(session, target)
+    offset = target.message_count
+    target.message_count += own.message_count
+    target.end_user = target.end_user or own.end_user
+    moved = sa.update(Message).filter_by(conversation_id=own.id)
+    session.execute(moved.values(conversation_id=target.id, position=Message.position + offset))
+    for call in calls_of(session, run):
+        call.layout = call.layout and [[at + offset, *rest] for at, *rest in call.layout]
+    run.conversation = target
+    session.flush()
+    session.delete(own)
+    full_text.reindex(session, target)
+    refresh_outcome(session, target)
+
+
+def add_alias(session: Session, run: Run, kind: NameKind, name: str | None) -> None:
+    if name:
+        alias = addresses.alias_for(kind, name)
+        session.merge(RunAlias(run_id=run.id, name=alias, workspace_id=run.workspace_id))
+
+
+def calls_of(session: Session, run: Run) -> Sequence[Call]:
+    query = sa.select(Call).filter_by(run_id=run.id)
+    return session.scalars(query.order_by(Call.created_at, Call.id)).all()
+
+
+def add_call(session: Session, actor: Actor, run: Run, trace: Trace, **fields: Any) -> Call:
+    """Append a call without its text, which `add_text` gives it. Hold the workspace's lock."""
+    call = Call(
+        # A run that came without an id is known by that of its one report.
+        id=new_id() if run.name or run.has_trace else run.id,
+        workspace_id=run.workspace_id,
+        run=run,
+        app=actor.name,
+        app_id=actor.app_id,
+        model=trace.model,
+        length=trace.length,
+        start=trace.start,
+        **fields,
+    )
+    session.add(call)
+    run.has_trace = True
+    if call.outcome in ("success", "failure"):
+        refresh_outcome(session, run.conversation)
+    return call
+
+
+def add_text(session: Session, call: Call, trace: Trace) -> None:
+    """Store what is new in a redacted trace. Hold the workspace's lock."""
+    prompt = list(takewhile(lambda step: step.role == "system", trace.steps))
+    call.prompt_id = _shared(session, call.workspace_id, list(map(asdict, prompt)))
+    call.tools_id = _shared(session, call.workspace_id, list(map(asdict, trace.offered)))
+    messages.hide_user_ids(session, call.run.conversation, trace.user_ids)
+    call.layout = messages.store(session, call.run, trace.steps[len(prompt) :])
+    call.run.question = call.run.question or as_trigger(trace.question) or None
+    call.run.has_text = True
+
+
+def _shared(session: Session, workspace_id: int, content: list[Any]) -> str | None:
+    if not content:
+        return None
+    id = digest(workspace_id, content)
+    if session.scalar(sa.select(Prompt.id).filter_by(id=id)) is None:
+        session.execute(sa.insert(Prompt).values(id=id, workspace_id=workspace_id, content=content))
+    return id
+
+
+def add_turn(session: Session, actor: Actor, run: Run, question: str, answer: str = "") -> None:
+    """Remember the run's redacted question, and its answer if that is known."""
+    if actor.rules.keep_text != "all":
+        return
+    run.question = run.question or as_trigger(question) or None
+    said = [Step("user", question), Step("assistant", answer)]
+    messages.mark_turn(session, run, [step for step in said if step.text.strip()])
+    run.has_text = True
+
+
+def take_retrieval(session: Session, run: Run, retrieval: Retrieval) -> None:
+    """Give the run a retrieval that came without ids, and so was a run by itself."""
+    lone, retrieval.run = retrieval.run, run
+    session.execute(sa.update(Serving).filter_by(run_id=lone.id).values(run_id=run.id))
+    session.flush()
+    delete_runs(session, [lone])
+
+
+def outcome_of(run_outcome: str, reported: Sequence[str]) -> str:
+    """What verdicts say of a run or, without one, the last word of its reports."""
+    known = (word for word in (run_outcome, *reversed(reported)) if word in ("success", "failure"))
+    return next(known, "unknown")
+
+
+def refresh_outcome(session: Session, conversation: Conversation) -> None:
+    runs = sa.select(Run.id, Run.outcome, Call.outcome).filter_by(conversation_id=conversation.id)
+    told = (Call.run_id == Run.id) & Call.outcome.in_(("success", "failure"))
+    rows = session.execute(runs.outerjoin(Call, told).order_by(Call.created_at))
+    outcomes = {id: outcome_of(judged, [reported]) for id, judged, reported in rows}.values()
+    conversation.outcome = next((x for x in ("failure", "success") if x in outcomes), "unknown")
+
+
+def forget_unstored(session: Session, actor: Actor, address: Address, trace: Trace) -> None:
+    """For a call that was erased on its way: its words must not come back as history either."""
+    turn = [(step.role, messages.digest_of(step)) for step in in_turns(trace.steps)[-1]]
+    conversation = address.conversation or address.conversation_id
+    tombstones.for_turns(session, actor.workspace_id, [turn], address.end_user, conversation)
+
+
+def drop_unused_prompts(session: Session, workspace_id: int) -> None:
+    """Hold the workspace's lock, as whoever adds a call does."""
+    unused = (~sa.exists().where(column == Prompt.id) for column in (Call.prompt_id, Call.tools_id))
+    session.execute(sa.delete(Prompt).filter_by(workspace_id=workspace_id).where(*unused))
+
+
+def delete_runs(session: Session, runs: Sequence[Run]) -> None:
+    """With all that hangs on them, and the conversations that are left empty."""
+    conversations = sorted({run.conversation for run in runs}, key=lambda x: x.id)
+    for conversation in conversations:
+        _hold(session, conversation)
+    for run in runs:
+        session.delete(run)
+    for conversation in conversations:
+        if session.scalar(sa.select(Run.id).filter_by(conversation_id=conversation.id).limit(1)):
+            full_text.reindex(session, conversation)
+            refresh_outcome(session, conversation)
+        else:
+            session.delete(conversation)
+    session.flush()

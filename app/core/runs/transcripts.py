@@ -1,0 +1,121 @@
+"""Reads the record: a call as its trace, a run's answer, and the turns that are remembered."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.core.runs import messages
+from app.core.runs.models import Call, Conversation, Message, Prompt, Run
+from app.core.traces.trace import OfferedTool, Step, Trace, in_turns
+from app.kit.text import one_line, shorten
+
+RECENT_TURNS = 6
+MAX_TEXT_CHARS = 2000
+# A shorter reply may be a label or a verdict, and may stand in any text by chance.
+TELLING_ANSWER_BYTES = 20
+QUOTED_CHARS = 100
+
+
+def _readable(conversation_id: str) -> sa.Select[Message]:
+    query = sa.select(Message).filter_by(conversation_id=conversation_id)
+    return query.where(Message.text.is_not(None))
+
+
+def trace_of(session: Session, call: Call) -> Trace | None:
+    """None if its text is gone. Steps of earlier turns that were erased or have expired are missing."""
+    if call.layout is None:
+        return None
+    placed = messages.laid_out(call.layout)
+    positions = [position for position, _ in placed] or [0]
+    within = Message.position.between(min(positions), max(positions))
+    found = {
+        x.position: x for x in session.scalars(_readable(call.run.conversation_id).where(within))
+    }
+    prompt, tools = (
+        session.get_one(Prompt, id).content if id else [] for id in (call.prompt_id, call.tools_id)
+    )
+    steps = [messages.as_step(found[at], number) for at, number in placed if at in found]
+    return Trace(
+        [*(Step(**step) for step in prompt), *steps],
+        call.length,
+        [OfferedTool(**tool) for tool in tools],
+        call.start,
+        call.model,
+    )
+
+
+def answering_call(session: Session, calls: Sequence[Call]) -> Call | None:
+    """Of a run's calls, oldest first, the one whose reply the user got.
+
+    That is the last, unless it is unfinished, checks an earlier reply, or gives a mere label.
+    """
+    readable = [call for call in calls if call.layout is not None and call.way_in != "refine"]
+    finished = [call for call in readable if not call.is_open] or readable
+    if len(finished) < 2 or finished[-1].way_in != "gateway":
+        return finished[-1] if finished else None
+    ranks, replies = {}, list[str]()
+    for order, call in enumerate(finished):
+        trace = trace_of(session, call) or Trace()
+        own = in_turns(trace.steps)[-1] if trace.steps else []
+        asked = one_line(" ".join(step.text for step in own if step.role == "user"))
+        is_check = any(reply in asked for reply in replies)
+        is_telling = len(trace.answer.encode()) >= TELLING_ANSWER_BYTES
+        ranks[call] = (not is_check, is_telling or any(step.tool for step in own), order)
+        is_new = one_line(trace.answer) not in asked
+        replies += [one_line(trace.answer)[:QUOTED_CHARS]] if trace.answer and is_new else []
+    return max(finished, key=ranks.__getitem__)
+
+
+def _as_remembered(message: Message) -> Step:
+    return Step(message.role, shorten((message.text or "").strip(), MAX_TEXT_CHARS))
+
+
+def remembered(
+    session: Session, conversation: Conversation, before: datetime | None = None
+) -> list[Message]:
+    """The latest questions and answers, oldest first."""
+    query = _readable(conversation.id).filter_by(is_turn=True).join(Run)
+    query = query.where(Run.created_at < before) if before else query
+    latest = query.order_by(Run.created_at.desc(), Message.position.desc()).limit(4 * RECENT_TURNS)
+    kept: list[Message] = []
+    for message in reversed(session.scalars(latest).all()):
+        # A question comes twice where its retrieval and its report share no run id.
+        if kept and (
+            _as_remembered(kept[-1]) == _as_remembered(message) or _is_revised(kept[-1], message)
+        ):
+            kept.pop()
+        kept.append(message)
+    starts = [at for at, message in enumerate(kept) if message.role == "user"]
+    return kept[starts[-RECENT_TURNS:][0] :] if starts else []
+
+
+def _is_revised(earlier: Message, later: Message) -> bool:
+    return earlier.role == later.role == "assistant"
+
+
+def steps_before(
+    session: Session, conversation: Conversation, run: Run | None, question: str
+) -> list[Step]:
+    """What was said before this redacted question. A turn may ask for lessons more than once."""
+    said = remembered(session, conversation)
+    if starts := [at for at, message in enumerate(said) if message.role == "user"]:
+        last = said[starts[-1]]
+        is_same_turn = last is said[-1] or (run is not None and last.run_id == run.id)
+        if is_same_turn and _as_remembered(last).text == question:
+            del said[starts[-1] :]
+    return list(map(_as_remembered, said))
+
+
+def steps_at(session: Session, conversation_id: str, positions: Sequence[int]) -> list[Step]:
+    query = _readable(conversation_id).where(Message.position.in_(positions))
+    found = {message.position: message for message in session.scalars(query)}
+    return [_as_remembered(found[at]) for at in positions if at in found]
+
+
+def turn_texts(session: Session, run_ids: Collection[str]) -> dict[tuple[str, str], str]:
+    """By run and role, the run's question and its answer."""
+    query = sa.select(Message).filter_by(is_turn=True).where(Message.run_id.in_(run_ids))
+    found = session.scalars(query.order_by(Message.position))
+    return {(message.run_id, message.role): message.text or "" for message in found}

@@ -1,0 +1,112 @@
+"""Takes back what an erased run taught. Knowledge outlives its run, so no key cascades to it."""
+
+import json
+from dataclasses import dataclass, field
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.core.lessons import history, repository, triggers
+from app.core.lessons.models import Event, Lesson, TriggerKind
+from app.core.runs import transcripts
+from app.core.runs.cases import Case
+from app.core.runs.models import Run
+from app.core.runs.retrievals import Retrieval
+from app.core.workspaces.actor import Actor
+from app.features.insights.models import Suggestion
+from app.features.reflection.models import Reflection
+from app.features.retention import purging
+from app.features.serving.situations import as_query
+from app.features.trials.models import Trial
+from app.kit.messages import say
+from app.search.stored_vectors import LessonVectors
+
+ERASED = say("A run was erased")
+
+
+def _cites(column: object, citation: str) -> sa.ColumnElement[bool]:
+    return repository.mentions(column, json.dumps(citation, ensure_ascii=False))
+
+
+@dataclass
+class Unlearning:
+    """The workspace's lock must be held."""
+
+    session: Session
+    actor: Actor
+    # How many were removed.
+    lessons: int = 0
+    # For each reflection that was removed from another run, that run.
+    reflected_on: list[Run] = field(default_factory=list)
+    # The ids of the lessons that the index has to follow.
+    touched: set[str] = field(default_factory=set)
+
+    def of_run(self, run: Run) -> None:
+        self.of_citation(run.citation)
+        self._of_reflections_that_read(run)
+        self._of_later_retrievals(run)
+
+    def of_citation(self, citation: str) -> None:
+        session = self.session
+        self._remove_lessons(Lesson.run_id == citation)
+        self._remove_copies(citation)
+        self._forget_hints(citation, "written", "learned", "counter")
+        ours = sa.select(Lesson.id).filter_by(workspace_id=self.actor.workspace_id)
+        events = sa.select(Event).filter_by(run_id=citation).where(Event.lesson_id.in_(ours))
+        for event in session.scalars(events).all():
+            if event.action == "evidence":
+                with history.change(session, self.actor, event.lesson, "erased", ERASED):
+                    event.lesson.evidence -= 1
+            event.reason = event.run_id = None
+
+    def _of_reflections_that_read(self, run: Run) -> None:
+        """Those on other turns that were shown this run's words."""
+        others = sa.select(Reflection).join(Reflection.run)
+        others = others.where(Run.conversation_id == run.conversation_id, Run.id != run.id)
+        for other in self.session.scalars(others).all():
+            had_it_as_history = other.has_history and other.run.created_at > run.created_at
+            if had_it_as_history or run.id in other.borrowed_from:
+                self._remove_lessons(Lesson.reflection_id == other.id)
+                self._remove_copies(other.run.citation)
+                self._forget_hints(other.run.citation, "written")
+                self.reflected_on.append(other.run)
+                self.session.delete(other)
+
+    def _of_later_retrievals(self, run: Run) -> None:
+        """A later "yes" was logged, and may have taught hints, under this run's words."""
+        question = transcripts.turn_texts(self.session, [run.id]).get((run.id, "user"))
+        others = sa.select(Retrieval).join(Run)
+        others = others.where(Run.conversation_id == run.conversation_id, Run.id != run.id)
+        for retrieval in self.session.scalars(others).all():
+            retrieval.to_judge = None
+            if question and retrieval.query == as_query(question):
+                retrieval.query = ""
+                self._forget_hints(retrieval.run.citation, "learned", "counter")
+
+    def _lessons(self, condition: sa.ColumnElement[bool]) -> list[Lesson]:
+        ours = sa.select(Lesson).filter_by(workspace_id=self.actor.workspace_id)
+        return list(self.session.scalars(ours.where(condition)))
+
+    def _remove_lessons(self, condition: sa.ColumnElement[bool]) -> None:
+        for lesson in self._lessons(condition):
+            purging.empty(self.session, lesson)
+            self.lessons += 1
+            self.touched.add(lesson.id)
+
+    def _remove_copies(self, citation: str) -> None:
+        """Cases, trials and suggestions have a copy of the run's words."""
+        for model, holds_it in (
+            (Case, Case.run_id == citation),
+            (Trial, _cites(Trial.run_ids, citation)),
+            (Suggestion, _cites(Suggestion.sources, citation)),
+        ):
+            ours = sa.delete(model).filter_by(workspace_id=self.actor.workspace_id)
+            self.session.execute(ours.where(holds_it))
+
+    def _forget_hints(self, citation: str, *kinds: TriggerKind) -> None:
+        for lesson in self._lessons(_cites(Lesson.triggers, citation)):
+            with history.change(self.session, self.actor, lesson, "erased", ERASED):
+                triggers.forget_run(lesson, citation, *kinds)
+            self.session.execute(sa.delete(LessonVectors).filter_by(lesson_id=lesson.id))
+            history.stamp(self.session, lesson)
+            self.touched.add(lesson.id)

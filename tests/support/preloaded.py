@@ -1,0 +1,11 @@
+"""What `forking` loads once for all its processes."""
+
+import openai.resources.chat  # noqa: F401
+
+import app.cli
+import app.kit.database.postgres
+import app.kit.words
+from tests.support import remembered_vectors
+
+app.kit.words.words("warm 热身")
+remembered_vectors.install()
