@@ -22,7 +22,7 @@ demo: install
 	$(BIN)/hindsight-store demo $(ARGS)
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n 2 $(ARGS)
+	env -u PYTHONDONTWRITEBYTECODE $(BIN)/pytest -q -n 3 --dist worksteal $(ARGS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

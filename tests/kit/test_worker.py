@@ -8,6 +8,8 @@ from app.kit.jobs.worker import MAX_CRASHES, Task, Worker
 from tests.support.provider import Held
 from tests.support.service import REFUND, eventually, in_process
 
+pytestmark = pytest.mark.database
+
 
 def test_a_job_whose_worker_was_killed_finishes_once_under_another_name(remote_embeddings, llm):
     llm.script(Held({"experiences": [REFUND]}), {"experiences": [REFUND]})
@@ -44,7 +46,8 @@ def test_a_worker_that_lost_its_lease_keeps_nothing(service, app, llm):
 @pytest.mark.parametrize(
     ("in_a_row", "ending"), [(MAX_CRASHES - 1, "done"), (MAX_CRASHES, "given up")]
 )
-def test_only_crashes_in_a_row_end_a_job_of_many_turns(start, in_a_row, ending):
+def test_only_crashes_in_a_row_end_a_job_of_many_turns(start, monkeypatch, in_a_row, ending):
+    monkeypatch.setattr("app.kit.jobs.worker.POLL_SECONDS", 0.02)
     turns = iter(([RuntimeError()] * in_a_row + [queue.Postpone(0.001)]) * 2)
     endings = []
 

@@ -7,6 +7,8 @@ from app.search import sync
 from tests.support.indexes import points_in
 from tests.support.service import POSTGRES_URL, command, eventually, in_thread
 
+pytestmark = pytest.mark.database
+
 PRINTER = '{"problem": "Printer ERR_4012", "right_action": "Restart it"}'
 
 

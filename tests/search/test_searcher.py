@@ -9,6 +9,8 @@ from app.core.lessons.models import Lesson
 from tests.support.loopback import Http
 from tests.support.service import POSTGRES_URL
 
+pytestmark = pytest.mark.database
+
 SAME_WORDS = "The user asks when a refund will arrive, please"
 
 

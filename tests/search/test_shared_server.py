@@ -13,6 +13,7 @@ from app.search import writer
 from tests.support.service import POSTGRES_URL, command, eventually
 
 pytestmark = [
+    pytest.mark.database,
     pytest.mark.skipif(not POSTGRES_URL, reason="replicas need PostgreSQL"),
     pytest.mark.filterwarnings("ignore:Payload indexes"),
 ]

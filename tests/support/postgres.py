@@ -16,7 +16,8 @@ from pathlib import Path
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, *, is_durable=True):
+        self._is_durable = is_durable
         [initdb, *_] = [*glob("/usr/lib/postgresql/*/bin/initdb"), shutil.which("initdb")]
         assert initdb, "PostgreSQL's initdb is not installed"
         self._bin = Path(initdb).parent
@@ -37,6 +38,7 @@ class Postgres:
 
     def start(self):
         options = f"-h 127.0.0.1 -p {self._port} -k {self._folder} -c max_connections=300"
+        options += "" if self._is_durable else " -c fsync=off -c full_page_writes=off"
         self._run("pg_ctl", "-w", "-l", self._folder / "log", "-o", options, "start")
 
     def stop(self, mode="fast"):
@@ -69,5 +71,5 @@ class Postgres:
 
 
 if __name__ == "__main__":
-    with Postgres() as server:
+    with Postgres(is_durable=sys.argv[1:3] != ["make", "test"]) as server:
         sys.exit(subprocess.call(sys.argv[1:], env=os.environ | {"TEST_POSTGRES_URL": server.url}))

@@ -8,7 +8,8 @@ from playwright.sync_api import sync_playwright
 @pytest.fixture(scope="module")
 def browser():
     path = os.environ.get("TEST_CHROMIUM") or next(
-        filter(None, map(shutil.which, ["chromium", "google-chrome"])), None
+        filter(None, map(shutil.which, ["chromium-headless-shell", "chromium", "google-chrome"])),
+        None,
     )
     if not path:
         assert not os.environ.get("CI"), "CI needs Chromium"
@@ -31,7 +32,7 @@ def visit(browser):
         (page.asked if dialog.type == "confirm" else faults).append(dialog.message)
         dialog.accept() if page.agrees else dialog.dismiss()
 
-    def signed_in(client, path="/", locale="en-GB"):
+    def signed_in(client, path="/", locale="en-GB", by_form=False):
         contexts.append(browser.new_context(locale=locale, base_url=client.url))
         page = contexts[-1].new_page()
         page.on("console", lambda message: is_fault(message) and faults.append(message.text))
@@ -42,10 +43,15 @@ def visit(browser):
             "request",
             lambda request: request.url.startswith(client.url) or faults.append(request.url),
         )
-        page.goto(f"{client.url}/")
-        page.locator("#key").fill(client.key)
-        page.get_by_role("button").click()
-        page.wait_for_url("**/console/")
+        if by_form:
+            page.goto(f"{client.url}/")
+            page.locator("#key").fill(client.key)
+            page.get_by_role("button").click()
+            page.wait_for_url("**/console/")
+        else:
+            page.request.post(
+                f"{client.url}/console/sign-in", form={"key": client.key}, max_redirects=0
+            )
         page.goto(f"{client.url}/console{path}")
         return page
 

@@ -65,10 +65,10 @@ def test_signing_out_or_revoking_the_key_ends_the_sign_in(admin, reviewer):
     assert second.get("/").status_code == 303
 
 
-def test_the_demo_fills_a_scratch_store_and_leaves_the_real_one_alone(own, tmp_path, llm):
+def test_the_demo_fills_a_scratch_store_and_leaves_the_real_one_alone(unmigrated, tmp_path, llm):
     with (
         (tmp_path / "out").open("w") as output,
-        in_process(own, output=output, verb=("demo", "--no-browser")) as demo,
+        in_process(unmigrated, output=output, verb=("demo", "--no-browser")) as demo,
     ):
         [key] = eventually(lambda: re.findall(r"#key=(\S+)", (tmp_path / "out").read_text()), 120)
         client = Client(demo.url, key)
@@ -86,4 +86,4 @@ def test_the_demo_fills_a_scratch_store_and_leaves_the_real_one_alone(own, tmp_p
             == len(client.read("/suggestions")["items"])
             == 1
         )
-    assert not own["data_dir"].exists() and llm.chats == []
+    assert not unmigrated["data_dir"].exists() and llm.chats == []

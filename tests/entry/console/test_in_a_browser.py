@@ -149,7 +149,7 @@ def test_set_up_makes_a_key_and_a_file_and_sees_the_first_call(visit, admin):
 
 
 def test_rules_import_and_the_workspace_switch(visit, service, admin):
-    page = visit(service.operator)
+    page = visit(service.operator, by_form=True)
     with page.expect_navigation():
         page.get_by_label("Workspace").select_option(admin.workspace)
     page.goto("/console/rules")

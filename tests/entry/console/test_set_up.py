@@ -65,7 +65,7 @@ def test_back_after_signing_out_shows_no_private_page(visit, reviewer):
 
 def test_the_console_works_behind_a_proxy_that_adds_a_prefix(visit, admin):
     with prefix_proxy(admin.url, "/tools/lessons") as url:
-        page = visit(Client(url, admin.key), "/library/new")
+        page = visit(Client(url, admin.key), "/library/new", by_form=True)
         page.get_by_label("When").fill("A parcel is late")
         page.get_by_label("Do", exact=True).fill("Open a claim")
         page.get_by_label("Parameters").fill("nonsense")

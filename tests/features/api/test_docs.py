@@ -1,8 +1,11 @@
 import re
 
 import httpx2
+import pytest
 
 from tests.support.routes import operations, request_for
+
+pytestmark = pytest.mark.database
 
 
 def test_the_docs_page_needs_no_key_and_no_other_host(service):

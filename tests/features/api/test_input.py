@@ -6,6 +6,8 @@ import pytest
 
 from tests.support.service import FAILED_RUN, REFUND, REFUND_QUESTION
 
+pytestmark = pytest.mark.database
+
 JSON = {"Content-Type": "application/json"}
 
 

@@ -4,6 +4,8 @@ import pytest
 
 from tests.support.service import FAILED_RUN, REFUND
 
+pytestmark = pytest.mark.database
+
 ONCE = {"Idempotency-Key": "once"}
 CALLS = [
     ("/experiences", REFUND, {"problem": "Another problem"}),

@@ -14,6 +14,8 @@ from app.kit.clock import now
 from app.kit.jobs import schedule
 from tests.support.service import eventually
 
+pytestmark = pytest.mark.database
+
 
 def age(service, lesson, days):
     service.sql(

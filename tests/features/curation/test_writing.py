@@ -5,6 +5,8 @@ import pytest
 from tests.support.indexes import points_in
 from tests.support.service import REFUND
 
+pytestmark = pytest.mark.database
+
 
 def test_a_lesson_is_stored_whole_and_is_retrievable_at_once(app):
     lesson = app.write(domain="Finance", tool="get_refund_status", parameters={"days": 7})

@@ -8,7 +8,11 @@ import sqlalchemy as sa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.core.lessons.models import Lesson
+from app.core.lessons import confidence
+from app.core.lessons.models import Lesson, RetrievedCount
+from app.core.runs.verdicts import Verdict
+from app.core.workspaces.rules import Rules
+from app.features.feedback import steps
 from app.features.feedback.complaints import is_complaint
 from app.kit.clock import now
 from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
@@ -104,32 +108,47 @@ def test_a_complaint_does_not_count_against_a_lesson_that_had_nothing_to_do_with
     assert (app.lesson(lesson)["confidence"], app.lesson(lesson)["failed"]) == (0.6, 0)
 
 
-def test_in_a_year_without_a_rating_a_good_lesson_lives_and_a_misleading_one_goes(
-    service, admin, app, llm
+@pytest.mark.parametrize(("misled", "left"), [(False, 0.6), (True, 0.55)])
+def test_a_rare_complaint_counts_against_a_lesson_only_if_it_misled(
+    service, app, llm, misled, left
 ):
-    """Users complain in a fifth of the good one's chats, and the model blames it for a tenth of those."""
-    chance, asked = random.Random(1), {"good": REFUND_QUESTION, "bad": "When does the shop open?"}
-    good = app.write(domain="shop")
-    bad = app.write(problem="The user asks when the shop opens", right_action="Say it never closes")
+    lesson = app.write()
+    llm.script({"experiences": [], "served": [{"lesson": 1, "relevant": True, "misled": misled}]})
+    for name in "abcde":
+        say(app, name, name, REFUND_QUESTION)
+    say(app, "e", "e-2", "不对")
+    eventually(lambda: app.read("/reflections", status="done")["items"])
+    assert (app.lesson(lesson)["confidence"], app.lesson(lesson)["failed"]) == (left, 1)
 
-    def reflect(body):
-        misled = "never closes" in str(body) or chance.random() < 0.1
-        return {"experiences": [], "served": [{"lesson": 1, "relevant": True, "misled": misled}]}
 
-    llm.script(reflect)
-    for week in range(52):
-        for name, question in asked.items():
-            conversation = f"{name}-{week}"
-            say(app, conversation, conversation, question)
-            if chance.random() < {"good": 0.2, "bad": 0.4}[name]:
-                say(app, conversation, f"{conversation}-2", "不对")
-                eventually(lambda: len(app.read("/reflections", run_id=conversation)["items"]) == 2)  # noqa: B023
-                service.finish_jobs("reflect")
-        week_ago = {"anchored_at": now() - timedelta(days=7)}
-        service.sql(
-            sa.update(Lesson).where(Lesson.id.in_([good["id"], bad["id"]])).values(week_ago)
-        )
-        admin.send_json("/decay")
-    good, bad = app.lesson(good), app.lesson(bad)
-    assert (good["status"], good["succeeded"], bad["status"]) == ("active", 0, "archived")
-    assert good["failed"] >= 8 and good["confidence"] > 0.45
+def test_an_unrated_run_undoes_its_lessons_decay(service, admin, app):
+    lesson = app.write(domain="shop")
+    month_ago = sa.update(Lesson).values(anchored_at=now() - timedelta(days=30))
+    service.sql(month_ago.filter_by(id=lesson["id"]))
+    admin.send_json("/decay")
+    assert app.lesson(lesson)["confidence"] < 0.5
+    say(app, "c", "r", REFUND_QUESTION)
+    assert app.lesson(lesson)["confidence"] == 0.6
+
+
+def after_a_year(complaining, blamed):
+    """A lesson that is served once a week and never rated."""
+    chance, rules, at = random.Random(1), Rules(), now()
+    lesson = Lesson(id="x", status="active", domain="shop", hit_count=0, succeeded=0, failed=0)
+    confidence.anchor(lesson, 0.6, at)
+    for week in range(1, 53):
+        at += timedelta(days=7)
+        lesson.__dict__["_retrieved"] = RetrievedCount(count=week)
+        confidence.renew(lesson, at)
+        if chance.random() < complaining:
+            bearing = {"x": "misled" if chance.random() < blamed else "related"}
+            steps.step(
+                lesson, Verdict(outcome="failure", inferred=True, bearing=bearing), {}, rules, at
+            )
+    return lesson
+
+
+def test_in_a_year_without_a_rating_a_good_lesson_lives_and_a_misleading_one_goes():
+    good, bad = after_a_year(complaining=0.2, blamed=0.1), after_a_year(complaining=0.4, blamed=1)
+    assert (good.status, good.succeeded, bad.status) == ("active", 0, "archived")
+    assert good.failed >= 8 and good.confidence >= 0.45

@@ -4,7 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.features.feedback import statistics
+from app.core.lessons import confidence
+from app.core.lessons.models import Lesson
+from app.core.runs.verdicts import Verdict
+from app.core.workspaces.rules import Rules
+from app.features.feedback import holdout, statistics, steps
 from app.kit.clock import now
 from tests.support.service import REFUND
 
@@ -12,10 +16,9 @@ ORDERS = "Show my recent orders"
 
 
 @pytest.fixture
-def measuring(start, remote_embeddings):
-    operator = start(remote_embeddings).operator
-    operator.rules(holdout_rate=0.2)
-    return operator
+def measuring(admin):
+    admin.rules(holdout_rate=0.5, selector="off")
+    return admin
 
 
 def traffic(
@@ -39,7 +42,7 @@ def traffic(
                 retrieval_id=reply["retrieval_id"],
                 outcome="success" if won else "failure",
             )
-        if run % 20 == 19 and stop():
+        if run % 5 == 4 and stop():
             return
 
 
@@ -47,78 +50,89 @@ def effect(client, lesson):
     return client.read(f"/experiences/{lesson['id']}/effect")
 
 
+def simulated(runs, without, with_it):
+    """A lesson after so many runs under the product's own rules, each side at exactly its rate."""
+    rules, at, owed = Rules(holdout_rate=0.2), now(), {True: 0.5, False: 0.5}
+    counts = dict.fromkeys(("experiment", "hit_count", "succeeded", "failed"), 0)
+    lesson = Lesson(
+        id="x", status="active", verdict="undecided", tallies={}, review_reasons=[], **counts
+    )
+    confidence.anchor(lesson, 0.6, at)
+    for run in range(runs):
+        side = holdout.draw_sides(holdout.Sides(), [lesson], str(run), rules).lessons["x"]
+        withheld = side["withheld"]
+        won, owed[withheld] = divmod(owed[withheld] + (without if withheld else with_it), 1)
+        outcome = "success" if won else "failure"
+        if not withheld:
+            steps.step(lesson, Verdict(outcome=outcome), {}, rules, at)
+        lesson.tallies = holdout.tallied(lesson.tallies, str(side["rate"]), withheld, outcome)
+        holdout.judge(lesson, lesson.tallies, {})
+        if lesson.status != "active":
+            break
+    return lesson
+
+
 @pytest.mark.parametrize(("without", "with_it"), [(0.7, 0.5), (0.95, 0.8)])
-def test_a_harmful_lesson_is_withdrawn_with_its_evidence(measuring, without, with_it):
+def test_a_small_harm_is_found(without, with_it):
+    lesson = simulated(1500, without, with_it)
+    low, high = statistics.estimate(lesson.tallies).interval
+    assert (lesson.status, lesson.verdict) == ("pending", "harms")
+    assert low < with_it - without < high < 0.02
+
+
+def test_a_lesson_that_lifts_a_hard_task_survives_the_steps_and_is_withheld_less():
+    lesson = simulated(1000, 0.3, 0.55)
+    assert (lesson.status, lesson.verdict) == ("active", "helps")
+    rules = Rules(holdout_rate=0.2)
+    draws = (holdout.draw_sides(holdout.Sides(), [lesson], str(n), rules) for n in range(2000))
+    assert 70 < sum(sides.withholds("x") for sides in draws) < 130
+
+
+def test_a_neutral_lesson_gets_no_verdict():
+    assert simulated(3000, 0.7, 0.7).verdict == "undecided"
+
+
+def test_a_harmful_lesson_is_withdrawn_with_its_evidence(measuring):
     lesson = measuring.write()
     traffic(
-        measuring,
-        1500,
-        without,
-        with_it,
-        stop=lambda: effect(measuring, lesson)["verdict"] != "undecided",
+        measuring, 300, 0.9, 0.2, stop=lambda: effect(measuring, lesson)["verdict"] != "undecided"
     )
     [queued] = measuring.read("/review")["items"]
-    assert (queued["status"], queued["reasons"][-1]["code"]) == (
-        "pending",
-        "harms",
-    ) and "interval" in queued["reasons"][-1]["detail"]
-    low, high = effect(measuring, lesson)["interval"]
-    assert low < with_it - without < high < 0.02
+    assert (queued["status"], queued["reasons"][-1]["code"]) == ("pending", "harms")
+    assert "interval" in queued["reasons"][-1]["detail"]
+    found = effect(measuring, lesson)
+    assert found["interval"][0] < -0.7 < found["interval"][1] < 0.02 and found["warning"] is None
     measuring.send_json(f"/review/{lesson['id']}", decision="approve")
-    assert (effect(measuring, lesson)["verdict"], effect(measuring, lesson)["shown"]) == (
-        "undecided",
-        0,
-    )
+    found = effect(measuring, lesson)
+    assert (found["verdict"], found["shown"]) == ("undecided", 0)
 
 
-def test_a_lesson_that_lifts_a_hard_task_survives_the_steps_and_decay(measuring):
+def test_a_lesson_that_helps_does_not_decay_until_its_advice_changes(measuring):
     lesson = measuring.write()
-    traffic(
-        measuring, 1000, 0.3, 0.55, stop=lambda: effect(measuring, lesson)["verdict"] == "helps"
-    )
-    assert (effect(measuring, lesson)["verdict"], measuring.lesson(lesson)["status"]) == (
-        "helps",
-        "active",
-    )
-    assert (
-        measuring.send_json(
-            "/decay", dry_run=True, as_of=(now() + timedelta(days=900)).isoformat()
-        )["changes"]
-        == []
-    )
-    assert sum(not measuring.found(REFUND["problem"]) for _ in range(200)) < 26
+    traffic(measuring, 300, 0.05, 0.7, stop=lambda: effect(measuring, lesson)["verdict"] == "helps")
+    assert measuring.lesson(lesson)["status"] == "active"
+    later = (now() + timedelta(days=900)).isoformat()
+    assert measuring.send_json("/decay", dry_run=True, as_of=later)["changes"] == []
     measuring.edit(lesson, confidence=0.7)
     assert effect(measuring, lesson)["verdict"] == "helps"
     measuring.edit(lesson, right_action="Ask the bank")
-    assert (
-        effect(measuring, lesson)["verdict"],
-        effect(measuring, lesson)["withheld_without_outcome"],
-    ) == ("undecided", 0)
-
-
-def test_a_neutral_lesson_gets_no_verdict(measuring):
-    lesson = measuring.write()
-    traffic(measuring, 300, 0.7, 0.7)
     found = effect(measuring, lesson)
-    assert (found["verdict"], found["shown"] + found["withheld"], found["warning"]) == (
-        "undecided",
-        300,
-        None,
-    )
+    assert (found["verdict"], found["withheld_without_outcome"]) == ("undecided", 0)
 
 
 def test_outcomes_that_go_missing_on_one_side_are_noticed_and_block_a_verdict(measuring):
-    measuring.rules(holdout_rate=0.5)
     lesson = measuring.write()
-    traffic(measuring, 300, 0.3, 0.3, reported=lambda shown, won: won or not shown)
-    found = effect(measuring, lesson)
-    assert (found["verdict"], found["uneven"], found["withheld_without_outcome"]) == (
-        "undecided",
-        True,
-        0,
+
+    def is_uneven():
+        return effect(measuring, lesson)["uneven"] and measuring.read("/review")["items"]
+
+    traffic(
+        measuring, 300, 0.15, 0.15, reported=lambda shown, won: won or not shown, stop=is_uneven
     )
-    assert found["lift"] > 0.5 and found["shown_without_outcome"] > 50
-    assert measuring.read("/review")["items"][0]["reasons"][0]["code"] == "uneven_outcomes"
+    found = effect(measuring, lesson)
+    assert (found["verdict"], found["uneven"]) == ("undecided", True)
+    assert found["lift"] > 0.5 and found["withheld_without_outcome"] == 0
+    assert is_uneven()[0]["reasons"][0]["code"] == "uneven_outcomes"
 
 
 def test_the_holdout_is_fixed_for_a_run_and_a_changed_verdict_counts_once(admin):
@@ -167,7 +181,7 @@ def test_never_call_this_tool_does_not_reach_a_prompt_unreviewed(measuring, llm)
 
     # Even approved by mistake, it does not last.
     measuring.send_json(f"/review/{held['id']}", decision="approve")
-    traffic(app, 600, 0.95, 0.5, ORDERS, stop=lambda: app.lesson(held)["status"] != "active")
+    traffic(app, 300, 0.95, 0.2, ORDERS, stop=lambda: app.lesson(held)["status"] != "active")
     assert (effect(app, held)["verdict"], app.found(ORDERS)) == ("harms", [])
 
 

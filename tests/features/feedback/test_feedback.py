@@ -2,6 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+pytestmark = pytest.mark.database
+
 
 def counts(lesson):
     return lesson["confidence"], lesson["hit_count"], lesson["succeeded"], lesson["failed"]

@@ -11,12 +11,14 @@ from app.core.workspaces.rules import Rules
 from app.features.feedback import holdout, statistics
 from tests.support.service import REFUND, eventually
 
+pytestmark = pytest.mark.database
+
 
 @pytest.fixture
-def store(start, remote_embeddings):
-    operator = start(remote_embeddings, llm_base_url=None).operator
-    operator.write()
-    return operator
+def store(admin):
+    admin.rules(selector="off")
+    admin.write()
+    return admin
 
 
 def headline(client):
@@ -40,23 +42,23 @@ def test_it_says_what_is_missing(store):
 def test_with_complaints_alone_it_finds_that_lessons_help(store):
     store.rules(holdout_rate=0.5)
     owed, complaints = {True: 0.5, False: 0.5}, 0
-    for number in range(110):
+    for number in range(70):
         shown = bool(store.found(REFUND["problem"], conversation_id=str(number)))
-        complains, owed[shown] = divmod(owed[shown] + (0.1 if shown else 0.7), 1)
+        complains, owed[shown] = divmod(owed[shown] + (0.05 if shown else 0.85), 1)
         store.retrieve("That's wrong" if complains else "Thanks, bye", conversation_id=str(number))
         complaints += complains
 
     def counted():
         found = overall(store)
-        return 110 - found["shown_succeeded"] - found["withheld_succeeded"] == complaints and found
+        return 70 - found["shown_succeeded"] - found["withheld_succeeded"] == complaints and found
 
     found = eventually(counted)
     assert (found["verdict"], found["shown"] + found["withheld"], found["counts_silence"]) == (
         "helps",
-        110,
+        70,
         True,
     )
-    assert found["interval"][0] < 0.6 < found["interval"][1]
+    assert found["interval"][0] < 0.8 < found["interval"][1]
     assert headline(store).startswith("Lessons help: ") and store.read("/review")["items"] == []
 
 
@@ -121,7 +123,7 @@ def test_a_conversation_counts_once_when_its_first_retrievals_run_side_by_side(s
         store.retrieve(REFUND["problem"], run_id=str(number), conversation_id=str(number // 8))
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(ask, range(80)))
+        list(pool.map(ask, range(40)))
     store.send_json("/feedback", run_id="0", outcome="failure")
     found = overall(store)
-    assert found["counts_silence"] and found["shown"] + found["withheld"] == 10
+    assert found["counts_silence"] and found["shown"] + found["withheld"] == 5

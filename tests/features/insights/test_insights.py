@@ -1,4 +1,8 @@
+import pytest
+
 from tests.support.service import REFUND
+
+pytestmark = pytest.mark.database
 
 ONE_MISTAKE = [
     ("Converted the invoice with today's exchange rate", "Use the rate on the invoice date"),

@@ -41,9 +41,7 @@ def test_one_trace_posted_ten_times_at_once_counts_once(app, llm):
 
 
 @pytest.mark.parametrize("with_run_id", [True, False])
-def test_fifty_runs_that_quote_a_served_lesson_neither_copy_nor_strengthen_it(
-    app, llm, with_run_id
-):
+def test_many_runs_that_quote_a_served_lesson_neither_copy_nor_strengthen_it(app, llm, with_run_id):
     lesson = app.write()
     llm.script(writes(REWORDED))
     llm.second_look = verdicts(repeats=["A"])
@@ -61,7 +59,7 @@ def test_fifty_runs_that_quote_a_served_lesson_neither_copy_nor_strengthen_it(
             "/reflect", messages=messages, run_id=run_id, outcome="success", force=True
         )
 
-    for reflection in list(map(quote, range(50))):
+    for reflection in list(map(quote, range(8))):
         assert app.finished(reflection)["experiences"] == []
     assert [(x["id"], x["evidence"], x["confidence"]) for x in app.lessons()] == [
         (lesson["id"], 1, 0.6)

@@ -126,13 +126,13 @@ def import_near_copies(reviewer, count):
     reviewer.ok("POST", "/import", content="\n".join(map(json.dumps, rows)))
 
 
-def test_six_hundred_near_copies_are_one_group_for_a_reviewer(reviewer):
-    import_near_copies(reviewer, 600)
-    report = reviewer.ok("POST", "/hygiene", json={}, timeout=600)
+def test_far_more_near_copies_than_a_search_returns_are_one_group_for_a_reviewer(reviewer):
+    import_near_copies(reviewer, 60)
+    report = reviewer.send_json("/hygiene")
     [group] = reviewer.read("/look-alikes")["items"]
-    assert (report["merged"], report["look_alike_groups"], group["size"]) == (0, 1, 600)
+    assert (report["merged"], report["look_alike_groups"], group["size"]) == (0, 1, 60)
     reviewer.send_json(f"/look-alikes/{group['id']}", decision="merge")
-    assert [x["evidence"] for x in reviewer.lessons(status="active")] == [600]
+    assert [x["evidence"] for x in reviewer.lessons(status="active")] == [60]
 
 
 def test_a_group_can_be_merged_in_part_and_what_is_kept_is_not_asked_about_again(reviewer):

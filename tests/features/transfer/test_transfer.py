@@ -149,6 +149,7 @@ def test_the_commands_work_beside_the_running_service(start, remote_embeddings, 
     assert command(remote_embeddings, "export").stdout == operator.get("/export").text
 
 
+@pytest.mark.database
 def test_a_backup_restores_keys_lessons_and_jobs_into_an_empty_store_only(
     start, remote_embeddings, tmp_path, llm
 ):
