@@ -69,7 +69,7 @@ def check(service, model, way_in, row):
         reflect_sample_rate=0, reflect_above_steps=10_000, write_hints=False, selector="off"
     )
     texts = way_in(service.gateway_key(admin.workspace), model, row)
-    word = max(re.findall(r"\b[a-z]{4,}\b", redact(texts[-1] + texts[len(texts) // 2])), key=len)
+    word = max(re.findall(r"\b[a-z]{4,}\b", redact(" ".join(texts[len(texts) // 3 :]))), key=len)
     found = admin.read("/conversations", q=word)["items"]
     whole = len(found) == 1 and is_whole(texts, admin.read(f"/conversations/{found[0]['id']}"))
     done = {"runs": 1, "found": len(found) == 1, "whole": whole}

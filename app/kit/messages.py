@@ -29,14 +29,19 @@ def worded(text: str, code: str, parameters: Mapping[str, Any]) -> Message:
     return message
 
 
+def _english(code: str, parameters: Mapping[str, Any]) -> str:
+    if code == SEQUENCE:
+        return " ".join(parameters["parts"])
+    return code.format(**parameters) if parameters else code
+
+
 def say(code: str, /, **parameters: Any) -> Message:
-    return worded(code.format(**parameters) if parameters else code, code, parameters)
+    return worded(_english(code, parameters), code, parameters)
 
 
 def sentences(*parts: str | None) -> Message:
     """The parts that are not empty, one after another."""
-    kept = [part for part in parts if part]
-    return worded(" ".join(kept), SEQUENCE, {"parts": kept})
+    return say(SEQUENCE, parts=[part for part in parts if part])
 
 
 def render(text: str, look_up: Callable[[str], str], space: str = " ") -> str:
@@ -56,14 +61,19 @@ def render(text: str, look_up: Callable[[str], str], space: str = " ") -> str:
 def to_data(value: Any) -> Any:
     if isinstance(value, Message):
         parameters = {name: to_data(item) for name, item in value.parameters.items()}
-        return {"text": str.__str__(value), "code": value.code, "parameters": parameters}
+        # One is stored for each turn, so the text is left out where the rest gives it.
+        is_plain = value == _english(value.code, value.parameters)
+        text = {} if is_plain else {"text": str.__str__(value)}
+        return text | {"code": value.code, "parameters": parameters}
     return list(map(to_data, value)) if isinstance(value, list) else value
 
 
 def from_data(data: Any) -> Any:
     if isinstance(data, dict):
         parameters = {name: from_data(item) for name, item in data["parameters"].items()}
-        return worded(data["text"], data["code"], parameters)
+        return worded(
+            data.get("text") or _english(data["code"], parameters), data["code"], parameters
+        )
     return list(map(from_data, data)) if isinstance(data, list) else data
 
 
