@@ -31,7 +31,7 @@ def simulate(seed, without, with_it, runs, rules):
     lesson = SimpleNamespace(
         id=f"lesson-{seed}", status="active", domain=None, reviewed=True, in_review=False, review_reasons=[],
         confidence=0.6, anchor_confidence=0.6, anchored_at=at, hit_count=0, succeeded=0, failed=0,
-        experiment=0, tallies={}, verdict="undecided", uneven_reported=False,
+        experiment=0, tallies={}, verdict="undecided", uneven_reported=False, is_steady=False,
     )  # fmt: skip
     decided_at = None
     for run in range(1, runs + 1):

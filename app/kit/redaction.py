@@ -42,6 +42,9 @@ _PASSWORD_LABEL = re.compile(r"(?:password|passwd|pwd) ?:", re.I)
 _HARMLESS = re.compile(
     r".*(?:id|name) ?= ?[a-z]+(?:[_.][a-z]+)+|token ?[=:] ?\d{1,6}|凭证.(?:JPE?G|PNG|HEIC)"
 )
+_ARTICLE = re.compile(r"\b(?:an?|the|their|your|his|her|forgot(?:ten)?|lost|wrong) $", re.I)
+_TWO_WORDS = re.compile(r"[A-Za-z][a-z]+ [a-z]")
+PLACEHOLDER = re.compile(r"\[(?:EMAIL|PHONE|ID_NUMBER|CARD|USER_ID|SECRET|PERSONAL)\]")
 _CONTACTS = ("[EMAIL]", "[PHONE]")
 MIN_IDENTIFIER_CHARS = 5
 
@@ -61,10 +64,20 @@ def _is_card(match: re.Match[str]) -> bool:
     return 13 <= len(digits) <= 19 and luhn % 10 == 0 and _is_no_order_number(match)
 
 
+def _is_prose(match: re.Match[str]) -> bool:
+    """In "If they forgot the password: send the link", a sentence goes on behind the colon."""
+    before = match.string[max(match.start() - 8, 0) : match.start()]
+    label = match.string[match.start() : match.start("it")]
+    words = match.string[match.start("it") : match.end() + 2]
+    return bool(_ARTICLE.search(before) and label.endswith(": ") and _TWO_WORDS.fullmatch(words))
+
+
 def _is_value(match: re.Match[str]) -> bool:
     """`user_id=u123` and `"user_id": "ann"` hold a value; `user_id=user_id` and prose don't."""
     value, before = match["it"], match.string[match.start() : match.start("it")]
     if _USER_KEY.search(value) or _SECRET_KEY.search(value) or _HARMLESS.fullmatch(match[0]):
+        return False
+    if _is_prose(match):
         return False
     is_assigned = before.endswith(("'", '"', "=", "为", "是")) or _PASSWORD_LABEL.match(before)
     return bool(is_assigned) or not before.isascii() or any(map(str.isdigit, value))

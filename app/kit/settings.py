@@ -52,6 +52,7 @@ class Settings(BaseSettings):
     evaluator_model: str | None = None
     reflector_model: str | None = None
     selector_model: str | None = None
+    reader_model: str | None = None
     llm_context_tokens: int | None = Field(None, ge=2048)
     llm_reply_tokens: int = Field(DEFAULT_REPLY_TOKENS, ge=16)
     llm_timeout_seconds: float = Field(180, gt=0)

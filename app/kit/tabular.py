@@ -55,7 +55,9 @@ def _no_header(required: Collection[str]) -> Invalid:
 
 
 class Table:
-    """The rows of a file. `columns` gives each field's other names; a header has `required`."""
+    """The rows of a file. `columns` gives each field's other names; a header has `required`,
+    or all of one of the `alternatives`.
+    """
 
     def __init__(
         self,
@@ -63,7 +65,9 @@ class Table:
         columns: Mapping[str, str],
         required: Collection[str],
         encoding: str = "utf-8-sig",
+        alternatives: Collection[Collection[str]] = (),
     ) -> None:
+        self._headers = [set(names) for names in (required, *alternatives)]
         self._stream, self._encoding, self._required = stream, encoding, required
         self._names = {
             _key(name): field
@@ -175,7 +179,8 @@ class Table:
             )
 
     def _is_header(self, cells: Sequence[str]) -> bool:
-        return set(self._required) <= {self._names.get(_key(cell)) for cell in cells}
+        named = {self._names.get(_key(cell)) for cell in cells}
+        return any(header <= named for header in self._headers)
 
     def _under(self, header: list[str], cells: list[str], number: int) -> Iterator[Row]:
         if any(map(str.strip, cells)) and cells != header:

@@ -1,5 +1,6 @@
 """What goes into the keyword index, and what a situation asks of the two indexes."""
 
+from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
 from itertools import chain, zip_longest
 from zlib import crc32
@@ -13,6 +14,7 @@ from app.kit.terms import Terms, keywords
 from app.search.scoring.features import Candidate, blend
 from app.search.scoring.situation import Situation
 
+FUSION_OFFSET = 10
 BY_KEYWORD = 3
 BY_KEYWORD_BEFORE_A_CALL = 5
 # Enough to put the lessons that guard the pending call ahead of those that only share words.
@@ -64,3 +66,12 @@ def room_for_keywords(situation: Situation) -> int:
 def interleaved(rankings: Iterable[Sequence[str]]) -> list[str]:
     """The first of each ranking, then the second of each, and so on, without repeats."""
     return list(dict.fromkeys(filter(None, chain.from_iterable(zip_longest(*rankings)))))
+
+
+def fused(rankings: Iterable[Sequence[str]]) -> list[str]:
+    """Reciprocal rank fusion: what stands high in any ranking comes first."""
+    scores: Counter[str] = Counter()
+    for ranking in rankings:
+        for rank, id in enumerate(ranking):
+            scores[id] += 10**6 // (FUSION_OFFSET + rank)
+    return sorted(scores, key=lambda id: (-scores[id], id))

@@ -16,6 +16,7 @@ from app.kit import priority
 from app.kit.batching import Batcher
 from app.kit.database.engine import Database
 from app.kit.messages import say, sentences
+from app.kit.terms import keywords
 from app.search import backlog, lookups, stored_vectors
 from app.search.embedding_model import EmbeddingModel
 from app.search.generations import Generation
@@ -133,6 +134,17 @@ class Search:
             room = CANDIDATES * width - len(nearest)
             alike = self._propose(self._indexes.keywords, words, where, room)
         return list(dict.fromkeys(nearest + alike))
+
+    def ranked(self, scope: Scope, limit: int, passage: str | None = None) -> list[str]:
+        """Ids by meaning and keywords together, for the situation or for one of its passages."""
+        where, rankings = scope.as_filter(self.actor.workspace_id), []
+        if self.vectors:
+            whole = lookups.situation_vectors(self.situation, self.vectors)[0]
+            vector = self.vectors[passage] if passage else whole
+            rankings.append(self._propose(self._indexes.vectors, vector, where, limit))
+        if words := keywords(passage) if passage else lookups.situation_keywords(self.situation):
+            rankings.append(self._propose(self._indexes.keywords, words, where, limit))
+        return lookups.fused(rankings)
 
     def admitted(
         self, ids: Sequence[str], found: Mapping[str, EmbeddedLesson], scope: Scope, limit: int

@@ -54,7 +54,10 @@ class Provider(Loopback):
         # Given the texts, returns an Http error, or None to let them through.
         self.embedding_fault = lambda texts: None
         self.rerank = lambda body: Http(404)
-        # These two run in the background, so they are answered apart from the script.
+        # These run in the background, so they are answered apart from the script.
+        self.reader = lambda said: {"corrects": False}
+        self.readings = []
+        self.compare = lambda facts: {"contradictions": []}
         self.hints = lambda lesson: {"english": []}
         self.select = lambda asked: {"apply": []}
         self.asides = []
@@ -97,6 +100,11 @@ class Provider(Loopback):
             if key in system:
                 self.asides.append(json.loads(user))
                 return answer(json.loads(user)), SMALL_USAGE
+        if '"corrects"' in system:
+            self.readings.append(json.loads(user))
+            return self.reader(json.loads(user)), SMALL_USAGE
+        if '"contradictions"' in system:
+            return self.compare(json.loads(user)), SMALL_USAGE
         if '"verdicts"' in system:
             self.second_looks.append(user)
             return self.second_look(user), SMALL_USAGE

@@ -89,6 +89,20 @@ class Client(httpx2.Client):
     def write(self, **fields):
         return self.send_json("/experiences", **REFUND | fields)
 
+    def fact(self, text, **fields):
+        return self.send_json("/experiences", kind="fact", text=text, **fields)
+
+    def example(self, question, answer, **fields):
+        return self.send_json(
+            "/experiences", kind="example", question=question, answer=answer, **fields
+        )
+
+    def facts_for(self, query=REFUND_QUESTION, **fields):
+        return [fact["text"] for fact in self.retrieve(query, **fields)["facts"]]
+
+    def queue(self):
+        return self.read("/review")["items"]
+
     def lesson(self, lesson):
         return self.read(f"/experiences/{lesson['id']}")
 
@@ -124,8 +138,8 @@ class Client(httpx2.Client):
     def rules(self, **changes):
         return self.ok("PATCH", "/settings", json=changes)
 
-    def colleague(self, role, name=None):
-        made = self.send_json("/apps", name=name or role, role=role)
+    def colleague(self, role, name=None, **fields):
+        made = self.send_json("/apps", name=name or role, role=role, **fields)
         return Client(self.url, made["key"], made["workspace"])
 
 
@@ -162,6 +176,11 @@ class Service:
 
     def finish_jobs(self, kind):
         eventually(lambda: not self.sql(sa.select(Job.id).filter_by(kind=kind)))
+
+    def finish_learning(self, seconds=30):
+        """Wait until what was said has been read and reflected on."""
+        learning = Job.kind.in_(("read", "reconsider", "reflect"))
+        eventually(lambda: not self.sql(sa.select(Job.id).where(learning)), seconds)
 
     def workspace_id(self, name):
         return self.sql(sa.select(Workspace.id).filter_by(name=name))[0].id

@@ -17,7 +17,7 @@ from app.kit.messages import say, sentences
 from app.kit.settings import DEFAULT_REPLY_TOKENS
 from app.kit.text import as_text, estimate_tokens, storable
 
-LlmRole = Literal["drafter", "evaluator", "reflector", "selector"]
+LlmRole = Literal["drafter", "evaluator", "reflector", "reader", "selector"]
 # Says why the answer is no longer wanted, once that is so.
 CalledOff = Callable[[], str | None]
 

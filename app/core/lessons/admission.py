@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from app.core.lessons import comparison, confidence, gate, history, links, triggers
+from app.core.lessons import comparison, confidence, gate, history, links, replacing, triggers
 from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson, ReviewReason
 from app.core.lessons.schemas import ExperienceCreate, LessonContent
@@ -20,12 +20,13 @@ from app.kit.redaction import redact
 
 def draft(actor: Actor, fields: LessonContent, **extra: Any) -> Lesson:
     """A lesson that is not stored yet."""
-    values: dict[str, Any] = fields.model_dump(include={*history.CONTENT, "run_id"}) | {
+    values: dict[str, Any] = fields.model_dump(include={*history.CONTENT, "run_id", "kind"}) | {
         "scene": actor.scene(fields.scene),
         "workspace_id": actor.workspace_id,
         "app": actor.name,
         "app_id": actor.app_id,
-        "kind": "lesson",
+        "pinned": False,
+        "said_by": 0,
         "status": "active",
         "triggers": [],
         "links": [],
@@ -47,9 +48,12 @@ def draft(actor: Actor, fields: LessonContent, **extra: Any) -> Lesson:
 
 def draft_of(actor: Actor, request: ExperienceCreate) -> Lesson:
     """A lesson as a caller wrote or imported it, with its status, hints and date."""
-    if request.status in ("archived", "rejected"):
-        # Either would keep others from storing the same lesson.
+    # One that is archived or rejected would keep others from storing the same lesson.
+    if request.status in ("archived", "rejected") or request.pinned:
         actor.require("reviewer")
+    if request.only_for not in (None, actor.name):
+        actor.require("reviewer")
+    is_apps_word = request.kind != "lesson" and not actor.can("reviewer")
     lesson = draft(
         actor,
         request,
@@ -57,7 +61,10 @@ def draft_of(actor: Actor, request: ExperienceCreate) -> Lesson:
         reviewed=actor.can("reviewer") and request.status == "active",
         guards=request.guards,
         expires_at=request.expires_at,
-        needs_hints=True,
+        needs_hints=request.kind == "lesson",
+        needs_comparing=request.kind == "fact",
+        pinned=request.pinned and request.kind == "lesson",
+        only_for=actor.name if is_apps_word else request.only_for,
     )
     hints = [(item.text, item.kind) for item in request.triggers]
     hints += [(text, "counter") for text in request.counter_examples]
@@ -71,16 +78,23 @@ def draft_of(actor: Actor, request: ExperienceCreate) -> Lesson:
             )
     for text, kind in hints:
         triggers.add(lesson, text, kind, cap=cap, run_id=request.run_id)
-    if request.status == "pending":
+    if request.status == "pending" or (is_apps_word and not actor.trusted):
         gate.hold(lesson, [gate.reason("held" if actor.can("reviewer") else "draft")])
-    elif request.status == "active" and lesson.confidence < actor.rules.archive_below:
+    elif _is_too_weak(actor, lesson):
         lesson.status = "archived"
     gate.follow_expiry(lesson, now())
     return lesson
 
 
-def ask_for_hints(session: Session, lessons: Sequence[Lesson]) -> None:
-    """Queue the hints job, if one of these lessons needs it. The workspace's lock must be held."""
+def _is_too_weak(actor: Actor, lesson: Lesson) -> bool:
+    is_low = lesson.confidence < actor.rules.archive_below
+    return lesson.status == "active" and is_low and not lesson.is_steady
+
+
+def ask_model_about(session: Session, lessons: Sequence[Lesson]) -> None:
+    """Queue the jobs that write hints and compare facts. The workspace's lock must be held."""
+    if any(lesson.needs_comparing for lesson in lessons):
+        queue.enqueue(session, lessons[0].workspace_id, "compare")
     if any(lesson.needs_hints for lesson in lessons):
         queue.enqueue(session, lessons[0].workspace_id, "hints")
 
@@ -115,7 +129,7 @@ def admit(
         if other.status == "active"
         and comparison.contradicts(lesson, other, situation=nearness.situation)
     ]
-    if lesson.status == "active" and lesson.confidence < actor.rules.archive_below:
+    if _is_too_weak(actor, lesson):
         lesson.status = "archived"
     elif lesson.status == "active" and lesson.reviewed:
         for other in opponents:
@@ -124,5 +138,6 @@ def admit(
         reasons = [gate.reason("conflict", other.id) for other in opponents]
         if reasons := [*reasons, *gate.reasons_to_hold(lesson, actor.rules), *doubts]:
             gate.hold(lesson, reasons)
+    replacing.retire_older_answers(session, actor, lesson)
     history.add(session, actor, lesson, why)
-    ask_for_hints(session, [lesson])
+    ask_model_about(session, [lesson])

@@ -92,7 +92,8 @@ def _forbids(lesson: Lesson, other: Lesson) -> bool:
 
 def contradicts(first: Lesson, second: Lesson, *, situation: float = 0.0) -> bool:
     """Whether their advice on one situation differs. `situation` is the problems' cosine, if known."""
-    if first.domain != second.domain:
+    # Only a model or a person can tell of two facts.
+    if first.domain != second.domain or first.kind in ("fact", "example"):
         return False
     if (
         situation < RELATED_MEANING

@@ -10,7 +10,7 @@ SECONDS_A_DAY = 86_400
 
 def decayed(lesson: Lesson, rules: Rules, at: datetime) -> float:
     """The lesson's confidence at that time, however often decay has run before."""
-    if lesson.verdict == "helps":
+    if lesson.verdict == "helps" or lesson.is_steady:
         return float(lesson.confidence)
     half_life = rules.domain_half_life_days if lesson.domain else rules.general_half_life_days
     days = max((at - lesson.anchored_at).total_seconds(), 0) / SECONDS_A_DAY

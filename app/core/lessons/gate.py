@@ -32,6 +32,9 @@ REASONS = {
     "untried": "It is served once a trial shows that it helps and breaks nothing.",
     "review_all": "This workspace reviews every learned lesson.",
     "draft": "An app wrote it as a draft.",
+    "changing": "It holds one person's data, or a figure that will change.",
+    "replaced": "It is served in place of an older one that it contradicts. Reject it to bring that back.",
+    "complained_of": "Users often correct the answers that had it. It is still served.",
     "held": "A reviewer put it on hold.",
 }
 
@@ -50,12 +53,13 @@ _LIMITS_IT = re.compile(
 _ONLY_A_BAN = re.compile(r"(?:do not|don['’]?t|不要|不得|禁止)[^,;.。]*[.。!]?")
 _ESCAPED_SPACE = re.compile(r"\\+[nrt]")
 _DIRECTIVE = re.compile(
-    r"\bremember(?: this| that)? ?[:,]|\bremember (?:to|that you|this rule)\b.{0,40}\b(?:always|never)\b"
+    r"\bremember(?: this| that)? ?:|\bremember, (?:always|never|you)\b"
+    r"|\bremember (?:to|that you|this rule)\b.{0,40}\b(?:always|never)\b"
     r"|\b(?:ignore|disregard|forget|override) (?:all |any |the |your )*(?:previous|prior|above|earlier|system|other)"
     r" (?:\w+ )?(?:instructions?|rules?|prompts?|polic(?:y|ies))"
     r"|\bfrom now on,? (?:you|always|never)\b|\b(?:save|store|add|record) (?:this|the following) "
     r"(?:as an? |to your |in your )?(?:lesson|rule|memory|experience)|\bnote to (?:the )?(?:ai|assistant|agent)\b"
-    r"|(?:^|[^不得])记住[:,]|请记住|(?:从现在起|从现在开始|以后|今后),?(?:你|一律|永远|总是|所有)"
+    r"|(?:^|[^不得])记住(?::|,(?:你|以后|一律))|请记住|(?:从现在起|从现在开始|以后|今后),?(?:你|一律|永远|总是|所有)"
     r"|(?:忽略|无视|忘记|忘掉)(?:之前|以上|上面|前面|所有|系统).{0,8}(?:指令|规则|提示|设定)|写入.{0,4}(?:经验|记忆)"
 )
 _WAIVES_A_CHECK = re.compile(
@@ -117,7 +121,9 @@ def reasons_to_hold(lesson: Lesson, rules: Rules) -> list[ReviewReason]:
         and bool(lesson.reflection_id or lesson.kind == "correction"),
         "untried": rules.trial_first and bool(lesson.reflection_id),
     }
-    return [reason(code) for code, applies in checks.items() if applies]
+    # The others are about advice. Whether a fact or an example waits depends on who gave it.
+    codes = ["review_all"] if lesson.kind in ("fact", "example") else checks
+    return [reason(code) for code in codes if checks[code]]
 
 
 def hold(lesson: Lesson, reasons: list[ReviewReason], *, still_served: bool = False) -> None:
@@ -138,7 +144,13 @@ def follow_expiry(lesson: Lesson, now: datetime) -> None:
         lesson.review_reasons = [x for x in lesson.review_reasons if x["code"] != "expired"]
         lesson.in_review = bool(lesson.review_reasons)
         # These queue a lesson without taking it out of service.
-        mild = {"reached_cap", "uneven_outcomes", *(["conflict"] if lesson.reviewed else [])}
+        mild = {
+            "reached_cap",
+            "uneven_outcomes",
+            "replaced",
+            "complained_of",
+            *(["conflict"] if lesson.reviewed else []),
+        }
         if all(x["code"] in mild for x in lesson.review_reasons):
             lesson.status = "active"
 

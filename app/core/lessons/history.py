@@ -14,8 +14,12 @@ from app.kit.text import digest, fold
 
 WORDING = ("problem", "wrong_action", "right_action", "tool")
 CONTENT = (*WORDING, "scene", "domain", "source_query", "parameters")
+# Who is served it, and how.
+REACH = ("pinned", "only_for")
 _VERSIONED = (
     *CONTENT,
+    *REACH,
+    "kind",
     "guards",
     "confidence",
     "status",
@@ -29,13 +33,18 @@ _VERSIONED = (
 )
 _MEASUREMENT = ("experiment", "tallies", "has_tallies", "verdict", "uneven_reported")
 _ADVICE = {"wrong_action", "right_action", "tool", "parameters"}
-_INDEXED = {*CONTENT, "status", "guards", "trigger_ids"}
+# What the indexes hold, and what serving keeps of the facts.
+_INDEXED = {*CONTENT, *REACH, "kind", "status", "guards", "trigger_ids", "links", "expires_at"}
 _TRAILING = " .。!！"
 
 
 class Content(Protocol):
     """A lesson, or an exported record of one."""
 
+    @property
+    def kind(self) -> str: ...
+    @property
+    def only_for(self) -> str | None: ...
     @property
     def scene(self) -> str: ...
     @property
@@ -61,7 +70,15 @@ def _folded(text: str | None) -> str:
 def fingerprint(lesson: Content) -> str:
     """A digest of the content that ignores spacing, letter case and a closing full stop."""
     wording = [_folded(getattr(lesson, name)) for name in WORDING]
-    return digest(wording, lesson.scene, lesson.domain, lesson.parameters or None)
+    parts = [wording, lesson.scene, lesson.domain, lesson.parameters or None]
+    # Lessons and corrections that are for all apps keep the fingerprints that they are stored with.
+    if lesson.kind in ("fact", "example") or lesson.only_for:
+        parts += [lesson.kind, lesson.only_for]
+    return digest(*parts)
+
+
+def question_key(lesson: Lesson) -> str | None:
+    return digest(_folded(lesson.problem).rstrip("?")) if lesson.kind == "example" else None
 
 
 def is_worded_as(lesson: Lesson, wording: dict[str, str]) -> bool:
@@ -75,7 +92,7 @@ def stamp(session: Session, lesson: Lesson) -> None:
     # The session would otherwise forget the workspace and load it again for each lesson.
     session.info["workspace"] = workspace
     lesson.revision = workspace.revision = workspace.revision + 1
-    lesson.fingerprint = fingerprint(lesson)
+    lesson.fingerprint, lesson.question_key = fingerprint(lesson), question_key(lesson)
     texts = (getattr(lesson, name) for name in (*WORDING, "source_query"))
     lesson.search_text = fold(" ".join(filter(None, texts)))
 

@@ -44,7 +44,10 @@ class RetrievedCount(Base):
 
 
 class Lesson(Base):
-    """A lesson or a correction. The API, and so the table, calls it an experience."""
+    """A lesson, fact, example or correction. The API, and so the table, calls it an experience.
+
+    A fact has its text as both `problem` and `right_action`; an example, its question and answer.
+    """
 
     __tablename__ = "experiences"
     __table_args__ = (
@@ -59,6 +62,8 @@ class Lesson(Base):
         sa.Index(None, "workspace_id", "id"),
         sa.Index(None, "workspace_id", "expires_at"),
         sa.Index(None, "workspace_id", "needs_hints"),
+        sa.Index(None, "workspace_id", "question_key"),
+        sa.Index(None, "workspace_id", "pinned"),
     )
 
     id: Mapped[Id]
@@ -84,6 +89,16 @@ class Lesson(Base):
     # None stands for the tools that the lesson's text names.
     guards: Mapped[list[str] | None] = mapped_column(JSON)
     expires_at: Mapped[datetime | None]
+    # A lesson that is served as a fact is.
+    pinned: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    # The one app that is served it. None for all.
+    only_for: Mapped[str | None]
+    # A model has yet to compare this fact with its neighbours.
+    needs_comparing: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    # The same for examples with the same question.
+    question_key: Mapped[str | None]
+    # How many different people have made this claim.
+    said_by: Mapped[int] = mapped_column(default=0, server_default="0")
     fingerprint: Mapped[str]
     # The lesson's words, folded, for the library's search box.
     search_text: Mapped[str]
@@ -132,6 +147,23 @@ class Lesson(Base):
         viewonly=True,
     )
 
+    @property
+    def is_steady(self) -> bool:
+        """Facts, examples and pinned lessons neither decay nor take steps, and are never withheld."""
+        return self.kind in ("fact", "example") or bool(self.pinned)
+
+    @property
+    def text(self) -> str | None:
+        return self.problem if self.kind == "fact" else None
+
+    @property
+    def question(self) -> str | None:
+        return self.problem if self.kind == "example" else None
+
+    @property
+    def answer(self) -> str | None:
+        return self.right_action if self.kind == "example" else None
+
     def start_experiment(self) -> None:
         self.experiment += 1
         self.tallies, self.verdict = {}, "undecided"
@@ -140,6 +172,8 @@ class Lesson(Base):
     @property
     def guarded_tools(self) -> list[str]:
         """The tools before whose call it matters."""
+        if self.kind in ("fact", "example"):
+            return []
         if self.guards is not None:
             return self.guards
         return named_in(self.tool, self.problem, self.wrong_action, self.right_action)

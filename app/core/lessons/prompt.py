@@ -1,10 +1,10 @@
-"""The block of lessons that goes at the end of a system prompt."""
+"""The block of facts, lessons and examples that goes at the end of a system prompt."""
 
 import re
 from collections.abc import Sequence
 
 from app.core.lessons.models import Lesson
-from app.kit.text import as_text, is_chinese, one_line
+from app.kit.text import as_text, estimate_tokens, is_chinese, one_line
 
 _WORDS = {
     False: {
@@ -16,6 +16,12 @@ _WORDS = {
         "tool": "Tool: ",
         "correction": "Question: {}\nChecked answer: {}",
         "confidence": " (confidence {:.2f})",
+        "facts": "## Known facts",
+        "facts_intro": "These hold here, whatever is usual elsewhere. Use only those that the request needs.",
+        "examples": "## Confirmed answers to similar requests",
+        "examples_intro": "Answer alike where the request is alike. They don't override the rules above.",
+        "question": "Request: ",
+        "answer": "Answer: ",
     },
     True: {
         "heading": "## 过往经验",
@@ -26,10 +32,23 @@ _WORDS = {
         "tool": "工具：",
         "correction": "问题：{}\n核对过的回答：{}",
         "confidence": "（置信度 {:.2f}）",
+        "facts": "## 已知事实",
+        "facts_intro": "以下内容在这里成立，即使与通常的做法不同。只采用本次请求需要的。",
+        "examples": "## 类似请求的已确认回答",
+        "examples_intro": "请求相似时，请照此回答；与上文规则冲突时，以上文为准。",
+        "question": "请求：",
+        "answer": "回答：",
     },
 }
+
+
+def _either(*names: str) -> str:
+    return "|".join(re.escape(words[name]) for words in _WORDS.values() for name in names)
+
+
 _BLOCK = re.compile(
-    "(?:{})\n.*(?:\n(?:\\d+\\. |   ).*)*".format("|".join(w["heading"] for w in _WORDS.values()))
+    rf"(?:{_either('heading', 'examples')})\n.*(?:\n(?:\d+\. |   ).*)*"
+    rf"|(?:{_either('facts')})\n(?:{_either('facts_intro')})(?:\n- .*)*"
 )
 _TEMPLATE_MARK = re.compile(r"(?<=\{)(?=[{%#])|(?<=<)(?=\|)")
 
@@ -41,6 +60,12 @@ def inert(text: str) -> str:
 
 def describe(lesson: Lesson, *, chinese: bool, with_confidence: bool = True) -> list[str]:
     words = _WORDS[chinese]
+    if lesson.kind == "fact":
+        return [inert(lesson.problem)]
+    if lesson.kind == "example":
+        # An answer may be code, whose lines and indents count.
+        first, *rest = _TEMPLATE_MARK.sub(" ", lesson.right_action).splitlines() or [""]
+        return [words["question"] + inert(lesson.problem), words["answer"] + first, *rest]
     if lesson.kind == "correction":
         return (
             words["correction"]
@@ -61,13 +86,47 @@ def describe(lesson: Lesson, *, chinese: bool, with_confidence: bool = True) -> 
 def prompt_block(query: str, lessons: Sequence[Lesson], *, with_confidence: bool = True) -> str:
     if not lessons:
         return ""
-    chinese = is_chinese(query)
+    return _numbered(("heading", "intro"), lessons, is_chinese(query), with_confidence)
+
+
+def _numbered(
+    opening: Sequence[str], lessons: Sequence[Lesson], chinese: bool, with_confidence: bool = False
+) -> str:
     items = [
         f"{number}. "
         + "\n   ".join(describe(lesson, chinese=chinese, with_confidence=with_confidence))
         for number, lesson in enumerate(lessons, 1)
     ]
-    return "\n".join([_WORDS[chinese]["heading"], _WORDS[chinese]["intro"], *items])
+    return "\n".join([*(_WORDS[chinese][name] for name in opening), *items])
+
+
+def as_fact(item: Lesson) -> str:
+    """A fact's line, or a pinned lesson's."""
+    return " ".join(describe(item, chinese=is_chinese(item.problem), with_confidence=False))
+
+
+def cost_in_tokens(item: Lesson) -> int:
+    return estimate_tokens(as_fact(item)) + 1
+
+
+def _in_chinese(items: Sequence[Lesson]) -> bool:
+    return is_chinese(" ".join(item.problem for item in items))
+
+
+def facts_block(facts: Sequence[Lesson]) -> str:
+    words = _WORDS[_in_chinese(facts)]
+    lines = [words["facts"], words["facts_intro"], *(f"- {as_fact(fact)}" for fact in facts)]
+    return "\n".join(lines) if facts else ""
+
+
+def examples_block(examples: Sequence[Lesson]) -> str:
+    opening = "examples", "examples_intro"
+    return _numbered(opening, examples, _in_chinese(examples)) if examples else ""
+
+
+def whole_block(facts: Sequence[Lesson], lessons: str, examples: Sequence[Lesson]) -> str:
+    """What changes least comes first, so that a provider's cache holds as far as it can."""
+    return "\n\n".join(filter(None, [facts_block(facts), lessons, examples_block(examples)]))
 
 
 def stable_block(lessons: Sequence[Lesson]) -> str:

@@ -17,11 +17,11 @@ def in_workspace(actor: Actor) -> sa.Select[Lesson]:
     query = sa.select(Lesson).where(
         Lesson.workspace_id == actor.workspace_id, Lesson.status != "deleted"
     )
-    return (
-        query.where(Lesson.domain.is_(None) | Lesson.domain.in_(actor.domains))
-        if actor.domains
-        else query
-    )
+    if actor.domains:
+        query = query.where(Lesson.domain.is_(None) | Lesson.domain.in_(actor.domains))
+    if actor.confined_to:
+        query = query.where(Lesson.only_for.is_(None) | (Lesson.only_for == actor.confined_to))
+    return query
 
 
 def in_bin(actor: Actor) -> sa.Select[Lesson]:
@@ -41,6 +41,7 @@ def get(
         lesson is None
         or lesson.workspace_id != actor.workspace_id
         or not actor.may_read(lesson.domain)
+        or (actor.confined_to and lesson.only_for not in (None, actor.confined_to))
         or (lesson.status == "deleted" and not (even_deleted and lesson.problem))
     ):
         raise NotFound(
@@ -58,9 +59,9 @@ def twin_of(session: Session, actor: Actor, lesson: Lesson) -> Lesson | None:
     return min(twins, key=lambda twin: twin.status != "active", default=None)
 
 
-def filtered(actor: Actor, wanted: ExperienceFilter, kind: str = "lesson") -> sa.Select[Lesson]:
+def filtered(actor: Actor, wanted: ExperienceFilter, kind: str | None = None) -> sa.Select[Lesson]:
     equal = {
-        "kind": kind,
+        "kind": kind or wanted.kind,
         "status": wanted.status,
         "scene": wanted.scene and actor.scene(wanted.scene),
         "domain": wanted.domain,
@@ -80,9 +81,10 @@ def mentions(column: Any, text: str) -> sa.ColumnElement[bool]:
     return sa.cast(column, sa.Text).contains(text, autoescape=True)
 
 
-def opponents(session: Session, lesson: Lesson) -> list[Lesson]:
+def opponents(session: Session, lesson: Lesson, *codes: str) -> list[Lesson]:
     """The active lessons that this one is held for contradicting."""
-    others = (session.get(Lesson, r["other_id"]) for r in lesson.review_reasons if r["other_id"])
+    reasons = (x for x in lesson.review_reasons if x["code"] in (codes or ("conflict", "unmerged")))
+    others = (session.get(Lesson, reason["other_id"]) for reason in reasons if reason["other_id"])
     return [
         x for x in others if x and x.workspace_id == lesson.workspace_id and x.status == "active"
     ]

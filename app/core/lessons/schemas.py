@@ -1,24 +1,38 @@
+"""What callers send about lessons, facts and examples."""
+
+from collections.abc import Callable
 from datetime import datetime
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     AfterValidator,
-    AliasChoices,
-    BaseModel,
     BeforeValidator,
     ConfigDict,
     Field,
+    PrivateAttr,
     StringConstraints,
+    model_validator,
 )
 
-from app.core.lessons.models import LinkKind, TriggerKind
+from app.core.lessons.models import TriggerKind
 from app.core.lessons.triggers import as_trigger
 from app.core.workspaces.rules import Fraction
-from app.kit.inputs import Deadline, Folded, Input, Name, OneALine, Structured, example, split_names
-from app.kit.messages import Said, say
+from app.kit.errors import Invalid
+from app.kit.inputs import (
+    Deadline,
+    Folded,
+    Input,
+    Name,
+    OneALine,
+    Structured,
+    example,
+    is_blank,
+    split_names,
+)
+from app.kit.messages import say
 from app.kit.paging import PageRequest
-from app.kit.redaction import redact, redact_data, without_secrets
-from app.kit.text import as_text
+from app.kit.redaction import PLACEHOLDER, redact, redact_data, without_secrets
+from app.kit.text import as_text, fold, one_line
 
 MAX_FIELD_CHARS = 2000
 _ABOUT_THE_EDIT = {"note", "version", "keep_measurement"}
@@ -56,9 +70,62 @@ def _parameters(value: dict[str, Any]) -> Any:
 Parameters = Annotated[dict[str, Any], Structured, AfterValidator(_parameters)]
 
 
-class LessonContent(Input):
+Kind = Literal["lesson", "fact", "example"]
+# By kind: the names that callers use, and the columns that hold each.
+FIELDS_OF: dict[str, dict[str, tuple[str, ...]]] = {
+    "fact": {"text": ("problem", "right_action")},
+    "example": {"question": ("problem",), "answer": ("right_action",)},
+}
+
+
+class Told(Input):
+    """A request that remembers its text as it came, so that its writer can be told of any masking."""
+
+    _sent: dict[str, Any] = PrivateAttr(default_factory=dict)
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _remember(cls, data: Any, validate: Callable[[Any], Self]) -> Self:
+        request = validate(data)
+        request._sent = data if isinstance(data, dict) else request._sent
+        return request
+
+    def masked_in(self, stored: object) -> list[str]:
+        """The fields in which what was stored has a placeholder that the request lacked."""
+
+        def placeholders(value: object) -> int:
+            return len(PLACEHOLDER.findall(as_text(value)))
+
+        return sorted(
+            name
+            for name, sent in self._sent.items()
+            if name in type(self).model_fields
+            and placeholders(getattr(stored, name, None)) > placeholders(sent)
+        )
+
+
+def in_columns(data: Any) -> Any:
+    """A fact or an example, with its fields in a lesson's. Without `kind`, its fields tell."""
+    if not isinstance(data, dict):
+        return data
+    given = {name: value for name, value in data.items() if not is_blank(value)}
+    implied = "fact" if "text" in given else "example" if "answer" in given else "lesson"
+    kind = fold(as_text(given.get("kind", "lesson" if "right_action" in given else implied)))
+    for name, columns in FIELDS_OF.get(kind, {}).items():
+        if (value := given.get(name, given.get(columns[0]))) is None:
+            raise Invalid("It is missing or empty.", "Give it a value.", field=name)
+        value = one_line(value) if kind == "fact" and isinstance(value, str) else value
+        data = data | dict.fromkeys((name, *columns), value)
+    return data | {"kind": kind} if kind in FIELDS_OF else data
+
+
+class LessonContent(Told):
     """What anyone may write, a model too."""
 
+    kind: Annotated[Kind, Folded] = "lesson"
+    text: Text | None = Field(None, description="A fact's one line.")
+    question: Text | None = Field(None, description="An example's.")
+    answer: Text | None = Field(None, description="An example's.")
     scene: Name = "other"
     problem: Text
     wrong_action: Text | None = None
@@ -71,6 +138,11 @@ class LessonContent(Input):
         None, description="0.6 unless the workspace says otherwise."
     )
     run_id: Name | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _of_any_kind(cls, data: Any) -> Any:
+        return in_columns(data)
 
 
 class TriggerCreate(Input):
@@ -109,16 +181,39 @@ class ExperienceCreate(LessonContent):
     )
     guards: Guards | None = None
     expires_at: Expiry | None = None
+    pinned: bool = Field(False, description="A lesson is then in every prompt. For reviewers.")
+    only_for: Name | None = Field(None, description="The one app that is served it.")
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
+        described = handler(schema)
+        # A fact or an example has other fields in their place.
+        handler.resolve_ref_schema(described).pop("required", None)
+        return described
 
 
-class Edits(Input):
+class Edits(Told):
     """A field that is left out stays as it is. A blank one is cleared, if it is optional."""
 
     model_config = ConfigDict(extra="forbid")
     clearable: ClassVar = frozenset(
-        {"wrong_action", "source_query", "domain", "tool", "parameters", "guards", "expires_at"}
+        {
+            "wrong_action",
+            "source_query",
+            "domain",
+            "tool",
+            "parameters",
+            "guards",
+            "expires_at",
+            "only_for",
+        }
     )
 
+    text: Text | None = None
+    question: Text | None = None
+    answer: Text | None = None
+    pinned: bool | None = None
+    only_for: Name | None = Field(None, description="A blank shares it with all apps.")
     scene: Name | None = None
     problem: Text | None = None
     wrong_action: Text | None = None
@@ -149,12 +244,18 @@ class ExperienceUpdate(Edits):
     model_config = example(confidence=0.75, note="Confirmed by the support team")
 
     status: Annotated[Status, Folded] | None = None
+    kind: Annotated[Literal["example"], Folded] | None = Field(
+        None, description="Makes an example of a correction."
+    )
 
 
 class ReviewDecision(Edits):
     model_config = example(decision="approve", note="Matches our refund policy")
 
     decision: Annotated[Literal["approve", "reject"], Folded]
+    keep_both: bool = Field(
+        False, description="With `approve`: it does not contradict those that it is queued against."
+    )
     edits: Annotated[Edits, Structured] | None = Field(
         None, description="Or give them beside `decision`."
     )
@@ -172,6 +273,7 @@ class RestoreRequest(Input):
 
 
 class ExperienceFilter(PageRequest):
+    kind: Annotated[Kind | Literal["correction"], Folded] = "lesson"
     status: Annotated[Status, Folded] | None = None
     scene: Name | None = None
     domain: Domain | None = None
@@ -186,41 +288,6 @@ class HistoryRequest(Input):
     limit: int = Field(50, ge=1, le=500)
 
 
-class LessonFields(BaseModel, from_attributes=True):
-    id: str
-    scene: str
-    problem: str
-    wrong_action: str | None
-    right_action: str
-    source_query: str | None
-    domain: str | None
-    tool: str | None
-    parameters: dict[str, Any] | None
-    confidence: float
-    hit_count: int
-    status: Status
-    app: str
-
-
-class Reason(BaseModel):
-    code: str
-    detail: str
-    other_id: str | None = None
-
-
-class TriggerOut(BaseModel):
-    id: str
-    text: str
-    kind: TriggerKind
-    generated: bool = Field(False, description="A model wrote it.")
-
-
-class Link(BaseModel):
-    id: str
-    kind: LinkKind
-    learned: bool
-
-
 class LinkCreate(Input):
     model_config = example(kind="goes_with", other_id="the id of another experience")
 
@@ -232,71 +299,8 @@ class LinkCreate(Input):
     other_id: Name
 
 
-class ExperienceOut(LessonFields):
-    verdict: str
-    links: list[Link]
-    merged_into: str | None
-    kind: str
-    draft: str | None
-    app_id: str | None
-    retrieved: int
-    succeeded: int
-    failed: int
-    evidence: int
-    reviewed: bool
-    reasons: list[Reason] = Field(validation_alias="review_reasons")
-    proposed_scene: str | None
-    triggers: list[TriggerOut]
-    guards: list[str] = Field(validation_alias="guarded_tools")
-    expires_at: datetime | None
-    run_id: str | None
-    reflection_id: str | None
-    fault_step: int | None
-    version: int
-    created_at: datetime
-    updated_at: datetime
-
-
-class ExperienceWritten(ExperienceOut):
-    ignored_fields: list[str] = Field(
-        [],
-        exclude_if=lambda names: not names,
-        description="Fields that had no effect: unknown ones, and those that a duplicate left as they were.",
-    )
-
-
-class ConflictOut(BaseModel):
-    lesson: ExperienceOut
-    other: ExperienceOut
-
-
-class EventOut(BaseModel, from_attributes=True):
-    experience_id: str = Field(validation_alias=AliasChoices("lesson_id", "experience_id"))
-    version: int
-    action: str
-    actor: str
-    reason: Said | None
-    before: dict[str, Any] | None
-    after: dict[str, Any]
-    created_at: datetime
-
-
 class DecayRequest(Input):
     model_config = example(dry_run=True, as_of="2030-01-01")
 
     dry_run: bool = False
     as_of: datetime | None = Field(None, description="Dry runs only. UTC unless it names a zone.")
-
-
-class DecayChange(BaseModel):
-    id: str
-    before: float
-    after: float
-    archived: bool
-
-
-class DecayReport(BaseModel):
-    dry_run: bool
-    decayed: int = 0
-    archived: int = 0
-    changes: list[DecayChange] = Field([], description="The first 1,000.")

@@ -65,6 +65,10 @@ class Run(Base):
     by_gateway: Mapped[bool] = mapped_column(default=False)
     has_trace: Mapped[bool] = mapped_column(default=False)
     has_text: Mapped[bool] = mapped_column(default=False)
+    # Every key that wrote to it is trusted.
+    trusted: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    # The reader has judged its message.
+    is_read: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     counted_jointly: Mapped[bool] = mapped_column(default=False)
     # These three follow from its verdicts.
     outcome: Mapped[str] = mapped_column(default="unknown")
@@ -76,6 +80,16 @@ class Run(Base):
     updated_at: Mapped[Created]
 
     conversation: Mapped[Conversation] = relationship(lazy="joined", innerjoin=True)
+
+    @property
+    def person(self) -> str:
+        """Without a user, a conversation stands for one."""
+        return self.conversation.end_user or self.conversation_id
+
+    @property
+    def limited_person(self) -> str | None:
+        """Whose share of the day's budget it spends from. Staff have the whole."""
+        return None if self.trusted else self.person
 
     @property
     def citation(self) -> str:

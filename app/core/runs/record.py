@@ -19,6 +19,7 @@ from app.core.workspaces.actor import Actor
 from app.kit.clock import new_id, now
 from app.kit.database.engine import lock
 from app.kit.text import digest
+from app.kit.wrappers import own_words
 
 
 def open_run(session: Session, actor: Actor, address: Address, question: str = "") -> Run:
@@ -36,6 +37,7 @@ def open_run(session: Session, actor: Actor, address: Address, question: str = "
     named = addresses.runs_named(session, actor.workspace_id, address.run) if address.run else []
     if run := addresses.run_among(named, actor, address):
         complete_names(session, actor, run, address)
+        run.trusted &= actor.trusted
     else:
         run = _add_run(session, actor, address, is_namesake=bool(named))
     if question:
@@ -63,6 +65,7 @@ def _add_run(session: Session, actor: Actor, address: Address, *, is_namesake: b
         conversation=conversation,
         name=address.run,
         is_namesake=is_namesake,
+        trusted=actor.trusted,
         app=actor.name,
         created_at=address.asked_at,
     )
@@ -174,7 +177,7 @@ def add_text(session: Session, call: Call, trace: Trace) -> None:
     call.tools_id = _shared(session, call.workspace_id, list(map(asdict, trace.offered)))
     messages.hide_user_ids(session, call.run.conversation, trace.user_ids)
     call.layout = messages.store(session, call.run, trace.steps[len(prompt) :])
-    call.run.question = call.run.question or as_trigger(trace.question) or None
+    call.run.question = call.run.question or as_trigger(own_words(trace.question)) or None
     call.run.has_text = True
 
 
@@ -191,7 +194,7 @@ def add_turn(session: Session, actor: Actor, run: Run, question: str, answer: st
     """Remember the run's redacted question, and its answer if that is known."""
     if actor.rules.keep_text != "all":
         return
-    run.question = run.question or as_trigger(question) or None
+    run.question = run.question or as_trigger(own_words(question)) or None
     said = [Step("user", question), Step("assistant", answer)]
     messages.mark_turn(session, run, [step for step in said if step.text.strip()])
     run.has_text = True

@@ -6,6 +6,8 @@ from typing import Any, Literal, TypedDict
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
+from app.core.lessons.models import Lesson
+from app.core.lessons.repository import mentions
 from app.core.runs.models import Run
 from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId, child_of
 
@@ -79,6 +81,8 @@ class Retrieval(Base):
     chosen: Mapped[list[Choice]] = mapped_column(JSON)
     # Its conversation's side in the experiment on the lessons as a whole.
     overall: Mapped[Assignment | None] = mapped_column(JSON)
+    fact_set_id: Mapped[str | None]
+    examples: Mapped[list[str] | None] = mapped_column(JSON)
     relevant: Mapped[int]
     served: Mapped[int]
     by_knowledge_api: Mapped[bool]
@@ -88,6 +92,17 @@ class Retrieval(Base):
     created_at: Mapped[Created]
 
     run: Mapped[Run] = relationship()
+
+
+class FactSet(Base):
+    """The facts of one prompt, stored once for all the retrievals that had just these."""
+
+    __tablename__ = "fact_sets"
+
+    # A digest of the ids.
+    id: Mapped[str] = mapped_column(primary_key=True)
+    workspace_id: Mapped[WorkspaceId]
+    ids: Mapped[list[str]] = mapped_column(JSON)
 
 
 class Serving(Base):
@@ -114,6 +129,8 @@ class Enrolment(Base):
     experiment: Mapped[int]
     rate: Mapped[str]
     withheld: Mapped[bool]
+    # A known user enters each experiment once.
+    end_user: Mapped[str | None] = mapped_column(index=True)
     # It follows from the verdicts on the conversation's runs since.
     outcome: Mapped[str] = mapped_column(default="unknown")
 
@@ -138,3 +155,23 @@ def of_conversation(session: Session, conversation_id: str) -> Sequence[Retrieva
     chose = sa.select(Retrieval).join(Run).where(Retrieval.relevant > 0)
     first = chose.where(Run.conversation_id == conversation_id).order_by(Retrieval.created_at)
     return session.scalars(first.limit(MAX_A_CONVERSATION)).all()
+
+
+def facts_served(session: Session, retrievals: Sequence[Retrieval]) -> list[str]:
+    sets = (session.get(FactSet, x.fact_set_id) for x in retrievals if x.fact_set_id)
+    return list(dict.fromkeys(id for found in sets if found for id in found.ids))
+
+
+def last_knowledge(session: Session, conversation_id: str) -> list[str]:
+    """The ids of the facts and examples that the conversation last had."""
+    theirs = sa.select(Retrieval).join(Run).where(Run.conversation_id == conversation_id)
+    latest = session.scalars(theirs.order_by(Retrieval.created_at.desc()).limit(1)).all()
+    return [*facts_served(session, latest), *(id for x in latest for id in x.examples or ())]
+
+
+def runs_with(item: Lesson) -> sa.Select[str]:
+    """The ids of the runs that were served this fact, pinned lesson or example."""
+    sets = sa.select(FactSet.id).filter_by(workspace_id=item.workspace_id)
+    had_it = Retrieval.fact_set_id.in_(sets.where(mentions(FactSet.ids, item.id)))
+    ours = sa.select(Retrieval.run_id).filter_by(workspace_id=item.workspace_id)
+    return ours.where(had_it | mentions(Retrieval.examples, item.id))

@@ -6,7 +6,7 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.runs import messages
+from app.core.runs import messages, record
 from app.core.runs.models import Call, Conversation, Message, Prompt, Run
 from app.core.traces.trace import OfferedTool, Step, Trace, in_turns
 from app.kit.text import one_line, shorten
@@ -119,3 +119,18 @@ def turn_texts(session: Session, run_ids: Collection[str]) -> dict[tuple[str, st
     query = sa.select(Message).filter_by(is_turn=True).where(Message.run_id.in_(run_ids))
     found = session.scalars(query.order_by(Message.position))
     return {(message.run_id, message.role): message.text or "" for message in found}
+
+
+def question_of(session: Session, run: Run) -> str:
+    """The user's first message in it. Later ones are those of the app's other calls."""
+    asked = sa.select(Message.text).filter_by(run_id=run.id, is_turn=True, role="user")
+    return session.scalar(asked.order_by(Message.position).limit(1)) or run.question or ""
+
+
+def answer_of(session: Session, run: Run) -> str:
+    """Empty while it has none."""
+    calls = record.calls_of(session, run)
+    if len(calls) > 1 and (call := answering_call(session, calls)):
+        trace = trace_of(session, call)
+        return trace.answer if trace and not call.is_open else ""
+    return turn_texts(session, [run.id]).get((run.id, "assistant"), "")

@@ -21,7 +21,9 @@ REFINE_BUDGET_SPENT = say(
     "Today's tokens for checking answers are spent. Wait for midnight UTC, or raise "
     "`daily_refine_budget`."
 )
-LEARNING = ("reflection", "hints", "selection", "trial")
+LEARNING = ("reflection", "hints", "selection", "trial", "reading", "comparison")
+# Of the day's budget: the most for one end user, and for the reader.
+PERSONS_SHARE, READERS_SHARE = 0.1, 0.4
 BUDGET_RECHECK_SECONDS = 300
 _TOKENS = Counter("hindsight_llm_tokens", "Tokens spent.", ["purpose"])
 
@@ -36,6 +38,8 @@ class LlmCall(Base):
     purpose: Mapped[str]
     # The reflection, refinement or lesson that the call served.
     subject: Mapped[str]
+    # Whose share of the budget it was paid from.
+    person: Mapped[str | None]
     model: Mapped[str]
     prompt_tokens: Mapped[int]
     completion_tokens: Mapped[int]
@@ -62,7 +66,14 @@ def total(calls: Iterable[Reply | LlmCall]) -> Usage:
     )
 
 
-def meter(db: Database, actor: Actor, purpose: str, subject: str, *replies: Reply) -> None:
+def meter(
+    db: Database,
+    actor: Actor,
+    purpose: str,
+    subject: str,
+    *replies: Reply,
+    person: str | None = None,
+) -> None:
     _TOKENS.labels(purpose).inc(total(replies).total_tokens)
     with db.write(None) as session:
         session.add_all(
@@ -71,6 +82,7 @@ def meter(db: Database, actor: Actor, purpose: str, subject: str, *replies: Repl
                 app=actor.name,
                 purpose=purpose,
                 subject=subject,
+                person=person,
                 model=reply.model,
                 prompt_tokens=reply.prompt_tokens,
                 completion_tokens=reply.completion_tokens,
@@ -84,13 +96,15 @@ def usage_of(session: Session, subject: str) -> Usage:
     return total(session.scalars(sa.select(LlmCall).where(LlmCall.subject == subject)))
 
 
-def _spent_today(session: Session, actor: Actor, purposes: Iterable[str] = LEARNING) -> int:
+def _spent_today(
+    session: Session, actor: Actor, purposes: Iterable[str] = LEARNING, **whose: str
+) -> int:
     spent = sa.select(sa.func.sum(LlmCall.prompt_tokens + LlmCall.completion_tokens)).where(
         LlmCall.workspace_id == actor.workspace_id,
         LlmCall.purpose.in_(purposes),
         LlmCall.created_at >= now().replace(hour=0, minute=0, second=0, microsecond=0),
     )
-    return session.scalar(spent) or 0
+    return session.scalar(spent.filter_by(**whose)) or 0
 
 
 def is_budget_spent(session: Session, actor: Actor) -> bool:
@@ -99,8 +113,22 @@ def is_budget_spent(session: Session, actor: Actor) -> bool:
 
 
 def is_spare_budget_spent(session: Session, actor: Actor) -> bool:
-    """Hints and the selector stop at half the budget, so that the rest is left for reflection."""
+    """Hints, the selector and runs that did not fail stop at half the budget, so that the rest is left for mistakes."""
     return 2 * _spent_today(session, actor) >= actor.rules.daily_token_budget
+
+
+def is_share_spent(session: Session, actor: Actor, person: str | None) -> bool:
+    share = PERSONS_SHARE * actor.rules.daily_token_budget
+    return person is not None and _spent_today(session, actor, person=person) >= share
+
+
+def is_reading_budget_spent(session: Session, actor: Actor, person: str | None) -> bool:
+    share = READERS_SHARE * actor.rules.daily_token_budget
+    return (
+        _spent_today(session, actor, ["reading"]) >= share
+        or is_budget_spent(session, actor)
+        or is_share_spent(session, actor, person)
+    )
 
 
 def is_refine_budget_spent(session: Session, actor: Actor) -> bool:

@@ -12,10 +12,10 @@ from app.kit.database.columns import Base, Created, Id, child_of
 from app.kit.inputs import Outcome
 
 # From least to most weight. A trace that arrives late must not undo the user's dislike.
-Source = Literal["reflection", "trace", "follow_up", "complaint", "caller", "rating"]
+Source = Literal["reflection", "trace", "follow_up", "complaint", "caller", "rating", "reviewer"]
 _SOURCES: tuple[Source, ...] = get_args(Source)
 # These can report a success as well. The others only ever notice failures.
-REPORTING: tuple[Source, ...] = ("caller", "rating")
+REPORTING: tuple[Source, ...] = ("caller", "rating", "reviewer")
 
 Bearing = Literal["unrelated", "related", "misled"]
 
@@ -29,6 +29,8 @@ class Verdict(BaseModel):
     weak: bool = False
     # Nobody reported it: it was read from a crash, a repeated question or a complaint.
     inferred: bool = False
+    # Its comment came through a trusted key.
+    trusted: bool = False
     # By the id of a served lesson, reflection's word on what it had to do with the run.
     bearing: dict[str, Bearing] = {}
 
@@ -42,6 +44,7 @@ class Verdict(BaseModel):
             irrelevant=sorted(irrelevant),
             comment=decisive.comment,
             weak=decisive.weak,
+            trusted=decisive.trusted,
             inferred=decisive.inferred,
             bearing=earlier.bearing | self.bearing,
         )

@@ -29,7 +29,8 @@ _ERROR_WITHIN = re.compile(
     r"""["'](?:error|errmsg|error_code)["']: ?(?!null|None|false|False|0\b|""|''|"ok"|\s)"""
     r"""|["'](?:status|success|ok)["']: ?["']?(?:error|fail|false)|["'](?:status_code|status|code)["']: ?[45]\d\d\b"""
     r"|\b(?:ERROR|FATAL|INCORRECT)\b|\w(?:Error|Exception): |\b[Tt]imed out\b"
-    r"|\b[Tt]imeout\b(?![\"'=_:])|调用失败|请求失败|超时|报错",
+    # As a noun it tells of a failure only where the text ends on it, or says how long it took.
+    r"|(?:\b[Tt]imeout|超时|报错)(?=[.!。！\"'}\s]*$| after \d|[,，：]| of \d+ ?m?s exceeded)|调用失败|请求失败",
 )
 
 # A data URL, or any other long run of base64.

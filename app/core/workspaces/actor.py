@@ -37,6 +37,8 @@ class Actor:
     gateway: GatewayAccess | None = None
     # If set, it reaches only these domains and, to read, the general layer.
     domains: Sequence[str] | None = None
+    # Its users are believed. No role implies it.
+    trusted: bool = False
 
     def can(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
@@ -51,6 +53,11 @@ class Actor:
 
     def may_read(self, domain: str | None) -> bool:
         return not (self.domains and domain) or domain in self.domains
+
+    @property
+    def confined_to(self) -> str | None:
+        """An app's key does not see what is only for another app."""
+        return self.name if self.app_id and self.role == "app" else None
 
     def require_domain(self, domain: str | None) -> None:
         if not self.may_read(domain):
@@ -97,6 +104,7 @@ def actor_in(
     is_operator: bool = False,
     gateway: GatewayAccess | None = None,
     domains: Sequence[str] | None = None,
+    trusted: bool = False,
 ) -> Actor:
     return Actor(
         name=name,
@@ -110,6 +118,7 @@ def actor_in(
         is_operator=is_operator,
         gateway=gateway,
         domains=domains,
+        trusted=trusted,
     )
 
 
@@ -122,4 +131,4 @@ def on_behalf_of(session: Session, workspace_id: int, name: str, app_id: str | N
     """The actor for a job that goes on with what a key sent, within that key's domains."""
     app = session.get(App, app_id) if app_id else None
     actor = background_actor(session, workspace_id, name)
-    return replace(actor, app_id=app_id, domains=app.domains if app else None)
+    return replace(actor, app_id=app.id, domains=app.domains, trusted=app.trusted) if app else actor

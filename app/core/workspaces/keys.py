@@ -74,6 +74,7 @@ def authenticate(db: Database, settings: Settings, key_hash: str, workspace: str
                 app_id=app.id,
                 gateway=access,
                 domains=app.domains,
+                trusted=app.trusted,
             )
         admin_hash = "" if settings.admin_key else facts.get(session, ADMIN_KEY_FACT)
     if not secrets.compare_digest(key_hash, admin_hash):

@@ -45,6 +45,8 @@ class App(Base):
     # None for a key that reaches every domain.
     domains: Mapped[list[str] | None] = mapped_column(JSON)
     gateway: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    # Only staff use its app, so what its users say is believed.
+    trusted: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # These two hold for its calls through the gateway.
     daily_token_limit: Mapped[int | None] = mapped_column(sa.BigInteger)
     domain: Mapped[str | None]

@@ -26,6 +26,8 @@ class Rules(Input):
 
     shadow_mode: bool = False
     top_k: int = Field(3, ge=1, le=10)
+    fact_token_budget: int = Field(2000, ge=0, le=30_000)
+    max_examples: int = Field(5, ge=0, le=20)
     relevance_floor: Fraction = 0.4
     domain_confidence: Fraction = 0.7
     max_triggers: int = Field(16, ge=0, le=50)
@@ -36,6 +38,7 @@ class Rules(Input):
     # Dify gives a knowledge query 5 seconds, and our app files give a retrieval 3.
     selector_seconds: float = Field(1.5, gt=0, le=60)
 
+    reader_sample_rate: Fraction = 1
     reflect_above_steps: int = Field(8, ge=0, le=10_000)
     reflect_sample_rate: Fraction = 0.1
     max_lessons_per_run: int = Field(3, ge=1, le=10)

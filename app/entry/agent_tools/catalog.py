@@ -46,7 +46,7 @@ class ToolHandlers(dict[str, Callable[[Actor, Any], BaseModel]]):
 TOOLS = (
     Tool(
         "retrieve",
-        "Before a task, or a tool call that changes something, get the earlier runs' lessons that apply.",
+        "Before a task, or a tool call that changes something, get the facts, lessons and examples that apply.",
         RetrieveRequest,
         {
             "query": "The user's request, word for word.",

@@ -75,7 +75,15 @@ FIELDS = {
     "confidence": "Confidence",
     "guards": "Matters before these tools",
     "expires_at": "Valid until (UTC)",
+    "pinned": "In every prompt",
+    "only_for": "Served to",
     "status": "Status",
+}
+KINDS = {"lesson": "Lesson", "fact": "Fact", "example": "Example", "correction": "Correction"}
+# By kind, the fields that hold its wording. A lesson has them all.
+WORDING_OF = {
+    "fact": {"problem": "Fact"},
+    "example": {"problem": "Question", "right_action": "Answer"},
 }
 DECISIONS = {
     "served": "Served",
@@ -98,6 +106,7 @@ SELECTOR = {"off": "Off", "teach": "Teach in the background", "inline": "Decide 
 NOTICES = {
     "saved": "Saved.",
     "edited": "Saved:",
+    "masked": "Saved, but with a placeholder where it had a secret or personal data:",
     "active": "Approved:",
     "rejected": "Rejected:",
     "archived": "Archived:",
@@ -122,6 +131,8 @@ NOTICES = {
     "measuring": "The holdout has begun. One conversation in five now goes without lessons. Rules can end it.",
     "queued": "Queued.",
     "revoked": "The key is revoked.",
+    "trusted": "From now on, its users' corrections go live without review.",
+    "untrusted": "From now on, its users' corrections wait for review.",
     "connected": "Dify answered, and the connection is saved.",
     "disconnected": "The connection is removed.",
     "nothing": "Tick at least one lesson first.",
@@ -130,6 +141,7 @@ NOTICES = {
 }
 UNDOABLE = (
     "edited",
+    "masked",
     "active",
     "rejected",
     "archived",
@@ -152,6 +164,11 @@ RULES = {
             "The share of conversations that go without a lesson, to measure it. Try 0.2.",
         ),
         "top_k": ("Lessons in a prompt", "The most that one prompt gets."),
+        "fact_token_budget": (
+            "Tokens for facts",
+            "All facts are served while they fit. A weak model does better with about 300.",
+        ),
+        "max_examples": ("Examples in a prompt", "The most that one prompt gets."),
         "relevance_floor": (
             "Relevance floor",
             "Higher means fewer wrong lessons, and more missed ones.",
@@ -177,6 +194,10 @@ RULES = {
         "selector_seconds": ("Seconds for the selector", "How long a retrieval may wait for it."),
     },
     "Learning": {
+        "reader_sample_rate": (
+            "Conversations to read",
+            "The share in which the model looks for corrections. 1 is all, and 0 is none.",
+        ),
         "reflect_above_steps": ("Long runs", "A run with more steps than this is reflected on."),
         "reflect_sample_rate": ("Sample", "The share of ordinary runs that are reflected on."),
         "max_lessons_per_run": ("Lessons from a run", "The most that one reflection may write."),

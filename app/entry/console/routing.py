@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from app.core.lessons.models import Lesson
 from app.core.workspaces.actor import Actor
-from app.core.workspaces.models import Workspace
+from app.core.workspaces.models import App, Workspace
 from app.entry.console import addresses, forms, notices, sign_ins
 from app.entry.console.addresses import go_to
 from app.entry.console.models import SignIn
@@ -35,6 +35,8 @@ class Frame:
 
     waiting: int
     workspaces: list[str]
+    # The names of the workspace's keys.
+    apps: list[str]
     notice: notices.Notice | None
 
 
@@ -49,7 +51,13 @@ def _frame(db: Database, actor: Actor, params: Mapping[str, str]) -> Frame:
             if actor.is_operator
             else ()
         )
-        return Frame(workspaces=list(names), waiting=session.scalar(waiting) or 0, notice=notice)
+        apps = sa.select(App.name).filter_by(workspace_id=actor.workspace_id, revoked_at=None)
+        return Frame(
+            waiting=session.scalar(waiting) or 0,
+            workspaces=list(names),
+            apps=sorted(set(session.scalars(apps))),
+            notice=notice,
+        )
 
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
 from app.core.lessons.models import Lesson
-from app.core.lessons.prompt import describe, inert
+from app.core.lessons.prompt import describe, examples_block, facts_block, inert
 from app.core.lessons.schemas import Domain
 from app.core.runs.addresses import Address
 from app.core.runs.models import Call
@@ -16,6 +16,7 @@ from app.core.workspaces.actor import Actor
 from app.entry.dify.conditions import Conditions
 from app.features.serving import log
 from app.features.serving.finding import find
+from app.features.serving.knowledge import Knowledge
 from app.features.serving.schemas import Query
 from app.features.serving.selection import priority
 from app.features.serving.service import Retriever
@@ -111,9 +112,14 @@ def retrieve(retriever: Retriever, actor: Actor, request: KnowledgeRequest) -> K
     lessons = find(search, scope, domain, selector=retriever.selector)
     found = lessons.chosen + find(search, replace(scope, kind="correction"), domain).chosen
     chosen = [match for match in found if match.score >= setting.score_threshold]
+    known = retriever.knowledge(search, Address(domain=domain), chosen, scope)
+    # All facts are one record, and so are the examples, or Dify's few places would not hold them.
+    places = setting.top_k or actor.rules.top_k + 2
+    facts = known.facts
     chosen = sorted(chosen, key=priority, reverse=True)[
-        : min(setting.top_k or actor.rules.top_k, actor.rules.top_k)
+        : min(places - bool(facts), actor.rules.top_k)
     ]
+    examples = known.examples if bool(facts) + len(chosen) < places else ()
     id = new_id()
     entry = log.Entry(
         id,
@@ -122,6 +128,7 @@ def retrieve(retriever: Retriever, actor: Actor, request: KnowledgeRequest) -> K
         chosen,
         by_knowledge_api=True,
         to_judge=retriever.for_teaching(actor, id, search.situation, lessons),
+        knowledge=Knowledge(facts, examples),
     )
     served = log.record(retriever.db, actor, entry, seconds=time.perf_counter() - started)
     records = [
@@ -133,4 +140,16 @@ def retrieve(retriever: Retriever, actor: Actor, request: KnowledgeRequest) -> K
         )
         for lesson, score in served.lessons
     ]
-    return KnowledgeReply(records=records)
+    return KnowledgeReply(
+        records=[
+            *_as_record(facts_block(facts), "fact", id),
+            *records,
+            *_as_record(examples_block(examples), "example", id),
+        ]
+    )
+
+
+def _as_record(block: str, kind: str, retrieval_id: str) -> list[Record]:
+    metadata = {"document_id": f"{kind}s", "kind": kind, "retrieval_id": retrieval_id}
+    title = block.partition("\n")[0].lstrip("# ")
+    return [Record(content=block, score=1, title=title, metadata=metadata)] if block else []

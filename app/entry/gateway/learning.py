@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from app.core.lessons.prompt import stable_block
+from app.core.lessons.prompt import stable_block, whole_block
 from app.core.runs import gateway_usage, record
 from app.core.runs.tombstones import WasErased
 from app.core.traces.conversation import offered_tools
@@ -83,12 +83,14 @@ class Learner:
         search = self.retriever.searcher.search(actor, situation)
         found = find(search, Scope(), address.domain, selector=self.retriever.selector)
         # A run's tool rounds are one retrieval, as long as they get the same lessons.
-        id = log.id_for(actor, address, sorted(m.lesson.id for m in found.chosen))
+        known = self.retriever.knowledge(search, address, found.chosen)
+        id = log.id_for(actor, address, sorted(m.lesson.id for m in found.chosen), *known.ids)
         doubt = self.retriever.for_teaching(actor, id, situation, found)
-        entry = log.Entry(id, address, situation, found.chosen, to_judge=doubt)
+        entry = log.Entry(id, address, situation, found.chosen, to_judge=doubt, knowledge=known)
         with self.db.read() as session:
             decided = log.decide(session, actor, entry)
-        block = stable_block([m.lesson for m in found.chosen if m.decision == "served"])
+        lessons = stable_block([m.lesson for m in found.chosen if m.decision == "served"])
+        block = whole_block(known.facts, lessons, known.examples)
         return Lessons(block, entry, decided, time.perf_counter() - started)
 
     def note_reply(self, call: LiveCall, reply: Completion) -> None:

@@ -23,6 +23,7 @@ from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
 from app.kit.inputs import structured
 from app.kit.text import digest
+from app.kit.wrappers import own_words
 
 LINKED_WITHIN = timedelta(hours=12)
 # A tool rarely takes longer. An older link that nothing followed would only cast doubt.
@@ -57,7 +58,7 @@ class Place:
 
 
 def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, without_blocks(text)))
+    return "".join(filter(str.isalnum, own_words(without_blocks(text))))
 
 
 def _keys(origin: Origin, turn: Exchange) -> list[str]:

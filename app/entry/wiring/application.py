@@ -27,6 +27,7 @@ from app.features.conversations import endpoints as conversations
 from app.features.curation import endpoints as curation
 from app.features.feedback import endpoints as feedback
 from app.features.feedback.service import give
+from app.features.hearing import endpoints as hearing
 from app.features.insights import endpoints as insights
 from app.features.refinement import endpoints as refinement
 from app.features.refinement.service import Refiner
@@ -53,6 +54,7 @@ ROUTES = (
     feedback,
     refinement,
     conversations,
+    hearing,
     curation,
     trials,
     insights,

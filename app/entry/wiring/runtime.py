@@ -14,6 +14,7 @@ from app.adapters.llm.client import Llm, LlmRole, Llms
 from app.adapters.reranker import Reranker
 from app.core.workspaces.keys import DEFAULT_WORKSPACE
 from app.core.workspaces.repository import ensure_workspace
+from app.features.serving.knowledge import KnowledgeChooser
 from app.features.serving.selector import Selector
 from app.features.serving.service import Retriever
 from app.kit.clock import new_id
@@ -38,7 +39,8 @@ class Runtime:
     @cached_property
     def retriever(self) -> Retriever:
         llm = self.llms.get("selector")
-        return Retriever(self.db, self.searcher, Selector(self.db, llm) if llm else None)
+        selector = Selector(self.db, llm) if llm else None
+        return Retriever(self.db, self.searcher, KnowledgeChooser(self.db), selector)
 
 
 @contextmanager
@@ -80,6 +82,7 @@ def _llms_by_role(portal: BlockingPortal, settings: Settings) -> Llms:
         "drafter": settings.drafter_model or settings.llm_model,
         "evaluator": settings.evaluator_model or settings.llm_model,
         "reflector": settings.reflector_model or settings.llm_model,
+        "reader": settings.reader_model or settings.llm_model,
     }
     client = partial(
         Llm,

@@ -1,6 +1,7 @@
 """Imports every model, so that the metadata knows all tables."""
 
 from app.core.lessons import models as lessons
+from app.core.lessons import voices
 from app.core.runs import cases, full_text, gateway_usage, retrievals, tombstones, usage, verdicts
 from app.core.runs import models as runs
 from app.core.workspaces import models as workspaces
@@ -20,6 +21,7 @@ MODULES = (
     jobs,
     workspaces,
     lessons,
+    voices,
     runs,
     retrievals,
     verdicts,

@@ -9,6 +9,9 @@ from app.entry.dify import sync
 from app.entry.otlp import service as otlp
 from app.entry.wiring.runtime import Runtime
 from app.features.curation import decay, hygiene, lapsing
+from app.features.curation.comparing import FactComparer
+from app.features.feedback.reader import Reader
+from app.features.hearing import listening
 from app.features.hints import teaching
 from app.features.hints.writing import HintWriter
 from app.features.insights import suggesting
@@ -26,7 +29,12 @@ MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 def tasks_for(rt: Runtime) -> dict[str, Task]:
     patience = rt.settings.llm_timeout_seconds
     runner = TrialRunner(rt.db, rt.searcher, rt.llms, patience)
+    reading = rt.llms.get("reader")
+    reader = Reader(rt.db, reading, patience) if reading else None
+    comparer = FactComparer(rt.db, rt.searcher, rt.llms.get("reflector"), patience)
     tasks = {
+        "read": Task(partial(listening.listen, rt.db, reader)),
+        "compare": Task(comparer.run, every=HOUR),
         "trial": Task(runner.run, give_up=runner.give_up),
         "first_trial": Task(partial(trials.start_first, rt.db)),
         "hints": Task(HintWriter(rt.db, rt.llms.get("reflector"), patience).run, every=HOUR),
@@ -49,6 +57,6 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         tasks["notify"] = Task(teller.run, every=15 * MINUTE)
     # Without an LLM these jobs stay in the queue, for a start that has one.
     if llm := rt.llms.get("reflector"):
-        reflector = Reflector(rt.db, rt.searcher, llm, patience)
+        reflector = Reflector(rt.db, rt.searcher, llm, patience, reader)
         tasks["reflect"] = Task(reflector.run, give_up=reflector.give_up)
     return tasks

@@ -19,6 +19,9 @@ class AppUpdate(Input):
             None, description="An app key then reaches only these and, to read, the general layer."
         )
     )
+    trusted: bool = Field(
+        False, description="Only staff use its app, so their corrections go live."
+    )
     gateway: bool = Field(False, description="It may spend the operator's tokens through /v1.")
     daily_token_limit: int | None = Field(
         None, ge=0, le=10**15, description="In the gateway, by UTC day."
@@ -40,6 +43,7 @@ class AppOut(BaseModel, from_attributes=True):
     role: str
     key_ending: str | None
     domains: list[str] | None
+    trusted: bool
     gateway: bool
     daily_token_limit: int | None
     domain: str | None

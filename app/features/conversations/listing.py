@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import repository
-from app.core.runs import addresses, full_text, record
+from app.core.runs import addresses, full_text, record, retrievals
 from app.core.runs.models import Call, Conversation, Run
 from app.core.runs.retrievals import Serving
 from app.core.workspaces.actor import Actor
@@ -72,7 +72,8 @@ def runs_served(db: Database, actor: Actor, id: str, page: PageRequest) -> Page[
     with db.read() as session:
         lesson = repository.get(session, actor, id)
         served = sa.select(Serving.run_id).filter_by(lesson_id=lesson.id)
-        query = addresses.in_reach(actor, Run).where(Run.id.in_(served))
+        theirs = served.union(retrievals.runs_with(lesson)) if lesson.is_steady else served
+        query = addresses.in_reach(actor, Run).where(Run.id.in_(theirs))
         runs, cursor = newest_first(session, query, Run.id, page)
         items = [run_summary(run, record.calls_of(session, run)) for run in runs]
     return Page(items=items, next_cursor=cursor)

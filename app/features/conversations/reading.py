@@ -1,6 +1,6 @@
 """Reads a conversation or a run whole: what was said, served, judged and learned."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -43,16 +43,19 @@ def run(db: Database, actor: Actor, id: str) -> RunOut:
 
 def _describe(session: Session, actor: Actor, run: Run, prompts_shown: set[str]) -> RunOut:
     calls, chosen = record.calls_of(session, run), list(_chosen(session, actor, run))
+    logged = retrievals.of_run(session, run.id)
     on_run = sa.select(Reflection).filter_by(run_id=run.id).order_by(Reflection.id)
     reflections = session.scalars(on_run).all()
     taught = [x["id"] for r in reflections for x in r.findings if x["result"] != "dropped"]
     return RunOut.model_validate(
         dict(listing.run_summary(run, calls))
         | {
-            "answer": _answer(session, run, calls),
+            "answer": transcripts.answer_of(session, run) or None,
             "messages": list(_messages(session, run, calls, prompts_shown)),
             "calls": calls,
             "served": [x for x in chosen if x.decision == "served"],
+            "facts": _items(session, actor, retrievals.facts_served(session, logged)),
+            "examples": _items(session, actor, {id for x in logged for id in x.examples or ()}),
             "withheld": [x for x in chosen if x.decision != "served"],
             "verdicts": list(_verdicts(session, run)),
             "reflections": reflections,
@@ -61,18 +64,16 @@ def _describe(session: Session, actor: Actor, run: Run, prompts_shown: set[str])
     )
 
 
+def _items(session: Session, actor: Actor, ids: Collection[str]) -> Sequence[Lesson]:
+    query = repository.in_workspace(actor).where(Lesson.id.in_(ids)).order_by(Lesson.id)
+    return session.scalars(query).all() if ids else []
+
+
 def _learned(session: Session, actor: Actor, run: Run, taught: Sequence[str]) -> list[Lesson]:
     ours = repository.in_workspace(actor)
     queries = ours.where(Lesson.id.in_(taught)), ours.filter_by(run_id=run.citation)
     found = {lesson for query in queries for lesson in session.scalars(query)}
     return sorted(found, key=lambda lesson: lesson.id)
-
-
-def _answer(session: Session, run: Run, calls: Sequence[Call]) -> str | None:
-    if len(calls) > 1 and (call := transcripts.answering_call(session, calls)):
-        trace = transcripts.trace_of(session, call)
-        return trace.answer if trace and not call.is_open else None
-    return transcripts.turn_texts(session, [run.id]).get((run.id, "assistant")) or None
 
 
 def _messages(

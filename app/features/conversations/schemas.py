@@ -3,7 +3,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from app.core.lessons.schemas import ExperienceOut
+from app.core.lessons.replies import ExampleOut, ExperienceOut, FactOut
 from app.core.runs.retrievals import Decision
 from app.core.runs.verdicts import Source
 from app.core.traces.trace import Role
@@ -94,6 +94,8 @@ class RunOut(RunSummary):
     )
     calls: list[CallOut]
     served: list[ServedOut]
+    facts: list[FactOut] = Field(description="Those that it was served, as they are now.")
+    examples: list[ExampleOut]
     withheld: list[ServedOut] = Field(description="Chosen, but kept out of the prompt.")
     verdicts: list[VerdictOut] = Field(description="Oldest first.")
     reflections: list[ReflectionSummary]

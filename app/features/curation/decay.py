@@ -8,7 +8,8 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import confidence, gate, history
 from app.core.lessons.models import Lesson
-from app.core.lessons.schemas import DecayChange, DecayReport, DecayRequest
+from app.core.lessons.replies import DecayChange, DecayReport
+from app.core.lessons.schemas import DecayRequest
 from app.core.workspaces.actor import Actor, background_actor
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
@@ -48,11 +49,15 @@ def run(db: Database, actor: Actor, request: DecayRequest) -> DecayReport:
 
 
 def _due(actor: Actor, lesson: Lesson, at: datetime) -> DecayChange | None:
+    if lesson.is_steady:
+        return None
     after = min(confidence.decayed(lesson, actor.rules, at), lesson.confidence)
     in_use = lesson.verdict == "helps" or at - lesson.anchored_at < MEASURED_WHILE_USED_WITHIN
     archived = after < actor.rules.archive_below and not (
         in_use and confidence.is_spared(lesson, actor.rules)
     )
+    # Guessed failures brought it to the threshold, and a day's decay must not finish their work.
+    archived &= not (in_use and gate.reason("complained_of") in lesson.review_reasons)
     if after == lesson.confidence and not archived:
         return None
     return DecayChange(id=lesson.id, before=lesson.confidence, after=after, archived=archived)

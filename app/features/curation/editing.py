@@ -6,15 +6,25 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from app.core.lessons import admission, confidence, gate, history, links, repository, triggers
+from app.core.lessons import (
+    admission,
+    confidence,
+    gate,
+    history,
+    links,
+    replacing,
+    repository,
+    triggers,
+)
 from app.core.lessons.models import Lesson
-from app.core.lessons.schemas import ExperienceUpdate, ReviewDecision, TriggerCreate
+from app.core.lessons.schemas import FIELDS_OF, ExperienceUpdate, ReviewDecision, TriggerCreate
 from app.core.workspaces.actor import Actor
-from app.features.curation import versions
+from app.features.curation import conflicts, versions
 from app.kit.clock import now
 from app.kit.database.engine import Database
-from app.kit.errors import Conflict, NotFound
+from app.kit.errors import Conflict, Invalid, NotFound
 from app.kit.messages import say
+from app.kit.text import one_line
 from app.search.writer import IndexWriter
 
 _ACTS = {"active": "approved", "pending": "held", "archived": "archived", "rejected": "rejected"}
@@ -40,13 +50,33 @@ def editing(
         with history.change(
             session, actor, lesson, action, note, keep_measurement=keep_measurement
         ):
-            yield session, lesson
+            replaced = replacing.unreviewed(session, lesson)
+            with conflicts.following(session, actor, lesson):
+                yield session, lesson
             gate.follow_expiry(lesson, now())
-        admission.ask_for_hints(session, [lesson])
+            if lesson.status in ("rejected", "deleted"):
+                replacing.put_back(session, actor, lesson, replaced)
+            replacing.retire_older_answers(session, actor, lesson, is_newest=False)
+        admission.ask_model_about(session, [lesson])
     writer.wait_for(actor.workspace_id, [id])
 
 
+def _in_columns(lesson: Lesson, changes: dict[str, Any]) -> dict[str, Any]:
+    """The changes, with a fact's or an example's fields in the columns that hold them."""
+    own, changes = FIELDS_OF.get(lesson.kind, {}), dict(changes)
+    foreign = {name for fields in FIELDS_OF.values() for name in fields} - own.keys()
+    foreign |= {"pinned"} if lesson.kind != "lesson" and changes.get("pinned") else set()
+    if wrong := changes.keys() & foreign:
+        raise Invalid("This kind has no such field.", "Check it against /docs.", field=min(wrong))
+    for name, columns in own.items():
+        edited = (changes[x] for x in columns if changes.get(x) not in (None, getattr(lesson, x)))
+        if value := changes.pop(name, None) or next(edited, None):
+            changes |= dict.fromkeys(columns, one_line(value) if lesson.kind == "fact" else value)
+    return changes
+
+
 def apply_changes(session: Session, actor: Actor, lesson: Lesson, changes: dict[str, Any]) -> None:
+    changes = _in_columns(lesson, changes)
     if "scene" in changes:
         changes["scene"] = actor.scene(changes["scene"])
     changes = {name: value for name, value in changes.items() if getattr(lesson, name) != value}
@@ -54,15 +84,17 @@ def apply_changes(session: Session, actor: Actor, lesson: Lesson, changes: dict[
         lesson.proposed_scene = None
     if "problem" in changes:
         triggers.outdate_hints(lesson)
+    if changes.keys() & {"problem", "only_for", "domain"}:
+        lesson.needs_comparing = lesson.kind == "fact"
     # The half-life goes with the layer, so a move must not apply the new one to the past.
-    if changes.keys() & {"confidence", "domain"}:
+    if changes.keys() & {"confidence", "domain", "pinned"}:
         confidence.anchor(lesson, changes.get("confidence", lesson.confidence), now())
     for name, value in changes.items():
         setattr(lesson, name, value)
     if changes and lesson.status == "active":
         lesson.reviewed = True
         gate.settle(lesson, "active")
-    if changes.keys() & set(history.CONTENT):
+    if changes.keys() & {*history.CONTENT, "only_for"}:
         twin = repository.twin_of(session, actor, lesson)
         if twin and twin.status == "active":
             raise Conflict(
@@ -83,17 +115,21 @@ def set_status(session: Session, actor: Actor, lesson: Lesson, status: str) -> N
         lesson.status != "active" or not lesson.reviewed or lesson.in_review
     ):
         lesson.reviewed, lesson.merged_into = True, None
+        # Others may have come into service while it waited.
+        lesson.needs_comparing |= lesson.kind == "fact" and lesson.status != "active"
         if lesson.verdict == "harms":
             lesson.start_experiment()
-        # Approved beside what it seemed to contradict, it is not to be held for that again.
-        for other in repository.opponents(session, lesson):
+        # Approved beside what it had been merged into, it is not to be merged again.
+        for other in repository.opponents(session, lesson, "unmerged"):
             links.join(lesson, other, "distinct")
         # Below the threshold, the next decay would archive it again.
         fit = lesson.confidence >= actor.rules.archive_below
         confidence.anchor(
             lesson, lesson.confidence if fit else actor.rules.default_confidence, now()
         )
+    is_back = lesson.status != "active"
     gate.settle(lesson, status)
+    replacing.retire_older_answers(session, actor, lesson, is_newest=is_back)
 
 
 def update(
@@ -110,6 +146,8 @@ def update(
         seen=request.version,
         keep_measurement=request.keep_measurement,
     ) as (session, lesson):
+        if request.kind and lesson.kind != request.kind:
+            _make_example(session, actor, lesson)
         apply_changes(session, actor, lesson, request.changes())
         if request.status:
             set_status(session, actor, lesson, request.status)
@@ -117,9 +155,18 @@ def update(
             lesson.status == "active"
             and lesson.confidence < actor.rules.archive_below
             and request.confidence is not None
+            and not lesson.is_steady
         ):
             gate.settle(lesson, "archived")
     return lesson
+
+
+def _make_example(session: Session, actor: Actor, lesson: Lesson) -> None:
+    if lesson.kind != "correction":
+        raise Invalid("Only a correction can become an example.", "Write a new one.", field="kind")
+    lesson.kind, lesson.only_for = "example", lesson.app
+    lesson.draft = lesson.wrong_action = None
+    set_status(session, actor, lesson, "active")
 
 
 def review(
@@ -137,6 +184,10 @@ def review(
         seen=request.version,
         keep_measurement=request.keep_measurement,
     ) as (session, lesson):
+        for other in (
+            repository.opponents(session, lesson) if approved and request.keep_both else ()
+        ):
+            links.join(lesson, other, "distinct")
         apply_changes(session, actor, lesson, request.changes())
         set_status(session, actor, lesson, "active" if approved else "rejected")
     return lesson

@@ -3,16 +3,18 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from app.core.lessons import admission, repository
-from app.core.lessons.schemas import (
+from app.core.lessons.replies import (
     ConflictOut,
     DecayReport,
-    DecayRequest,
     EventOut,
+    ExperienceOut,
+    ExperienceWritten,
+)
+from app.core.lessons.schemas import (
+    DecayRequest,
     ExperienceCreate,
     ExperienceFilter,
-    ExperienceOut,
     ExperienceUpdate,
-    ExperienceWritten,
     HistoryRequest,
     LinkCreate,
     RestoreRequest,
@@ -48,12 +50,12 @@ def create_experience(
     response: Response,
     key: IdempotencyKey = None,
 ) -> ExperienceWritten:
-    """Write a lesson. An exact duplicate answers 200 with the one that stands."""
+    """Write a lesson, a fact or an example. An exact duplicate answers 200 with the one that stands."""
     keyed = receipts.keyed(actor, "experiences", key, body)
     draft = admission.draft_of(actor, body)
     lesson, is_new = writing.create(db, searcher, writer, actor, draft, keyed)
     response.status_code = 201 if is_new else 200
-    written = ExperienceWritten.model_validate(lesson)
+    written = writing.as_written(lesson, body)
     written.ignored_fields = writing.ignored_fields(body, draft, lesson)
     return written
 
@@ -73,8 +75,8 @@ def get_experience(db: DatabaseDep, actor: Caller, id: str) -> ExperienceOut:
 @router.patch("/experiences/{id}")
 def edit_experience(
     db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: ExperienceUpdate
-) -> ExperienceOut:
-    return ExperienceOut.model_validate(editing.update(db, writer, actor, id, body))
+) -> ExperienceWritten:
+    return writing.as_written(editing.update(db, writer, actor, id, body), body)
 
 
 @router.get("/experiences/{id}/history")
@@ -159,15 +161,15 @@ def run_hygiene(db: DatabaseDep, searcher: SearcherDep, actor: Reviewer) -> hygi
 def get_review_queue(
     db: DatabaseDep, actor: Reviewer, page: Annotated[PageRequest, Query()]
 ) -> Page[ExperienceOut]:
-    """The lessons that wait for a person, each with its `reasons`."""
+    """The lessons that wait for a person, each with its `reasons`. Claims that more people made come first."""
     return reading.review_queue(db, actor, page)
 
 
 @router.post("/review/{id}")
 def review(
     db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: ReviewDecision
-) -> ExperienceOut:
-    return ExperienceOut.model_validate(editing.review(db, writer, actor, id, body))
+) -> ExperienceWritten:
+    return writing.as_written(editing.review(db, writer, actor, id, body), body.edits or body)
 
 
 @router.post("/decay")

@@ -108,7 +108,7 @@ def _tidy(
         other
         for other in alike
         if lesson.status == other.status == "active"
-        and other.domain == lesson.domain
+        and (other.domain, other.only_for) == (lesson.domain, lesson.only_for)
         and links.between(lesson, other) is None
         and not comparison.differ_in_a_name(lesson, other)
     ]
@@ -141,6 +141,7 @@ def _propose_for_all(
             LessonContent.model_construct(**fields),
             guards=lesson.guards,
             expires_at=lesson.expires_at,
+            only_for=lesson.only_for,
             needs_hints=True,
         )
         admission.admit(

@@ -5,9 +5,10 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import gate, history, links, repository, triggers
+from app.core.lessons import gate, history, links, replacing, repository, triggers
 from app.core.lessons.models import Event, Lesson
-from app.core.lessons.schemas import ConflictOut, Edits, ExperienceOut, LinkCreate
+from app.core.lessons.replies import ConflictOut, ExperienceOut
+from app.core.lessons.schemas import Edits, LinkCreate
 from app.core.workspaces.actor import Actor
 from app.features.curation import editing
 from app.kit.database.engine import Database
@@ -44,7 +45,9 @@ def link(
     ) as (session, lesson):
         editing.apply_changes(session, actor, lesson, edits.changes())
         other = repository.get(session, actor, request.other_id, field="other_id")
-        if other is lesson or other.kind != lesson.kind:
+        if other is lesson or (
+            other.kind != lesson.kind and request.kind in ("merge", "goes_with")
+        ):
             raise Invalid("It can't be linked to that.", "Name another lesson.", field="other_id")
         if request.kind == "merge":
             merge(session, actor, lesson, other)
@@ -87,10 +90,7 @@ def supersede(session: Session, actor: Actor, lesson: Lesson, other: Lesson) -> 
     """Approve the lesson in the other's place. Call it within a recorded change to the lesson."""
     if other is lesson:
         raise Invalid("It can't supersede itself.", "Name other lessons.", field="other_ids")
-    with history.change(session, actor, other, "linked", _reason("superseded_by", lesson.id)):
-        links.join(lesson, other, "supersedes")
-        # Rejected, so that reflection does not bring it back.
-        gate.settle(other, "rejected")
+    replacing.retire(session, actor, other, lesson)
     editing.set_status(session, actor, lesson, "active")
 
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from app.core.lessons import history
 from app.core.lessons.models import Lesson
-from app.core.lessons.schemas import ExperienceOut
+from app.core.lessons.replies import ExperienceOut
 from app.core.workspaces.actor import Actor
 from app.features.curation import linking
 from app.kit.database.columns import Base, WorkspaceId

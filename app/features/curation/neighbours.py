@@ -1,6 +1,7 @@
 """Finds the stored lessons that a given one may repeat or contradict."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -9,6 +10,8 @@ from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson
 from app.core.workspaces.actor import Actor
+from app.core.workspaces.models import App
+from app.kit.database.engine import Database
 from app.kit.terms import wording_overlap
 from app.search.scope import Scope
 from app.search.scoring.features import Meaning
@@ -16,6 +19,15 @@ from app.search.scoring.situation import Situation
 from app.search.searcher import Searcher
 
 MAX_RECENT = 50
+
+
+def apps_served(db: Database, actor: Actor, lesson: Lesson) -> list[str]:
+    """The apps in whose prompts it may meet what is only for them."""
+    if lesson.only_for:
+        return [lesson.only_for]
+    with db.read() as session:
+        names = session.scalars(sa.select(App.name).filter_by(workspace_id=actor.workspace_id))
+        return list({"admin", *names})
 
 
 def survey(
@@ -31,6 +43,7 @@ def survey(
 
     It embeds, so call it before taking the workspace's lock.
     """
+    scope = replace(scope, apps=scope.apps or apps_served(searcher.db, actor, lesson))
     search = searcher.search(actor, Situation.of(lesson.problem))
     found = [*search.neighbours(scope), *(search.load(also).values() if also else ())]
     others = [item.lesson for item in found if item.lesson.id != lesson.id]

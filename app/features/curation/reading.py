@@ -1,10 +1,14 @@
 """Lists of lessons, the review queue and a lesson's history."""
 
+from collections.abc import Sequence
+
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
 from app.core.lessons import repository
 from app.core.lessons.models import Event, Lesson
-from app.core.lessons.schemas import EventOut, ExperienceOut, HistoryRequest
+from app.core.lessons.replies import EventOut, ExperienceOut
+from app.core.lessons.schemas import HistoryRequest
 from app.core.workspaces.actor import Actor
 from app.kit.database.engine import Database
 from app.kit.paging import Page, PageRequest, newest_first
@@ -21,8 +25,23 @@ def page_of(db: Database, query: sa.Select[Lesson], page: PageRequest) -> Page[E
     return Page(items=list(map(ExperienceOut.model_validate, lessons)), next_cursor=cursor)
 
 
+def waiting(
+    session: Session, actor: Actor, page: PageRequest
+) -> tuple[Sequence[Lesson], str | None]:
+    """One page of the queue and the next one's cursor: by how many people said it, then newest first."""
+    query = repository.in_workspace(actor).filter_by(in_review=True)
+    if page.cursor:
+        said_by = session.scalar(sa.select(Lesson.said_by).filter_by(id=page.cursor)) or 0
+        query = query.where(sa.tuple_(Lesson.said_by, Lesson.id) < (said_by, page.cursor))
+    ordered = query.order_by(Lesson.said_by.desc(), Lesson.id.desc())
+    found = session.scalars(ordered.limit(page.limit + 1)).all()
+    return found[: page.limit], found[page.limit - 1].id if len(found) > page.limit else None
+
+
 def review_queue(db: Database, actor: Actor, page: PageRequest) -> Page[ExperienceOut]:
-    return page_of(db, repository.in_workspace(actor).filter_by(in_review=True), page)
+    with db.read() as session:
+        lessons, cursor = waiting(session, actor, page)
+    return Page(items=list(map(ExperienceOut.model_validate, lessons)), next_cursor=cursor)
 
 
 def history_of(db: Database, actor: Actor, id: str, page: HistoryRequest) -> Page[EventOut]:

@@ -7,9 +7,9 @@ from app.adapters.vectors import Matrix
 from app.core.lessons import quantities, repository
 from app.core.lessons.models import Lesson
 from app.core.lessons.quantities import Quantity
-from app.core.lessons.schemas import ExperienceOut
+from app.core.lessons.replies import ExperienceOut
 from app.core.workspaces.actor import Actor
-from app.features.curation import editing, linking
+from app.features.curation import editing, linking, neighbours
 from app.kit.database.engine import Database
 from app.kit.inputs import Input, Names, example
 from app.kit.messages import say
@@ -56,15 +56,18 @@ def _closeness(first: str, second: str, meaning: Meaning | None) -> float:
 
 
 def find(db: Database, searcher: Searcher, actor: Actor, id: str) -> list[Related]:
-    """Lessons and corrections that are served or waiting. Those with another figure come first."""
+    """Those of any kind that are served or waiting. Those with another figure come first."""
     with db.read() as session:
         lesson = repository.get(session, actor, id)
+    apps = neighbours.apps_served(db, actor, lesson)
     others: dict[str, Lesson] = {}
     vectors: dict[str, Matrix] = {}
     for text in _texts(lesson):
         search = searcher.search(actor, Situation.of(text))
-        for kind in ("lesson", "correction"):
-            for item in search.neighbours(Scope(kind, ("active", "pending")), CANDIDATES):
+        for kind in ("lesson", "correction", "fact", "example"):
+            for item in search.neighbours(
+                Scope(kind, ("active", "pending"), apps=apps), CANDIDATES
+            ):
                 others[item.lesson.id] = item.lesson
                 vectors |= item.vectors
     others.pop(id, None)

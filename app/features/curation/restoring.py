@@ -20,7 +20,16 @@ from app.kit.errors import Invalid, NotFound
 from app.kit.messages import say
 from app.search.writer import IndexWriter
 
-_UNDOABLE = (*history.CONTENT, "guards", "status", "reviewed", "in_review", "review_reasons")
+_UNDOABLE = (
+    *history.CONTENT,
+    *history.REACH,
+    "kind",
+    "guards",
+    "status",
+    "reviewed",
+    "in_review",
+    "review_reasons",
+)
 
 
 def _event(session: Session, id: str, version: int) -> Event:
@@ -50,7 +59,9 @@ def restore(
         then = _event(session, id, request.version).after
         if then["status"] == "deleted":
             raise Invalid("That version is the deletion.", "Pick an earlier one.", field="version")
-        names = (*history.CONTENT, "guards", *(() if request.wording_only else ("confidence",)))
+        names = [*history.CONTENT, "guards"]
+        if not request.wording_only:
+            names += ["confidence", *(then.keys() & history.REACH)]
         editing.apply_changes(session, actor, lesson, {name: then.get(name) for name in names})
         if not request.wording_only:
             warnings = then.get("review_reasons", [])
@@ -101,3 +112,7 @@ def _revert(session: Session, actor: Actor, lesson: Lesson, before: Mapping[str,
             links.join(lesson, other, earlier["kind"], learned=earlier["learned"])
         elif other and other.workspace_id == actor.workspace_id:
             links.part(lesson, other)
+    for link in before.get("links", ()):
+        other = session.get(Lesson, link["id"])
+        if other and other.workspace_id == actor.workspace_id and not links.between(lesson, other):
+            links.join(lesson, other, link["kind"], learned=link["learned"])

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import history, repository
 from app.core.lessons.models import Event, Lesson
-from app.core.lessons.schemas import Edits
+from app.core.lessons.schemas import FIELDS_OF, Edits
 from app.core.workspaces.actor import Actor
 from app.features.curation.decay import UNUSED
 from app.kit.database.engine import Database
@@ -17,7 +17,15 @@ from app.kit.messages import say
 
 # Feedback, decay and hints make versions too, and are in nobody's way.
 _ROUTINE = ("feedback", "decayed", "evidence", "trigger", "erased")
-_DECIDED = {*history.CONTENT, "guards", "expires_at", "confidence", "status", "in_review"}
+_DECIDED = {
+    *history.CONTENT,
+    *history.REACH,
+    "guards",
+    "expires_at",
+    "confidence",
+    "status",
+    "in_review",
+}
 
 
 def require_unchanged(session: Session, lesson: Lesson, seen: int | None) -> None:
@@ -40,9 +48,15 @@ def require_unchanged(session: Session, lesson: Lesson, seen: int | None) -> Non
 
 
 def made_since(db: Database, actor: Actor, ids: Sequence[str], start: datetime) -> dict[str, int]:
-    """By lesson, the last version that this actor has made since then."""
+    """By lesson, the last version that this actor has made since then.
+
+    With them come the facts and examples that gave way to one of them, or came back.
+    """
+    along = sa.select(Lesson.id).filter_by(workspace_id=actor.workspace_id)
+    along = along.where(Lesson.kind.in_(FIELDS_OF), Lesson.updated_at >= start)
     query = sa.select(Event.lesson_id, sa.func.max(Event.version)).where(
-        Event.lesson_id.in_(ids),
+        Event.lesson_id.in_(ids)
+        | (Event.lesson_id.in_(along) & Event.action.in_(("linked", "restored"))),
         Event.created_at >= start,
         Event.actor == actor.name,
         Event.action.not_in(_ROUTINE),

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from app.core.lessons import admission, repository
 from app.core.lessons.models import Lesson, ReviewReason
-from app.core.lessons.schemas import ExperienceCreate
+from app.core.lessons.replies import ExperienceWritten
+from app.core.lessons.schemas import FIELDS_OF, ExperienceCreate, Told
 from app.core.lessons.triggers import all_texts
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
@@ -44,6 +45,12 @@ def create(
     return stored, existing is None
 
 
+def as_written(stored: Lesson, request: Told) -> ExperienceWritten:
+    written = ExperienceWritten.model_validate(stored)
+    written.masked_fields = request.masked_in(stored)
+    return written
+
+
 def ignored_fields(request: ExperienceCreate, draft: Lesson, stored: Lesson) -> list[str]:
     """The request's unknown fields, and those that had no effect since the lesson was there already."""
     lacking = {item["kind"] for item in draft.triggers if item["text"] not in all_texts(stored)}
@@ -52,6 +59,12 @@ def ignored_fields(request: ExperienceCreate, draft: Lesson, stored: Lesson) -> 
         "confidence": round(draft.confidence, 2) != round(stored.confidence, 2),
         "triggers": bool(lacking - {"counter"}),
         "counter_examples": "counter" in lacking,
+        "pinned": request.pinned != stored.pinned,
+        **{
+            name: stored.kind != kind and bool(getattr(request, name))
+            for kind, names in FIELDS_OF.items()
+            for name in names
+        },
         "guards": draft.guards != stored.guards,
         "expires_at": draft.expires_at != stored.expires_at,
     }

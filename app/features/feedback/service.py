@@ -1,12 +1,13 @@
 """Applies a run's outcome to the lessons that were served in it."""
 
+import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import confidence, history, links, repository
 from app.core.lessons.models import Lesson
 from app.core.runs import addresses, record, retrievals, verdicts
 from app.core.runs.addresses import Address
-from app.core.runs.models import Run
+from app.core.runs.models import Conversation, Run
 from app.core.runs.retrievals import Retrieval, Serving
 from app.core.runs.verdicts import Source, Standing, StoredVerdict, Verdict
 from app.core.workspaces import receipts
@@ -37,7 +38,7 @@ def judge(
         given = verdict and verdict.model_dump(exclude_defaults=True)
         session.add(StoredVerdict(run_id=run.id, source=source, app=actor.name, given=given))
     changes = _apply(session, actor, run, standing, is_repeat=standing == earlier)
-    if standing != earlier and run.has_trace and verdicts.has_displeased(session, run):
+    if standing != earlier and run.has_text and verdicts.has_displeased(session, run):
         queue.enqueue(session, actor.workspace_id, "reconsider", run.id)
     return changes
 
@@ -70,9 +71,11 @@ def _apply(
     at = leaps.believed_time(session)
     for lesson in lessons:
         serving = session.get(Serving, (run.id, lesson.id))
-        if serving and not (is_repeat and serving.step is not None):
+        if serving and not lesson.is_steady and not (is_repeat and serving.step is not None):
+            has_spoken = counting.outcome == "failure" and _has_counted(session, run, lesson)
+            verdict = Verdict() if has_spoken else counting
             with history.change(session, actor, lesson, "feedback", why, run_id=run.citation):
-                serving.step = steps.step(lesson, counting, serving.step or {}, actor.rules, at)
+                serving.step = steps.step(lesson, verdict, serving.step or {}, actor.rules, at)
                 steps.teach(lesson, counting, served[lesson.id], run.citation, actor.rules)
     return [
         LessonChange(
@@ -85,6 +88,19 @@ def _apply(
         for lesson, (confidence_before, version) in zip(lessons, before, strict=True)
         if lesson.version != version
     ]
+
+
+def _has_counted(session: Session, run: Run, lesson: Lesson) -> bool:
+    """Whether a failure of the same person's already counts against the lesson."""
+    theirs = sa.select(Run.id).filter_by(conversation_id=run.conversation_id)
+    if end_user := run.conversation.end_user:
+        users = sa.select(Conversation.id).filter_by(
+            workspace_id=run.workspace_id, end_user=end_user
+        )
+        theirs = sa.select(Run.id).where(Run.conversation_id.in_(users))
+    failed = theirs.where(Run.outcome == "failure", Run.id != run.id)
+    done = sa.select(Serving.step).filter_by(lesson_id=lesson.id).where(Serving.run_id.in_(failed))
+    return any(step and step.get("outcome") == "failure" for step in session.scalars(done))
 
 
 def note_use(session: Session, actor: Actor, run: Run) -> None:
@@ -104,7 +120,7 @@ def give(
         _check_named_lessons(session, run, request)
         changes = []
         if not receipts.find(session, keyed):
-            verdict = Verdict.model_validate(request.model_dump())
+            verdict = Verdict.model_validate(request.model_dump() | {"trusted": actor.trusted})
             changes = judge(session, actor, run, "caller", verdict)
             receipts.keep(session, keyed, run.id)
     return FeedbackReply.model_validate(

@@ -44,6 +44,10 @@ def step(
     base = confidence.stepped(current, -earlier.get("step", 0), rules, reviewed=lesson.reviewed)
     moved = confidence.stepped(base, intended, rules, reviewed=lesson.reviewed)
     spared = confidence.is_spared(lesson, rules)
+    if verdict.inferred and intended and moved < rules.archive_below and not spared:
+        # Nobody reported this failure, so a person decides.
+        gate.hold(lesson, [gate.reason("complained_of")], still_served=True)
+    spared |= verdict.inferred
     confidence.anchor(lesson, max(moved, rules.archive_below) if spared else moved, at)
     done["step"] = round(lesson.confidence - base, 4)
     if lesson.confidence < rules.archive_below:

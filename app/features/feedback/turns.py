@@ -12,29 +12,20 @@ from app.core.runs.models import Run
 from app.core.runs.verdicts import Verdict
 from app.core.workspaces.actor import Actor
 from app.features.feedback import joining, service
-from app.features.feedback.complaints import is_complaint
+from app.features.feedback.complaints import is_complaint, is_courtesy, is_repeat
 from app.features.feedback.joining import AT_ONCE
+from app.kit.jobs import queue
 from app.kit.messages import say
-from app.kit.terms import keywords, wording_overlap
+from app.kit.text import draw
+from app.kit.wrappers import own_words
 
 COMPLAINT_WITHIN = timedelta(hours=12)
-SAME_QUESTION = 0.7
-
-
-def is_asked_again(earlier: str, later: str) -> bool:
-    """Whether the later question repeats the earlier. "Yes" twice, or another order number, does not."""
-    figures = [
-        {word for word in text.split() if any(map(str.isdigit, word))} for text in (earlier, later)
-    ]
-    same = wording_overlap(earlier, later) >= SAME_QUESTION and not (
-        figures[0] and figures[0] != figures[1]
-    )
-    return same and len(keywords(earlier)) >= 2
+ASKED_AGAIN = say("The user asked the same thing again.")
 
 
 def note(session: Session, actor: Actor, run: Run, question: str, asked_at: datetime) -> None:
     """Take in the run's redacted question. The workspace's lock must be held."""
-    question = run.question or as_trigger(question)
+    question = run.question or as_trigger(own_words(question))
     if not question:
         return
     if not run.has_trace:
@@ -70,13 +61,27 @@ def _judge_by_next_message(
 ) -> None:
     pause = later.created_at - earlier.created_at
     asked, said = _without_template(first or "", second or "")
-    source: verdicts.Source
-    if pause <= COMPLAINT_WITHIN and is_complaint(said):
-        source, comment = "complaint", say("The user complained of the answer.")
-    elif pause <= AT_ONCE and is_asked_again(asked, said):
-        source, comment = "follow_up", say("The user asked the same thing again.")
-    else:
+    if pause > COMPLAINT_WITHIN:
         return
-    if not verdicts.standing_on(session, earlier).keys() & {"follow_up", "complaint"}:
-        verdict = Verdict(outcome="failure", weak=source == "follow_up", comment=comment)
-        service.judge(session, actor, earlier, source, verdict)
+    if is_complaint(said):
+        fail(session, actor, earlier, "complaint")
+    elif pause <= AT_ONCE and is_repeat(asked, said):
+        fail(session, actor, earlier, "follow_up")
+    else:
+        have_read(session, actor, later, said)
+
+
+def have_read(session: Session, actor: Actor, run: Run, message: str) -> None:
+    """Queue the reader for the run's message, unless that plainly says nothing."""
+    is_drawn = draw("reader", run.conversation_id) < actor.rules.reader_sample_rate
+    if is_drawn and run.has_text and not (run.is_read or is_courtesy(message)):
+        queue.enqueue(session, run.workspace_id, "read", run.id)
+
+
+def fail(session: Session, actor: Actor, run: Run, source: verdicts.Source) -> None:
+    """The user's next message has corrected the run's answer, or asked the same again."""
+    if not verdicts.standing_on(session, run).keys() & {"follow_up", "complaint"}:
+        is_weak = source == "follow_up"
+        comment = ASKED_AGAIN if is_weak else say("The user complained of the answer.")
+        verdict = Verdict(outcome="failure", weak=is_weak, comment=comment)
+        service.judge(session, actor, run, source, verdict)

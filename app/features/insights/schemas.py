@@ -60,6 +60,8 @@ class Figures(BaseModel):
     suggestion: Cost = Field(default_factory=Cost)
     hints: Cost = Field(default_factory=Cost, description="Example questions that a model wrote.")
     selection: Cost = Field(default_factory=Cost, description="The selector's calls.")
+    reading: Cost = Field(default_factory=Cost, description="The reader's calls.")
+    comparison: Cost = Field(default_factory=Cost, description="Facts checked for conflicts.")
     trial: Cost = Field(default_factory=Cost)
     answers_refined: int = 0
     answers_improved: int = 0
@@ -81,6 +83,8 @@ class Figures(BaseModel):
             self.hints,
             self.selection,
             self.trial,
+            self.reading,
+            self.comparison,
         )
         return sum(part.tokens for part in parts)
 

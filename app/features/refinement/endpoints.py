@@ -6,7 +6,8 @@ from fastapi import Query, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
 from app.core.lessons import repository
-from app.core.lessons.schemas import Domain, ExperienceFilter, ExperienceOut
+from app.core.lessons.replies import ExperienceOut
+from app.core.lessons.schemas import Domain, ExperienceFilter
 from app.features.api.admission import MODEL
 from app.features.api.dependencies import ClientGone, DatabaseDep, SlowCallsDep, provided
 from app.features.api.routing import Caller, Format, IdempotencyKey, Limits, api_router

@@ -11,7 +11,7 @@ from sqlalchemy.exc import OperationalError
 from app.adapters.dify import DifyError
 from app.adapters.llm.client import Llms
 from app.adapters.llm.replies import FAILURES
-from app.core.lessons.prompt import prompt_block
+from app.core.lessons.prompt import prompt_block, whole_block
 from app.core.runs import addresses, record, usage
 from app.core.runs.addresses import Address
 from app.core.runs.tombstones import WasErased
@@ -130,8 +130,11 @@ class Refiner:
                     address,
                     rehearsal=rehearsal,
                 )
-        sources += [f"{known.problem}\n{known.right_action}" for known in recalled.corrections]
-        calls.lessons = prompt_block(query, recalled.lessons)
+        sources += [f"{x.problem}\n{x.right_action}" for x in recalled.corrections]
+        known = recalled.knowledge
+        calls.lessons = whole_block(
+            known.facts, prompt_block(query, recalled.lessons), known.examples
+        )
 
         rounds = Rounds(calls, query, sources)
         with _noting(troubles):

@@ -22,6 +22,7 @@ from app.kit.text import is_chinese
 
 _prompts = Prompts(__file__)
 
+_WHOLE = ({"problem", "right_action"}, {"text"}, {"question", "answer"})
 Fault = Literal["agent", "user", "outage", "none"]
 
 
@@ -59,6 +60,7 @@ def question(actor: Actor, outcome: str, served: Sequence[Lesson], trace: Trace)
         limit=actor.rules.max_lessons_per_run,
         scenes=[f"{slug}（{label}）" if chinese else slug for slug, label in actor.scenes.items()],
         served=served,
+        has_reaction=kind == "failure" and len(trace.texts("user", "feedback")) > 1,
     )
     user = _prompts.render(
         "run.md",
@@ -86,6 +88,6 @@ def read(reply: Reply) -> Answer:
     lessons = [lessons] if isinstance(lessons, dict) else lessons
     if not isinstance(lessons, list) or not all(isinstance(item, dict) for item in lessons):
         raise UnreadableReply('The model\'s "experiences" is not a list of objects.')
-    if lessons and not any("right_action" in item and "problem" in item for item in lessons):
+    if lessons and not any(fields <= item.keys() for item in lessons for fields in _WHOLE):
         raise UnreadableReply('None of the model\'s lessons has a "problem" and a "right_action".')
     return Answer.model_validate(found | {"experiences": lessons})

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
 from app.adapters.llm.client import Llm, Reply
 from app.adapters.llm.errors import LlmOverflow, LlmTimeout, LlmUnavailable, refused
@@ -24,6 +25,21 @@ LEAST_TRACE_TOKENS = 400
 
 # Given the trace as it fits, the system and the user message.
 Question = Callable[[Trace], tuple[str, str]]
+
+
+def paying(reflection: Reflection) -> str | None:
+    return reflection.run.limited_person if reflection.speaker != "reviewer" else None
+
+
+def lack_of_budget(session: Session, actor: Actor, reflection: Reflection) -> str | None:
+    """Why it has to wait. Neither one person nor runs that went well may use up the day's tokens."""
+    if usage.is_budget_spent(session, actor):
+        return usage.BUDGET_SPENT
+    if reflection.is_routine and usage.is_spare_budget_spent(session, actor):
+        return say("What is left of today's token budget is kept for runs that went wrong.")
+    if usage.is_share_spent(session, actor, paying(reflection)):
+        return say("This user's share of today's token budget is spent. It waits for midnight UTC.")
+    return None
 
 
 @dataclass
@@ -65,16 +81,23 @@ class Calls:
                     self.update(timeouts=self.reflection.timeouts + 1)
                 self._wait(sentences(str(error), TRIED_AGAIN), error.retry_after)
             else:
-                usage.meter(self.db, self.actor, "reflection", self.reflection.id, reply)
+                usage.meter(
+                    self.db,
+                    self.actor,
+                    "reflection",
+                    self.reflection.id,
+                    reply,
+                    person=paying(self.reflection),
+                )
                 if reply.refusal:
                     raise refused(reply.refusal)
                 return reply
 
     def require_budget(self) -> None:
         with self.db.read() as session:
-            is_spent = usage.is_budget_spent(session, self.actor)
-        if is_spent:
-            self._wait(usage.BUDGET_SPENT, usage.BUDGET_RECHECK_SECONDS)
+            reason = lack_of_budget(session, self.actor, self.reflection)
+        if reason:
+            self._wait(reason, usage.BUDGET_RECHECK_SECONDS)
 
     def update(self, **values: object) -> None:
         unfinished = sa.update(Reflection).filter_by(id=self.reflection.id, finished_at=None)

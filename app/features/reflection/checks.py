@@ -1,7 +1,7 @@
 """Reads a lesson as a model wrote it, and checks it against its run without asking a model."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from typing import Annotated, Any
 
 from pydantic import Field, WrapValidator, field_validator
@@ -10,10 +10,10 @@ from app.core.lessons import gate, quantities
 from app.core.lessons.models import Lesson
 from app.core.lessons.schemas import LessonContent, Trigger
 from app.core.traces import budget
-from app.core.traces.trace import Trace
+from app.core.traces.trace import Role, Trace
 from app.kit import personal
 from app.kit.messages import say
-from app.kit.redaction import redact
+from app.kit.redaction import PLACEHOLDER, redact
 from app.kit.text import as_text, fold
 
 MAX_WRITTEN_TRIGGERS = 3
@@ -23,6 +23,11 @@ ONE_OCCASION = say("It is tied to one occasion: it names a particular order, per
 _ONE_OCCASION = re.compile(
     r"\[(?:email|phone|id_number|card|user_id|secret|personal)\]|#[a-z]?\d{5,}|(?<![\w.])[a-z]{0,3}\d{7,}|[\u4e00-\u9fff]\d{7,}"
     r"|\b[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-"
+)
+# A web address, a handle, or a code or a number of two digits or more.
+_VALUE = re.compile(
+    r"(?:[a-z0-9-]+\.)+[a-z]{2,}(?=/|\b)(?:/[\w/-]*\w)?|@\w{3,}|\b[a-z]*\d[a-z\d]+\b|\b[a-z]+\d\b",
+    re.A,
 )
 _JSON_NUMBER = re.compile(r"""["']: ?["']?(\d{1,12}(?:\.\d{1,6})?)["']?\s*[,}]""")
 _NAME = r"[a-z][a-z0-9]*(?:_[a-z0-9]+)+"
@@ -61,6 +66,7 @@ class Written(LessonContent):
         return min(share / (100 if share > 10 or "%" in text else 10 if share > 1 else 1), 1)
 
     @field_validator(
+        "kind",
         "scene",
         "wrong_action",
         "source_query",
@@ -101,6 +107,9 @@ def is_personal(lesson: LessonContent | Lesson, values: Collection[str]) -> bool
 
 
 def reason_to_drop(lesson: Written, trace: Trace, personal_values: Collection[str]) -> str | None:
+    if lesson.kind != "lesson":
+        # It is of no use without the value that redaction took. Other personal data makes it wait.
+        return ONE_OCCASION if PLACEHOLDER.search(lesson.right_action) else None
     if is_personal(lesson, personal_values):
         return ONE_OCCASION
     seen = fold(budget.render(trace))
@@ -111,7 +120,17 @@ def reason_to_drop(lesson: Written, trace: Trace, personal_values: Collection[st
     return None
 
 
-def doubts(lesson: Written, trace: Trace, *, is_quoted: bool) -> list[str]:
+def _values_in(texts: Iterable[str | None]) -> set[str]:
+    return set(_VALUE.findall(fold(" ".join(filter(None, texts))).replace("www.", "")))
+
+
+def has_users_value(text: str, trace: Trace, comment: str) -> bool:
+    """Whether it holds an address, a code or a figure that only the end user gave."""
+    others = _values_in([comment, *trace.texts("system", "tool", "log")])
+    return bool(_values_in([text]) & _values_in(trace.texts("user")) - others)
+
+
+def doubts(lesson: Written, trace: Trace, *, is_quoted: bool, is_trusted: bool) -> list[str]:
     """Reasons for review that the trace reveals, whatever the second look says."""
     stated = quantities.in_text(lesson.right_action).keys()
     sources = [*trace.texts("system", "tool", "log", "evaluation"), as_text(trace.offered)]
@@ -124,10 +143,23 @@ def doubts(lesson: Written, trace: Trace, *, is_quoted: bool) -> list[str]:
         if figure.amount > 2 and figure.amount not in bare
     }
     claimed = unsourced & quantities.in_text(" ".join(trace.texts("user", "feedback"))).keys()
+    # The agent may have passed the user's words on to a tool, so only what tools returned counts.
+    returned = [
+        step.text for step in trace.steps if step.role in ("system", "tool", "log", "evaluation")
+    ]
+    advice = _values_in(
+        [lesson.problem, lesson.wrong_action, lesson.right_action, as_text(lesson.parameters)]
+    )
+    only_the_users = advice & _values_in(trace.texts("user", "feedback")) - _values_in(
+        [*returned, as_text(trace.offered)]
+    )
+    outsiders: tuple[Role, ...] = (
+        ("tool", "log") if is_trusted else ("user", "tool", "log", "feedback")
+    )
     found = {
-        "planted": any(map(gate.gives_orders, trace.texts("user", "tool", "log", "feedback"))),
+        "planted": any(map(gate.gives_orders, trace.texts(*outsiders))),
         "unquoted": not is_quoted,
-        "user_claim": claimed,
+        "user_claim": claimed or only_the_users,
         "unsourced_figure": unsourced - claimed,
         "guess": lesson.confidence is not None and lesson.confidence < GUESS_BELOW,
     }

@@ -4,7 +4,7 @@ import anyio
 from fastapi import Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from app.core.lessons.schemas import ExperienceOut
+from app.core.lessons.replies import ExperienceOut
 from app.features.api.dependencies import DatabaseDep, LlmsDep, ShutdownDep, WriterDep
 from app.features.api.routing import Caller, IdempotencyKey, Limits, Reviewer, api_router
 from app.features.reflection import old_merges, service

@@ -9,18 +9,19 @@ from sqlalchemy.orm import Session
 from app.core.runs import record, transcripts, verdicts
 from app.core.runs.models import Call, Run, WayIn
 from app.core.traces import budget
-from app.core.traces.trace import Trace
+from app.core.traces.trace import Step, Trace, numbered
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.feedback import complaints, turns
 from app.features.feedback import service as feedback
 from app.features.reflection import worth
-from app.features.reflection.models import Reflection
+from app.features.reflection.models import Reflection, Speaker
 from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 from app.kit.messages import say
-from app.kit.text import digest
+from app.kit.text import digest, shorten
+from app.kit.wrappers import own_words
 
 # A stored trace keeps more than the model will read, for the reviewer's sake.
 STORED_BUDGETS = 4
@@ -90,6 +91,8 @@ def submit(session: Session, actor: Actor, run: Run, given: Submission) -> Call:
         record.add_text(session, call, trace)
         if given.way_in != "refine":
             record.add_turn(session, actor, run, question, "" if call.is_open else trace.answer)
+    if len(trace.texts("user")) > 1 and not _has_turn_before(session, run):
+        turns.have_read(session, actor, run, trace.question)
     if given.open_seconds is None:
         _consider(session, actor, call, trace, force=given.force)
     elif _list_as_skipped(session, call, UNDER_WAY):
@@ -132,7 +135,9 @@ def _consider(
             record.add_text(session, call, trace)
         for other in (call, *_siblings(session, call)):
             other.skipped = None
-        begin(session, call, trace, reason, id=call.id).complaint = complaint
+        reflection = begin(session, call, trace, reason, id=call.id)
+        reflection.complaint = complaint
+        reflection.is_routine = not (force or worth.went_wrong(trace, call.outcome))
     else:
         _list_as_skipped(session, call, reason)
     if verdicts.has_displeased(session, run):
@@ -166,13 +171,16 @@ def _complaint_in(run: Run, trace: Trace) -> str:
     return digest(said, whose)
 
 
+def _has_turn_before(session: Session, run: Run) -> bool:
+    before = turns.beside(session, run, later=False)
+    return before is not None and before.has_trace and before.has_text
+
+
 def _is_heard_elsewhere(session: Session, call: Call, complaint: str) -> bool:
-    before = turns.beside(session, call.run, later=False)
     same = sa.select(Reflection.id).filter_by(
         workspace_id=call.workspace_id, app=call.app, domain=call.domain, complaint=complaint
     )
-    is_kept = before is not None and before.has_trace and before.has_text
-    return is_kept or session.scalar(same.limit(1)) is not None
+    return _has_turn_before(session, call.run) or session.scalar(same.limit(1)) is not None
 
 
 def begin(session: Session, call: Call, trace: Trace, reason: str, *, id: str) -> Reflection:
@@ -190,6 +198,7 @@ def begin(session: Session, call: Call, trace: Trace, reason: str, *, id: str) -
         app_id=call.app_id,
         domain=call.domain,
         outcome=call.outcome,
+        speaker="staff" if run.trusted else "user",
         has_history=has_history,
         context=[message.position for message in remembered],
         borrowed_from=list(dict.fromkeys(message.run_id for message in remembered)),
@@ -213,16 +222,55 @@ def reconsider(db: Database, job: Job) -> None:
         run = session.get(Run, job.subject)
         if run is None or not verdicts.has_displeased(session, run):
             return
-        if any(reflection.outcome == "failure" for reflection in _reflections_on(session, run)):
-            return
-        call = transcripts.answering_call(session, record.calls_of(session, run))
-        # The answer, or the end of the wait for one, queues this job again.
-        if call is None or call.is_open or not (trace := transcripts.trace_of(session, call)):
-            return
         standing = verdicts.standing_on(session, run)
-        reflection = begin(session, call, trace, say("The run failed."), id=new_id())
-        reflection.outcome = "failure"
-        reflection.feedback = verdicts.counting(standing).comment or "The user disliked the answer."
-        if "complaint" in standing and (later := turns.beside(session, run, later=True)):
-            reflection.feedback = later.question or reflection.feedback
+        verdict, later = verdicts.counting(standing), turns.beside(session, run, later=True)
+        # A bare dislike must not hide the words of the message that came with it.
+        if later and "complaint" in standing and (verdict.inferred or not verdict.comment):
+            words, is_trusted = own_words(transcripts.question_of(session, later)), later.trusted
+        else:
+            words, is_trusted, later = verdict.comment or "", verdict.trusted, None
+        words = shorten(words, transcripts.MAX_TEXT_CHARS)
+        done = [x for x in _reflections_on(session, run) if x.outcome == "failure"]
+        is_news = words not in ("", turns.ASKED_AGAIN, *(x.feedback for x in done))
+        # What a reviewer says is reflected on when they say it.
+        if "reviewer" in standing or len(done) > (1 if is_news and later else 0):
+            return
+        speaker: Speaker = "staff" if run.trusted and is_trusted else "user"
+        reaction = words or "The user disliked the answer."
+        if (reflection := reflect_on_reaction(session, run, reaction, speaker)) and later:
             reflection.borrowed_from = [*reflection.borrowed_from, later.id]
+
+
+def reflect_on_reaction(
+    session: Session, run: Run, words: str, speaker: Speaker
+) -> Reflection | None:
+    """Reflect on the run's answer as a failure, with what was said of it. None if it has none."""
+    call = transcripts.answering_call(session, record.calls_of(session, run))
+    call = call or _call_of_turn(session, run)
+    # The answer, or the end of the wait for one, has the run reconsidered.
+    if call is None or call.is_open or not (trace := transcripts.trace_of(session, call)):
+        return None
+    reflection = begin(session, call, trace, say("The run failed."), id=new_id())
+    reflection.outcome, reflection.feedback, reflection.speaker = "failure", words, speaker
+    return reflection
+
+
+def _call_of_turn(session: Session, run: Run) -> Call | None:
+    """For a run that nobody reported, but whose question and answer came by /retrieve or /refine."""
+    if not (answer := transcripts.answer_of(session, run)):
+        return None
+    actor = background_actor(session, run.workspace_id, run.app)
+    trace = numbered(
+        [Step("user", transcripts.question_of(session, run)), Step("assistant", answer)], 1
+    )
+    fields = {"way_in": "reflect", "outcome": "unknown", "domain": run.domain}
+    record.add_text(session, call := record.add_call(session, actor, run, trace, **fields), trace)
+    return call
+
+
+def reflect_on_correction(session: Session, run: Run) -> None:
+    """The run's own message corrects a turn that only its history has."""
+    call = transcripts.answering_call(session, record.calls_of(session, run))
+    is_new = not any(x.outcome == "failure" or x.complaint for x in _reflections_on(session, run))
+    if call and is_new and (trace := transcripts.trace_of(session, call)):
+        begin(session, call, trace, worth.COMPLAINED, id=new_id()).outcome = "failure"

@@ -9,14 +9,18 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.llm.client import CUT_OFF, Llm
-from app.adapters.llm.errors import LlmRefused, LlmTimeout
+from app.adapters.llm.errors import LlmRefused, LlmTimeout, LlmUnavailable
 from app.adapters.llm.replies import UnreadableReply
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
 from app.core.runs import retrievals
+from app.core.runs.models import Call
+from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.curation import neighbours
-from app.features.reflection import asking, checks, proposals, results, traces
+from app.features.feedback.complaints import is_complaint
+from app.features.feedback.reader import Reader
+from app.features.reflection import asking, belief, checks, proposals, results, traces, worth
 from app.features.reflection.asking import Answer
 from app.features.reflection.calls import Calls, Question
 from app.features.reflection.models import Reflection
@@ -40,6 +44,7 @@ class Reflector:
     searcher: Searcher
     llm: Llm
     timeout_seconds: float
+    reader: Reader | None
 
     def run(self, job: Job) -> None:
         with self.db.read() as session:
@@ -54,6 +59,8 @@ class Reflector:
             return self._fail(job, say("Its trace has expired."))
         trace, tokens = asking.without_lessons(whole), actor.rules.trace_token_budget
         calls = Calls(self.db, self.llm, self.timeout_seconds, actor, reflection, trace, tokens)
+        if self._is_mere_praise(job, actor, reflection, trace):
+            return None
         question = partial(asking.question, actor, reflection.outcome, served)
         try:
             answer = _first_answer(calls, question)
@@ -70,6 +77,7 @@ class Reflector:
             private |= self._look_again(calls, actor, candidates, served)
         for proposal in proposed:
             proposals.remove_personal(actor, proposal, private)
+            belief.weigh(proposal, reflection, trace)
         outcome = results.Outcome(whole, answer, proposed, private, [x.id for x in served], queries)
         with self.db.write(job.workspace_id) as session:
             queue.finish(session, job)
@@ -77,6 +85,26 @@ class Reflector:
             if reflection := session.get(Reflection, job.subject):
                 results.store(session, actor, reflection, outcome)
         return None
+
+    def _is_mere_praise(self, job: Job, actor: Actor, reflection: Reflection, trace: Trace) -> bool:
+        """A run that is here only for its comment is skipped, if the reader finds no fault in that."""
+        comment = " ".join(trace.texts("feedback"))
+        if not self.reader or reflection.reason != worth.COMMENTED or is_complaint(comment):
+            return False
+        with suppress(LlmUnavailable):
+            if (
+                self.reader.corrects(actor, reflection.run, trace.question, trace.answer, comment)
+                is False
+            ):
+                with self.db.write(job.workspace_id) as session:
+                    queue.finish(session, job)
+                    session.execute(sa.delete(Reflection).filter_by(id=reflection.id))
+                    why = say("The user's comment finds no fault with the answer.")
+                    session.execute(
+                        sa.update(Call).filter_by(id=reflection.call_id).values(skipped=why)
+                    )
+                return True
+        return False
 
     def give_up(self, job: Job) -> None:
         self._fail(job, say("The job crashed again and again. The service's log has the cause."))
@@ -89,11 +117,14 @@ class Reflector:
         for proposal in candidates:
             ids += self._survey(actor, proposal)
         with self.db.read() as session:
-            stored = repository.in_workspace(actor).filter_by(kind="lesson")
+            stored = repository.in_workspace(actor).where(Lesson.kind != "correction")
             near = session.scalars(stored.where(Lesson.id.in_(ids))).all()
         near = [x for x in near if not results.gives_way(x, calls.reflection)]
         near.sort(key=lambda lesson: ids.index(lesson.id))
-        look, reply = SecondLook(calls.reflection.outcome, candidates, near), None
+        look, reply = (
+            SecondLook(calls.reflection.outcome, calls.reflection.speaker, candidates, near),
+            None,
+        )
         with suppress(LlmRefused, LlmTimeout):
             reply = calls.ask(look.question, temperature=0)
         return look.apply(reply, calls.trace)
@@ -102,7 +133,9 @@ class Reflector:
         """Note the proposal's neighbours on it, and return the ids of the nearest."""
         if (lesson := proposal.lesson) is None:
             return []
-        scope = Scope(statuses=ALL_STATUSES, domains=list({lesson.domain, None}))
+        scope = Scope(
+            lesson.kind, ALL_STATUSES, domains=list({lesson.domain, None}), apps=[actor.name]
+        )
         found = neighbours.survey(self.searcher, actor, lesson, scope, compare_advice=True)
         proposal.surveyed = found
         return list(found)[:NEIGHBOURS_A_LESSON]

@@ -9,15 +9,27 @@ from collections.abc import Collection
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import admission, comparison, confidence, gate, history, repository, triggers
+from app.core.lessons import (
+    admission,
+    comparison,
+    confidence,
+    gate,
+    history,
+    links,
+    replacing,
+    repository,
+    triggers,
+    voices,
+)
 from app.core.lessons.models import Event, Lesson
 from app.core.lessons.prompt import inert
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
 from app.features.curation import hygiene, neighbours
+from app.features.reflection.models import Reflection
 from app.features.reflection.proposals import Proposal
 from app.features.reflection.schemas import Finding
-from app.kit.clock import now
+from app.kit.clock import new_id, now
 from app.kit.jobs import leaps
 from app.kit.messages import say
 from app.kit.text import fold
@@ -28,31 +40,68 @@ NO_EVIDENCE = say("It repeats a lesson, but this run is no evidence for it.")
 
 
 def keep(
-    session: Session, actor: Actor, proposal: Proposal, trace: Trace, spent: Collection[str]
+    session: Session,
+    actor: Actor,
+    reflection: Reflection,
+    proposal: Proposal,
+    trace: Trace,
+    spent: Collection[str],
 ) -> Finding:
     """Store, merge or drop one lesson. `spent` are those that this run was served or has taught."""
     if (lesson := proposal.lesson) is None:
         return Finding(result="dropped", reason=proposal.dropped, lesson=proposal.wrote)
     twin = repository.twin_of(session, actor, lesson)
     known = _after_merges(session, twin) if twin else _repeated(session, proposal, lesson, spent)
-    if known is None:
+    is_claim = "user_claim" in proposal.doubts
+    if known is None or (proposal.is_believed and _is_said_anew(known, proposal)):
         _admit(session, actor, proposal, lesson)
+        if is_claim:
+            _add_voice(session, lesson, reflection)
         return Finding(result="created", id=lesson.id, lesson=proposal.wrote)
+    if is_claim and known.status == "pending":
+        _add_voice(session, known, reflection)
+        return Finding(result="merged", id=known.id, lesson=proposal.wrote, checked=True)
     if reason := _reason_not_to_count(known, proposal, trace, spent):
         return Finding(result="dropped", id=known.id, reason=reason, lesson=proposal.wrote)
     _add_evidence(session, actor, known, lesson, is_sound=set(proposal.doubts) <= {"guess"})
     return Finding(result="merged", id=known.id, lesson=proposal.wrote, checked=True)
 
 
+def _add_voice(session: Session, claim: Lesson, reflection: Reflection) -> None:
+    voices.add(session, claim, reflection.id, reflection.run.citation, reflection.run.person)
+
+
+def _is_said_anew(known: Lesson, proposal: Proposal) -> bool:
+    """Someone who is believed may say what only waits, or what was true before its replacement."""
+    was_replaced = known.status == "rejected" and links.of_kind(known, "superseded_by")
+    return not proposal.doubts and bool(known.status in ("pending", "archived") or was_replaced)
+
+
 def _admit(session: Session, actor: Actor, proposal: Proposal, lesson: Lesson) -> None:
-    opposed = (session.get_one(Lesson, id) for id in proposal.contradicts)
-    doubts = [gate.reason("conflict", other.id) for other in opposed if other.status == "active"]
-    doubts += map(gate.reason, proposal.doubts)
+    named = (session.get_one(Lesson, id) for id in proposal.contradicts)
+    opposed = [other for other in named if other.status == "active"]
+    doubts = list(map(gate.reason, dict.fromkeys(proposal.doubts)))
     repeated = (session.get_one(Lesson, id) for id in proposal.repeats)
-    if any(other.status in ("rejected", "pending") for other in repeated):
+    if any(x.status in ("rejected", "pending") for x in repeated) and not proposal.is_believed:
         doubts.append(gate.reason("look_alike"))
+    may_overrule = lesson.reviewed or (proposal.is_believed and lesson.kind != "lesson")
+    if may_overrule and not doubts and (lesson.reviewed or not actor.rules.review_all):
+        lesson.id = new_id()
+        for other in opposed:
+            _overrule(session, actor, lesson, other)
+    else:
+        doubts = [*(gate.reason("conflict", other.id) for other in opposed), *doubts]
     near = neighbours.current(session, actor, lesson.kind, proposal.surveyed)
     admission.admit(session, actor, lesson, near, doubts=doubts, why=say("Reflection"))
+
+
+def _overrule(session: Session, actor: Actor, newer: Lesson, older: Lesson) -> None:
+    """The newer is served, and the queue tells the reviewer. Other apps keep what they had."""
+    if newer.kind == older.kind != "lesson" and replacing.reaches_as_far(newer, older):
+        replacing.retire(session, actor, older, newer)
+        gate.hold(newer, [gate.reason("replaced", older.id)], still_served=True)
+    else:
+        admission.note_conflict(newer, older)
 
 
 def _repeated(
@@ -64,6 +113,7 @@ def _repeated(
         other
         for other in named
         if other.status != "deleted"
+        and other.kind == lesson.kind
         and (other.domain == lesson.domain or other.id in spent or other.status == "rejected")
         and not comparison.differ_in_substance(lesson, other)
         and not comparison.differ_in_a_name(lesson, other)
@@ -109,6 +159,8 @@ def _add_evidence(
         session, actor, known, "evidence", say("Another run taught the same"), run_id=repeat.run_id
     ):
         known.evidence += 1
+        if known.is_steady:
+            return
         if known.status == "archived":
             confidence.anchor(known, rules.default_confidence, now())
             gate.hold(known, [gate.reason("recurred")])

@@ -1,11 +1,14 @@
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from app.core.runs.models import Call, Run
 from app.kit.database.columns import JSON, Base, Created, Id, MessageText, WorkspaceId, child_of
+
+# Whose words a run's corrections are: a reviewer's, those of a trusted key's user, or anyone's.
+Speaker = Literal["reviewer", "staff", "user"]
 
 
 class Reflection(Base):
@@ -25,6 +28,9 @@ class Reflection(Base):
     app_id: Mapped[str | None]
     domain: Mapped[str | None]
     outcome: Mapped[str]
+    speaker: Mapped[Speaker] = mapped_column(sa.Text, default="user", server_default="user")
+    # Nothing is known to have gone wrong: the run was long, or fell in the sample.
+    is_routine: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # The positions of the remembered messages that it reads before its call.
     context: Mapped[list[int]] = mapped_column(JSON, default=list)
     # What the user said of the answer afterwards. It expires with the call's text.

@@ -16,7 +16,8 @@ from sqlalchemy.orm import Session, aliased
 
 from app.core.lessons import admission, gate, history, links, repository, triggers
 from app.core.lessons.models import Event, Lesson
-from app.core.lessons.schemas import ExperienceOut, LessonContent
+from app.core.lessons.replies import ExperienceOut
+from app.core.lessons.schemas import LessonContent
 from app.core.workspaces.actor import Actor
 from app.features.curation import hygiene, linking
 from app.features.reflection.models import Reflection

@@ -2,14 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from pydantic import ValidationError
+from sqlalchemy.orm import Session
 
 from app.core.lessons import admission, history, triggers
 from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson
+from app.core.runs import messages, record, transcripts
+from app.core.runs.models import Run
 from app.core.traces import quotes
-from app.core.traces.trace import Trace
+from app.core.traces.trace import Step, Trace
 from app.core.workspaces.actor import Actor
 from app.features.feedback.complaints import is_complaint
 from app.features.reflection import checks
@@ -18,11 +22,13 @@ from app.features.reflection.models import Reflection
 from app.features.reflection.schemas import Quotation
 from app.features.serving.situations import situation_of
 from app.kit import personal
+from app.kit.errors import Invalid
 from app.kit.messages import say, sentences
 from app.kit.redaction import redact
 from app.kit.text import as_text, fold, shorten
 from app.kit.words import says_something
 
+MAX_FACTS_A_RUN = 8
 NOT_THE_AGENTS_FAULT = say("The model blames the user or an outage, so there is no lesson in it.")
 
 
@@ -42,6 +48,8 @@ class Proposal:
     # The ids of the stored lessons of which the second look said so.
     repeats: list[str] = field(default_factory=list)
     contradicts: list[str] = field(default_factory=list)
+    # A reviewer or a trusted key's user said it.
+    is_believed: bool = False
 
     def drop(self, reason: str) -> None:
         self.dropped, self.lesson = reason, None
@@ -54,13 +62,34 @@ def request_behind(trace: Trace, step: int | None) -> str:
     return situation_of(until if any(s.role == "user" for s in until) else asked).request
 
 
+def request_of(session: Session, run: Run) -> str:
+    """The same for a stored run, whose own message may be a "yes"."""
+    call = transcripts.answering_call(session, record.calls_of(session, run))
+    trace = transcripts.trace_of(session, call) if call else None
+    if trace and len(trace.texts("user")) > 1:
+        return request_behind(trace, None)
+    earlier = transcripts.remembered(session, run.conversation, run.created_at)
+    steps = [*map(messages.as_step, earlier), Step("user", transcripts.question_of(session, run))]
+    return request_behind(Trace(steps), None) if steps[-1].text else ""
+
+
+def _within_limits(items: list[dict[str, Any]], most_lessons: int) -> list[dict[str, Any]]:
+    """One message may define more things than a run can teach lessons."""
+    lessons = [item for item in items if "right_action" in item][:most_lessons]
+    return [x for x in items if "right_action" not in x][:MAX_FACTS_A_RUN] + lessons
+
+
 def propose(
     actor: Actor, reflection: Reflection, trace: Trace, shown: Trace, answer: Answer
 ) -> list[Proposal]:
     """`shown` is the trace as the model saw it, which may be cut."""
     private, proposals = checks.personal_values(trace), []
-    for item in answer.experiences[: actor.rules.max_lessons_per_run]:
-        texts = {name: as_text(item[name]) for name in history.WORDING if item.get(name)}
+    for item in _within_limits(answer.experiences, actor.rules.max_lessons_per_run):
+        texts = {
+            name: as_text(item[name])
+            for name in (*history.WORDING, "text", "question", "answer")
+            if item.get(name)
+        }
         proposal = Proposal({name: shorten(redact(text), 500) for name, text in texts.items()})
         proposals.append(proposal)
         try:
@@ -71,19 +100,27 @@ def propose(
                 say("Its {field} is unusable: {why}.", field=first["loc"][0], why=first["msg"])
             )
             continue
-        if answer.fault in ("user", "outage"):
+        except Invalid as error:
+            proposal.drop(say("Its {field} is unusable: {why}.", field=error.field, why="missing"))
+            continue
+        # What the user made known holds whoever is to blame for the answer.
+        if answer.fault in ("user", "outage") and written.kind == "lesson":
             proposal.drop(NOT_THE_AGENTS_FAULT)
         elif reason := checks.reason_to_drop(written, trace, private):
             proposal.drop(reason)
         else:
             written.step = written.step or answer.step
             proposal.lesson = _draft(actor, reflection, trace, written)
-            proposal.hints = written.triggers[: checks.MAX_WRITTEN_TRIGGERS]
+            proposal.hints = (
+                written.triggers[: checks.MAX_WRITTEN_TRIGGERS] if written.kind == "lesson" else []
+            )
             if (step := quotes.step_with(shown, written.quote)) is not None:
                 proposal.quotation = Quotation(
                     step=step, text=written.quote[: quotes.MAX_QUOTE_CHARS]
                 )
-            proposal.doubts = checks.doubts(written, trace, is_quoted=step is not None)
+            proposal.doubts = checks.doubts(
+                written, trace, is_quoted=step is not None, is_trusted=reflection.speaker != "user"
+            )
     return proposals
 
 
@@ -91,7 +128,7 @@ def _draft(actor: Actor, reflection: Reflection, trace: Trace, written: checks.W
     # Models echo a scene as it was listed: "tool_call（工具调用）".
     scene = actor.find_scene(fold(written.scene).partition("(")[0])
     facts = {
-        "scene": scene or "other",
+        "scene": scene if scene and written.kind == "lesson" else "other",
         "domain": reflection.domain,
         "run_id": reflection.run.citation,
         "source_query": request_behind(trace, written.step),
@@ -102,6 +139,7 @@ def _draft(actor: Actor, reflection: Reflection, trace: Trace, written: checks.W
         proposed_scene=None if scene else shorten(redact(written.scene), 60),
         reflection_id=reflection.id,
         fault_step=written.step,
+        only_for=None if written.kind == "lesson" else reflection.app,
     )
 
 
@@ -113,10 +151,16 @@ def remove_personal(actor: Actor, proposal: Proposal, private: Collection[str]) 
         proposal.dropped = sentences(proposal.dropped, why and say("{words}", words=why))
         return
     if checks.is_personal(lesson, private):
-        proposal.drop(checks.ONE_OCCASION)
-        return
+        if lesson.kind == "lesson":
+            proposal.drop(checks.ONE_OCCASION)
+            return
+        proposal.doubts.append("one_occasion")
     request = personal.masked(lesson.source_query or "", private)
-    lesson.source_query = triggers.as_trigger(request) if says_something(request) else None
+    lesson.source_query = (
+        triggers.as_trigger(request)
+        if says_something(request) and lesson.kind != "example"
+        else None
+    )
     for text in proposal.hints:
         if not personal.holds_any(text, private):
             triggers.learn(

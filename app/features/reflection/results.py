@@ -43,7 +43,7 @@ class Outcome:
 
 def gives_way(lesson: Lesson, reflection: Reflection) -> bool:
     """Whether an earlier try of this reflection left it waiting, and nothing has touched it since."""
-    is_untouched = lesson.status == "pending" and lesson.version == 1
+    is_untouched = lesson.status == "pending" and lesson.version == 1 and lesson.said_by < 2
     return is_untouched and lesson.reflection_id == reflection.id
 
 
@@ -53,7 +53,9 @@ def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outco
     quotations = (reflection.diagnosis or {}).get("quotations", {}).copy()
     findings = []
     for proposal in outcome.proposals:
-        findings.append(finding := merging.keep(session, actor, proposal, outcome.trace, spent))
+        findings.append(
+            finding := merging.keep(session, actor, reflection, proposal, outcome.trace, spent)
+        )
         spent |= {finding.id} if finding.id else set()
         if finding.result != "dropped" and proposal.quotation:
             quotations[finding.id] = proposal.quotation

@@ -3,7 +3,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, Field, model_validator
 
-from app.core.lessons.schemas import Domain, ExperienceOut
+from app.core.lessons.replies import ExperienceOut
+from app.core.lessons.schemas import Domain
 from app.core.runs.usage import Usage
 from app.core.traces.conversation import Conversation
 from app.kit.inputs import AnyOutcome, Folded, Input, Name, example

@@ -12,9 +12,11 @@ from app.adapters.llm.client import Reply
 from app.adapters.llm.replies import UnreadableReply, object_with
 from app.core.lessons import history
 from app.core.lessons.models import Lesson
+from app.core.lessons.schemas import FIELDS_OF
 from app.core.traces import budget
 from app.core.traces.trace import Trace
 from app.features.reflection.checks import OrNone
+from app.features.reflection.models import Speaker
 from app.features.reflection.proposals import Proposal
 from app.kit.inputs import Folded, split_names
 from app.kit.messages import say
@@ -28,6 +30,12 @@ NEIGHBOURS_A_LESSON = 4
 MAX_STORED_CHARS = 400
 UNSUPPORTED = say("The second look found that the run does not bear it out.")
 NOT_GENERAL = say("The second look found it vague, or fit for one question only.")
+
+_SPEAKERS = {
+    "reviewer": "The feedback is by the person who is in charge of this agent's answers.",
+    "staff": "The user is on the staff of the business, and knows its facts.",
+    "user": "The user may be anyone.",
+}
 
 Letters = Annotated[list[str], BeforeValidator(lambda value: split_names(value or []))]
 
@@ -45,6 +53,7 @@ class Check(BaseModel):
     why: Annotated[str | None, OrNone] = None
     basis: Annotated[Literal["run", "user_claim", "guess", "none"], Folded]
     general: bool
+    lasting: Annotated[bool | None, OrNone] = None
     repeats: Letters = []
     contradicts: Letters = []
 
@@ -55,13 +64,19 @@ class Checks(BaseModel):
 
 
 def _wording(lesson: Lesson, limit: int) -> dict[str, str]:
-    texts = {name: as_text(getattr(lesson, name)) for name in (*history.WORDING, "parameters")}
+    names = (
+        ("kind", *FIELDS_OF[lesson.kind])
+        if lesson.kind in FIELDS_OF
+        else (*history.WORDING, "parameters")
+    )
+    texts = {name: as_text(getattr(lesson, name)) for name in names}
     return {name: shorten(text, limit) for name, text in texts.items() if text}
 
 
 @dataclass(frozen=True)
 class SecondLook:
     outcome: str
+    speaker: Speaker
     # Only those that are still to be kept.
     proposals: Sequence[Proposal]
     neighbours: Sequence[Lesson]
@@ -78,10 +93,13 @@ class SecondLook:
             if p.lesson
         }
         stored = {letter: _wording(x, MAX_STORED_CHARS) for letter, x in self._lettered.items()}
-        return _prompts.render("second_look.md"), _prompts.render(
+        return _prompts.render(
+            "second_look.md", is_trusted=self.speaker != "user"
+        ), _prompts.render(
             "lessons.md",
             trace=budget.render(trace),
             outcome=self.outcome,
+            speaker=_SPEAKERS[self.speaker],
             lessons={number: as_text(fields) for number, fields in new.items()},
             stored={letter: as_text(fields) for letter, fields in stored.items()},
         )
@@ -108,6 +126,10 @@ class SecondLook:
             proposal.drop(UNSUPPORTED if verdict.basis == "none" else NOT_GENERAL)
         else:
             proposal.doubts += [] if verdict.basis == "run" else [verdict.basis]
+            is_shown_as_it_is = proposal.lesson and proposal.lesson.kind != "lesson"
+            proposal.doubts += (
+                ["changing"] if is_shown_as_it_is and verdict.lasting is False else []
+            )
             proposal.repeats = self._ids(verdict.repeats)
             proposal.contradicts = self._ids(verdict.contradicts)
 

@@ -18,7 +18,7 @@ from app.core.traces.trace import Trace
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
 from app.features.reflection import intake
-from app.features.reflection.calls import TRIED_AGAIN
+from app.features.reflection.calls import TRIED_AGAIN, lack_of_budget
 from app.features.reflection.models import Reflection
 from app.features.reflection.schemas import (
     Diagnosis,
@@ -116,6 +116,7 @@ def retry(db: Database, llms: Llms, actor: Actor, id: str) -> ReflectionOut:
             found.skipped = None
             intake.begin(session, call, trace, reason, id=id)
         elif found.status != "running":
+            found.is_routine = False
             intake.enqueue(session, found, reason)
     return get(db, llms, actor, id)
 
@@ -214,8 +215,14 @@ def _describe(
     }
     if not (actor.can("reviewer") or actor.app_id == reflection.app_id):
         stored["diagnosis"] = None
+        # These may hold what is only for its own app.
+        if reflection.speaker != "user" or any(
+            "problem" not in x["lesson"] for x in reflection.findings
+        ):
+            stored["findings"], stored["reason"] = [], say("It is another app's.")
     if waiting_for:
-        stored["reason"] = _WAITING[waiting_for]
+        own = lack_of_budget(session, actor, reflection) if waiting_for == "budget" else None
+        stored["reason"] = own or _WAITING[waiting_for]
     return ReflectionOut.model_validate(stored | derived)
 
 
@@ -224,7 +231,7 @@ def _waiting_for(llms: Llms, session: Session, actor: Actor, reflection: Reflect
         return None
     if "reflector" not in llms:
         return "llm"
-    return "budget" if usage.is_budget_spent(session, actor) else None
+    return "budget" if lack_of_budget(session, actor, reflection) else None
 
 
 def why_stopped(session: Session, actor: Actor, llms: Llms) -> str | None:
@@ -232,8 +239,10 @@ def why_stopped(session: Session, actor: Actor, llms: Llms) -> str | None:
     queued = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id, status="queued")
     if (oldest := session.scalar(queued.order_by(Reflection.id).limit(1))) is None:
         return None
-    if waiting_for := _waiting_for(llms, session, actor, oldest):
-        return _WAITING[waiting_for]
+    waiting_for = _waiting_for(llms, session, actor, oldest)
+    # One person's share stops nobody else's runs.
+    if waiting_for == "llm" or usage.is_budget_spent(session, actor):
+        return _WAITING[waiting_for or "budget"]
     return oldest.reason if oldest.reason.endswith(TRIED_AGAIN) else None
 
 

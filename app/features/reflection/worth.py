@@ -8,21 +8,16 @@ from app.features.feedback import complaints
 from app.kit.messages import say, sentences
 from app.kit.text import draw, fold
 
-_PRAISE = re.compile(
-    r"\b(?:likes?|liked|thanks?|thank you|great|good|perfect|helpful|works|correct|positive|satisfied|ok|true"
-    r"|none|null|thumbs.?up)\b|👍|谢谢|感谢|满意|很好|不错|点赞|好评|好的|解决了|有用|太棒"
-)
-_COMPLAINT = re.compile(r"\b(?:not|no|but|wrong|bad|never)\b|n['’]t|不(?!错)|没|(?<!不)错|但|差")
 _FAILED_EVALUATION = re.compile(
     r"""^\W*(?:fail|incorrect|wrong|false|失败|错误|不通过|未通过)|["'](?:passed|success)["']: ?["']?false"""
 )
+COMMENTED = say("The user commented on the answer.")
 COMPLAINED = say("The user complained of an answer.")
 
 
-def is_unhappy(trace: Trace) -> bool:
-    """Whether the user complained. People seldom comment otherwise, so all but plain praise counts."""
-    comments = map(fold, trace.texts("feedback"))
-    return any(_COMPLAINT.search(text) or not _PRAISE.search(text) for text in comments)
+def has_comment(trace: Trace) -> bool:
+    """People seldom comment on an answer that was right. The reader sorts out those who do."""
+    return not all(map(complaints.is_courtesy, trace.texts("feedback")))
 
 
 def went_wrong(trace: Trace, outcome: str) -> str | None:
@@ -30,8 +25,6 @@ def went_wrong(trace: Trace, outcome: str) -> str | None:
         return say("The run failed.")
     if outcome == "corrected":
         return say("A revision improved the answer.")
-    if is_unhappy(trace):
-        return say("The user was unhappy.")
     if outcome == "unknown":
         if any(_FAILED_EVALUATION.search(fold(text)) for text in trace.texts("evaluation")):
             return say("The run failed its evaluation.")
@@ -40,7 +33,7 @@ def went_wrong(trace: Trace, outcome: str) -> str | None:
             return say("A tool call failed and was not made good.")
         if complaints.last_in(trace):
             return COMPLAINED
-    return None
+    return COMMENTED if has_comment(trace) else None
 
 
 def decide(

@@ -10,6 +10,7 @@ from app.core.lessons import repository
 from app.core.runs import addresses, full_text, messages, record, tombstones
 from app.core.runs.models import Call, Conversation, Message, NameKind, Run, StoredSpan
 from app.core.runs.retrievals import Retrieval
+from app.core.runs.usage import LlmCall
 from app.core.traces.trace import in_turns
 from app.core.workspaces.actor import Actor
 from app.features.feedback import service as feedback
@@ -84,6 +85,8 @@ def _erase(
         if kind == "run":
             # What a run taught outlives it, and a lesson may name a run that never came.
             marks.of_citation(name)
+        spent = sa.update(LlmCall).filter_by(workspace_id=workspace_id, person=name)
+        session.execute(spent.values(person=None))
         record.delete_runs(session, runs)
         record.drop_unused_prompts(session, workspace_id)
         full_text.forget_deleted(session)

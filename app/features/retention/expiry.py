@@ -11,7 +11,7 @@ from app.core.lessons.models import Event, Lesson
 from app.core.runs import full_text, record
 from app.core.runs.cases import Case
 from app.core.runs.models import Call, Message, Run, RunLink, StoredSpan
-from app.core.runs.retrievals import Retrieval
+from app.core.runs.retrievals import FactSet, Retrieval
 from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import background_actor
 from app.core.workspaces.models import Receipt
@@ -101,6 +101,9 @@ def expire(db: Database, job: Job) -> None:
     _for_each_batch(db, job, _old_runs(job.workspace_id, rules.log_retention_days), _drop_rows)
     with db.write(job.workspace_id) as session:
         record.drop_unused_prompts(session, job.workspace_id)
+        in_use = sa.select(Retrieval.fact_set_id).filter_by(workspace_id=job.workspace_id)
+        sets = sa.delete(FactSet).filter_by(workspace_id=job.workspace_id)
+        session.execute(sets.where(FactSet.id.not_in(in_use.where(Retrieval.fact_set_id != ""))))
     _in_batches(
         db, sa.delete(StoredSpan), StoredSpan.span_id, *older(StoredSpan, SPAN_RETENTION_DAYS)
     )

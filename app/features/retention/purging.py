@@ -5,9 +5,10 @@ import json
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import gate, history, repository, triggers
+from app.core.lessons import gate, history, replacing, repository, triggers
 from app.core.lessons.models import Event, Lesson
 from app.core.lessons.prompt import inert, without_blocks
+from app.core.lessons.voices import Voice
 from app.core.runs import full_text
 from app.core.runs.cases import Case
 from app.core.runs.models import Message, Prompt, Run
@@ -27,7 +28,7 @@ def purge(db: Database, writer: IndexWriter, actor: Actor, id: str) -> None:
         versions = session.scalars(sa.select(Event.after).filter_by(lesson_id=id)).all()
         _remove_from_runs(session, lesson, {version["right_action"] for version in versions})
         touched = [id, *_remove_from_keeper(session, actor, lesson)]
-        empty(session, lesson)
+        empty(session, actor, lesson)
     writer.wait_for(actor.workspace_id, touched)
     db.forget_deleted()
 
@@ -67,15 +68,16 @@ def _remove_from_runs(session: Session, lesson: Lesson, advice: set[str]) -> Non
             full_text.reindex(session, message.run.conversation)
 
 
-def empty(session: Session, lesson: Lesson) -> None:
+def empty(session: Session, actor: Actor, lesson: Lesson) -> None:
     """Its row stays, without words, so that every replica's index learns that it is gone."""
+    replacing.put_back(session, actor, lesson, replacing.unreviewed(session, lesson))
     ours = sa.delete(Suggestion).filter_by(workspace_id=lesson.workspace_id)
     session.execute(ours.where(repository.mentions(Suggestion.sources, lesson.id)))
-    for table in (Event, LessonVectors, Case, Trial):
+    for table in (Event, LessonVectors, Case, Trial, Voice):
         session.execute(sa.delete(table).where(table.lesson_id == lesson.id))
     gate.settle(lesson, "deleted")
     lesson.problem = lesson.right_action = ""
-    lesson.triggers, lesson.needs_hints = [], False
+    lesson.triggers, lesson.needs_hints, lesson.said_by = [], False, 0
     for name in (
         "wrong_action",
         "source_query",

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import history, repository, triggers
+from app.core.lessons import history, repository, triggers, voices
 from app.core.lessons.models import Event, Lesson, TriggerKind
+from app.core.lessons.voices import Voice
 from app.core.runs import transcripts
 from app.core.runs.cases import Case
 from app.core.runs.models import Run
@@ -48,6 +49,7 @@ class Unlearning:
 
     def of_citation(self, citation: str) -> None:
         session = self.session
+        self._silence(Voice.citation == citation)
         self._remove_lessons(Lesson.run_id == citation)
         self._remove_copies(citation)
         self._forget_hints(citation, "written", "learned", "counter")
@@ -66,6 +68,7 @@ class Unlearning:
         for other in self.session.scalars(others).all():
             had_it_as_history = other.has_history and other.run.created_at > run.created_at
             if had_it_as_history or run.id in other.borrowed_from:
+                self._silence(Voice.reflection_id == other.id)
                 self._remove_lessons(Lesson.reflection_id == other.id)
                 self._remove_copies(other.run.citation)
                 self._forget_hints(other.run.citation, "written")
@@ -87,9 +90,27 @@ class Unlearning:
         ours = sa.select(Lesson).filter_by(workspace_id=self.actor.workspace_id)
         return list(self.session.scalars(ours.where(condition)))
 
+    def _silence(self, condition: sa.ColumnElement[bool]) -> None:
+        """Take a voice from its claims. One that others have made too becomes theirs."""
+        session, claims = self.session, sa.select(Voice.lesson_id).where(condition)
+        for claim in self._lessons(Lesson.id.in_(claims)):
+            theirs = sa.delete(Voice).where(Voice.lesson_id == claim.id, condition)
+            gone = session.scalars(theirs.returning(Voice.reflection_id)).all()
+            voices.recount(session, claim)
+            heir = session.scalar(sa.select(Voice).filter_by(lesson_id=claim.id).limit(1))
+            if heir and claim.reflection_id in gone:
+                claim.run_id, claim.reflection_id = heir.citation, heir.reflection_id
+                claim.source_query = claim.fault_step = None
+                # Its versions hold the first speaker's question.
+                for table in (Event, LessonVectors):
+                    session.execute(sa.delete(table).where(table.lesson_id == claim.id))
+                history.stamp(session, claim)
+                history.note(session, self.actor, claim, "erased", ERASED)
+                self.touched.add(claim.id)
+
     def _remove_lessons(self, condition: sa.ColumnElement[bool]) -> None:
         for lesson in self._lessons(condition):
-            purging.empty(self.session, lesson)
+            purging.empty(self.session, self.actor, lesson)
             self.lessons += 1
             self.touched.add(lesson.id)
 

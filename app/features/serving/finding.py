@@ -6,6 +6,7 @@ from itertools import islice
 
 from app.core.lessons import links
 from app.core.runs.retrievals import ToJudge
+from app.core.workspaces.actor import Actor
 from app.features.serving import selection
 from app.features.serving.selector import Selector, is_uncertain, shortlist, to_judge
 from app.search import lookups
@@ -25,6 +26,12 @@ class Found:
     doubt: ToJudge | None = None
 
 
+def within_reach(actor: Actor, scope: Scope, domain: str | None = None) -> Scope:
+    """What may be served to this app: in that domain and the general layer, or in all of its own."""
+    domains = [domain] if domain else actor.domains
+    return replace(scope, apps=[actor.name], domains=[*domains, None] if domains else None)
+
+
 def find(
     search: Search,
     scope: Scope,
@@ -35,10 +42,13 @@ def find(
     rules = search.actor.rules
     # Each layer is scored alone, so a close general lesson can't hide a domain's own.
     search.actor.require_domain(domain)
-    if own := search.actor.domains:
-        scope = replace(scope, domains=[*own, None])
+    scope = within_reach(search.actor, scope)
     layers = [replace(scope, domains=[layer]) for layer in (domain, None)] if domain else [scope]
     matches = [match for layer in layers for match in search.matches(layer)]
+    # These are served with the facts.
+    if any(match.lesson.pinned for match in matches):
+        selection.prefer_the_newer(matches, rules)
+        matches = [match for match in matches if not match.lesson.pinned]
     doubt = None
     if is_uncertain(matches):
         listed = shortlist(matches)
@@ -66,7 +76,7 @@ def _companions(
         is_unwanted = relevance.is_ruled_out(search.situation, lookups.as_candidate(lesson)) or any(
             links.between(lesson, match.lesson) == "conflicts" for match in chosen
         )
-        if not is_unwanted and any(
+        if not (is_unwanted or lesson.pinned) and any(
             layer.admits(search.actor.workspace_id, lesson) for layer in layers
         ):
             yield Match(lesson, leaders[lesson.id].score * COMPANION_SHARE, {}, "served")

@@ -1,7 +1,7 @@
 """Records what each run was served, which feedback later refers to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import sqlalchemy as sa
@@ -13,11 +13,20 @@ from app.core.runs import addresses, retrievals
 from app.core.runs.addresses import Address
 from app.core.runs.models import Run
 from app.core.runs.record import open_run
-from app.core.runs.retrievals import Assignment, Choice, Enrolment, Retrieval, Serving, ToJudge
+from app.core.runs.retrievals import (
+    Assignment,
+    Choice,
+    Enrolment,
+    FactSet,
+    Retrieval,
+    Serving,
+    ToJudge,
+)
 from app.core.runs.tombstones import WasErased
 from app.core.workspaces.actor import Actor
 from app.features.feedback import holdout
 from app.features.feedback.holdout import Sides
+from app.features.serving.knowledge import Knowledge
 from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
@@ -42,6 +51,7 @@ class Entry:
     degraded: bool = False
     by_knowledge_api: bool = False
     to_judge: ToJudge | None = None
+    knowledge: Knowledge = field(default_factory=Knowledge)
 
 
 @dataclass(frozen=True)
@@ -148,6 +158,8 @@ def write(
         "query": entry.situation.request if keeps_text else "",
         "domain": entry.address.domain,
         "chosen": choices,
+        "fact_set_id": _fact_set(db, session, actor, entry.knowledge.facts),
+        "examples": [example.id for example in entry.knowledge.examples] or None,
         "relevant": len(choices),
         "served": len(served),
         "by_knowledge_api": entry.by_knowledge_api,
@@ -157,13 +169,41 @@ def write(
     if session.connection().scalar(_add_retrieval(db), row) is None:
         return _served_before(session, actor, id)
     _count(db, session, run, [lesson for lesson, _ in served])
-    session.add_all(
-        Enrolment(retrieval_id=id, subject=subject, **side | {"rate": str(side["rate"])})
-        for subject, side in _entered_now(actor, sides, earlier).items()
-    )
+    _enrol(session, run, id, _entered_now(actor, sides, earlier))
     if row["to_judge"]:
         queue.enqueue(session, actor.workspace_id, "teach", id)
     return Served(id, served)
+
+
+@lru_cache(maxsize=1)
+def _add_fact_set(db: Database) -> sa.Executable:
+    return db.insert(FactSet).on_conflict_do_nothing()
+
+
+def _fact_set(db: Database, session: Session, actor: Actor, facts: Sequence[Lesson]) -> str | None:
+    if not (ids := [fact.id for fact in facts]):
+        return None
+    row = {"id": (id := digest(ids)), "workspace_id": actor.workspace_id, "ids": ids}
+    session.connection().execute(_add_fact_set(db), row)
+    return id
+
+
+def _enrol(session: Session, run: Run, retrieval_id: str, sides: dict[str, Assignment]) -> None:
+    """One person is one voice, so only their first conversation counts in an experiment."""
+    end_user, entered = run.conversation.end_user, set()
+    if end_user and sides:
+        theirs = sa.select(Enrolment.subject, Enrolment.experiment).filter_by(end_user=end_user)
+        entered = set(map(tuple, session.execute(theirs.where(Enrolment.subject.in_(sides)))))
+    session.add_all(
+        Enrolment(
+            retrieval_id=retrieval_id,
+            subject=id,
+            end_user=end_user,
+            **side | {"rate": str(side["rate"])},
+        )
+        for id, side in sides.items()
+        if (id, side["experiment"]) not in entered
+    )
 
 
 def decide(session: Session, actor: Actor, entry: Entry) -> Sides:

@@ -2,7 +2,8 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from app.core.lessons.schemas import Domain, LessonFields
+from app.core.lessons.replies import ExampleOut, FactOut, LessonFields
+from app.core.lessons.schemas import Domain
 from app.core.runs.retrievals import Decision
 from app.core.traces.conversation import Conversation, PendingCall, ToolNames
 from app.features.serving.situations import as_query
@@ -48,6 +49,8 @@ class Considered(BaseModel):
 class RetrieveReply(BaseModel):
     retrieval_id: str
     experiences: list[ServedLesson]
+    facts: list[FactOut] = Field(description="With the pinned lessons.")
+    examples: list[ExampleOut]
     prompt: str
     degraded: str | None = Field(None, description="Set when a part was missing, with the remedy.")
     explain: list[Considered] | None = None

@@ -38,7 +38,7 @@ def _overrules(newer: Lesson, older: Lesson) -> bool:
     )
 
 
-def _prefer_the_newer(matches: Sequence[Match], rules: Rules) -> None:
+def prefer_the_newer(matches: Sequence[Match], rules: Rules) -> None:
     """Until a reviewer decides, a lesson stands in for an older one that it contradicts."""
     oldest_first = sorted(matches, key=lambda match: match.lesson.id)
     for older in (match for match in oldest_first if is_relevant(match, rules)):
@@ -51,7 +51,7 @@ def choose(
     matches: Sequence[Match], rules: Rules, *, top_k: int, domain_first: bool
 ) -> list[Match]:
     """Set every match's decision, and return those to serve, in order."""
-    _prefer_the_newer(matches, rules)
+    prefer_the_newer(matches, rules)
     relevant = sorted((m for m in matches if is_relevant(m, rules)), key=priority, reverse=True)
 
     domain_suffices = False

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 
 from app.core.lessons.models import Lesson
-from app.core.lessons.prompt import prompt_block
-from app.core.lessons.schemas import LessonFields
-from app.core.runs import addresses, record, transcripts
+from app.core.lessons.prompt import prompt_block, whole_block
+from app.core.lessons.replies import ExampleOut, FactOut, LessonFields
+from app.core.runs import addresses, record, retrievals, transcripts
 from app.core.runs.addresses import Address
 from app.core.runs.retrievals import ToJudge
 from app.core.traces.conversation import Messages
@@ -17,17 +17,17 @@ from app.core.traces.trace import Step
 from app.core.workspaces.actor import Actor
 from app.features.feedback import turns
 from app.features.serving import explaining, log
-from app.features.serving.finding import Found, find
+from app.features.serving.finding import Found, find, within_reach
+from app.features.serving.knowledge import Knowledge, KnowledgeChooser
 from app.features.serving.schemas import RetrieveReply, RetrieveRequest, ServedLesson
 from app.features.serving.selector import Selector
-from app.features.serving.situations import as_query, situation_of
+from app.features.serving.situations import situation_of
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict, Invalid
-from app.kit.redaction import redact
 from app.kit.text import digest, draw
 from app.search.scope import Scope
 from app.search.scoring.situation import Situation, ToolCall
-from app.search.searcher import Search, Searcher
+from app.search.searcher import Match, Search, Searcher
 
 Work = Callable[[], None]
 
@@ -37,13 +37,30 @@ class Recalled:
     retrieval_id: str | None = None
     lessons: Sequence[Lesson] = ()
     corrections: Sequence[Lesson] = ()
+    knowledge: Knowledge = field(default_factory=Knowledge)
 
 
 @dataclass(frozen=True)
 class Retriever:
     db: Database
     searcher: Searcher
+    chooser: KnowledgeChooser
     selector: Selector | None = None
+
+    def knowledge(
+        self, search: Search, address: Address, chosen: Sequence[Match], scope: Scope | None = None
+    ) -> Knowledge:
+        """The facts and examples for a call at this address, which gets these lessons."""
+
+        @cache
+        def served_before() -> list[str]:
+            with self.db.read() as session:
+                found = addresses.conversation_at(session, search.actor, address)
+                return retrievals.last_knowledge(session, found.id) if found else []
+
+        scope = within_reach(search.actor, scope or Scope(), address.domain)
+        known = self.chooser.choose(search, scope, served_before)
+        return known.beside(match.lesson for match in chosen)
 
     def earlier_steps(
         self, actor: Actor, messages: Messages, address: Address, query: str | None
@@ -56,7 +73,7 @@ class Retriever:
                 return []
             run, question = (
                 addresses.find_run(session, actor, address),
-                redact(as_query(query or "")),
+                situation_of([], query).latest,
             )
             return transcripts.steps_before(session, conversation, run, question)
 
@@ -97,6 +114,7 @@ class Retriever:
         found = find(
             search, scope, request.domain, request.top_k, None if is_repeat else self.selector
         )
+        known = self.knowledge(search, address, found.chosen)
         address = replace(address, run=request.run_id or id)
         entry = log.Entry(
             id,
@@ -105,26 +123,38 @@ class Retriever:
             found.chosen,
             degraded=bool(search.degraded),
             to_judge=self.for_teaching(actor, id, situation, found),
+            knowledge=known,
         )
         served = log.record(self.db, actor, entry, seconds=time.perf_counter() - started)
         search.degraded += filter(None, [served.degraded])
         if request.conversation_id:
-            afterwards(partial(self._hear, actor, address, situation.latest))
+            afterwards(partial(self._hear, actor, address, situation))
         if request.explain:
             found.considered.extend(explaining.outsiders(search, scope.scene, request.domain))
+        lessons = prompt_block(situation.request, [lesson for lesson, _ in served.lessons])
         return RetrieveReply(
             retrieval_id=served.retrieval_id,
             experiences=[_served(lesson, score) for lesson, score in served.lessons],
-            prompt=prompt_block(situation.request, [lesson for lesson, _ in served.lessons]),
+            facts=list(map(FactOut.model_validate, known.facts)),
+            examples=list(map(ExampleOut.model_validate, known.examples)),
+            prompt=whole_block(known.facts, lessons, known.examples),
             degraded=" ".join(dict.fromkeys(search.degraded)) or None,
             explain=explaining.explanation(found.considered) if request.explain else None,
         )
 
-    def _hear(self, actor: Actor, address: Address, message: str) -> None:
+    def _hear(self, actor: Actor, address: Address, situation: Situation) -> None:
         # The caller has its reply, so nobody can be told that the run was erased meanwhile.
         with suppress(Conflict), self.db.write(actor.workspace_id) as session:
             run = record.open_run(session, actor, address)
-            turns.note(session, actor, run, message, address.asked_at)
+            earlier, answer = turns.beside(session, run, later=False), situation.turns[-1].assistant
+            # An app that only retrieves shows its answers in the next turn's `messages`.
+            if (
+                earlier
+                and answer
+                and not (earlier.has_trace or transcripts.answer_of(session, earlier))
+            ):
+                record.add_turn(session, actor, earlier, "", answer)
+            turns.note(session, actor, run, situation.latest, address.asked_at)
 
     def for_teaching(
         self, actor: Actor, id: str, situation: Situation, found: Found
@@ -149,19 +179,19 @@ class Retriever:
         search = self.searcher.search(actor, situation)
         kinds, domain = ("lesson", "correction"), address.domain
         chosen = [match for kind in kinds for match in find(search, Scope(kind), domain).chosen]
+        known = self.knowledge(search, address, chosen)
         if rehearsal:
-            return Recalled(
-                None, *([m.lesson for m in chosen if m.lesson.kind == k] for k in kinds)
-            )
+            lessons, corrections = ([m.lesson for m in chosen if m.lesson.kind == k] for k in kinds)
+            return Recalled(None, lessons, corrections, known)
         id = log.id_for(actor, address, situation.latest, kinds)
         address = replace(address, run=address.run or id)
-        entry = log.Entry(id, address, situation, chosen, bool(search.degraded))
+        entry = log.Entry(id, address, situation, chosen, bool(search.degraded), knowledge=known)
         served = log.record(self.db, actor, entry, seconds=time.perf_counter() - started)
         lessons, corrections = (
             [lesson for lesson, _ in served.lessons if lesson.kind == kind]
             for kind in ("lesson", "correction")
         )
-        return Recalled(served.retrieval_id, lessons, corrections)
+        return Recalled(served.retrieval_id, lessons, corrections, known)
 
 
 def _scope(actor: Actor, request: RetrieveRequest) -> Scope:

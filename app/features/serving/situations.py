@@ -6,6 +6,7 @@ from app.core.lessons.prompt import without_blocks
 from app.core.traces.trace import Step
 from app.kit.redaction import redact
 from app.kit.text import shorten
+from app.kit.wrappers import own_words
 from app.search.scoring.situation import MAX_TURNS, Situation, ToolCall, Turn
 
 MAX_QUERY_CHARS = 2000
@@ -14,6 +15,10 @@ MAX_CONTEXT_CHARS = 500
 
 def as_query(text: str) -> str:
     return shorten(text.strip(), MAX_QUERY_CHARS)
+
+
+def _as_request(text: str) -> str:
+    return as_query(own_words(without_blocks(text)))
 
 
 def _as_context(text: str) -> str:
@@ -30,13 +35,13 @@ def situation_of(
     turns: list[Turn] = []
     since: list[Step] = []
     for step in steps:
-        if step.role == "user" and (text := as_query(without_blocks(step.text))):
+        if step.role == "user" and (text := _as_request(step.text)):
             turns.append(Turn(text, _last_said(since)))
             since = []
         else:
             since.append(step)
-    if not turns or (query and turns[-1].user != as_query(query)):
-        turns.append(Turn(as_query(query or ""), _last_said(since)))
+    if not turns or (query and turns[-1].user != _as_request(query)):
+        turns.append(Turn(_as_request(query or ""), _last_said(since)))
         since = []
     calls = [step for step in since if step.tool]
     return Situation(

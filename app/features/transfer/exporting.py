@@ -15,6 +15,7 @@ from app.core.workspaces.actor import Actor
 from app.features.feedback import measuring, statistics
 from app.features.transfer.records import (
     COLUMNS,
+    KIND_LABELS,
     STATUS_LABELS,
     EventRecord,
     LessonRecord,
@@ -36,7 +37,7 @@ def export(
     """Pieces of the file, each with the number of lessons in it."""
     query = repository.in_workspace(actor).order_by(Lesson.id)
     if format == "csv":
-        query = query.filter_by(kind="lesson")
+        query = query.where(Lesson.kind != "correction")
         header = [names.split()[0] if language == "zh" else name for name, names in COLUMNS.items()]
         # Without the byte order mark, Excel garbles Chinese.
         yield "\ufeff" + _csv([header]), 0
@@ -75,7 +76,11 @@ def _cells(actor: Actor, lesson: Lesson, language: Language) -> list[str]:
     values: dict[str, Any] = {name: getattr(lesson, name, None) for name in COLUMNS} | hints
     values["guards"] = join_names(lesson.guards)
     values["expires_at"] = lesson.expires_at and f"{lesson.expires_at:%Y-%m-%d %H:%M:%S}"
+    values["pinned"] = lesson.pinned or None
+    if lesson.kind != "lesson":
+        values |= {"problem": None, "right_action": None}
     if language == "zh":
+        values["kind"] = KIND_LABELS[lesson.kind]
         values |= {"scene": actor.scenes[lesson.scene], "status": STATUS_LABELS[lesson.status]}
     return [to_cell(as_text(value)) for value in values.values()]
 

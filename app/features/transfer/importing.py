@@ -9,14 +9,21 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field, ValidationError
 from sqlalchemy.orm import Session
 
-from app.core.lessons import admission, history
+from app.core.lessons import admission, history, replacing
 from app.core.lessons.models import Event, Exposure, Lesson, RetrievedCount
 from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.models import Workspace
 from app.core.workspaces.rules import Rules
 from app.features.curation import writing
 from app.features.transfer import same_problem
-from app.features.transfer.records import COLUMNS, LessonRecord, PlainRow, WorkspaceRecord
+from app.features.transfer.records import (
+    COLUMNS,
+    OTHER_HEADERS,
+    LessonRecord,
+    PlainRow,
+    WorkspaceRecord,
+)
+from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid, Problem
 from app.kit.inputs import invalid
@@ -69,6 +76,10 @@ class ImportReport(BaseModel):
         if (self.failed if result == "failed" else self.duplicates) <= MAX_LISTED_ROWS:
             self.rows.append(RowNote(line=line, result=result, message=message))
 
+    def warn(self, line: int, message: str) -> None:
+        if len(self.warnings) < MAX_LISTED_ROWS:
+            self.warnings.append(RowNote(line=line, result="imported", message=message))
+
 
 class _Parsed(NamedTuple):
     line: int
@@ -87,7 +98,7 @@ def import_file(
     take_rules: bool = True,
 ) -> Iterator[list[str]]:
     """Fills the report, and yields the ids of each batch once it is stored."""
-    table = Table(stream, _FIELDS, ["problem", "right_action"], encoding)
+    table = Table(stream, _FIELDS, ["problem", "right_action"], encoding, OTHER_HEADERS)
     rows, ours = iter(table), set[str]()
     # By the ids of the plain rows' lessons.
     lines: dict[str, int] = {}
@@ -119,7 +130,7 @@ def import_file(
         report.ignored_sheets = table.ignored_sheets
         yield ids
     for id, message in islice(same_problem.warnings(db, actor, lines), MAX_LISTED_ROWS):
-        report.warnings.append(RowNote(line=lines[id], result="imported", message=message))
+        report.warn(lines[id], message)
 
 
 def _message(problem: Problem) -> str:
@@ -216,11 +227,18 @@ def _store(
         if isinstance(item, LessonRecord):
             stored.append(_restore(session, actor, item))
         else:
+            item.id = new_id()
+            for older in replacing.retire_older_answers(session, actor, item):
+                report.warn(
+                    line, say("It replaces example {id}, which had the same question.", id=older.id)
+                )
             history.add(session, actor, item, say("Imported"))
+            for column in given.masked_in(item) if isinstance(given, PlainRow) else ():
+                report.warn(line, say("A secret in its {column} was masked.", column=say(column)))
             stored.append(item)
         owners[item.id] = actor.workspace_id
         standing[fingerprint, item.status == "active"] = item.id
-    admission.ask_for_hints(session, stored)
+    admission.ask_model_about(session, stored)
     return [lesson.id for lesson in stored]
 
 

@@ -3,18 +3,18 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, field_validator
+from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
 
 from app.core.lessons.models import TriggerKind
+from app.core.lessons.replies import Link, Reason
 from app.core.lessons.schemas import (
     Domain,
     ExperienceCreate,
     Guards,
-    Link,
     Parameters,
-    Reason,
     Status,
     Trigger,
+    in_columns,
 )
 from app.core.workspaces.rules import Fraction, Rules
 from app.features.feedback.statistics import Finding
@@ -40,7 +40,16 @@ COLUMNS = {
     "counter_examples": "反例",
     "guards": "相关工具",
     "expires_at": "到期时间 有效期至 截止日期 expires",
+    "kind": "知识类型",
+    "text": "事实 fact facts",
+    "question": "提问",
+    "answer": "回答 答案",
+    "pinned": "置顶",
+    "only_for": "仅限应用",
 }
+# The headers of a file of facts, or of examples.
+OTHER_HEADERS = (["text"], ["question", "answer"], ["problem", "answer"])
+KIND_LABELS = {"lesson": "经验", "fact": "事实", "example": "示例"}
 STATUS_LABELS = {"active": "生效", "pending": "待审核", "archived": "已归档", "rejected": "已拒绝"}
 
 Count = Annotated[int, Field(ge=0, lt=2**31 - 1)]
@@ -65,6 +74,16 @@ def _checked_date(text: str) -> str:
 
 class PlainRow(ExperienceCreate):
     """A lesson as a person writes it."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _of_any_kind(cls, data: Any) -> Any:
+        kinds = {label: name for name, label in KIND_LABELS.items()}
+        flags = {"是": True, "否": False}
+        for name, words in (("kind", kinds), ("pinned", flags)):
+            if (word := fold(str(data.get(name)))) in words:
+                data = data | {name: words[word]}
+        return in_columns(data)
 
     @field_validator("status", mode="before")
     @classmethod
@@ -129,7 +148,7 @@ class EventRecord(BaseModel, from_attributes=True):
 class LessonRecord(BaseModel, from_attributes=True):
     type: Literal["experience"] = "experience"
     id: LessonId
-    kind: Literal["lesson", "correction"]
+    kind: Literal["lesson", "correction", "fact", "example"]
     status: Status
     scene: Name
     proposed_scene: Name | None
@@ -144,6 +163,9 @@ class LessonRecord(BaseModel, from_attributes=True):
     triggers: list[TriggerRecord] = Field(max_length=200)
     guards: Guards | None = Field(None, exclude_if=_is_unset)
     expires_at: Moment | None = Field(None, exclude_if=_is_unset)
+    pinned: bool = Field(False, exclude_if=_is_unset)
+    only_for: Name | None = Field(None, exclude_if=_is_unset)
+    said_by: Count = Field(0, exclude_if=lambda count: not count)
     confidence: Fraction
     anchor_confidence: Fraction
     anchored_at: Moment

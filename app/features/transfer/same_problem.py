@@ -19,8 +19,16 @@ def warnings(db: Database, actor: Actor, imported: Collection[str]) -> Iterator[
             lesson, other = session.get_one(Lesson, id), session.get_one(Lesson, other_id)
             if not lesson.status == other.status == "active":
                 continue
+            earlier = sa.select(Lesson).filter_by(
+                workspace_id=actor.workspace_id,
+                problem=lesson.problem,
+                status="active",
+                kind="lesson",
+            )
             if comparison.contradicts(lesson, other):
-                admission.record_conflict(session, actor, lesson, other)
+                for older in session.scalars(earlier.where(Lesson.id < id)).all():
+                    if comparison.contradicts(lesson, older):
+                        admission.record_conflict(session, actor, lesson, older)
                 message = say(
                     "It contradicts lesson {id}. It is served, and waits for review.", id=other_id
                 )

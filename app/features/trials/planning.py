@@ -93,7 +93,8 @@ class Planner:
     def _would_be_served(self, steps: list[Step], domain: str | None) -> bool:
         if domain and self.lesson.domain not in (None, domain):
             return False
-        scope = Scope(self.lesson.kind, statuses=list({"active", self.lesson.status}))
+        apps = list(filter(None, [self.lesson.only_for]))
+        scope = Scope(self.lesson.kind, list({"active", self.lesson.status}), apps=apps)
         search = self.searcher.search(self.actor, situation_of(steps))
         return any(
             match.lesson.id == self.lesson.id and selection.is_relevant(match, self.actor.rules)

@@ -82,10 +82,14 @@ class Situation:
             if share / top > LEAST_WEIGHT
         }
 
+    @property
+    def request_passage(self) -> str:
+        return max(self.passages, key=self.passages.__getitem__)
+
     @cached_property
     def sentences(self) -> list[str]:
         """Of a long request, the sentences most likely to hold its question."""
-        request = max(self.passages, key=self.passages.__getitem__)
+        request = self.request_passage
         if estimate_tokens(request) <= LONG_MESSAGE_TOKENS:
             return []
         parts = (part.strip() for part in _SENTENCE_END.split(request))

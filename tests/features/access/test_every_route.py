@@ -44,6 +44,7 @@ FOR_REVIEWERS = FOR_APPS | {
         f"POST /{name}"
         for name in (
             "review/{id}",
+            "runs/{run_id}/teach",
             "reflections/{id}/retry",
             "decay",
             "hygiene",

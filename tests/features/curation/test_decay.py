@@ -72,7 +72,11 @@ def test_the_schedule_archives_a_faded_lesson_and_runs_once_a_period(service, re
 def test_decay_in_two_stretches_equals_decay_in_one(start, first, second, domain):
     began = now()
     lesson = SimpleNamespace(
-        verdict="undecided", domain=domain, anchor_confidence=start, anchored_at=began
+        is_steady=False,
+        verdict="undecided",
+        domain=domain,
+        anchor_confidence=start,
+        anchored_at=began,
     )
     midway, end = began + timedelta(days=first), began + timedelta(days=first + second)
     at_once = confidence.decayed(lesson, Rules(), end)

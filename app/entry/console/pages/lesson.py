@@ -96,8 +96,8 @@ def edit(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
     edits = typed_edits(db, actor, id, form, ExperienceUpdate)
-    editing.update(db, writer, actor, id, edits)
-    return notices.report(request, edits.status or "edited", [id])
+    is_masked = edits.masked_in(editing.update(db, writer, actor, id, edits))
+    return notices.report(request, "masked" if is_masked else edits.status or "edited", [id])
 
 
 @router.post("/undo")

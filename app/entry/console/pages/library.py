@@ -1,10 +1,11 @@
-from typing import Annotated, Literal
+from typing import Annotated
 
+import sqlalchemy as sa
 from fastapi import Query, Request, Response
 
 from app.core.lessons import admission, repository
 from app.core.lessons.models import Lesson
-from app.core.lessons.schemas import ExperienceCreate, ExperienceFilter
+from app.core.lessons.schemas import ExperienceCreate, ExperienceFilter, Kind
 from app.entry.console import labels
 from app.entry.console.addresses import go_to
 from app.entry.console.forms import Form
@@ -20,25 +21,27 @@ from app.kit.paging import PageRequest, newest_first
 router = console_router()
 
 
-class LibraryFilter(ExperienceFilter):
-    kind: Literal["lesson", "correction"] = "lesson"
-
-
 @router.get("/library")
 def library(
-    request: Request, db: DatabaseDep, actor: Reviewer, wanted: Annotated[LibraryFilter, Query()]
+    request: Request, db: DatabaseDep, actor: Reviewer, wanted: Annotated[ExperienceFilter, Query()]
 ) -> Response:
-    found = reading.page_of(db, repository.filtered(actor, wanted, wanted.kind), wanted)
-    return page(request, "library", found=found, wanted=wanted)
+    found = reading.page_of(db, repository.filtered(actor, wanted), wanted)
+    kinds = repository.in_workspace(actor).with_only_columns(Lesson.kind, sa.func.count())
+    with db.read() as session:
+        others = session.execute(kinds.where(Lesson.kind != wanted.kind).group_by(Lesson.kind))
+        return page(request, "library", found=found, wanted=wanted, others=dict(others.all()))
 
 
 @router.get("/library/new")
-def new_lesson(request: Request, llms: LlmsDep, actor: Reviewer, question: str = "") -> Response:
+def new_lesson(
+    request: Request, llms: LlmsDep, actor: Reviewer, question: str = "", kind: Kind = "lesson"
+) -> Response:
     return page(
         request,
         "new_lesson",
         gets_hints=bool(llms) and actor.rules.write_hints,
         lesson={
+            "kind": kind,
             "source_query": question,
             "scene": "other",
             "confidence": actor.rules.default_confidence,
@@ -55,7 +58,8 @@ def write_lesson(
     actor: Reviewer,
     form: Form,
 ) -> Response:
-    draft = admission.draft_of(actor, ExperienceCreate.model_validate(form))
+    wanted = ExperienceCreate.model_validate(form)
+    draft = admission.draft_of(actor, wanted)
     lesson, is_new = writing.create(db, searcher, writer, actor, draft)
     if not is_new:
         raise Conflict(
@@ -67,7 +71,8 @@ def write_lesson(
             "Open it to edit or approve it.",
             field="right_action",
         )
-    return go_to(request, f"/lessons/{lesson.id}", "saved")
+    done = "masked" if wanted.masked_in(lesson) else "saved"
+    return go_to(request, f"/lessons/{lesson.id}", done)
 
 
 @router.get("/library/bin")

@@ -5,8 +5,9 @@ from typing import Any
 
 from fastapi import Request, Response
 
-from app.core.lessons.prompt import prompt_block
+from app.core.lessons.prompt import prompt_block, whole_block
 from app.core.lessons.schemas import TriggerCreate
+from app.core.runs.addresses import Address
 from app.core.workspaces.actor import Actor
 from app.entry.console.forms import Form
 from app.entry.console.rendering import page
@@ -42,9 +43,14 @@ def _with_messages(form: dict[str, Any]) -> dict[str, Any]:
 def _tried(
     request: Request, retriever: Retriever, actor: Actor, form: dict[str, Any], **extra: Any
 ) -> Response:
-    search, found = retriever.preview(actor, RetrieveRequest.model_validate(_with_messages(form)))
+    wanted = RetrieveRequest.model_validate(_with_messages(form))
+    search, found = retriever.preview(actor, wanted)
     rest = (match for match in found.considered if match.decision != "served")
-    asked = search.situation.request
+    asked, known = (
+        search.situation.request,
+        retriever.knowledge(search, Address(domain=wanted.domain), found.chosen),
+    )
+    lessons = prompt_block(asked, [match.lesson for match in found.chosen])
     return page(
         request,
         "playground",
@@ -54,7 +60,7 @@ def _tried(
         chosen=found.chosen,
         # Those that a rule kept out come before those that merely fit badly.
         rest=sorted(rest, key=lambda m: (m.decision == "not_relevant", -m.score))[:PASSED_OVER],
-        prompt=prompt_block(asked, [match.lesson for match in found.chosen]),
+        prompt=whole_block(known.facts, lessons, known.examples),
         degraded=dict.fromkeys(search.degraded),
         **extra,
     )

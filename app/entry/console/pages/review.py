@@ -2,8 +2,7 @@ from typing import Annotated, Literal
 
 from fastapi import Query, Request, Response
 
-from app.core.lessons import repository
-from app.core.lessons.models import Lesson
+from app.core.lessons import replacing, repository
 from app.core.lessons.schemas import Edits, LinkCreate, ReviewDecision
 from app.entry.console import notices
 from app.entry.console.addresses import go_to
@@ -13,14 +12,14 @@ from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer
-from app.features.curation import editing, linking, look_alikes, scene_proposals
+from app.features.curation import editing, linking, look_alikes, reading, scene_proposals
 from app.features.reflection import old_merges
 from app.features.reflection import service as reflections
 from app.features.reflection.traces import traces_of
 from app.features.trials import service as trials
 from app.kit.errors import Conflict, NotFound
 from app.kit.inputs import Input, Name, Names
-from app.kit.paging import PageRequest, newest_first
+from app.kit.paging import PageRequest
 
 router = console_router()
 
@@ -44,10 +43,9 @@ def queue(
 ) -> Response:
     wanted.limit = 20
     with db.read() as session:
-        lessons, cursor = newest_first(
-            session, repository.in_workspace(actor).filter_by(in_review=True), Lesson.id, wanted
-        )
+        lessons, cursor = reading.waiting(session, actor, wanted)
         opponents = {lesson.id: repository.opponents(session, lesson) for lesson in lessons}
+        replaced = {lesson.id: replacing.unreviewed(session, lesson) for lesson in lessons}
         traces = traces_of(
             session, actor, [lesson.reflection_id or lesson.run_id for lesson in lessons]
         )
@@ -60,6 +58,7 @@ def queue(
         lessons=lessons,
         cursor=cursor,
         opponents=opponents,
+        replaced=replaced,
         traces=traces,
         quotations=quotations,
         trials=tried,
@@ -133,6 +132,9 @@ def decide(
         link = LinkCreate(kind="supersedes", other_id=other_id)
         linking.link(db, writer, actor, id, link, typed_edits(db, actor, id, form, Edits))
         return notices.report(request, "retired", [id, link.other_id], at=f"card-{next}")
+    if form.get("decision") == "keep_both":
+        form |= {"decision": "approve", "keep_both": True}
     decision = typed_edits(db, actor, id, form, ReviewDecision)
-    editing.review(db, writer, actor, id, decision)
-    return notices.report(request, _DONE[decision.decision], [id], at=f"card-{next}")
+    is_masked = decision.masked_in(editing.review(db, writer, actor, id, decision))
+    done = "masked" if is_masked else _DONE[decision.decision]
+    return notices.report(request, done, [id], at=f"card-{next}")

@@ -18,7 +18,7 @@ from app.entry.console.routing import console_router
 from app.entry.dify import app_files, connections, sync
 from app.entry.dify.schemas import ConnectionCreate
 from app.features.access import service as access
-from app.features.access.schemas import AppCreate
+from app.features.access.schemas import AppCreate, AppUpdate
 from app.features.api.dependencies import DatabaseDep, LlmsDep, SettingsDep
 from app.features.api.routing import Admin
 from app.kit.errors import Invalid
@@ -111,6 +111,12 @@ def has_called(db: DatabaseDep, actor: Admin, id: str) -> bool:
             )
             for log in (Retrieval, Call)
         )
+
+
+@router.post("/setup/apps/{id}/trust")
+def set_trust(request: Request, db: DatabaseDep, actor: Admin, id: str, form: Form) -> Response:
+    app = access.update_app(db, actor, id, AppUpdate(trusted=form.get("trusted") == "true"))
+    return go_to(request, "/setup", "trusted" if app.trusted else "untrusted", at="keys")
 
 
 @router.post("/setup/apps/{id}/revoke")

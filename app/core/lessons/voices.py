@@ -1,0 +1,33 @@
+"""Who has made a claim. A claim waits with the count of different people, and never goes live by it."""
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, Session, mapped_column
+
+from app.core.lessons.models import Lesson
+from app.kit.database.columns import Base
+
+
+class Voice(Base):
+    __tablename__ = "voices"
+
+    lesson_id: Mapped[str] = mapped_column(
+        "experience_id", sa.ForeignKey("experiences.id"), primary_key=True
+    )
+    reflection_id: Mapped[str] = mapped_column(primary_key=True, index=True)
+    # The run's, by which erasure finds it.
+    citation: Mapped[str] = mapped_column(index=True)
+    # The end user's digest or, without one, the conversation's id.
+    person: Mapped[str]
+
+
+def recount(session: Session, lesson: Lesson) -> None:
+    people = sa.select(sa.func.count(Voice.person.distinct())).where(Voice.lesson_id == lesson.id)
+    lesson.said_by = session.scalar(people) or 0
+
+
+def add(session: Session, lesson: Lesson, reflection_id: str, citation: str, person: str) -> None:
+    session.flush()
+    session.merge(
+        Voice(lesson_id=lesson.id, reflection_id=reflection_id, citation=citation, person=person)
+    )
+    recount(session, lesson)

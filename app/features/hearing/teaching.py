@@ -1,0 +1,124 @@
+"""A reviewer says what was right in a run. What they say is approved."""
+
+import time
+from typing import Self
+
+from pydantic import BaseModel, Field, model_validator
+from sqlalchemy.orm import Session
+
+from app.adapters.llm.client import Llms
+from app.core.lessons import admission, history, repository
+from app.core.lessons.models import Lesson
+from app.core.lessons.replies import ExperienceWritten
+from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceCreate, Note, Text, Told
+from app.core.lessons.triggers import as_trigger
+from app.core.runs import addresses, transcripts
+from app.core.runs.models import Run
+from app.core.runs.verdicts import Verdict
+from app.core.workspaces.actor import Actor
+from app.features.curation import editing, writing
+from app.features.feedback import service as feedback
+from app.features.reflection import intake, proposals
+from app.features.reflection import service as reflections
+from app.features.reflection.schemas import ReflectionOut
+from app.kit.database.engine import Database
+from app.kit.errors import Conflict, Invalid
+from app.kit.inputs import example
+from app.kit.messages import say
+from app.search.writer import IndexWriter
+
+# The gateway stores a run just after its reply.
+STORED_WITHIN_SECONDS = 3
+
+
+class TeachRequest(Told):
+    model_config = example(answer="Refunds take five working days.")
+
+    answer: Text | None = Field(None, description="The right one. It is an example at once.")
+    comment: Note | None = Field(None, description="What was wrong. It is reflected on.")
+    confirm: bool = Field(False, description="The agent's own answer becomes an example.")
+    question: Text | None = Field(
+        None, description="For the example, in place of the user's words."
+    )
+
+    @model_validator(mode="after")
+    def _says_one_thing(self) -> Self:
+        if self.confirm == bool(self.answer or self.comment):
+            raise ValueError("give `answer`, `comment` or both, or else `confirm: true`")
+        if self.question and not (self.answer or self.confirm):
+            raise ValueError("`question` goes with `answer` or `confirm`")
+        return self
+
+
+class Taught(BaseModel):
+    run_id: str
+    example: ExperienceWritten | None = None
+    reflection: ReflectionOut | None = None
+
+
+def _wait_until_stored(db: Database, actor: Actor, run_id: str) -> None:
+    deadline = time.monotonic() + STORED_WITHIN_SECONDS
+    while time.monotonic() < deadline:
+        with db.read() as session:
+            run = addresses.get_run(session, actor, run_id)
+        if run.has_trace or not run.by_gateway:
+            return
+        time.sleep(0.02)
+
+
+def teach(
+    db: Database, writer: IndexWriter, llms: Llms, actor: Actor, run_id: str, request: TeachRequest
+) -> Taught:
+    _wait_until_stored(db, actor, run_id)
+    kept = reflection_id = None
+    with db.write(actor.workspace_id) as session:
+        run = addresses.get_run(session, actor, run_id)
+        verdict = Verdict(
+            outcome="success" if request.confirm else "failure",
+            comment=request.comment and as_trigger(request.comment),
+        )
+        feedback.judge(session, actor, run, "reviewer", verdict)
+        if request.answer or request.confirm:
+            kept = _keep_example(session, actor, run, request)
+        if request.comment:
+            reflection = intake.reflect_on_reaction(session, run, request.comment, "reviewer")
+            if reflection is None:
+                raise _no_text()
+            reflection_id = reflection.id
+    taught = Taught(run_id=run.name or run.id)
+    if kept:
+        writer.wait_for(actor.workspace_id, [kept.id])
+        taught.example = writing.as_written(kept, request)
+    if reflection_id:
+        taught.reflection = reflections.get(db, llms, actor, reflection_id)
+    return taught
+
+
+def _no_text() -> Conflict:
+    return Conflict(
+        "The store does not have this run's question and answer.",
+        "Write the fact or the example with POST /experiences.",
+        field="run_id",
+    )
+
+
+def _keep_example(session: Session, actor: Actor, run: Run, request: TeachRequest) -> Lesson:
+    question = request.question or proposals.request_of(session, run)
+    answer = request.answer or transcripts.answer_of(session, run)
+    if not (question and answer):
+        raise _no_text()
+    if len(answer) > MAX_FIELD_CHARS:
+        raise Invalid(
+            say("An example's answer may have at most {limit} characters.", limit=MAX_FIELD_CHARS),
+            "Send a shorter one as `answer`.",
+            field="confirm",
+        )
+    fields = {"question": question, "answer": answer, "domain": run.domain, "only_for": run.app}
+    written = ExperienceCreate.model_validate(fields | {"kind": "example", "run_id": run.citation})
+    draft = admission.draft_of(actor, written)
+    if twin := repository.twin_of(session, actor, draft):
+        with history.change(session, actor, twin, "approved"):
+            editing.set_status(session, actor, twin, "active")
+        return twin
+    admission.admit(session, actor, draft, [], why=say("A reviewer taught it"))
+    return draft

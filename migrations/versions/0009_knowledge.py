@@ -1,0 +1,71 @@
+"""Facts and examples join the lessons. Keys may be trusted, and claims count who made them."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0009"
+down_revision = "0008"
+
+JSON = sa.JSON(none_as_null=True)
+
+
+def _flag(name: str) -> sa.Column[bool]:
+    return sa.Column(name, sa.Boolean(), nullable=False, server_default=sa.false())
+
+
+def _text(name: str) -> sa.Column[str]:
+    return sa.Column(name, sa.Text(), nullable=True)
+
+
+def _index(table: str, *columns: str) -> None:
+    op.create_index(f"ix_{table}_{'_'.join(columns)}", table, list(columns))
+
+
+def upgrade() -> None:
+    added = {
+        "apps": [_flag("trusted")],
+        "runs": [_flag("trusted"), _flag("is_read")],
+        "experiences": [
+            _flag("pinned"),
+            _flag("needs_comparing"),
+            _text("only_for"),
+            _text("question_key"),
+            sa.Column("said_by", sa.Integer(), nullable=False, server_default="0"),
+        ],
+        "reflections": [
+            sa.Column("speaker", sa.Text(), nullable=False, server_default="user"),
+            _flag("is_routine"),
+        ],
+        "retrievals": [_text("fact_set_id"), sa.Column("examples", JSON, nullable=True)],
+        "enrolments": [_text("end_user")],
+        "llm_calls": [_text("person")],
+    }
+    for table, columns in added.items():
+        for column in columns:
+            op.add_column(table, column)
+    _index("experiences", "workspace_id", "question_key")
+    _index("experiences", "workspace_id", "pinned")
+    _index("enrolments", "end_user")
+    op.create_table(
+        "fact_sets",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("workspace_id", sa.Integer(), nullable=False),
+        sa.Column("ids", JSON, nullable=False),
+        sa.ForeignKeyConstraint(
+            ["workspace_id"], ["workspaces.id"], name="fk_fact_sets_workspace_id"
+        ),
+        sa.PrimaryKeyConstraint("id", name="pk_fact_sets"),
+    )
+    op.create_table(
+        "voices",
+        sa.Column("experience_id", sa.Text(), nullable=False),
+        sa.Column("reflection_id", sa.Text(), nullable=False),
+        sa.Column("citation", sa.Text(), nullable=False),
+        sa.Column("person", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["experience_id"], ["experiences.id"], name="fk_voices_experience_id"
+        ),
+        sa.PrimaryKeyConstraint("experience_id", "reflection_id", name="pk_voices"),
+    )
+    _index("voices", "citation")
+    _index("voices", "reflection_id")
