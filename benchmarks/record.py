@@ -72,7 +72,7 @@ def bytes_for_a_turn(settings, checkout):
             turns = TURNS * MEASURED_CONVERSATIONS
             grown = (database_bytes(settings) - before) / turns
     print(
-        f"{grown / 1000:.1f} kB a turn; {served} of {turns} turns were served lessons", flush=True
+        f"{grown / 1000:.2f} kB a turn; {served} of {turns} turns were served lessons", flush=True
     )
 
 

@@ -54,7 +54,7 @@ class Reader:
             reply = self.llm.complete(
                 system, user, temperature=0, as_json=True, seconds=self.timeout_seconds
             )
-            usage.meter(self.db, actor, "reading", run.id, reply, person=run.limited_person)
+            usage.meter(self.db, actor, "reading", "", reply, person=run.limited_person)
             found = object_with("corrects", reply.text, quoted=f"{question} {answer} {message}")
             return _Reading.model_validate(found).corrects
         return None

@@ -19,7 +19,7 @@ from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
-from app.kit.messages import say
+from app.kit.messages import say, sentences
 from app.kit.text import digest, shorten
 from app.kit.wrappers import own_words
 
@@ -125,6 +125,8 @@ def _consider(
     wanted, reason = worth.decide(
         trace, call.outcome, actor.rules, sample_key=run.name or call.key or run.id, force=force
     )
+    if not wanted and call.way_in == "reflect":
+        reason = sentences(reason, "Send `force` to reflect on it anyway.")
     complaint = _complaint_in(run, trace) if reason == worth.COMPLAINED else None
     if complaint and _is_heard_elsewhere(session, call, complaint):
         wanted, reason = False, COMPLAINT_HEARD

@@ -5,7 +5,7 @@ import re
 from app.core.traces.trace import Trace
 from app.core.workspaces.rules import Rules
 from app.features.feedback import complaints
-from app.kit.messages import say, sentences
+from app.kit.messages import say
 from app.kit.text import draw, fold
 
 _FAILED_EVALUATION = re.compile(
@@ -48,9 +48,8 @@ def decide(
         return True, say("The run took more than {steps} steps.", steps=rules.reflect_above_steps)
     if draw("sample", sample_key) < rules.reflect_sample_rate:
         return True, say("The run fell in the sample.")
-    skipped = say(
+    return False, say(
         "The run did not fail, took at most {steps} steps and is not in the {rate:.0%} sample.",
         steps=rules.reflect_above_steps,
         rate=rules.reflect_sample_rate,
     )
-    return False, sentences(skipped, "Send `force` to reflect on it anyway.")
