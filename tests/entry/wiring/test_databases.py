@@ -67,9 +67,9 @@ def test_a_frozen_postgres_holds_neither_a_request_nor_a_stop(remote_embeddings)
 
 @pytest.fixture
 def small_disk(remote_embeddings):
+    """A service whose data folder is a file system of 40 MB, and that folder as we can reach it."""
     if POSTGRES_URL:
         pytest.skip("PostgreSQL's files are not on that disk")
-    """A service whose data folder is a file system of 40 MB, and that folder as we can reach it."""
     (data := remote_embeddings["data_dir"]).mkdir(exist_ok=True)
     if sys.platform != "linux" or subprocess.call([*OWN_MOUNTS, f"{MOUNT} {data}"]):
         pytest.skip("this machine lets us mount nothing")
