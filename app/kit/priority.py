@@ -17,6 +17,7 @@ MAX_REST_SECONDS = 1
 BUSIER = 4
 
 _urgent_for: ContextVar[int | None] = ContextVar("urgent_for", default=None)
+_may_rest = ContextVar("may_rest", default=True)
 _changed = threading.Condition()
 # By workspace, with no zeros.
 _under_way: Counter[int] = Counter()
@@ -53,8 +54,18 @@ def waiting_for_long_work() -> Iterator[None]:
         _count(_urgent_for.get(), 1)
 
 
+@contextmanager
+def without_rest() -> Iterator[None]:
+    """For work under a lock, which urgent work may be waiting for."""
+    token = _may_rest.set(False)
+    try:
+        yield
+    finally:
+        _may_rest.reset(token)
+
+
 def yielding(items: Iterable[T]) -> Iterator[T]:
-    """The items, with a rest between two of them while urgent work is under way. Hold no lock."""
+    """The items, with a rest between two of them while urgent work is under way."""
     return _resting(items, until=lambda: not _under_way)
 
 
@@ -69,7 +80,7 @@ def _resting(items: Iterable[T], until: Callable[[], bool]) -> Iterator[T]:
     since = time.monotonic()
     for item in items:
         worked = time.monotonic() - since
-        if worked > SLICE_SECONDS and _urgent_for.get() is None:
+        if worked > SLICE_SECONDS and _urgent_for.get() is None and _may_rest.get():
             with _changed:
                 _changed.wait_for(until, min(REST_FOR_WORK * worked, MAX_REST_SECONDS))
             since = time.monotonic()

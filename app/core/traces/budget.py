@@ -8,6 +8,7 @@ from itertools import accumulate
 from app.core.traces import shrinking
 from app.core.traces.trace import OfferedTool, Step, Trace, error_position, looks_like_error
 from app.kit.inputs import fields_of, structured
+from app.kit.priority import yielding
 from app.kit.text import estimate_tokens, one_line, shorten
 
 # From generous to bare: the most characters that an ordinary step may keep.
@@ -36,11 +37,11 @@ def render_offer(tool: OfferedTool) -> str:
 
 
 def render(trace: Trace) -> str:
-    return "\n".join([*map(render_offer, trace.offered), *map(render_step, trace.steps)])
+    return "\n".join([*map(render_offer, trace.offered), *map(render_step, yielding(trace.steps))])
 
 
 def _cost(steps: list[Step]) -> int:
-    return sum(estimate_tokens(render_step(step)) + 1 for step in steps)
+    return sum(estimate_tokens(render_step(step)) + 1 for step in yielding(steps))
 
 
 class _Clipper:
@@ -130,7 +131,7 @@ def _steps_within(trace: Trace, tokens: int) -> list[Step]:
 
     def cut(count: int, allowance: int, vital_allowance: int) -> list[Step]:
         kept = {}
-        for rank, i in enumerate(order[:count]):
+        for rank, i in enumerate(yielding(order[:count])):
             step = trace.steps[i]
             limit = allowance * (_POLICY_ALLOWANCES if step.role == "system" else 1)
             kept[i] = clipper.clip(step, max(limit, vital_allowance) if rank < vital else limit)

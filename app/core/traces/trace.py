@@ -26,11 +26,13 @@ _ERROR_AT_START = re.compile(
     re.I,
 )
 _ERROR_WITHIN = re.compile(
+    # Looking at the first character alone passes over most places several times as fast.
+    r"""(?=["'EFITt超报调请])(?:"""
     r"""["'](?:error|errmsg|error_code)["']: ?(?!null|None|false|False|0\b|""|''|"ok"|\s)"""
     r"""|["'](?:status|success|ok)["']: ?["']?(?:error|fail|false)|["'](?:status_code|status|code)["']: ?[45]\d\d\b"""
-    r"|\b(?:ERROR|FATAL|INCORRECT)\b|\w(?:Error|Exception): |\b[Tt]imed out\b"
+    r"|\b(?:ERROR|FATAL|INCORRECT)\b|(?<=\w)(?:Error|Exception): |\b[Tt]imed out\b"
     # As a noun it tells of a failure only where the text ends on it, or says how long it took.
-    r"|(?:\b[Tt]imeout|超时|报错)(?=[.!。！\"'}\s]*$| after \d|[,，：]| of \d+ ?m?s exceeded)|调用失败|请求失败",
+    r"|(?:\b[Tt]imeout|超时|报错)(?=[.!。！\"'}\s]*$| after \d|[,，：]| of \d+ ?m?s exceeded)|调用失败|请求失败)",
 )
 
 # A data URL, or any other long run of base64.

@@ -18,6 +18,7 @@ from sqlalchemy.orm import Session
 from app.kit.batching import Batcher
 from app.kit.database.columns import Base
 from app.kit.errors import Conflict
+from app.kit.priority import without_rest
 
 T = TypeVar("T")
 # The lock for what belongs to no workspace. A workspace's lock is its id.
@@ -132,7 +133,7 @@ class Database:
     @contextmanager
     def _transaction(self, lock: int | None, *, durable: bool) -> Iterator[Session]:
         try:
-            with self._turn(lock), self.read() as session, session.begin():
+            with without_rest(), self._turn(lock), self.read() as session, session.begin():
                 begin(session.connection(), lock, durable=durable)
                 yield session
         except DBAPIError as error:
