@@ -2,6 +2,10 @@
 
 import re
 
+from app.kit.inputs import first_of, structured
+from app.kit.text import as_text, one_line, storable
+
+MAX_QUOTED_CHARS = 300
 _TOO_LONG = re.compile(
     r"context.{0,20}(?:length|size|window|limit)"
     r"|(?:prompt|input).{0,30}(?:too long|too large|exceed|less than \d+ tokens)"
@@ -13,6 +17,24 @@ _NO_CREDIT = re.compile(
     r"|balance is insufficient|billing_\w+|余额不足|欠费",
     re.I,
 )
+_BAD_KEY = re.compile(r"API_KEY_INVALID|(?:invalid|incorrect)[_ -](?:x-)?api[_ -]?key", re.I)
+
+
+def words_in(body: str) -> str:
+    """The error's message. It may be bare text, or stand in an object, which Gemini puts in a list."""
+    found = structured(body)
+    while True:
+        if isinstance(found, list) and found:
+            found = found[0]
+        elif isinstance(found, dict) and (inner := first_of(found, "message", "error", "detail")):
+            found = inner
+        else:
+            return one_line(storable(as_text(found or None)))[:MAX_QUOTED_CHARS]
+
+
+def is_key_refused(status: int, body: str) -> bool:
+    """Gemini and xAI say so with a 400."""
+    return status == 401 or (status in (400, 403) and bool(_BAD_KEY.search(body)))
 
 
 def is_too_long(status: int, words: str) -> bool:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Awaitable
 from functools import cache
 from typing import Any, TypeVar
+from urllib.parse import parse_qsl
 
 import httpx2
 
@@ -33,11 +34,18 @@ def within(seconds: float, call: Awaitable[T]) -> T:
     return asyncio.run_coroutine_threadsafe(asyncio.wait_for(call, seconds), _loop()).result()
 
 
+def split_query(base_url: str) -> tuple[str, dict[str, str]]:
+    """Azure's addresses end in a query, which has to stay behind the route."""
+    base, _, query = base_url.partition("?")
+    return base.rstrip("/"), dict(parse_qsl(query))
+
+
 class TimedClient:
     def __init__(self, base_url: str, api_key: str | None) -> None:
         headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+        base, query = split_query(base_url)
         self._client = httpx2.AsyncClient(
-            base_url=base_url, headers=headers, timeout=None, verify=tls()
+            base_url=base, params=query, headers=headers, timeout=None, verify=tls()
         )
 
     def request(self, method: str, path: str, seconds: float, **options: Any) -> httpx2.Response:

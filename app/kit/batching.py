@@ -9,18 +9,18 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 MAX_WAITING = 2000
-GROUPS_AT_ONCE = 200
+THREADS = 6
 
 
 class Batcher(Generic[T, R]):
-    """Each group runs one batch at a time, and its next is what has arrived meanwhile."""
+    """Groups take turns. Each runs one batch at a time, of what has arrived meanwhile."""
 
     def __init__(self, run: Callable[[Sequence[T]], Sequence[R]], size: int) -> None:
         self._run = run
         self._size = size
         self._lock = threading.Lock()
-        self._threads = ThreadPoolExecutor(GROUPS_AT_ONCE)
-        # A group is listed for as long as a thread works on it.
+        self._threads = ThreadPoolExecutor(THREADS)
+        # A group is listed for as long as it has a turn, or waits for one.
         self._waiting: dict[Hashable, list[tuple[T, Future[R]]]] = {}
 
     def submit(self, item: T, group: Hashable = None) -> Future[R]:
@@ -32,22 +32,23 @@ class Batcher(Generic[T, R]):
                 raise Full
             waiting.append((item, future))
         if is_idle:
-            self._threads.submit(self._drain, group)
+            self._threads.submit(self._take_turn, group)
         return future
 
-    def _drain(self, group: Hashable) -> None:
-        while True:
-            with self._lock:
-                waiting = self._waiting[group]
-                batch, waiting[:] = waiting[: self._size], waiting[self._size :]
-                if not batch:
-                    del self._waiting[group]
-                    return
-            try:
-                results = self._run([item for item, _ in batch])
-            except Exception as error:
-                for _, future in batch:
-                    future.set_exception(error)
+    def _take_turn(self, group: Hashable) -> None:
+        with self._lock:
+            waiting = self._waiting[group]
+            batch, waiting[:] = waiting[: self._size], waiting[self._size :]
+        try:
+            results = self._run([item for item, _ in batch])
+        except Exception as error:
+            for _, future in batch:
+                future.set_exception(error)
+        else:
+            for (_, future), result in zip(batch, results, strict=True):
+                future.set_result(result)
+        with self._lock:
+            if waiting:
+                self._threads.submit(self._take_turn, group)
             else:
-                for (_, future), result in zip(batch, results, strict=True):
-                    future.set_result(result)
+                del self._waiting[group]

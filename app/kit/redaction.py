@@ -5,6 +5,7 @@ are spelled out in ASCII, because `\\b` sees none between a Chinese character an
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -47,6 +48,8 @@ _TWO_WORDS = re.compile(r"[A-Za-z][a-z]+ [a-z]")
 PLACEHOLDER = re.compile(r"\[(?:EMAIL|PHONE|ID_NUMBER|CARD|USER_ID|SECRET|PERSONAL)\]")
 _CONTACTS = ("[EMAIL]", "[PHONE]")
 MIN_IDENTIFIER_CHARS = 5
+# Looking for more than these, one by one, takes longer than the search that it saves.
+FEW_IDENTIFIERS = 200
 
 
 def _always(match: re.Match[str]) -> bool:
@@ -171,6 +174,14 @@ def redact(
             text = "".join(parts) + text[position:]
             plain = windows.translate(text, _WIDE)
     return text
+
+
+def possibly_in(text: str, identifiers: frozenset[str]) -> frozenset[str]:
+    """Those that `redact` needs for this text, so that its result can be remembered."""
+    if not 0 < len(identifiers) <= FEW_IDENTIFIERS:
+        return identifiers
+    plain = text if text.isascii() else unicodedata.normalize("NFKC", text)
+    return frozenset(id for id in identifiers if id in text or id in plain)
 
 
 def without_secrets(text: str) -> str:

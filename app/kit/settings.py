@@ -13,7 +13,7 @@ DEFAULT_EMBEDDING_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-
 DEFAULT_REPLY_TOKENS = 4096
 
 
-def _web_address(value: str) -> str:
+def web_address(value: str) -> str:
     if not value.startswith(("http://", "https://")):
         raise ValueError(say("must start with http:// or https://"))
     return value.rstrip("/")
@@ -24,7 +24,7 @@ def _listed(value: object) -> object:
     return re.findall(r"""[^\s,，"'\[\]]+""", value) if isinstance(value, str) else value
 
 
-WebAddress = Annotated[str, AfterValidator(_web_address)]
+WebAddress = Annotated[str, AfterValidator(web_address)]
 
 
 class Settings(BaseSettings):
@@ -63,6 +63,8 @@ class Settings(BaseSettings):
     gateway_models: Annotated[list[str], NoDecode, BeforeValidator(_listed)] = []
     gateway_timeout_seconds: float = Field(600, gt=0)
     gateway_retrieval_seconds: float = Field(2, gt=0)
+    # The sites whose pages may call the service from a browser.
+    allowed_origins: Annotated[list[str], NoDecode, BeforeValidator(_listed)] = []
 
     embedding_model: str = DEFAULT_EMBEDDING_MODEL
     embedding_base_url: WebAddress | None = None

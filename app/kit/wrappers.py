@@ -27,3 +27,9 @@ def own_words(message: str) -> str:
     text = _TAGGED.sub("", message).strip() or message
     *_, text = [text, *filter(None, _LABEL.split(text)[1:])]
     return _TIME.sub("", text).strip() or message
+
+
+def is_only_context(message: str) -> bool:
+    """Whether all of it is an app's tagged note, such as a `<system-reminder>`."""
+    ends = message[:MAX_CHARS]
+    return not (_TAGGED.sub("", ends).strip() or _TAGGED_QUESTION.search(ends))

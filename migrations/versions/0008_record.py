@@ -141,7 +141,9 @@ def _create_full_text_index() -> None:
         sa.Column("words", sa.Text(), nullable=False),
         *_foreign_key("conversation_words", "conversation_id"),
         sa.PrimaryKeyConstraint("id", name="pk_conversation_words"),
-        sa.UniqueConstraint("conversation_id", name="uq_conversation_words_conversation_id"),
+    )
+    op.create_index(
+        "ix_conversation_words_conversation_id", "conversation_words", ["conversation_id"]
     )
     index = "conversation_words_index"
     if op.get_bind().dialect.name != "sqlite":

@@ -8,8 +8,9 @@ from uuid import UUID
 
 from qdrant_client import AsyncQdrantClient, QdrantClient, models
 from qdrant_client.common.client_exceptions import QdrantException
-from qdrant_client.http.exceptions import ApiException
+from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
+from app.adapters import complaints
 from app.adapters.http import within
 from app.adapters.index.interface import (
     FILTER_FIELDS,
@@ -19,6 +20,8 @@ from app.adapters.index.interface import (
     Point,
     Vector,
 )
+from app.kit.inputs import fields_of
+from app.kit.text import as_text
 
 VECTOR = "vector"
 CALL_SECONDS = 4
@@ -51,6 +54,11 @@ def _native(vector: Vector) -> models.SparseVector | list[float]:
 def _reporting_failures() -> Iterator[None]:
     try:
         yield
+    except UnexpectedResponse as error:
+        body = error.content.decode(errors="replace")
+        words = complaints.words_in(as_text(fields_of(body).get("status") or body))
+        advice = " Check HINDSIGHT_QDRANT_API_KEY." if error.status_code in (401, 403) else ""
+        raise IndexUnavailable(f"Qdrant answered {error.status_code}: {words}{advice}") from error
     except (ApiException, QdrantException, TimeoutError) as error:
         raise IndexUnavailable(
             f"Qdrant failed ({type(error).__name__}). Check that it runs at "

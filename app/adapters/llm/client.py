@@ -9,10 +9,12 @@ from typing import Any, Literal
 import anyio
 from anyio.from_thread import BlockingPortal
 
+from app.adapters import complaints
 from app.adapters.http import tls
 from app.adapters.llm import errors
 from app.adapters.llm.dialect import Dialect
 from app.adapters.llm.errors import LlmError, LlmRefused, LlmTimeout, LlmUnavailable
+from app.adapters.llm.provider import Provider
 from app.kit.messages import say, sentences
 from app.kit.settings import DEFAULT_REPLY_TOKENS
 from app.kit.text import as_text, estimate_tokens, storable
@@ -23,7 +25,8 @@ CalledOff = Callable[[], str | None]
 
 NOT_CONFIGURED = sentences(
     "No LLM is configured.",
-    "Set HINDSIGHT_LLM_BASE_URL, HINDSIGHT_LLM_MODEL and HINDSIGHT_LLM_API_KEY, then restart.",
+    "Add a provider with a `store_model`, or set HINDSIGHT_LLM_BASE_URL, HINDSIGHT_LLM_MODEL and "
+    "HINDSIGHT_LLM_API_KEY and restart.",
 )
 CUT_OFF = say("The model's reply was cut off at its limit. Raise HINDSIGHT_LLM_REPLY_TOKENS.")
 MORE_ROOM = 4
@@ -50,8 +53,7 @@ class Llm:
     def __init__(
         self,
         portal: BlockingPortal,
-        base_url: str,
-        api_key: str | None,
+        provider: Provider,
         model: str,
         context_tokens: int | None = None,
         reply_tokens: int = DEFAULT_REPLY_TOKENS,
@@ -59,7 +61,7 @@ class Llm:
         # It takes a second and 50 MB to import, which a store without an LLM is spared.
         import openai
 
-        self.model = model
+        self.provider, self.model = provider, model
         self._context_tokens = context_tokens or 10**9
         self._reply_tokens = min(reply_tokens, self._context_tokens // 4)
         # The longest prompt that leaves room for a reply. None if the context's size is unknown.
@@ -67,9 +69,12 @@ class Llm:
         # Why the last call failed; empty if it worked.
         self.trouble = ""
         self._portal = portal
+        base_url, query = provider.address()
         self._client = openai.AsyncOpenAI(
             base_url=base_url,
-            api_key=api_key or "unused",
+            api_key=provider.api_key or "unused",
+            default_query=query,
+            default_headers=provider.key_headers(),
             max_retries=0,
             timeout=None,
             http_client=openai.DefaultAsyncHttpxClient(follow_redirects=False, verify=tls()),
@@ -151,11 +156,13 @@ class Llm:
             ) from None
         except openai.APIConnectionError:
             raise LlmUnavailable(
-                "The LLM can't be reached. Check HINDSIGHT_LLM_BASE_URL."
+                sentences("The LLM can't be reached.", errors.check_address(self.provider))
             ) from None
         except (ValueError, LookupError, TypeError, AttributeError):
             raise LlmUnavailable(
-                sentences("The LLM's reply is no chat completion.", errors.CHECK_ADDRESS)
+                sentences(
+                    "The LLM's reply is no chat completion.", errors.check_address(self.provider)
+                )
             ) from None
 
     async def _negotiate(self, request: dict[str, Any], options: dict[str, Any], room: int) -> Any:
@@ -170,8 +177,10 @@ class Llm:
                     model=self.model, extra_body=sent, **request
                 )
             except openai.APIStatusError as failure:
-                words, reply = failure.message, failure.response
-                error = errors.error_for(reply.status_code, words, reply.text, reply.headers)
+                reply = failure.response
+                body = self.provider.without_key(reply.content).decode(errors="replace")
+                error = errors.error_for(self.provider, reply.status_code, body, reply.headers)
+                words = f"{complaints.words_in(body)} {failure.param or ''}"
                 if not (
                     isinstance(error, LlmRefused) and (other := dialect.corrected(sent, words))
                 ):
@@ -189,11 +198,14 @@ def _reply(body: Any, model: str, request: dict[str, Any], seconds: float) -> Re
     message, ending = choice["message"], choice.get("finish_reason")
     text = storable(_content(message.get("content")))
     functions = [call["function"] for call in message.get("tool_calls") or ()]
+    prompt = int(usage.get("prompt_tokens") or estimate_tokens(as_text(request)))
+    written = int(usage.get("completion_tokens") or estimate_tokens(text))
     return Reply(
         text=text,
         model=model,
-        prompt_tokens=int(usage.get("prompt_tokens") or estimate_tokens(as_text(request))),
-        completion_tokens=int(usage.get("completion_tokens") or estimate_tokens(text)),
+        prompt_tokens=prompt,
+        # Gemini counts its thinking in the total alone.
+        completion_tokens=max(written, int(usage.get("total_tokens") or 0) - prompt),
         seconds=seconds,
         cut_off=ending == "length",
         calls=[(storable(f["name"]), storable(as_text(f.get("arguments")))) for f in functions],
@@ -206,14 +218,3 @@ def _content(content: Any) -> str:
     if isinstance(content, list):
         return "".join(part.get("text", "") for part in content if part.get("type") == "text")
     return str(content or "")
-
-
-class Llms(dict[LlmRole, Llm]):
-    """The model for each role. Empty when no LLM is configured."""
-
-    # Gives the model of that name behind the gateway, if the gateway is on and allows it.
-    behind_gateway: Callable[[str | None], Llm | None] = staticmethod(lambda name: None)
-
-    def of_agent(self, name: str | None) -> Llm | None:
-        """The model that an agent ran on or, failing that, the one that writes answers here."""
-        return self.behind_gateway(name) or self.get("drafter")

@@ -5,17 +5,10 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 
 from app.adapters import complaints
+from app.adapters.llm.provider import Provider
 from app.kit.messages import say, sentences
 
 MAX_RETRY_AFTER_SECONDS = 3600
-CHECK_ADDRESS = say(
-    "Check HINDSIGHT_LLM_MODEL, and HINDSIGHT_LLM_BASE_URL, which usually ends in /v1."
-)
-_ADVICE = {
-    401: say("Check HINDSIGHT_LLM_API_KEY."),
-    403: say("Check HINDSIGHT_LLM_API_KEY and its rights."),
-    404: CHECK_ADDRESS,
-}
 
 
 class LlmError(Exception):
@@ -46,16 +39,37 @@ def refused(words: str) -> LlmRefused:
     return LlmRefused(say("The LLM refused the request: {words}", words=words[:300]))
 
 
-def error_for(status: int, words: str, body: str, headers: Mapping[str, str]) -> LlmError:
-    """`words` is the error's message. The cause may stand only in its code, elsewhere in the body."""
-    advice = _ADVICE.get(status)
+def check_address(provider: Provider) -> str:
+    if provider.from_settings:
+        return say(
+            "Check HINDSIGHT_LLM_MODEL, and HINDSIGHT_LLM_BASE_URL, which usually ends in /v1."
+        )
+    return say(
+        "Check the model's name, and the address of the provider {name}, which usually ends in /v1.",
+        name=provider.name,
+    )
+
+
+def _check_key(provider: Provider, status: int) -> str:
+    if not provider.from_settings:
+        return say("Check the key of the provider {name}.", name=provider.name)
+    if status == 403:
+        return say("Check HINDSIGHT_LLM_API_KEY and its rights.")
+    return say("Check HINDSIGHT_LLM_API_KEY.")
+
+
+def error_for(provider: Provider, status: int, body: str, headers: Mapping[str, str]) -> LlmError:
+    """The cause may stand only in the error's code, so the whole body is searched."""
+    words, advice = complaints.words_in(body), ""
     if complaints.is_out_of_credit(status, f"{words} {body}"):
         advice = say("Its account is out of credit or quota. Check the account's balance.")
+    elif status == 403 or complaints.is_key_refused(status, body):
+        advice = _check_key(provider, status)
+    elif status == 404:
+        advice = check_address(provider)
     elif status in (400, 413, 422):
         if complaints.is_too_long(status, f"{words} {body}"):
-            return LlmOverflow(
-                say("The prompt is too long for the LLM: {words}", words=words[:300])
-            )
+            return LlmOverflow(say("The prompt is too long for the LLM: {words}", words=words))
         return refused(words)
     message = sentences(say("The LLM answered {status}.", status=status), advice)
     return LlmUnavailable(message, _retry_after(headers))

@@ -28,9 +28,10 @@ FAILURES = (LlmError, UnreadableReply)
 
 def without_thoughts(text: str) -> str:
     """The reply without its reasoning, whose opening tag some chat templates leave out."""
-    opened = text.lstrip().startswith("<think>")
-    before, closed, after = text.partition("</think>")
-    if closed and (opened or ("<think>" not in before and not before.lstrip().startswith("{"))):
+    tag = next((x for x in ("thought", "thinking") if text.lstrip().startswith(f"<{x}>")), "think")
+    opened = text.lstrip().startswith(f"<{tag}>")
+    before, closed, after = text.partition(f"</{tag}>")
+    if closed and (opened or (f"<{tag}>" not in before and not before.lstrip().startswith("{"))):
         return after.strip()
     return "" if opened else text.strip()
 

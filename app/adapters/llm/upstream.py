@@ -1,37 +1,76 @@
-"""The model behind the gateway. Its requests and replies pass as bytes."""
+"""The models behind the gateway. Their requests and replies pass as bytes."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
 from http.cookiejar import DefaultCookiePolicy
 
 import httpx2
 
+from app.adapters import complaints
 from app.adapters.http import tls
+from app.adapters.llm.provider import Provider
+from app.kit.messages import say, sentences
 
 CONNECT_SECONDS = 10
-_SHORT_KEY_CHARS, _LONG_KEY_CHARS = 6, 16
-_HEADERS_UP = ("accept", "user-agent", "openai-beta", "anthropic-beta", "idempotency-key")
-_HEADERS_DOWN = ("content-type", "cache-control", "retry-after", "x-ratelimit-", "x-should-retry")
+_HEADERS_UP = (
+    *("accept", "user-agent", "idempotency-key"),
+    *("openai-beta", "anthropic-beta", "anthropic-version"),
+)
+_HEADERS_DOWN = (
+    *("content-type", "cache-control", "retry-after", "x-should-retry"),
+    *("x-ratelimit-", "anthropic-ratelimit-"),
+)
 
 
 class UpstreamFailed(Exception):
-    def __init__(self, error: httpx2.HTTPError) -> None:
-        is_slow = isinstance(error, httpx2.ReadTimeout | httpx2.WriteTimeout)
-        self.status = 504 if is_slow else 502
-        super().__init__(
-            "The model did not answer in time. See HINDSIGHT_GATEWAY_TIMEOUT_SECONDS."
-            if is_slow
-            else "The model can't be reached, or broke off. Check HINDSIGHT_GATEWAY_BASE_URL."
-        )
+    """The provider gave no answer that is the caller's to act on."""
+
+    def __init__(self, message: str, status: int = 502, *, may_retry: bool = True) -> None:
+        super().__init__(message)
+        self.message, self.status = message, status
+        self.headers = {} if may_retry else {"x-should-retry": "false"}
+
+
+def _advice(provider: Provider, of_key: bool = False) -> str:
+    if provider.from_settings:
+        setting = "HINDSIGHT_GATEWAY_API_KEY" if of_key else "HINDSIGHT_GATEWAY_BASE_URL"
+        return say("Check {setting}.", setting=setting)
+    if of_key:
+        return say("Check the key of the provider {name}.", name=provider.name)
+    return say("Check the address of the provider {name}.", name=provider.name)
+
+
+def broke_off(provider: Provider) -> UpstreamFailed:
+    return UpstreamFailed(sentences("The model can't be reached, or broke off.", _advice(provider)))
+
+
+def refusal_of_key(provider: Provider, status: int, body: bytes) -> UpstreamFailed | None:
+    """Passed on as it came, it would tell the agent that its own key is wrong."""
+    text = provider.without_key(body).decode(errors="replace")
+    if not complaints.is_key_refused(status, text):
+        return None
+    cause = say("The provider refuses the operator's key. The agent's own key is fine.")
+    quoted = complaints.words_in(text)
+    said = quoted and say("It said: {words}", words=quoted)
+    return UpstreamFailed(sentences(cause, _advice(provider, True), said), may_retry=False)
+
+
+@dataclass(frozen=True)
+class Outgoing:
+    method: str
+    # Below the provider's address, such as `chat/completions`.
+    path: str
+    # The caller's. Only a few go up.
+    headers: Mapping[str, str] = field(default_factory=dict)
+    query: Sequence[tuple[str, str]] = ()
+    body: bytes = b""
 
 
 class Upstream:
-    def __init__(self, base_url: str, api_key: str | None, seconds: float) -> None:
-        self._key = api_key or ""
+    def __init__(self, seconds: float) -> None:
         self._client = httpx2.AsyncClient(
-            base_url=base_url,
             verify=tls(),
-            headers={"Authorization": f"Bearer {api_key}"} if api_key else {},
             timeout=httpx2.Timeout(seconds, connect=CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
         )
@@ -39,29 +78,32 @@ class Upstream:
         self._client.cookies.jar.set_policy(DefaultCookiePolicy(allowed_domains=[]))
 
     @asynccontextmanager
-    async def open(
-        self, method: str, path: str, headers: Mapping[str, str], body: bytes | None = None
-    ) -> AsyncIterator[httpx2.Response]:
+    async def open(self, provider: Provider, call: Outgoing) -> AsyncIterator[httpx2.Response]:
         """Leaving the block closes the connection, which cancels the model's work."""
-        sent = {k: headers[k] for k in _HEADERS_UP if k in headers and headers[k].isascii()}
+        given, (url, query) = call.headers, provider.address(call.path)
+        sent = {k: given[k] for k in _HEADERS_UP if k in given and given[k].isascii()}
         # A compressed stream would be held back until a block is full.
         sent |= {"content-type": "application/json", "accept-encoding": "identity"}
+        is_anthropic = call.path.startswith("messages") or "anthropic-version" in sent
+        sent |= provider.key_headers(*["x-api-key"] * is_anthropic)
+        params = (*((k, x) for k, x in call.query if k not in query), *query.items())
         try:
-            async with self._client.stream(method, path, content=body, headers=sent) as reply:
+            async with self._client.stream(
+                call.method, url, params=params, content=call.body or None, headers=sent
+            ) as reply:
                 yield reply
-        except httpx2.HTTPError as error:
-            raise UpstreamFailed(error) from None
-
-    def headers_for_caller(self, reply: httpx2.Response) -> dict[str, str]:
-        passed = {k: v for k, v in reply.headers.items() if k.startswith(_HEADERS_DOWN)}
-        if id := reply.headers.get("x-request-id"):
-            passed["x-upstream-request-id"] = id
-        return {name: value for name, value in passed.items() if value.isascii()}
-
-    def without_key(self, data: bytes, reply: httpx2.Response) -> bytes:
-        """Some providers quote a key that they refuse. In an answer, "lm-studio" is just a word."""
-        is_secret = len(self._key) >= (_LONG_KEY_CHARS if reply.is_success else _SHORT_KEY_CHARS)
-        return data.replace(self._key.encode(), b"[SECRET]") if is_secret else data
+        except (httpx2.ReadTimeout, httpx2.WriteTimeout):
+            slow = say("The model did not answer in time. See HINDSIGHT_GATEWAY_TIMEOUT_SECONDS.")
+            raise UpstreamFailed(slow, 504) from None
+        except httpx2.HTTPError:
+            raise broke_off(provider) from None
 
     async def close(self) -> None:
         await self._client.aclose()
+
+
+def headers_for_caller(reply: httpx2.Response) -> dict[str, str]:
+    passed = {k: v for k, v in reply.headers.items() if k.startswith(_HEADERS_DOWN)}
+    if id := reply.headers.get("x-request-id") or reply.headers.get("request-id"):
+        passed["x-upstream-request-id"] = id
+    return {name: value for name, value in passed.items() if value.isascii()}

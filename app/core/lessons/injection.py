@@ -5,11 +5,11 @@ from typing import Any
 Message = dict[str, Any]
 
 
-def _with_text(message: Message, text: str) -> Message:
-    content = message.get("content")
+def with_text(content: Any, text: str) -> Any:
+    """A list of parts gets one more, so that a `cache_control` stays where it is."""
     if isinstance(content, list):
-        return message | {"content": [*content, {"type": "text", "text": text}]}
-    return message | {"content": f"{content}\n\n{text}" if content else text}
+        return [*content, {"type": "text", "text": text}]
+    return f"{content}\n\n{text}" if content else text
 
 
 def with_block(messages: list[Message], block: str, inject_at: str) -> list[Message]:
@@ -23,4 +23,6 @@ def with_block(messages: list[Message], block: str, inject_at: str) -> list[Mess
         return messages
     if not places:
         return [{"role": "system", "content": block}, *messages]
-    return [_with_text(m, block) if at in places else m for at, m in enumerate(messages)]
+    [at] = places
+    changed = messages[at] | {"content": with_text(messages[at].get("content"), block)}
+    return [*messages[:at], changed, *messages[at + 1 :]]

@@ -29,6 +29,8 @@ class Address:
     asked_at: datetime = field(default_factory=now)
     # Ours, for a conversation that the gateway has found or begun.
     conversation_id: str | None = None
+    # The id of the run whose answer the call's history ends in.
+    follows: str | None = None
     by_gateway: bool = False
     # Whether a caller waits, who can be told that an id fits several. If not, it begins another.
     may_refuse: bool = True

@@ -18,8 +18,10 @@ from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 from app.kit.terms import search_terms
 
-# PostgreSQL's vector holds a megabyte.
-MAX_WORDS = 60_000
+# A row is indexed anew whenever it grows, so a long conversation gets several.
+WORDS_A_ROW = 1000
+# A word that each of those rows has. No checksum is spelled so.
+SPLIT = "split"
 BATCH_SIZE = 200
 
 
@@ -30,14 +32,19 @@ class ConversationWords(Base):
     id: Mapped[int] = mapped_column(
         sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True
     )
-    conversation_id: Mapped[str] = child_of("conversations", unique=True)
+    conversation_id: Mapped[str] = child_of("conversations", index=True)
     words: Mapped[str]
 
     # Tells the session to insert a conversation before its words.
     conversation: Mapped[Conversation] = relationship()
 
 
-_OF_CONVERSATION = sa.select(ConversationWords).filter_by(conversation_id=sa.bindparam("id"))
+_LAST_ROW = (
+    sa.select(ConversationWords)
+    .filter_by(conversation_id=sa.bindparam("id"))
+    .order_by(ConversationWords.id.desc())
+    .limit(1)
+)
 
 
 def _checksums(terms: Iterable[str]) -> list[str]:
@@ -49,24 +56,26 @@ def words_in(messages: Iterable[Message]) -> list[str]:
     return _checksums(term for text in texts for term in search_terms(text, for_index=True))
 
 
-def _put(session: Session, conversation: Conversation, words: list[str], *, replace: bool) -> None:
-    is_new = conversation in session.new
-    row = None if is_new else session.scalar(_OF_CONVERSATION, {"id": conversation.id})
-    before = row.words.split() if row and not replace else []
-    text = " ".join(list(dict.fromkeys(before + words))[:MAX_WORDS])
-    if row:
-        row.words = text
-    else:
+def add(session: Session, conversation: Conversation, messages: Iterable[Message]) -> None:
+    last = (
+        None if conversation in session.new else session.scalar(_LAST_ROW, {"id": conversation.id})
+    )
+    words = list(dict.fromkeys([*(last.words.split() if last else ()), *words_in(messages)]))
+    mark = [SPLIT] if len(words) > WORDS_A_ROW else []
+    first, *more = (
+        " ".join(dict.fromkeys(words[at : at + WORDS_A_ROW] + mark))
+        for at in range(0, len(words) or 1, WORDS_A_ROW)
+    )
+    if last:
+        last.words = first
+    for text in more if last else [first, *more]:
         session.add(ConversationWords(conversation_id=conversation.id, words=text))
 
 
-def add(session: Session, conversation: Conversation, messages: Iterable[Message]) -> None:
-    _put(session, conversation, words_in(messages), replace=False)
-
-
 def reindex(session: Session, conversation: Conversation) -> None:
+    session.execute(sa.delete(ConversationWords).filter_by(conversation_id=conversation.id))
     query = sa.select(Message).filter_by(conversation_id=conversation.id).order_by(Message.position)
-    _put(session, conversation, words_in(session.scalars(query)), replace=True)
+    add(session, conversation, session.scalars(query).all())
 
 
 def index_missing(db: Database, job: Job) -> None:
@@ -83,8 +92,16 @@ def index_missing(db: Database, job: Job) -> None:
 
 def holding(session: Session, text: str) -> sa.ColumnElement[bool]:
     """The condition that a conversation has every word of the text."""
-    if not (words := _checksums(search_terms(text))):
+    if not (words := list(dict.fromkeys(_checksums(search_terms(text))))):
         return sa.false()
+    in_one_row = _with_row_of(session, words)
+    if len(words) == 1:
+        return Conversation.id.in_(in_one_row)
+    across = sa.intersect(*(_with_row_of(session, [word, SPLIT]) for word in words)).subquery()
+    return Conversation.id.in_(sa.union_all(in_one_row, sa.select(across)))
+
+
+def _with_row_of(session: Session, words: list[str]) -> sa.Select[str]:
     if session.get_bind().dialect.name == "sqlite":
         index = sa.table(FULL_TEXT_INDEX, sa.column("rowid"), sa.column(FULL_TEXT_INDEX))
         found = sa.select(index.c.rowid).where(
@@ -95,7 +112,7 @@ def holding(session: Session, text: str) -> sa.ColumnElement[bool]:
         space = sa.literal_column("' '", sa.Text)
         vector = sa.func.array_to_tsvector(sa.func.string_to_array(ConversationWords.words, space))
         matches = vector.op("@@")(sa.func.tsquery(sa.literal_column(f"'{' & '.join(words)}'")))
-    return Conversation.id.in_(sa.select(ConversationWords.conversation_id).where(matches))
+    return sa.select(ConversationWords.conversation_id).where(matches)
 
 
 def forget_deleted(session: Session) -> None:

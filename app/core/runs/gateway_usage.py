@@ -3,16 +3,10 @@
 from collections.abc import Collection
 
 import sqlalchemy as sa
-from prometheus_client import Counter
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
-from app.core.workspaces.actor import Actor
 from app.kit.clock import now
-from app.kit.database.columns import Base
-from app.kit.database.engine import Database
-
-ADMIN = "admin"
-_TOKENS = Counter("hindsight_gateway_tokens", "Tokens that agents spent through the gateway.")
+from app.kit.database.columns import Base, MessageText
 
 
 class GatewayUsage(Base):
@@ -22,22 +16,15 @@ class GatewayUsage(Base):
     # In UTC, such as 2030-12-31.
     day: Mapped[str] = mapped_column(primary_key=True)
     tokens: Mapped[int] = mapped_column(sa.BigInteger)
+    # Why its last call got no answer.
+    error: Mapped[str | None] = mapped_column(MessageText)
 
 
-def add(db: Database, actor: Actor, tokens: int) -> None:
-    _TOKENS.inc(tokens)
-    row = db.insert(GatewayUsage).values(
-        app_id=actor.app_id or ADMIN, day=str(now().date()), tokens=tokens
-    )
-    more = {"tokens": GatewayUsage.tokens + tokens}
-    with db.write(None, durable=False) as session:
-        session.execute(row.on_conflict_do_update(index_elements=["app_id", "day"], set_=more))
+def day() -> str:
+    return str(now().date())
 
 
-def today(session: Session, app_ids: Collection[str]) -> dict[str, int]:
+def today(session: Session, app_ids: Collection[str]) -> dict[str, GatewayUsage]:
     """By key. One that has made no call today is missing."""
-    query = sa.select(GatewayUsage).filter_by(day=str(now().date()))
-    return {
-        row.app_id: row.tokens
-        for row in session.scalars(query.where(GatewayUsage.app_id.in_(app_ids)))
-    }
+    query = sa.select(GatewayUsage).filter_by(day=day()).where(GatewayUsage.app_id.in_(app_ids))
+    return {row.app_id: row for row in session.scalars(query)}

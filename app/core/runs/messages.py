@@ -15,6 +15,9 @@ from app.core.traces.trace import Step, in_turns
 from app.kit.redaction import redact
 from app.kit.text import digest
 
+# The most values to list in one query.
+MAX_LISTED = 50
+
 
 class _Stored(NamedTuple):
     position: int
@@ -58,12 +61,17 @@ def _add(session: Session, conversation: Conversation, new: Sequence[Message]) -
         full_text.add(session, conversation, new)
 
 
-def _by_digest(session: Session, conversation: Conversation) -> dict[str, list[_Stored]]:
+def _by_digest(
+    session: Session, conversation: Conversation, wanted: Sequence[str] | None
+) -> dict[str, list[_Stored]]:
+    found: dict[str, list[_Stored]] = defaultdict(list)
     columns = Message.position, Message.run_id, Message.is_history, Run.created_at
     query = sa.select(Message.digest, *columns).join(Run).order_by(Message.position)
-    found = defaultdict(list)
-    for row in session.execute(query.where(Message.conversation_id == conversation.id)):
-        found[row.digest].append(_Stored._make(row[1:]))
+    if wanted is not None and len(wanted) < MAX_LISTED:
+        query = query.where(Message.digest.in_(wanted))
+    if conversation.message_count:
+        for row in session.execute(query.where(Message.conversation_id == conversation.id)):
+            found[row.digest].append(_Stored._make(row[1:]))
     return found
 
 
@@ -74,11 +82,11 @@ def _take(stored: list[_Stored], fitting: Iterable[_Stored]) -> _Stored | None:
     return found
 
 
-def store(session: Session, run: Run, steps: Sequence[Step]) -> list[list[int]]:
-    """Add the steps that the conversation lacks, and return the layout of them all."""
-    conversation, stored = run.conversation, _by_digest(session, run.conversation)
-    *history, own = in_turns(steps) or [[]]
-    digests = [[digest_of(step) for step in turn] for turn in history]
+def store(session: Session, run: Run, steps: Sequence[Step]) -> list[tuple[int, int]]:
+    """Add the steps that the conversation lacks. Returns each one's position and number."""
+    conversation, (*history, own) = run.conversation, in_turns(steps) or [[]]
+    *digests, own_digests = ([digest_of(step) for step in turn] for turn in (*history, own))
+    stored = _by_digest(session, conversation, None if history else own_digests)
     matches = [[_take(stored[key], stored[key]) for key in turn] for turn in digests]
     unseen = {
         at: [(step.role, key) for step, key in zip(turn, digests[at], strict=True)]
@@ -99,8 +107,8 @@ def store(session: Session, run: Run, steps: Sequence[Step]) -> list[list[int]]:
             elif at not in erased:
                 new.append(_new(conversation, run_id, step, is_history=is_history))
                 placed.append((new[-1].position, step.number))
-    for step in own:
-        same = stored[digest_of(step)]
+    for step, key in zip(own, own_digests, strict=True):
+        same = stored[key]
         # A later turn may have been stored first, with this one as its history.
         ours = (
             x for x in same if x.run_id == run.id or (x.is_history and x.asked_at > run.created_at)
@@ -112,10 +120,10 @@ def store(session: Session, run: Run, steps: Sequence[Step]) -> list[list[int]]:
             quoted.run_id, quoted.is_history = run.id, False
         placed.append(((match or new[-1]).position, step.number))
     _add(session, conversation, new)
-    return _as_stretches(placed)
+    return placed
 
 
-def _as_stretches(placed: Iterable[tuple[int, int]]) -> list[list[int]]:
+def as_stretches(placed: Iterable[tuple[int, int]]) -> list[list[int]]:
     """So that a long history, which comes in its order, takes one entry."""
     stretches: list[list[int]] = []
     for position, number in placed:
@@ -158,7 +166,7 @@ def hide_user_ids(session: Session, conversation: Conversation, ids: Collection[
     both = sa.func.coalesce(Message.arguments, "") + " " + Message.text
     query = sa.select(Message).filter_by(conversation_id=conversation.id)
     # A table of users is no reason for a query of that length.
-    if len(ids) < 50:
+    if len(ids) < MAX_LISTED:
         query = query.where(sa.or_(*(both.contains(id, autoescape=True) for id in ids)))
     has_changed = False
     for message in session.scalars(query.where(Message.text.is_not(None))).all():

@@ -56,6 +56,8 @@ class Run(Base):
     name: Mapped[str | None]
     # Another run had its name when it came.
     is_namesake: Mapped[bool] = mapped_column(default=False)
+    # The run whose answer its history ends in, if the gateway found one. That may have been erased.
+    follows_id: Mapped[str | None]
     app: Mapped[str]
     domain: Mapped[str | None]
     # Dify's.

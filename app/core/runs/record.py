@@ -84,6 +84,10 @@ def complete_names(session: Session, actor: Actor, run: Run, address: Address) -
             _move(session, run, named)
         elif address.conversation and not named:
             own.name, own.app = address.conversation, actor.name
+    # A classifier's call may have begun it, where only this one shows the conversation's history.
+    is_astray = address.follows and address.conversation_id != own.id and _is_alone(session, run)
+    if is_astray and (continued := addresses.find_conversation(session, actor, address)):
+        _move(session, run, continued)
     _note(actor, run, address)
     # Dify has names of its own for what the gateway saw, and erasure must find the run by those.
     if address.conversation not in (None, run.conversation.name, run.conversation.id):
@@ -91,6 +95,13 @@ def complete_names(session: Session, actor: Actor, run: Run, address: Address) -
     if address.end_user not in (None, run.conversation.end_user):
         add_alias(session, run, "user", address.end_user)
     return run
+
+
+def _is_alone(session: Session, run: Run) -> bool:
+    others = (
+        sa.select(Run.id).filter_by(conversation_id=run.conversation_id).where(Run.id != run.id)
+    )
+    return run.conversation.name is None and session.scalar(others.limit(1)) is None
 
 
 def _hold(session: Session, conversation: Conversation) -> None:
@@ -104,6 +115,8 @@ def _note(actor: Actor, run: Run, address: Address) -> None:
     conversation = run.conversation
     run.domain = run.domain or address.domain
     run.message_id = run.message_id or address.message_id
+    if address.follows != run.id:
+        run.follows_id = run.follows_id or address.follows
     run.updated_at = now()
     if address.by_gateway and not run.by_gateway:
         # Feedback from another key may have come first.
@@ -170,13 +183,21 @@ def add_call(session: Session, actor: Actor, run: Run, trace: Trace, **fields: A
     return call
 
 
-def add_text(session: Session, call: Call, trace: Trace) -> None:
-    """Store what is new in a redacted trace. Hold the workspace's lock."""
+def add_text(session: Session, call: Call, trace: Trace, history: Sequence[int] = ()) -> None:
+    """Store what is new in a redacted trace. Hold the workspace's lock.
+
+    `history` has the positions of stored messages, which then stand for the trace's earlier turns.
+    """
     prompt = list(takewhile(lambda step: step.role == "system", trace.steps))
     call.prompt_id = _shared(session, call.workspace_id, list(map(asdict, prompt)))
     call.tools_id = _shared(session, call.workspace_id, list(map(asdict, trace.offered)))
     messages.hide_user_ids(session, call.run.conversation, trace.user_ids)
-    call.layout = messages.store(session, call.run, trace.steps[len(prompt) :])
+    before = [(position, number) for number, position in enumerate(history, len(prompt) + 1)]
+    steps = trace.steps[len(prompt) :]
+    if history:
+        call.start = before[-1][1] + 1
+        steps = [replace(x, number=n) for n, x in enumerate(trace.own_steps, call.start)]
+    call.layout = messages.as_stretches([*before, *messages.store(session, call.run, steps)])
     call.run.question = call.run.question or as_trigger(own_words(trace.question)) or None
     call.run.has_text = True
 

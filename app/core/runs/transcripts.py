@@ -6,9 +6,11 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.runs import messages, record
+from app.core.runs import addresses, messages, record
+from app.core.runs.addresses import Address
 from app.core.runs.models import Call, Conversation, Message, Prompt, Run
 from app.core.traces.trace import OfferedTool, Step, Trace, in_turns
+from app.core.workspaces.actor import Actor
 from app.kit.text import one_line, shorten
 
 RECENT_TURNS = 6
@@ -16,6 +18,7 @@ MAX_TEXT_CHARS = 2000
 # A shorter reply may be a label or a verdict, and may stand in any text by chance.
 TELLING_ANSWER_BYTES = 20
 QUOTED_CHARS = 100
+LATEST_CALLS = 8
 
 
 def _readable(conversation_id: str) -> sa.Select[Message]:
@@ -23,11 +26,16 @@ def _readable(conversation_id: str) -> sa.Select[Message]:
     return query.where(Message.text.is_not(None))
 
 
-def trace_of(session: Session, call: Call) -> Trace | None:
-    """None if its text is gone. Steps of earlier turns that were erased or have expired are missing."""
+def trace_of(session: Session, call: Call, context: int | None = None) -> Trace | None:
+    """None if its text is gone. Steps of earlier turns that were erased or have expired are missing.
+
+    `context` is for a caller that needs only so many steps of the earlier turns.
+    """
     if call.layout is None:
         return None
     placed = messages.laid_out(call.layout)
+    if context is not None:
+        placed = [(at, number) for at, number in placed if number >= call.start - context]
     positions = [position for position, _ in placed] or [0]
     within = Message.position.between(min(positions), max(positions))
     found = {
@@ -46,23 +54,54 @@ def trace_of(session: Session, call: Call) -> Trace | None:
     )
 
 
+def history_of(session: Session, actor: Actor, address: Address, trace: Trace) -> list[int]:
+    """The positions of all that came before the trace's own turn, if a stored call has just that."""
+    earlier = [x for x in trace.steps if x.number < trace.start and x.role != "system"]
+    if not (earlier and (conversation := addresses.conversation_at(session, actor, address))):
+        return []
+    same = sa.select(Message.position).filter_by(
+        conversation_id=conversation.id, digest=messages.digest_of(earlier[-1])
+    )
+    ends = set(session.scalars(same))
+    runs = sa.select(Run.id).filter_by(conversation_id=conversation.id)
+    latest = sa.select(Call.layout).where(
+        Call.run_id.in_(runs.order_by(Run.created_at.desc()).limit(3))
+    )
+    for layout in session.scalars(latest.order_by(Call.created_at.desc()).limit(LATEST_CALLS)):
+        positions = [position for position, _ in messages.laid_out(layout)]
+        if found := [at for at, position in enumerate(positions) if position in ends]:
+            return positions[: found[-1] + 1]
+    return []
+
+
+def _shown_later(session: Session, calls: Sequence[Call]) -> list[Call]:
+    """Of one run's calls, those whose reply the next turn had as its history."""
+    run = calls[0].run
+    later = sa.select(Call.layout).join(Run).where(Run.conversation_id == run.conversation_id)
+    layouts = session.scalars(later.where(Run.follows_id == run.id).limit(LATEST_CALLS))
+    shown = {position for layout in layouts for position, _ in messages.laid_out(layout)}
+    return [x for x in calls if x.layout and messages.laid_out(x.layout)[-1][0] in shown]
+
+
 def answering_call(session: Session, calls: Sequence[Call]) -> Call | None:
     """Of a run's calls, oldest first, the one whose reply the user got.
 
-    That is the last, unless it is unfinished, checks an earlier reply, or gives a mere label.
+    That is the one that the next turn shows, or else the last. One that is unfinished, only checks
+    or rewords an earlier reply, or gives a mere label, is passed over.
     """
     readable = [call for call in calls if call.layout is not None and call.way_in != "refine"]
     finished = [call for call in readable if not call.is_open] or readable
     if len(finished) < 2 or finished[-1].way_in != "gateway":
         return finished[-1] if finished else None
-    ranks, replies = {}, list[str]()
+    ranks, replies, shown = {}, list[str](), _shown_later(session, finished)
     for order, call in enumerate(finished):
-        trace = trace_of(session, call) or Trace()
+        trace = trace_of(session, call, context=0) or Trace()
         own = in_turns(trace.steps)[-1] if trace.steps else []
         asked = one_line(" ".join(step.text for step in own if step.role == "user"))
         is_check = any(reply in asked for reply in replies)
         is_telling = len(trace.answer.encode()) >= TELLING_ANSWER_BYTES
-        ranks[call] = (not is_check, is_telling or any(step.tool for step in own), order)
+        has_tools = any(step.tool for step in own)
+        ranks[call] = (not is_check, call in shown, is_telling or has_tools, order)
         is_new = one_line(trace.answer) not in asked
         replies += [one_line(trace.answer)[:QUOTED_CHARS]] if trace.answer and is_new else []
     return max(finished, key=ranks.__getitem__)
@@ -131,6 +170,7 @@ def answer_of(session: Session, run: Run) -> str:
     """Empty while it has none."""
     calls = record.calls_of(session, run)
     if len(calls) > 1 and (call := answering_call(session, calls)):
-        trace = trace_of(session, call)
+        [call, *_] = [x for x in reversed(_shown_later(session, calls)) if not x.is_open] or [call]
+        trace = trace_of(session, call, context=0)
         return trace.answer if trace and not call.is_open else ""
     return turn_texts(session, [run.id]).get((run.id, "assistant"), "")

@@ -1,5 +1,6 @@
 """Reads chat messages: OpenAI's chat and Responses, Anthropic, Gemini, gen_ai, LangChain and Dify."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
@@ -35,6 +36,7 @@ _GEMINI_PARTS = (
 )
 _THOUGHTS = ("thinking", "reasoning")
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri", "inline")
+_ATTACHMENT = re.compile(rf"^\[\w*(?:{'|'.join(_MEDIA)})\w*\]$", re.M)
 
 
 class Said(NamedTuple):
@@ -87,6 +89,17 @@ def as_message(item: Any) -> dict[str, Any] | None:
     if kind.endswith((*_CALLS, *_RESULTS, *_THOUGHTS)) and first_of(item, *_CALL_ID_KEYS):
         return {"role": "assistant", "content": [item]}  # An item of the Responses API.
     return None
+
+
+def holds_attachment(text: str) -> bool:
+    """Whether a step's text has the mark that stands for a picture or a file."""
+    return bool(_ATTACHMENT.search(text))
+
+
+def holds_result(message: dict[str, Any]) -> bool:
+    """Anthropic sends a tool's result in the user's name."""
+    parts = message["content"] if isinstance(message.get("content"), list) else []
+    return any(as_text(fields_of(part).get("type")).endswith(_RESULTS) for part in parts)
 
 
 def _failed(fields: dict[str, Any]) -> bool:

@@ -1,8 +1,9 @@
 """One form for a run, whichever way it was reported."""
 
+import hashlib
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import partial
 from itertools import takewhile
@@ -12,12 +13,12 @@ from cachetools import LRUCache, cached
 
 from app.kit import windows
 from app.kit.priority import yielding
-from app.kit.redaction import redact, user_identifiers
-from app.kit.text import as_text, digest
+from app.kit.redaction import possibly_in, redact, user_identifiers
+from app.kit.text import as_text
 
 Role = Literal["system", "user", "assistant", "tool", "log", "evaluation", "feedback", "gap"]
 
-REMEMBERED_CHARS = 8_000_000
+REMEMBERED_CHARS, REMEMBERED_TEXTS = 8_000_000, 30_000
 # The other fields are stored only when in use, so that a run keeps its digest across versions.
 _ALWAYS = ("steps", "length")
 _ERROR_AT_START = re.compile(
@@ -49,26 +50,41 @@ def without_attachments(text: str) -> str:
     return windows.sub(_ENCODED, _named, text)
 
 
-# A history comes again with each call, and is redacted once. The keys are digests, so that
-# no unredacted text is kept.
-@cached(LRUCache(20_000), key=digest, lock=threading.Lock())
-def _user_ids_in(text: str) -> frozenset[str]:
-    return user_identifiers([without_attachments(text)])
+def _fingerprint(text: str, *rest: object) -> tuple[object, ...]:
+    """A cache's key that keeps no unredacted text."""
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest(), *rest
+
+
+# A history comes again with each call, and is searched only once.
+@cached(LRUCache(REMEMBERED_TEXTS), key=_fingerprint, lock=threading.Lock())
+def _user_ids_in(text: str) -> frozenset[str] | None:
+    return user_identifiers([without_attachments(text)]) or None
+
+
+def user_ids_in(texts: Iterable[str]) -> frozenset[str]:
+    return frozenset[str]().union(*filter(None, map(_user_ids_in, yielding(texts))))
 
 
 @cached(
-    LRUCache(REMEMBERED_CHARS, getsizeof=lambda text: len(text) + 200),
-    key=lambda text, known, known_digest: digest(text, known_digest),
+    LRUCache(REMEMBERED_CHARS, getsizeof=lambda text: len(text or "") + 200),
+    key=_fingerprint,
     lock=threading.Lock(),
 )
-def _hidden(text: str, known: frozenset[str], known_digest: str) -> str:
-    return redact(without_attachments(text), known)
+def _changed(text: str, user_ids: frozenset[str]) -> str | None:
+    """None for the many texts that stay as they are, which so take no room."""
+    return None if (changed := redact(without_attachments(text), user_ids)) == text else changed
+
+
+def hidden(text: str, user_ids: frozenset[str] = frozenset()) -> str:
+    """Without personal data, secrets and encoded attachments."""
+    return _changed(text, possibly_in(text, user_ids)) or text
 
 
 def _first_error(text: str) -> re.Match[str] | None:
     return _ERROR_AT_START.match(text) or windows.search(_ERROR_WITHIN, text)
 
 
+@cached(LRUCache(REMEMBERED_TEXTS), key=_fingerprint, lock=threading.Lock())
 def looks_like_error(text: str) -> bool:
     return bool(_first_error(text))
 
@@ -147,16 +163,15 @@ class Trace:
         steps = (step for step in self.steps if not roles or step.role in roles)
         return [text for step in steps for text in (step.tool, step.arguments, step.text) if text]
 
-    def redacted(self) -> "Trace":
-        """Without personal data, secrets and encoded attachments."""
-        found = frozenset[str]().union(*map(_user_ids_in, yielding(self.texts())))
-
-        hide = partial(_hidden, known=found, known_digest=digest(sorted(found)))
+    def redacted(self, user_ids: Collection[str] = ()) -> "Trace":
+        """`user_ids` are those that are known from elsewhere."""
+        found = user_ids_in(self.texts()).union(user_ids)
+        hide = partial(hidden, user_ids=found)
         steps = [
             replace(
                 step,
                 text=hide(step.text),
-                tool=step.tool and redact(step.tool),
+                tool=step.tool and hidden(step.tool),
                 arguments=step.arguments and hide(step.arguments),
             )
             for step in yielding(self.steps)

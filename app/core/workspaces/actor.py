@@ -12,6 +12,8 @@ from app.kit.messages import say
 from app.kit.text import fold
 
 ROLES: tuple[Role, ...] = ("app", "reviewer", "admin")
+# What the operator's key is called, where an app's name or id would stand.
+OPERATOR = "admin"
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,8 @@ class GatewayAccess:
     daily_token_limit: int | None = None
     # For calls that name none.
     domain: str | None = None
+    # The name of the provider that gets all its calls.
+    provider: str | None = None
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,14 @@ class Actor:
             raise Forbidden(
                 say("This key has the role {role}.", role=say(self.role)),
                 say("Use a key with the role {role}.", role=say(role)),
+                field="Authorization",
+            )
+
+    def require_operator(self) -> None:
+        if not self.is_operator:
+            raise Forbidden(
+                "Only the operator decides where the service may call.",
+                "Use the admin key.",
                 field="Authorization",
             )
 

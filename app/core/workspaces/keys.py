@@ -6,7 +6,7 @@ import secrets
 import sqlalchemy as sa
 
 from app.core.workspaces import repository
-from app.core.workspaces.actor import Actor, GatewayAccess, actor_in
+from app.core.workspaces.actor import OPERATOR, Actor, GatewayAccess, actor_in
 from app.core.workspaces.models import App, Workspace
 from app.kit.database import facts
 from app.kit.database.engine import STORE_LOCK, Database
@@ -66,13 +66,13 @@ def authenticate(db: Database, settings: Settings, key_hash: str, workspace: str
                     "Leave the header out, or use the admin key.",
                     field="X-Workspace",
                 )
-            access = GatewayAccess(app.daily_token_limit, app.domain) if app.gateway else None
+            access = GatewayAccess(app.daily_token_limit, app.domain, app.provider)
             return actor_in(
                 own,
                 name=app.name,
                 role=app.role,
                 app_id=app.id,
-                gateway=access,
+                gateway=access if app.gateway else None,
                 domains=app.domains,
                 trusted=app.trusted,
             )
@@ -95,4 +95,4 @@ def operator_in(db: Database, workspace: str | None) -> Actor:
             "Check the spelling, or create it with its first key.",
             field="X-Workspace",
         )
-    return actor_in(found, name="admin", role="admin", is_operator=True, gateway=GatewayAccess())
+    return actor_in(found, name=OPERATOR, role="admin", is_operator=True, gateway=GatewayAccess())

@@ -47,9 +47,10 @@ class App(Base):
     gateway: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # Only staff use its app, so what its users say is believed.
     trusted: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
-    # These two hold for its calls through the gateway.
+    # These three hold for its calls through the gateway.
     daily_token_limit: Mapped[int | None] = mapped_column(sa.BigInteger)
     domain: Mapped[str | None]
+    provider: Mapped[str | None]
     created_at: Mapped[Created]
     revoked_at: Mapped[datetime | None]
 

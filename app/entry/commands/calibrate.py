@@ -36,7 +36,7 @@ def calibrate(
     """Measure the evaluator against labelled answers, and recommend a pass mark."""
     settings = Settings()
     name = file.stem if file.is_file() else str(file)
-    with open_database(settings) as db, open_llms(settings) as llms:
+    with open_database(settings) as db, open_llms(db, settings) as llms:
         actor = keys.operator_in(db, workspace)
         with db.read() as session:
             saved = session.get(QuestionSet, (actor.workspace_id, name))

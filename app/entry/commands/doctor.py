@@ -13,18 +13,18 @@ from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import IndexUnavailable
 from app.adapters.llm.client import NOT_CONFIGURED, Llm
 from app.adapters.llm.errors import LlmError
-from app.adapters.llm.upstream import Upstream, UpstreamFailed
+from app.adapters.llm.provider import Provider
 from app.adapters.notifier import Notifier
 from app.core.lessons.models import Lesson
+from app.core.providers.llms import Llms
 from app.core.workspaces.models import DifyConnection
 from app.core.workspaces.rules import Rules
 from app.entry.dify import connections
 from app.entry.wiring.runtime import open_database, open_index_store, open_llms, own_data_folder
+from app.features.providers import checking
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict
-from app.kit.inputs import fields_of
 from app.kit.settings import Settings
-from app.kit.text import as_text
 from app.search import generations
 
 # The mark ("ok", "off", "warn" or "FAIL"), the part, and what was found.
@@ -91,40 +91,27 @@ def _context(llm: Llm, seconds: float) -> Finding:
     )
 
 
-def _llms(settings: Settings) -> Iterator[Finding]:
-    with open_llms(settings) as llms:
-        if not llms:
-            yield "off", "LLM", NOT_CONFIGURED
-        for llm in {llm.model: llm for llm in llms.values()}.values():
-            try:
-                reply = llm.complete(
-                    "Reply with one word.", "Say OK.", temperature=0, as_json=False, seconds=60
-                )
-                yield "ok", "LLM", f"{llm.model} answered in {reply.seconds:.1f} s."
-                if llm.model == llms["reflector"].model:
-                    yield _context(llm, settings.llm_timeout_seconds)
-            except LlmError as error:
-                yield "FAIL", "LLM", f"{llm.model}: {error}"
+def _llms(llms: Llms, settings: Settings) -> Iterator[Finding]:
+    if not llms:
+        yield "off", "LLM", NOT_CONFIGURED
+    for llm in {llm.model: llm for llm in llms.values()}.values():
+        try:
+            yield "ok", "LLM", f"{llm.model} answered in {checking.try_as_store_model(llm):.1f} s."
+            if llm.model == llms["reflector"].model:
+                yield _context(llm, settings.llm_timeout_seconds)
+        except LlmError as error:
+            yield "FAIL", "LLM", f"{llm.model}: {error}"
 
 
-async def _gateway(settings: Settings, base_url: str) -> Finding:
-    """It lists the upstream's models, which costs no tokens."""
-    upstream = Upstream(base_url, settings.gateway_api_key, 30)
-    try:
-        async with upstream.open("GET", "models", {}) as reply:
-            listed = fields_of((await reply.aread()).decode(errors="replace")).get("data")
-    except UpstreamFailed as failure:
-        return "FAIL", "gateway", str(failure)
-    finally:
-        await upstream.close()
-    if reply.status_code in (401, 403):
-        return "FAIL", "gateway", "The upstream refuses HINDSIGHT_GATEWAY_API_KEY."
-    if not (reply.is_success and isinstance(listed, list)):
-        advice = "It may have no such list; HINDSIGHT_GATEWAY_BASE_URL usually ends in /v1."
-        return "warn", "gateway", f"The upstream's /models answered {reply.status_code}. {advice}"
-    if missing := set(settings.gateway_models) - {as_text(fields_of(x).get("id")) for x in listed}:
-        return "warn", "gateway", f"The upstream does not list {', '.join(sorted(missing))}."
-    return "ok", "gateway", f"The upstream takes the key, and lists {len(listed)} models."
+def _provider(provider: Provider) -> Finding:
+    """It lists the provider's models, which costs no tokens."""
+    found = anyio.run(checking.check, provider, None)
+    mark, text = "ok", found.message
+    if not found.ok:
+        mark = "warn" if found.message.startswith(checking.NO_LIST) else "FAIL"
+    elif missing := set(provider.models) - set(found.models):
+        mark, text = "warn", f"It does not list {', '.join(sorted(missing))}."
+    return mark, "gateway", f"{provider.name}: {text}"
 
 
 def _dify(db: Database) -> Iterator[Finding]:
@@ -138,26 +125,32 @@ def _dify(db: Database) -> Iterator[Finding]:
 
 
 def _findings(settings: Settings) -> Iterator[Finding]:
-    try:
-        with open_database(settings) as db:
+    with ExitStack() as stack:
+        db: Database | None
+        try:
+            db = stack.enter_context(open_database(settings))
             yield "ok", "database", f"{db.engine.url.render_as_string()} is up to date."
             yield _index(db, settings)
             yield from _dify(db)
-    except (DatabaseError, OSError) as error:
-        cause = str(getattr(error, "orig", error)).splitlines()[0]
-        yield "FAIL", "database", f"{cause}. Check HINDSIGHT_DATABASE_URL and HINDSIGHT_DATA_DIR."
-    yield _embeddings(settings)
-    yield from _llms(settings)
+        except (DatabaseError, OSError) as error:
+            db, cause = None, str(getattr(error, "orig", error)).splitlines()[0]
+            yield (
+                "FAIL",
+                "database",
+                f"{cause}. Check HINDSIGHT_DATABASE_URL and HINDSIGHT_DATA_DIR.",
+            )
+        yield _embeddings(settings)
+        llms = stack.enter_context(open_llms(db, settings))
+        yield from _llms(llms, settings)
+        yield from map(_provider, llms.providers.all)
     if settings.notify_url and Notifier(settings.notify_url).is_understood:
         yield "ok", "notices", "Apprise knows each address. Nothing was sent."
     elif settings.notify_url:
         yield "FAIL", "notices", "Apprise does not know an address in HINDSIGHT_NOTIFY_URL."
-    if settings.gateway_base_url:
-        yield anyio.run(_gateway, settings, settings.gateway_base_url)
 
 
 def doctor() -> None:
-    """Check the database, the index, embeddings, the LLM, the gateway's upstream and Dify."""
+    """Check the database, the index, embeddings, the LLM, the gateway's providers and Dify."""
     failed = False
     for mark, part, text in _findings(Settings()):
         print(f"{mark:5}{part:11}{text}", flush=True)

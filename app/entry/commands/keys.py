@@ -2,6 +2,7 @@
 
 import typer
 
+from app.core.providers.registry import Providers
 from app.core.workspaces import keys
 from app.core.workspaces.models import Role
 from app.entry.commands.options import Workspace
@@ -24,9 +25,10 @@ def create(
     daily_token_limit: int | None = None,
     domain: str | None = None,
     domains: list[str] | None = None,
+    provider: str | None = None,
 ) -> None:
     """Make a key for an app or a person, and print it."""
-    with open_database(Settings()) as db:
+    with open_database(settings := Settings()) as db:
         request = AppCreate(
             name=name,
             workspace=workspace,
@@ -36,8 +38,10 @@ def create(
             daily_token_limit=daily_token_limit,
             domain=domain,
             domains=domains,
+            provider=provider,
         )
-        print(service.create_app(db, keys.operator_in(db, None), request).key)
+        operator = keys.operator_in(db, None)
+        print(service.create_app(db, Providers(db, settings), operator, request).key)
 
 
 @commands.command("list")

@@ -72,7 +72,9 @@ def backup(file: Path) -> None:
     with open_database(Settings()) as db, tqdm(unit=" rows", disable=None) as bar:
         for count in whole_store.write(db, metadata, file):
             bar.update(count)
-    print(f"Saved to {file}.")
+        with db.engine.connect() as connection:
+            warning = whole_store.keys_held(connection)
+    print(*filter(None, [f"Saved to {file}.", warning]))
 
 
 def restore(file: Path) -> None:

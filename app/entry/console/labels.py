@@ -180,7 +180,7 @@ RULES = {
         "max_triggers": ("Triggers", "The most of each kind that a lesson keeps."),
         "inject_at": (
             "Place in the gateway",
-            "After the last question, a long history stays in the provider's cache.",
+            "For chat completions. A weak model may heed them more after the last question.",
         ),
         "write_hints": ("Example questions", "The model writes them for lessons that people add."),
         "selector": (

@@ -12,6 +12,7 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
 from app.core.traces import quotes
+from app.core.workspaces.actor import OPERATOR
 from app.entry.console import addresses, charts, forms, labels
 from app.entry.console.language import language_of, translate
 from app.kit.errors import Problem
@@ -50,6 +51,7 @@ _templates.globals |= {
     "line": charts.line,
     "word_diff": charts.word_diff,
     "labels": labels,
+    "OPERATOR": OPERATOR,
     "place_in": quotes.place_in,
     "refill": forms.refill,
     "new_token": secrets.token_hex,

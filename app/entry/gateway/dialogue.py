@@ -1,31 +1,31 @@
-"""Reads a chat request as turns. A turn is a user's message with its tool rounds and its answer."""
+"""Reads a request's messages as turns. A turn is a user's message, its tool rounds and its answer."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import cached_property
+from itertools import pairwise, takewhile
 from typing import Any
 
 from app.adapters.llm.replies import json_objects, without_thoughts
-from app.core.lessons.prompt import has_block
+from app.core.lessons.prompt import without_blocks
 from app.core.traces import formats
+from app.core.traces.messages import Reader, as_message, holds_attachment, holds_result
 from app.core.traces.trace import Step, Trace, numbered, tool_step
-from app.kit.inputs import first_of
+from app.kit.inputs import clean, first_of
+from app.kit.wrappers import is_only_context, own_words
 
-# What an app asks of the model for itself: a title for the chat, or questions to suggest.
-_HOUSEKEEPING = re.compile(
-    r"decompos\w+ the user.s input into|predict the \w+ most likely questions"
-    r"|(?:generate|create|write|suggest) an? (?:(?!with\b)[\w,-]+ ){0,5}title\b[^.]{0,80}\b(?:chat|conversation)\b"
-    r"|(?:generate|create|write|suggest)\b[^.]{0,40}\b(?:chat|conversation) title"
-    r"|(?:对话|会话|聊天).{0,12}(?:生成|起|取|总结).{0,12}标题",
-    re.I,
-)
-_OPENING_CHARS = 250
+_NO_LETTER = re.compile(r"[\W_]+")
 # Dify's ReAct agent writes its calls as text, and then says "continue" in the user's name.
 _ROUND = re.compile(r"Action:(.*?)(?:Observation:(.*?))?(?=Thought:|Action:|\Z)", re.S)
 _FINAL_ANSWER = re.compile(
     r'(?:.*"action": ?"Final Answer",\s*"action_input": ?"?|Thought:.*Final Answer: ?)', re.S
 )
+
+
+def letters(text: str) -> str:
+    """The form in which two messages are compared. Apps wrap them, and change their spacing."""
+    return _NO_LETTER.sub("", own_words(without_blocks(text)))
 
 
 @dataclass(frozen=True)
@@ -44,54 +44,90 @@ class Exchange:
         return last.text if last and last.role == "assistant" else ""
 
 
+def latest_turns(messages: Sequence[dict[str, Any]], count: int) -> Sequence[dict[str, Any]]:
+    """The system prompt, and at least so many of the last turns. Nothing before them is looked at."""
+    prompt = list(takewhile(lambda x: x.get("role") in ("system", "developer"), messages))
+    for at in range(len(messages) - 1, len(prompt), -1):
+        roles = messages[at - 1].get("role"), messages[at].get("role")
+        count -= roles == ("assistant", "user") and not holds_result(messages[at])
+        if not count:
+            return [*prompt, *messages[at:]]
+    return messages
+
+
 @dataclass(frozen=True)
 class Dialogue:
     steps: Sequence[Step]
+    # The words with which the app has begun the model's answer.
+    prefill: str = ""
 
     @classmethod
-    def of(cls, messages: list[Any]) -> "Dialogue":
-        steps = formats.read_messages(messages)
-        is_react = (
-            len(steps) > 1 and steps[-1].text == "continue" and "Observation:" in steps[-2].text
-        )
-        return cls([part for step in steps[: -1 if is_react else None] for part in _unfolded(step)])
+    def of(cls, messages: Sequence[Any]) -> "Dialogue":
+        steps = formats.read_messages(clean(messages))
+        if len(steps) > 1 and steps[-1].text == "continue" and "Observation:" in steps[-2].text:
+            return cls(_tidied(steps[:-1]))
+        if steps and steps[-1].role == "assistant" and "Observation:" not in steps[-1].text:
+            return cls(_tidied(steps[:-1]), steps[-1].text)
+        return cls(_tidied(steps))
 
-    def with_reply(self, message: dict[str, Any]) -> "Dialogue":
-        has_content = message["content"].strip() or message["tool_calls"]
-        reply = formats.read_steps([message]) if has_content else []
-        return Dialogue([*self.steps, *(part for step in reply for part in _unfolded(step))])
+    def after(self, earlier: Sequence[Step]) -> "Dialogue":
+        """With the history that the provider keeps. Results go to the calls that it ends in."""
+        prompt, own = _split(self.steps, "system")
+        earlier_prompt, history = _split(earlier, "system")
+        results, own = _split(own, "tool")
+        waiting = [at for at, step in enumerate(history) if step.tool and not step.text]
+        answered = waiting[-len(results) :] if results else []
+        for at, result in zip(answered, results, strict=False):
+            history[at] = replace(history[at], text=result.text, error=result.error)
+        steps = [*(prompt or earlier_prompt), *history, *results[len(answered) :], *own]
+        return replace(self, steps=steps)
 
-    @property
+    def with_reply(self, messages: Sequence[Any]) -> "Dialogue":
+        reader = Reader()
+        for message in filter(None, map(as_message, messages)):
+            reader.read(message)
+        reply = reader.steps
+        # Some providers repeat the prefill, and most go on from it.
+        if reply and reply[0].role == "assistant" and not reply[0].text.startswith(self.prefill):
+            reply[0] = replace(reply[0], text=self.prefill + reply[0].text)
+        return Dialogue([*self.steps, *_tidied(reply)])
+
+    @cached_property
     def turns(self) -> list[Exchange]:
         starts = [at for at, step in enumerate(self.steps) if step.role == "user"]
         turns: list[Exchange] = []
         for start, end in zip(starts, [*starts[1:], None], strict=False):
             # Messages of the user's in a row are one turn.
             earlier = [turns.pop().question] if turns and not turns[-1].steps else []
-            turns.append(
-                Exchange("\n".join([*earlier, self.steps[start].text]), self.steps[start + 1 : end])
-            )
+            own = [step for step in self.steps[start + 1 : end] if step.role != "system"]
+            turns.append(Exchange("\n".join([*earlier, self.steps[start].text]), own))
         return turns
-
-    @property
-    def has_lessons(self) -> bool:
-        return any(has_block(step.text) for step in self.steps if step.role == "system")
-
-    @property
-    def is_housekeeping(self) -> bool:
-        """A check of the key, or the writing of a title or of questions to suggest."""
-        openings = [step.text[:_OPENING_CHARS].strip() for step in self.steps]
-        return openings == ["ping"] or (
-            len(openings) <= 2 and any(map(_HOUSEKEEPING.search, openings))
-        )
 
     def as_trace(self) -> Trace:
         """The last turn is the run, and the others are its context."""
-        own = self.turns[-1].steps
-        trace = numbered(list(self.steps), sum(s.role in ("tool", "assistant") for s in own))
-        pairs = pairwise([Step("assistant", ""), *trace.steps])
+        trace = numbered(list(self.steps), len(self.turns[-1].steps))
+        said = [step for step in trace.steps if step.role != "system"]
+        pairs = pairwise([Step("assistant", ""), *said])
         asked = [step.number for before, step in pairs if step.role == "user" != before.role]
         return replace(trace, start=asked[-1] if len(asked) > 1 else 0)
+
+
+def _split(steps: Sequence[Step], role: str) -> tuple[list[Step], list[Step]]:
+    """Those with this role at the start, and the rest."""
+    opening = list(takewhile(lambda step: step.role == role, steps))
+    return opening, list(steps[len(opening) :])
+
+
+def _tidied(steps: Sequence[Step]) -> list[Step]:
+    tidy: list[Step] = []
+    for step in (part for given in steps for part in _unfolded(given)):
+        follows_a_tool = step.role == "user" and tidy and tidy[-1].tool
+        # A tool's message can't hold a picture, so apps send that in the user's name.
+        if follows_a_tool and (holds_attachment(step.text) or is_only_context(step.text)):
+            tidy[-1] = replace(tidy[-1], text=f"{tidy[-1].text}\n{step.text}")
+        else:
+            tidy.append(step)
+    return tidy
 
 
 def _unfolded(step: Step) -> Iterator[Step]:
@@ -100,12 +136,12 @@ def _unfolded(step: Step) -> Iterator[Step]:
         yield step
         return
     text, has_calls = without_thoughts(step.text), False
-    for action, observation in _ROUND.findall(text):
+    for action, observation in _ROUND.findall(text) if "Action:" in text else ():
         call = next(json_objects(action), {})
         if (name := first_of(call, "action", "action_name")) and name != "Final Answer":
             has_calls = True
             yield tool_step(name, call.get("action_input"), observation.strip())
-    if final := _FINAL_ANSWER.match(text):
+    if final := "Final Answer" in text and _FINAL_ANSWER.match(text):
         yield replace(step, text=text[final.end() :].rstrip('"}`\n '))
     elif text and not has_calls:
         yield replace(step, text=text)

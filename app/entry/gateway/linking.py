@@ -6,24 +6,24 @@ In doubt, nothing is linked.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import lru_cache
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons.prompt import without_blocks
 from app.core.runs import addresses
 from app.core.runs.addresses import Address
 from app.core.runs.models import Run, RunLink
 from app.core.runs.transcripts import TELLING_ANSWER_BYTES
-from app.core.workspaces.actor import Actor
-from app.entry.gateway.dialogue import Dialogue, Exchange
-from app.kit.clock import new_id, now
+from app.entry.gateway import pipelines
+from app.entry.gateway.dialogue import Dialogue, Exchange, letters
+from app.entry.gateway.origin import Origin
+from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.inputs import structured
 from app.kit.text import digest
-from app.kit.wrappers import own_words
 
 LINKED_WITHIN = timedelta(hours=12)
 # A tool rarely takes longer. An older link that nothing followed would only cast doubt.
@@ -32,38 +32,15 @@ MAX_CANDIDATES = 50
 
 
 @dataclass(frozen=True)
-class Origin:
-    actor: Actor
-    user: str | None
-    # From the headers.
-    run_id: str | None
-    conversation_id: str | None
-    domain: str | None
-    asked_at: datetime = field(default_factory=now)
-
-    @property
-    def who(self) -> tuple[str | None, ...]:
-        return self.actor.app_id, self.user, self.conversation_id
-
-    @property
-    def is_known(self) -> bool:
-        return bool(self.user or self.conversation_id)
-
-
-@dataclass(frozen=True)
 class Place:
     address: Address
     # The id of the run whose link led here.
-    follows: str | None = None
-
-
-def _letters(text: str) -> str:
-    return "".join(filter(str.isalnum, own_words(without_blocks(text))))
+    linked_to: str | None = None
 
 
 def _keys(origin: Origin, turn: Exchange) -> list[str]:
     """From the most exact. Dify may rewrite a call's arguments, and a chatflow forgets the calls."""
-    question, answer = _letters(turn.question), _letters(turn.answer)
+    question, answer = letters(turn.question), letters(turn.answer)
     calls = [(step.tool, structured(step.arguments or "{}")) for step in turn.calls]
     said: list[object] = [(question, calls, answer)]
     if turn.answer:
@@ -78,23 +55,45 @@ def _keys(origin: Origin, turn: Exchange) -> list[str]:
 
 def _previous(turns: Sequence[Exchange]) -> str:
     """A digest of the turn before the last of these."""
-    return (
-        digest(_letters(turns[-2].question), _letters(turns[-2].answer)) if len(turns) > 1 else ""
-    )
+    return digest(letters(turns[-2].question), letters(turns[-2].answer)) if len(turns) > 1 else ""
 
 
-def _only_match(session: Session, origin: Origin, turns: Sequence[Exchange]) -> RunLink | None:
-    """The link that the last of these turns left, if there is no doubt which it is."""
-    recent = sa.select(RunLink).filter_by(workspace_id=origin.actor.workspace_id)
-    recent = recent.where(RunLink.created_at > now() - LINKED_WITHIN)
-    previous = _previous(turns)
+def _next_name(run_id: str, question: str) -> str:
+    """The same question after the same turn is the same run, however often it is sent."""
+    return digest(run_id, question)
+
+
+_WITH_KEY = (
+    sa.select(RunLink)
+    .filter_by(workspace_id=sa.bindparam("workspace_id"), key=sa.bindparam("key"))
+    .where(RunLink.created_at > sa.bindparam("since"))
+    .order_by(RunLink.created_at.desc())
+    .limit(MAX_CANDIDATES)
+)
+
+
+def _only_match(
+    session: Session, origin: Origin, turns: Sequence[Exchange], question: str | None
+) -> RunLink | None:
+    """The link that the last of these turns left, if there is no doubt which it is.
+
+    `question` is the user's next message, if the call has one.
+    """
+    workspace_id, previous = origin.actor.workspace_id, _previous(turns)
+    recent = {"workspace_id": workspace_id, "since": now() - LINKED_WITHIN}
+
+    def is_regenerated(link: RunLink) -> bool:
+        name = question and _next_name(link.run_id, question)
+        return bool(name and addresses.runs_named(session, workspace_id, name))
+
     for key in _keys(origin, turns[-1]):
-        query = recent.filter_by(key=key).order_by(RunLink.created_at.desc()).limit(MAX_CANDIDATES)
-        found = session.scalars(query).all()
+        found = session.scalars(_WITH_KEY, recent | {"key": key}).all()
         # The turn before tells look-alikes apart, unless the app has dropped it.
         found = [x for x in found if x.previous == previous] or [x for x in found if not previous]
-        # A known user's call that follows a link again is a retry, or a second node's.
-        fitting = [x for x in found if not x.is_followed] or (found if origin.user else [])
+        # A known caller who follows a link again retries, or has a second node.
+        fitting = [x for x in found if not x.is_followed] or [
+            x for x in found if origin.is_known or is_regenerated(x)
+        ]
         if not turns[-1].answer:
             fitting = [x for x in fitting if x.created_at > now() - ROUND_WITHIN] or fitting
         if fitting:
@@ -103,44 +102,62 @@ def _only_match(session: Session, origin: Origin, turns: Sequence[Exchange]) -> 
     return None
 
 
+def _after(origin: Origin, run: Run, question: str | None) -> Place:
+    """The run's next tool round or, with a question, the turn that follows it."""
+    address = replace(origin.new_address(), conversation_id=run.conversation_id)
+    if question is None:
+        return Place(replace(address, run=run.name), run.id)
+    name = origin.run_id or _next_name(run.id, question)
+    return Place(replace(address, run=name, follows=run.id), run.id)
+
+
 def find(session: Session, origin: Origin, dialogue: Dialogue) -> Place:
     turns = dialogue.turns
-    is_tool_round = bool(turns[-1].steps)
-    before = turns if is_tool_round else turns[:-1]
-    link = _only_match(session, origin, before) if before else None
-    address = unlinked(origin).address
-    if link is None or (is_tool_round and origin.run_id not in (None, link.run.name)):
+    question = None if turns[-1].steps else turns[-1].question
+    before = turns if question is None else turns[:-1]
+    link = _only_match(session, origin, before, question) if before else None
+    place = _after(origin, link.run, question) if link else Place(origin.new_address())
+    if origin.run_id and (link is None or place.address.run != origin.run_id):
         # Calls that give only a run id share their conversation too.
-        run = addresses.find_run(session, origin.actor, address) if origin.run_id else None
+        address = origin.new_address()
+        run = addresses.find_run(session, origin.actor, address)
         return Place(replace(address, conversation_id=run.conversation_id) if run else address)
-    # The same question after the same turn is the same run, however often it is sent.
-    name = link.run.name if is_tool_round else digest(link.run_id, turns[-1].question)
-    linked = replace(address, run=origin.run_id or name, conversation_id=link.run.conversation_id)
-    return Place(linked, link.run_id)
-
-
-def unlinked(origin: Origin) -> Place:
-    address = Address(
-        origin.run_id or new_id(),
-        origin.conversation_id,
-        addresses.end_user(origin.user),
-        origin.domain,
-        asked_at=origin.asked_at,
-        conversation_id=new_id(),
-        by_gateway=True,
-        may_refuse=False,
+    if question is None or origin.run_id or not origin.is_known:
+        return place
+    if (run := pipelines.run_under_way(session, origin, dialogue, place.linked_to)) is None:
+        return place
+    conversation_id = (link.run if link else run).conversation_id
+    return replace(
+        place, address=replace(place.address, run=run.name, conversation_id=conversation_id)
     )
-    return Place(address)
+
+
+def after_stored(origin: Origin, run: Run, own: Dialogue) -> Place:
+    """For a request that names the reply before it, and brings only what has come since."""
+    return _after(origin, run, own.turns[-1].question if own.turns else None)
+
+
+_FOLLOWED = sa.update(RunLink).where(RunLink.run_id == sa.bindparam("id")).values(is_followed=True)
+
+
+@lru_cache(maxsize=1)
+def _add_link(db: Database) -> sa.Executable:
+    return db.insert(RunLink).on_conflict_do_nothing()
 
 
 def leave(
-    db: Database, session: Session, origin: Origin, place: Place, run: Run, answered: Dialogue
+    db: Database,
+    session: Session,
+    origin: Origin,
+    place: Place,
+    run: Run,
+    answered: Sequence[Dialogue],
 ) -> None:
-    """Leave this reply's links, and mark those that led to it as followed."""
-    if place.follows:
-        led_here = sa.update(RunLink).filter_by(run_id=place.follows)
-        session.execute(led_here.values(is_followed=True))
-    turns = answered.turns
-    link = {"workspace_id": run.workspace_id, "run_id": run.id, "previous": _previous(turns)}
-    rows = [link | {"key": key, "is_followed": False} for key in _keys(origin, turns[-1])]
-    session.execute(db.insert(RunLink).on_conflict_do_nothing(), rows)
+    """Leave links for each way in which the reply may be repeated, and mark those that led to it."""
+    execute = session.connection().execute
+    if place.linked_to:
+        execute(_FOLLOWED, {"id": place.linked_to})
+    link = {"workspace_id": run.workspace_id, "run_id": run.id, "is_followed": False}
+    link["previous"] = _previous(answered[0].turns)
+    keys = {key for dialogue in answered for key in _keys(origin, dialogue.turns[-1])}
+    execute(_add_link(db), [link | {"key": key} for key in sorted(keys)])

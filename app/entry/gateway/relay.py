@@ -1,10 +1,9 @@
-"""Carries one chat completion to the model and back."""
+"""Carries one call to the model, and its reply back, in whichever protocol."""
 
 import asyncio
-import json
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
 from http import HTTPStatus
 from typing import Any, Literal
@@ -15,70 +14,52 @@ from fastapi import Response
 from fastapi.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
 
-from app.adapters.llm.upstream import Upstream, UpstreamFailed
-from app.core.runs import gateway_usage
+from app.adapters.llm import upstream
+from app.adapters.llm.provider import Provider
+from app.adapters.llm.upstream import Outgoing, UpstreamFailed
+from app.core.traces.trace import without_attachments
 from app.core.workspaces.actor import Actor
-from app.entry.gateway.completion import Completion
-from app.entry.gateway.learning import Learner, LiveCall
-from app.entry.gateway.side_work import SideWork
+from app.entry.gateway.gateway import Gateway
+from app.entry.gateway.learning import LiveCall
+from app.entry.gateway.protocols.base import Protocol
+from app.entry.gateway.side_work import Patience
+from app.kit.messages import say
+from app.kit.text import estimate_tokens
 
-# The end of a reply waits this long for what is being stored.
+# The end of a reply waits at most this long for what is being stored.
 NOTE_SECONDS = 1.0
+STOPPING = "The service is stopping, so the answer was cut off. Send the request again."
+_EVENTS = {"content-type": "text/event-stream; charset=utf-8"}
 Saving = Literal["links", "tokens", "run"]
 
 
-def error_body(message: str, code: str) -> dict[str, Any]:
-    """An error in the form that OpenAI's clients read."""
-    return {"error": {"message": message, "type": "hindsight_error", "param": None, "code": code}}
-
-
 @dataclass(frozen=True)
-class Gateway:
-    upstream: Upstream
-    learner: Learner
-    # Apart, so that a stalled search holds up no link, and a busy database no search.
-    reading: SideWork = field(default_factory=partial(SideWork, "reading", 4))
-    searching: SideWork = field(default_factory=partial(SideWork, "searching", 8))
-    noting: SideWork = field(default_factory=partial(SideWork, "noting", 4))
-    # One thread, so that a run's rounds are stored in their order.
-    recording: SideWork = field(default_factory=partial(SideWork, "recording", 1))
-
-    async def close(self) -> None:
-        await self.upstream.close()
-        for work in (self.noting, self.recording):
-            await work.finish()
-
-
-@dataclass(frozen=True)
-class Asked:
-    """A caller's request."""
+class Passage:
+    """One request, ready to go up."""
 
     actor: Actor
-    headers: Mapping[str, str]
-    body: bytes
-    # Estimated, for a model that reports none.
-    prompt_tokens: int
+    protocol: Protocol
+    provider: Provider
+    outgoing: Outgoing
+    patience: Patience
+    # Whether it has the model work, which costs tokens.
+    is_counted: bool
     # None for a request that is no part of a run.
-    call: LiveCall | None
+    call: LiveCall | None = None
     body_with_lessons: bytes | None = None
 
 
 class Relay(Response):
     """The model's reply, passed on as it comes. A caller that hangs up ends the model's call."""
 
-    def __init__(self, gateway: Gateway, asked: Asked) -> None:
+    def __init__(self, gateway: Gateway, passage: Passage) -> None:
         super().__init__()
-        self._gateway, self._asked, self._call = gateway, asked, asked.call
-        self._reply = Completion()
+        self._gateway, self._passage, self._call = gateway, passage, passage.call
+        self._reply = passage.protocol.completion()
         self._is_streaming = False
-        # What is still to be stored, and on which threads. Nothing is, if the model refuses.
-        self._unsaved: dict[Saving, tuple[SideWork, Callable[[], None]]] = {
-            "tokens": (gateway.noting, self._count)
-        }
-        if call := asked.call:
-            learner = gateway.learner
-            self._unsaved["links"] = gateway.noting, partial(learner.note_reply, call, self._reply)
-            self._unsaved["run"] = gateway.recording, partial(learner.record_run, call, self._reply)
+        self._unsaved: set[Saving] = set()
+        if passage.is_counted:
+            self._unsaved = {"tokens", "links", "run"} if passage.call else {"tokens"}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -86,47 +67,64 @@ class Relay(Response):
                 tasks.start_soon(_cancel_on_hang_up, receive, tasks.cancel_scope)
                 await self._relay(scope, receive, send)
                 tasks.cancel_scope.cancel()
+        except asyncio.CancelledError:
+            await self._fail(UpstreamFailed(STOPPING, 503), scope, receive, send)
+            raise
         finally:
             self._begin("tokens", "links", "run")
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[httpx2.Response]:
         """The model's reply. If it refuses the call with lessons, as too long say, it goes without."""
-        post = partial(self._gateway.upstream.open, "POST", "chat/completions", self._asked.headers)
-        if self._call and self._asked.body_with_lessons:
-            async with post(self._asked.body_with_lessons) as reply:
+        passage = self._passage
+        post = partial(self._gateway.upstream.open, passage.provider)
+        if self._call and passage.body_with_lessons:
+            async with post(replace(passage.outgoing, body=passage.body_with_lessons)) as reply:
                 if reply.status_code not in (400, 413, 422):
                     yield reply
                     return
             self._call.lessons = None
-        async with post(self._asked.body) as reply:
+        async with post(passage.outgoing) as reply:
             yield reply
 
     async def _relay(self, scope: Scope, receive: Receive, send: Send) -> None:
-        upstream = self._gateway.upstream
+        provider = self._passage.provider
         try:
             async with self._opened() as reply:
-                if not reply.is_success:
-                    self._unsaved.clear()
                 headers = upstream.headers_for_caller(reply) | self._record_headers()
-                if "event-stream" in headers.get("content-type", ""):
+                if reply.is_success and "event-stream" in headers.get("content-type", ""):
                     await self._stream(reply, headers, send)
                     return
-                body = upstream.without_key(await reply.aread(), reply)
-            self._reply.read_whole(body)
-            await self._save("links", "tokens")
+                body = provider.without_key(await reply.aread(), is_error=not reply.is_success)
+            if reply.is_success:
+                await self._gateway.parse(body, self._reply.read_whole)
+                # Its next request may name this reply, and leave it to us to know the rest.
+                stateful: list[Saving] = ["run"] if self._passage.protocol.is_stateful else []
+                await self._save("links", "tokens", *stateful)
+            elif refusal := upstream.refusal_of_key(provider, reply.status_code, body):
+                raise refusal
+            else:
+                self._store_nothing(
+                    say("The provider answered {status}.", status=reply.status_code)
+                )
             await Response(body, reply.status_code, headers)(scope, receive, send)
         except UpstreamFailed as failure:
-            error = error_body(str(failure), "upstream_failed")
-            if self._is_streaming:
-                # Dify takes a stream that just ends for a whole answer.
-                event = f"\n\ndata: {json.dumps(error)}\n\n".encode()
-                await send({"type": "http.response.body", "body": event})
-                return
-            if failure.status == HTTPStatus.GATEWAY_TIMEOUT:
-                self._begin("tokens")  # The model has done its work all the same.
-            self._unsaved.clear()
-            await JSONResponse(error, failure.status, self._record_headers())(scope, receive, send)
+            await self._fail(failure, scope, receive, send)
+
+    async def _fail(
+        self, failure: UpstreamFailed, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        protocol, status, message = self._passage.protocol, failure.status, failure.message
+        if self._is_streaming:
+            # Clients take a stream that just ends for a whole answer.
+            event = f"\n\n{protocol.error_event(status, message)}"
+            await send({"type": "http.response.body", "body": event.encode()})
+            return
+        if status == HTTPStatus.GATEWAY_TIMEOUT:
+            self._begin("tokens")  # The model has done its work all the same.
+        self._store_nothing(message)
+        headers = failure.headers | self._record_headers()
+        await JSONResponse(protocol.error(status, message), status, headers)(scope, receive, send)
 
     async def _stream(self, reply: httpx2.Response, headers: dict[str, str], send: Send) -> None:
         # nginx would otherwise collect the stream before it passes it on.
@@ -134,41 +132,71 @@ class Relay(Response):
             (k.encode(), v.encode()) for k, v in (headers | {"x-accel-buffering": "no"}).items()
         ]
         await send({"type": "http.response.start", "status": reply.status_code, "headers": pairs})
-        self._is_streaming = True
-        async for chunk in reply.aiter_bytes():
-            self._reply.read_stream(chunk)
-            if self._reply.is_finished:
-                await self._save("links")
-            # By then the usage has come, and the user has the whole answer.
-            if self._reply.is_done:
-                await self._save("tokens", "run")
-            body = self._gateway.upstream.without_key(chunk, reply)
-            await send({"type": "http.response.body", "body": body, "more_body": True})
-        await self._save("links", "tokens")
+        self._is_streaming, provider, read = True, self._passage.provider, self._reply
+
+        async def passing_on() -> AsyncIterator[bytes]:
+            """The parser gets each chunk first, so that we know when the last has come."""
+            async for chunk in reply.aiter_bytes():
+                yield chunk
+                if read.is_done:
+                    await self._save("links", "tokens", "run")
+                elif read.is_finished:
+                    await self._save("links")
+                body = provider.without_key(chunk, is_error=False)
+                await send({"type": "http.response.body", "body": body, "more_body": True})
+            # Some servers leave out the blank line behind their last event.
+            yield b"\n\n"
+
+        copy = httpx2.Response(200, headers=_EVENTS, content=passing_on(), request=reply.request)
+        async for event in httpx2.EventSource(copy, max_event_size=None):
+            read.read_event(event.data)
+        await self._save("links", "tokens", "run")
+        if not (read.is_finished or read.has_error):
+            raise upstream.broke_off(provider)
         await send({"type": "http.response.body", "body": b""})
 
     def _record_headers(self) -> dict[str, str]:
-        if self._call is None:
+        if self._call is None or not self._passage.is_counted:
             return {}
         address = self._call.place.address
         ids = {
             "x-run-id": address.run,
             "x-conversation-id": address.conversation or address.conversation_id,
         }
-        return {name: id for name, id in ids.items() if id and id.isascii()}
+        return {name: id for name, id in ids.items() if id and id.isascii() and id.isprintable()}
 
-    def _begin(self, *parts: Saving) -> list[asyncio.Task[None]]:
-        steps = [self._unsaved.pop(part) for part in parts if part in self._unsaved]
-        return [work.start(self._asked.actor.workspace_id, step) for work, step in steps]
+    def _store_nothing(self, why: str) -> None:
+        """The call was no run. The key's owner is told why, on the Set-up page."""
+        self._unsaved.clear()
+        if self._passage.is_counted:
+            self._gateway.spending.add(self._passage.actor, 0, why)
+            self._note(self._gateway.spending.save)
+
+    def _note(self, work: Callable[[], None]) -> list[asyncio.Task[Any]]:
+        if self._gateway.doorkeeper.is_database_away:
+            return []
+        return [self._gateway.noting.start(self._passage.actor.workspace_id, work)]
+
+    def _begin(self, *parts: Saving) -> list[asyncio.Task[Any]]:
+        gateway, call, due = self._gateway, self._call, self._unsaved & set(parts)
+        self._unsaved -= due
+        begun = []
+        if call and "links" in due:
+            begun += self._note(partial(gateway.learner.note_reply, call, self._reply))
+        if "tokens" in due:
+            gateway.spending.add(self._passage.actor, self._reply.tokens(self._prompt_tokens))
+            begun += self._note(gateway.spending.save)
+        if call and "run" in due:
+            begun.append(gateway.record(call, self._reply))
+        return begun
 
     async def _save(self, *parts: Saving) -> None:
-        """Store what the caller's next request relies on. What is late goes on without us."""
-        if begun := self._begin(*parts):
-            await asyncio.wait(begun, timeout=NOTE_SECONDS)
+        """Store what the caller's next request relies on."""
+        await self._passage.patience.wait(self._begin(*parts), at_most=NOTE_SECONDS)
 
-    def _count(self) -> None:
-        tokens = self._reply.tokens(self._asked.prompt_tokens)
-        gateway_usage.add(self._gateway.learner.db, self._asked.actor, tokens)
+    def _prompt_tokens(self) -> int:
+        body = self._passage.body_with_lessons or self._passage.outgoing.body
+        return estimate_tokens(without_attachments(body.decode(errors="replace")))
 
 
 async def _cancel_on_hang_up(receive: Receive, scope: anyio.CancelScope) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import anyio
@@ -16,18 +16,35 @@ log = structlog.get_logger()
 
 T = TypeVar("T")
 MAX_WAITING = 1000
-_MISSED = Counter(
+MISSED = Counter(
     "hindsight_gateway_missed", "Steps that failed, were late or found no room.", ["step"]
 )
 
 
-class SideWork:
-    """One kind of step. It runs on the server's threads, of which each workspace gets a few."""
+class Patience:
+    """How long one call may still wait for us, in all. The model's time does not count."""
 
-    def __init__(self, step: str, threads: int) -> None:
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+    async def wait(
+        self, tasks: Collection[asyncio.Task[Any]], at_most: float = float("inf")
+    ) -> None:
+        """What is late goes on without the call."""
+        if tasks and self.seconds > 0:
+            started = time.monotonic()
+            await asyncio.wait(tasks, timeout=min(self.seconds, at_most))
+            self.seconds -= time.monotonic() - started
+
+
+class SideWork:
+    """One kind of step. It has a fixed number of threads, of which one workspace gets a share."""
+
+    def __init__(self, step: str, *, threads: int, share: int) -> None:
         self._step = step
+        self._threads = anyio.CapacityLimiter(threads)
         self._shares: dict[int, anyio.CapacityLimiter] = defaultdict(
-            lambda: anyio.CapacityLimiter(threads)
+            lambda: anyio.CapacityLimiter(share)
         )
         self._under_way: set[asyncio.Task[Any]] = set()
 
@@ -41,21 +58,24 @@ class SideWork:
     async def _attempt(self, share: anyio.CapacityLimiter, work: Callable[[], T]) -> T | None:
         try:
             if share.statistics().tasks_waiting < MAX_WAITING:
-                return await anyio.to_thread.run_sync(work, limiter=share)
+                async with share:
+                    return await anyio.to_thread.run_sync(work, limiter=self._threads)
         except Exception:
             log.exception("gateway_step_failed", step=self._step)
-        _MISSED.labels(self._step).inc()
+        MISSED.labels(self._step).inc()
         return None
 
-    async def within(self, seconds: float, workspace_id: int, work: Callable[[], T]) -> T | None:
+    async def within(
+        self, patience: Patience, workspace_id: int, work: Callable[[], T]
+    ) -> T | None:
         """The result, or None if it fails or is late. Late work that has not begun is dropped."""
-        deadline = time.monotonic() + seconds
+        deadline = time.monotonic() + patience.seconds
         with priority.urgent(workspace_id):
             task = self.start(workspace_id, lambda: work() if time.monotonic() < deadline else None)
-            await asyncio.wait([task], timeout=seconds)
+            await patience.wait([task])
         if task.done():
             return task.result()
-        _MISSED.labels(self._step).inc()
+        MISSED.labels(self._step).inc()
         return None
 
     async def finish(self) -> None:

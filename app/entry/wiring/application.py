@@ -7,15 +7,14 @@ from importlib.metadata import version
 
 import anyio
 from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
 
-from app.adapters.llm.upstream import Upstream
 from app.entry.agent_tools import endpoints as mcp
 from app.entry.agent_tools.catalog import ToolHandlers
 from app.entry.console import site as console
 from app.entry.dify import endpoints as dify
 from app.entry.gateway import endpoints as gateway
-from app.entry.gateway.learning import Learner
-from app.entry.gateway.relay import Gateway
+from app.entry.gateway.gateway import Gateway
 from app.entry.monitoring import health, metrics
 from app.entry.otlp import endpoints as otlp
 from app.entry.wiring.runtime import Runtime, open_runtime
@@ -29,6 +28,7 @@ from app.features.feedback import endpoints as feedback
 from app.features.feedback.service import give
 from app.features.hearing import endpoints as hearing
 from app.features.insights import endpoints as insights
+from app.features.providers import endpoints as providers
 from app.features.refinement import endpoints as refinement
 from app.features.refinement.service import Refiner
 from app.features.reflection import endpoints as reflection
@@ -49,7 +49,6 @@ from app.kit.web.slow_calls import SlowCalls
 THREADS = 200
 ROUTES = (
     serving,
-    gateway,
     reflection,
     feedback,
     refinement,
@@ -62,9 +61,12 @@ ROUTES = (
     dify,
     otlp,
     access,
+    providers,
     retention,
     metrics,
     health,
+    # Last, since it answers whatever else begins with /v1.
+    gateway,
 )
 
 
@@ -79,21 +81,10 @@ def _parts(rt: Runtime) -> dict[type, object]:
         refine=refiner.refine,
         evaluate=refiner.evaluate,
     )
-    shared = (rt.settings, rt.db, rt.searcher, rt.writer, rt.llms, rt.retriever)
-    own = (refiner, tools, shutdown, RateLimit(), Admission(), SlowCalls(), _gateway(rt))
-    return {type(part): part for part in (*shared, *own) if part is not None}
-
-
-def _gateway(rt: Runtime) -> Gateway | None:
-    settings = rt.settings
-    if not settings.gateway_base_url:
-        return None
-    return Gateway(
-        Upstream(
-            settings.gateway_base_url, settings.gateway_api_key, settings.gateway_timeout_seconds
-        ),
-        Learner(rt.db, rt.retriever, settings.span_patience_seconds),
-    )
+    shared = (rt.settings, rt.db, rt.searcher, rt.writer, rt.llms, rt.llms.providers, rt.retriever)
+    relay = Gateway(rt.db, rt.settings, rt.llms.providers, rt.retriever)
+    own = (refiner, tools, shutdown, RateLimit(), Admission(), SlowCalls(), relay)
+    return {type(part): part for part in (*shared, *own)}
 
 
 @asynccontextmanager
@@ -121,6 +112,15 @@ def create_app(rt: Runtime | None) -> FastAPI:
     for module in ROUTES:
         app.include_router(module.router)
     app.router.routes.append(mcp.route)
+    if rt and (origins := [site.rstrip("/") for site in rt.settings.allowed_origins]):
+        # Without credentials, so no other site can act with the console's cookie.
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],
+            expose_headers=["*"],
+        )
     app.add_middleware(Observing)
     problems.install(app)
     docs.install(app)
@@ -131,7 +131,7 @@ def create_app(rt: Runtime | None) -> FastAPI:
 @contextmanager
 def running(settings: Settings) -> Iterator[Runtime]:
     """The runtime, with its worker and its schedule at work."""
-    with open_runtime(settings) as rt:
+    with open_runtime(settings) as rt, rt.llms.providers.following_changes():
         if rt.db.is_sqlite:
             queue.expire_leases(rt.db)
         tasks = tasks_for(rt)

@@ -3,15 +3,16 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
 
-from anyio.from_thread import BlockingPortal, start_blocking_portal
+from anyio.from_thread import start_blocking_portal
 from filelock import FileLock, Timeout
 
 from app.adapters.index.embedded import EdgeStore
 from app.adapters.index.interface import IndexStore
-from app.adapters.llm.client import Llm, LlmRole, Llms
 from app.adapters.reranker import Reranker
+from app.core.providers.llms import Llms
+from app.core.providers.registry import Providers
 from app.core.workspaces.keys import DEFAULT_WORKSPACE
 from app.core.workspaces.repository import ensure_workspace
 from app.features.serving.knowledge import KnowledgeChooser
@@ -38,8 +39,7 @@ class Runtime:
 
     @cached_property
     def retriever(self) -> Retriever:
-        llm = self.llms.get("selector")
-        selector = Selector(self.db, llm) if llm else None
+        selector = Selector(self.db, self.llms)
         return Retriever(self.db, self.searcher, KnowledgeChooser(self.db), selector)
 
 
@@ -75,45 +75,11 @@ def own_data_folder(settings: Settings) -> Iterator[None]:
         lock.release()
 
 
-def _llms_by_role(portal: BlockingPortal, settings: Settings) -> Llms:
-    if not (settings.llm_base_url and settings.llm_model):
-        return Llms()
-    models: dict[LlmRole, str] = {
-        "drafter": settings.drafter_model or settings.llm_model,
-        "evaluator": settings.evaluator_model or settings.llm_model,
-        "reflector": settings.reflector_model or settings.llm_model,
-        "reader": settings.reader_model or settings.llm_model,
-    }
-    client = partial(
-        Llm,
-        portal,
-        settings.llm_base_url,
-        settings.llm_api_key,
-        context_tokens=settings.llm_context_tokens,
-        reply_tokens=settings.llm_reply_tokens,
-    )
-    # Roles with the same model share what was learned about its options.
-    llms = {model: client(model) for model in set(models.values())}
-    # The selector has a client of its own: missing its short deadline is no outage.
-    selector = client(settings.selector_model or settings.llm_model)
-    return Llms({role: llms[model] for role, model in models.items()} | {"selector": selector})
-
-
-def _behind_gateway(portal: BlockingPortal, settings: Settings, name: str | None) -> Llm | None:
-    allowed = settings.gateway_models
-    name = allowed[0] if allowed and name not in allowed else name
-    if not (settings.gateway_base_url and name):
-        return None
-    url, key = settings.gateway_base_url, settings.gateway_api_key
-    return Llm(portal, url, key, name, reply_tokens=settings.llm_reply_tokens)
-
-
 @contextmanager
-def open_llms(settings: Settings) -> Iterator[Llms]:
+def open_llms(db: Database | None, settings: Settings) -> Iterator[Llms]:
+    """Without a database, only the settings' providers are known."""
     with start_blocking_portal() as portal:
-        llms = _llms_by_role(portal, settings)
-        llms.behind_gateway = lru_cache(20)(partial(_behind_gateway, portal, settings))
-        yield llms
+        yield Llms(portal, settings, Providers(db, settings))
         portal.call(portal.stop, True)
 
 
@@ -139,7 +105,7 @@ def open_runtime(settings: Settings) -> Iterator[Runtime]:
         writer = IndexWriter(db, settings, open_index_store(db, settings))
         stack.callback(writer.stop)
         # Opened while the embedding model loads.
-        llms = stack.enter_context(open_llms(settings))
+        llms = stack.enter_context(open_llms(db, settings))
         writer.start()
         reranker = None
         if url := settings.rerank_base_url:

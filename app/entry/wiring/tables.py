@@ -2,6 +2,7 @@
 
 from app.core.lessons import models as lessons
 from app.core.lessons import voices
+from app.core.providers import models as providers
 from app.core.runs import cases, full_text, gateway_usage, retrievals, tombstones, usage, verdicts
 from app.core.runs import models as runs
 from app.core.workspaces import models as workspaces
@@ -20,6 +21,7 @@ MODULES = (
     facts,
     jobs,
     workspaces,
+    providers,
     lessons,
     voices,
     runs,

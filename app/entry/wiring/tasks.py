@@ -21,6 +21,7 @@ from app.features.reflection.job import Reflector
 from app.features.retention import expiry
 from app.features.trials import service as trials
 from app.features.trials.job import TrialRunner
+from app.kit.jobs.models import Job
 from app.kit.jobs.worker import Task
 
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
@@ -29,15 +30,32 @@ MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 def tasks_for(rt: Runtime) -> dict[str, Task]:
     patience = rt.settings.llm_timeout_seconds
     runner = TrialRunner(rt.db, rt.searcher, rt.llms, patience)
-    reading = rt.llms.get("reader")
-    reader = Reader(rt.db, reading, patience) if reading else None
-    comparer = FactComparer(rt.db, rt.searcher, rt.llms.get("reflector"), patience)
+
+    # Each job asks for its model anew, since the operator may change that at any time.
+    def reader() -> Reader | None:
+        llm = rt.llms.get("reader")
+        return Reader(rt.db, llm, patience) if llm else None
+
+    def reflector() -> Reflector:
+        return Reflector(rt.db, rt.searcher, rt.llms["reflector"], patience, reader())
+
+    def compare(job: Job) -> None:
+        FactComparer(rt.db, rt.searcher, rt.llms.get("reflector"), patience).run(job)
+
+    def write_hints(job: Job) -> None:
+        HintWriter(rt.db, rt.llms.get("reflector"), patience).run(job)
+
     tasks = {
-        "read": Task(partial(listening.listen, rt.db, reader)),
-        "compare": Task(comparer.run, every=HOUR),
+        "read": Task(lambda job: listening.listen(rt.db, reader(), job)),
+        "reflect": Task(
+            lambda job: reflector().run(job),
+            give_up=lambda job: reflector().give_up(job),
+            is_possible=lambda: bool(rt.llms),
+        ),
+        "compare": Task(compare, every=HOUR),
         "trial": Task(runner.run, give_up=runner.give_up),
         "first_trial": Task(partial(trials.start_first, rt.db)),
-        "hints": Task(HintWriter(rt.db, rt.llms.get("reflector"), patience).run, every=HOUR),
+        "hints": Task(write_hints, every=HOUR),
         "teach": Task(partial(teaching.teach, rt.db, rt.retriever.selector, patience)),
         "lapse": Task(partial(lapsing.scheduled, rt.db), every=5 * MINUTE, goes_by_date=True),
         "assemble": Task(partial(otlp.assemble, rt.db, rt.settings)),
@@ -55,8 +73,4 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
             rt.db, rt.llms, Notifier(url), rt.settings.notify_language, rt.settings.public_url
         )
         tasks["notify"] = Task(teller.run, every=15 * MINUTE)
-    # Without an LLM these jobs stay in the queue, for a start that has one.
-    if llm := rt.llms.get("reflector"):
-        reflector = Reflector(rt.db, rt.searcher, llm, patience, reader)
-        tasks["reflect"] = Task(reflector.run, give_up=reflector.give_up)
     return tasks

@@ -1,7 +1,7 @@
 from app.core.workspaces.rules import Rules
 from app.features.access import service
 from app.features.access.schemas import AppCreate, AppCreated, AppOut, AppUpdate, Scene
-from app.features.api.dependencies import DatabaseDep
+from app.features.api.dependencies import DatabaseDep, ProvidersDep
 from app.features.api.routing import Admin, Caller, Reviewer, api_router
 from app.kit.paging import Page
 
@@ -9,9 +9,11 @@ router = api_router("Access")
 
 
 @router.post("/apps", status_code=201)
-def create_app(db: DatabaseDep, actor: Admin, body: AppCreate) -> AppCreated:
+def create_app(
+    db: DatabaseDep, providers: ProvidersDep, actor: Admin, body: AppCreate
+) -> AppCreated:
     """Make a key, and its workspace if that is new. The key is shown only here."""
-    return service.create_app(db, actor, body)
+    return service.create_app(db, providers, actor, body)
 
 
 @router.get("/apps")
@@ -20,9 +22,11 @@ def list_apps(db: DatabaseDep, actor: Admin) -> Page[AppOut]:
 
 
 @router.patch("/apps/{id}")
-def update_app(db: DatabaseDep, actor: Admin, id: str, body: AppUpdate) -> AppOut:
+def update_app(
+    db: DatabaseDep, providers: ProvidersDep, actor: Admin, id: str, body: AppUpdate
+) -> AppOut:
     """Change the key's domains, or what it may do in the gateway."""
-    return service.update_app(db, actor, id, body)
+    return service.update_app(db, providers, actor, id, body)
 
 
 @router.delete("/apps/{id}", status_code=204)

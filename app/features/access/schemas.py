@@ -6,13 +6,14 @@ from pydantic import BaseModel, BeforeValidator, Field
 from app.core.lessons.schemas import Domain
 from app.core.workspaces.models import Role
 from app.kit.inputs import Folded, Input, Name, example, split_names
+from app.kit.messages import Said
 
 
 class AppUpdate(Input):
-    """A field that is left out stays as it is. A blank limit or domain is removed."""
+    """A field that is left out stays as it is. A blank limit, domain or provider is removed."""
 
     model_config = example(domain="shop")
-    clearable: ClassVar = frozenset({"daily_token_limit", "domain", "domains"})
+    clearable: ClassVar = frozenset({"daily_token_limit", "domain", "domains", "provider"})
 
     domains: Annotated[list[Domain], Field(max_length=100), BeforeValidator(split_names)] | None = (
         Field(
@@ -27,6 +28,7 @@ class AppUpdate(Input):
         None, ge=0, le=10**15, description="In the gateway, by UTC day."
     )
     domain: Domain | None = Field(None, description="For gateway calls without `X-Domain`.")
+    provider: Name | None = Field(None, description="It gets all of the key's gateway calls.")
 
 
 class AppCreate(AppUpdate):
@@ -47,7 +49,9 @@ class AppOut(BaseModel, from_attributes=True):
     gateway: bool
     daily_token_limit: int | None
     domain: str | None
+    provider: str | None
     tokens_today: int = Field(0, description="Through the gateway.")
+    gateway_error: Said | None = Field(None, description="Why its last call today got no answer.")
     created_at: datetime
     revoked_at: datetime | None
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from app.core.providers.models import StoredProvider
+from app.core.providers.registry import DEFAULT, Providers
 from app.core.runs import gateway_usage
 from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.keys import hash_key, new_key
@@ -18,7 +20,7 @@ from app.kit.errors import Conflict, Forbidden, Invalid, NotFound
 from app.kit.jobs import queue
 
 
-def create_app(db: Database, actor: Actor, request: AppCreate) -> AppCreated:
+def create_app(db: Database, providers: Providers, actor: Actor, request: AppCreate) -> AppCreated:
     name = request.workspace or actor.workspace
     if name != actor.workspace and not actor.is_operator:
         raise Forbidden(
@@ -30,6 +32,11 @@ def create_app(db: Database, actor: Actor, request: AppCreate) -> AppCreated:
     with db.write(STORE_LOCK) as session:
         workspace = ensure_workspace(session, name)
         fields = request.model_dump(exclude={"workspace"})
+        if request.provider:
+            fields["provider"] = _provider_for(session, providers, actor, request.provider)
+        elif actor.gateway:
+            # A key that is tied to a provider hands out no other.
+            fields["provider"] = actor.gateway.provider
         app = App(workspace_id=workspace.id, key_hash=hash_key(key), key_ending=key[-4:], **fields)
         _check_domains(app)
         session.add(app)
@@ -58,6 +65,21 @@ def _check_domains(app: App) -> None:
         )
 
 
+def _provider_for(
+    session: Session, providers: Providers, actor: Actor, wanted: str | None
+) -> str | None:
+    """The name of the provider with that name or id."""
+    actor.require_operator()
+    if wanted is None or (wanted == DEFAULT and providers.configured):
+        return wanted
+    fitting = (StoredProvider.id == wanted) | (StoredProvider.name == wanted)
+    if (name := session.scalar(sa.select(StoredProvider.name).where(fitting))) is None:
+        raise Invalid(
+            "There is no such provider.", "List them with GET /providers.", field="provider"
+        )
+    return name
+
+
 def may_grant_gateway(actor: Actor) -> bool:
     """Nobody may hand out more of the operator's money than they can spend themselves."""
     return actor.gateway is not None and actor.gateway.daily_token_limit is None
@@ -80,19 +102,24 @@ def _find_app(session: Session, actor: Actor, app_id: str) -> App:
 
 
 def _described(session: Session, apps: Sequence[App]) -> list[AppOut]:
-    spent = gateway_usage.today(session, [app.id for app in apps])
-    return [
-        AppOut.model_validate(app).model_copy(update={"tokens_today": spent.get(app.id, 0)})
-        for app in apps
-    ]
+    used, described = gateway_usage.today(session, [app.id for app in apps]), []
+    for app in apps:
+        described.append(out := AppOut.model_validate(app))
+        if today := used.get(app.id):
+            out.tokens_today, out.gateway_error = today.tokens, today.error
+    return described
 
 
-def update_app(db: Database, actor: Actor, app_id: str, request: AppUpdate) -> AppOut:
+def update_app(
+    db: Database, providers: Providers, actor: Actor, app_id: str, request: AppUpdate
+) -> AppOut:
     changes = request.model_dump(exclude_unset=True)
     with db.write(actor.workspace_id) as session:
         app = _find_app(session, actor, app_id)
         if request.gateway or "daily_token_limit" in changes:
             _require_right_to_spend(actor)
+        if changes.get("provider", app.provider) != app.provider:
+            changes["provider"] = _provider_for(session, providers, actor, request.provider)
         for name, value in changes.items():
             setattr(app, name, value)
         _check_domains(app)

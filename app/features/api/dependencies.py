@@ -7,7 +7,8 @@ from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
 
-from app.adapters.llm.client import Llms
+from app.core.providers.llms import Llms
+from app.core.providers.registry import Providers
 from app.kit.database.engine import Database
 from app.kit.settings import Settings
 from app.kit.web.shutdown import Shutdown
@@ -51,6 +52,7 @@ SettingsDep = Annotated[Settings, provided(Settings)]
 SearcherDep = Annotated[Searcher, provided(Searcher)]
 WriterDep = Annotated[IndexWriter, provided(IndexWriter)]
 LlmsDep = Annotated[Llms, provided(Llms)]
+ProvidersDep = Annotated[Providers, provided(Providers)]
 SlowCallsDep = Annotated[SlowCalls, provided(SlowCalls)]
 ShutdownDep = Annotated[Shutdown, provided(Shutdown)]
 ClientGone = Annotated[threading.Event, Depends(_client_gone)]

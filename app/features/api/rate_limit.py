@@ -1,7 +1,7 @@
 import math
 import time
 
-from app.core.workspaces.actor import Actor
+from app.core.workspaces.actor import OPERATOR, Actor
 from app.kit.errors import TooManyRequests
 from app.kit.messages import say
 
@@ -17,7 +17,7 @@ class RateLimit:
         self._minutes: dict[str, tuple[float, int]] = {}
 
     def count(self, actor: Actor, per_minute: int) -> None:
-        key, now = actor.app_id or "admin", time.monotonic()
+        key, now = actor.app_id or OPERATOR, time.monotonic()
         end, requests = self._minutes.get(key, (now, 0))
         if now >= end:
             end, requests = now + 60, 0

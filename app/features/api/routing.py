@@ -27,11 +27,14 @@ from app.kit.web import bodies
 Endpoint = TypeVar("Endpoint", bound=Callable[..., Any])
 
 
+def header_text(request: Request, name: str) -> str:
+    """Headers arrive as Latin-1, and a workspace or a domain may have a Chinese name."""
+    return storable(request.headers.get(name, "").encode("latin-1").decode(errors="replace"))
+
+
 async def authenticate(request: Request) -> Actor:
     key_hash = keys.hash_key(keys.bearer_key(request.headers.get("authorization")))
-    # Headers arrive as Latin-1, and a workspace may have a Chinese name.
-    workspace = request.headers.get("x-workspace", "").encode("latin-1").decode(errors="replace")
-    return await actor_with(request, key_hash, storable(workspace))
+    return await actor_with(request, key_hash, header_text(request, "x-workspace"))
 
 
 async def actor_with(request: Request, key_hash: str, workspace: str | None) -> Actor:
@@ -128,9 +131,16 @@ def _with_role(role: Role) -> Callable[[Request], Awaitable[Actor]]:
     return actor_of
 
 
+async def _operator(request: Request) -> Actor:
+    actor: Actor = request.state.actor
+    actor.require_operator()
+    return actor
+
+
 Caller = Annotated[Actor, Depends(_with_role("app"))]
 Reviewer = Annotated[Actor, Depends(_with_role("reviewer"))]
 Admin = Annotated[Actor, Depends(_with_role("admin"))]
+Operator = Annotated[Actor, Depends(_operator)]
 IdempotencyKey = Annotated[str | None, Header(alias="Idempotency-Key", max_length=500)]
 Format = Annotated[
     Literal["json", "text"], Folded, Query(description="`text` gives the text alone.")

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson
-from app.core.workspaces.actor import Actor
+from app.core.workspaces.actor import OPERATOR, Actor
 from app.core.workspaces.models import App
 from app.kit.database.engine import Database
 from app.kit.terms import wording_overlap
@@ -27,7 +27,7 @@ def apps_served(db: Database, actor: Actor, lesson: Lesson) -> list[str]:
         return [lesson.only_for]
     with db.read() as session:
         names = session.scalars(sa.select(App.name).filter_by(workspace_id=actor.workspace_id))
-        return list({"admin", *names})
+        return list({OPERATOR, *names})
 
 
 def survey(

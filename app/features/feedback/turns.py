@@ -20,6 +20,8 @@ from app.kit.text import draw
 from app.kit.wrappers import own_words
 
 COMPLAINT_WITHIN = timedelta(hours=12)
+# A message may be edited, and a front end may ask something of its own in between.
+MAX_BRANCHES = 6
 ASKED_AGAIN = say("The user asked the same thing again.")
 
 
@@ -42,11 +44,20 @@ def note(session: Session, actor: Actor, run: Run, question: str, asked_at: date
 
 
 def beside(session: Session, run: Run, *, later: bool) -> Run | None:
-    """The turn before this one in its conversation, or the one after it."""
+    """The turn before this one in its conversation, or the one after it.
+
+    A call's history says which that is. Only without one does the order in time count.
+    """
+    if not later and run.follows_id:
+        return session.get(Run, run.follows_id)
     others = sa.select(Run).filter_by(conversation_id=run.conversation_id)
-    side = Run.created_at > run.created_at if later else Run.created_at < run.created_at
-    nearest_first = Run.created_at if later else Run.created_at.desc()
-    return session.scalar(others.where(side).order_by(nearest_first).limit(1))
+    if not later:
+        earlier = others.where(Run.created_at < run.created_at)
+        return session.scalar(earlier.order_by(Run.created_at.desc()).limit(1))
+    after = others.where(Run.created_at > run.created_at).order_by(Run.created_at)
+    nearest = session.scalars(after.limit(MAX_BRANCHES)).all()
+    following = (other for other in reversed(nearest) if other.follows_id == run.id)
+    return next(following, None) or next((x for x in nearest[:1] if not x.follows_id), None)
 
 
 def _without_template(earlier: str, later: str) -> tuple[str, str]:

@@ -16,6 +16,9 @@ from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 
+# Enough to reach back to the question of the turn before.
+CONTEXT_STEPS = 200
+
 
 class _Exchange(NamedTuple):
     question: str
@@ -31,7 +34,7 @@ def _exchange(session: Session, run: Run) -> _Exchange | None:
     if earlier and (answer := transcripts.answer_of(session, earlier)):
         return _Exchange(transcripts.question_of(session, earlier), answer, message, earlier.id)
     call = transcripts.answering_call(session, record.calls_of(session, run))
-    trace = transcripts.trace_of(session, call) if call else None
+    trace = transcripts.trace_of(session, call, CONTEXT_STEPS) if call else None
     if len(told := in_turns(trace.steps) if trace else []) < 2:
         return None
     before = Trace(told[-2])

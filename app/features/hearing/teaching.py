@@ -6,12 +6,12 @@ from typing import Self
 from pydantic import BaseModel, Field, model_validator
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import Llms
 from app.core.lessons import admission, history, repository
 from app.core.lessons.models import Lesson
 from app.core.lessons.replies import ExperienceWritten
 from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceCreate, Note, Text, Told
 from app.core.lessons.triggers import as_trigger
+from app.core.providers.llms import Llms
 from app.core.runs import addresses, transcripts
 from app.core.runs.models import Run
 from app.core.runs.verdicts import Verdict

@@ -21,7 +21,7 @@ from app.kit.messages import say
 ACTOR = "selector"
 
 
-def teach(db: Database, selector: Selector | None, seconds: float, job: Job) -> None:
+def teach(db: Database, selector: Selector, seconds: float, job: Job) -> None:
     """Another doubt will come, so this one is dropped if it can't be judged now."""
     with db.read() as session:
         actor = background_actor(session, job.workspace_id, ACTOR)
@@ -35,7 +35,7 @@ def teach(db: Database, selector: Selector | None, seconds: float, job: Job) -> 
             or queue.is_due(session, job.workspace_id, "reflect")
         )
     judgement = case["judgement"]
-    if judgement is None and selector and lessons and can_ask:
+    if judgement is None and lessons and can_ask:
         with suppress(*FAILURES):
             judgement = selector.judge(actor, case, lessons, seconds)
     with db.write(job.workspace_id) as session:

@@ -10,10 +10,10 @@ import sqlalchemy as sa
 import structlog
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import Llms
 from app.adapters.notifier import Notifier
 from app.core.lessons import repository
 from app.core.lessons.models import Event, Lesson
+from app.core.providers.llms import Llms
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.reflection import service as reflections
 from app.kit.clock import now

@@ -8,8 +8,8 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import Llms
 from app.core.lessons.models import Lesson
+from app.core.providers.llms import Llms
 from app.core.runs.models import Run
 from app.core.runs.retrievals import Retrieval, Serving
 from app.core.runs.usage import LlmCall

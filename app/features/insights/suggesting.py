@@ -9,11 +9,11 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
-from app.adapters.llm.client import Llms
 from app.adapters.llm.errors import LlmError
 from app.adapters.llm.replies import UnreadableReply, object_with
 from app.adapters.vectors import unit
 from app.core.lessons.models import Lesson
+from app.core.providers.llms import Llms
 from app.core.runs import usage, verdicts
 from app.core.runs.models import Run
 from app.core.workspaces.actor import Actor, background_actor

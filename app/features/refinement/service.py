@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from sqlalchemy.exc import OperationalError
 
 from app.adapters.dify import DifyError
-from app.adapters.llm.client import Llms
 from app.adapters.llm.replies import FAILURES
 from app.core.lessons.prompt import prompt_block, whole_block
+from app.core.providers.llms import Llms
 from app.core.runs import addresses, record, usage
 from app.core.runs.addresses import Address
 from app.core.runs.tombstones import WasErased

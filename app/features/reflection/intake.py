@@ -1,5 +1,6 @@
 """Adds a call to the record, however it came, and queues a reflection if it is worth one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -48,6 +49,8 @@ class Submission:
     asked_at: datetime = field(default_factory=now)
     # For a call that is no answer yet: how long to wait for one, before it is taken as it stands.
     open_seconds: float | None = None
+    # See `record.add_text`.
+    history: Sequence[int] = ()
 
 
 def fitted(actor: Actor, trace: Trace) -> Trace:
@@ -88,7 +91,7 @@ def submit(session: Session, actor: Actor, run: Run, given: Submission) -> Call:
         created_at=given.asked_at if given.way_in == "gateway" else now(),
     )
     if actor.rules.keep_text == "all":
-        record.add_text(session, call, trace)
+        record.add_text(session, call, trace, given.history)
         if given.way_in != "refine":
             record.add_turn(session, actor, run, question, "" if call.is_open else trace.answer)
     if len(trace.texts("user")) > 1 and not _has_turn_before(session, run):

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import NOT_CONFIGURED, Llms
+from app.adapters.llm.client import NOT_CONFIGURED
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
+from app.core.providers.llms import Llms
 from app.core.runs import addresses, record, transcripts, usage
 from app.core.runs.addresses import Address
 from app.core.runs.models import Call, Run

@@ -18,7 +18,16 @@ def trace_of(session: Session, reflection: Reflection) -> Trace | None:
     if reflection.context:
         earlier = transcripts.steps_at(session, reflection.run.conversation_id, reflection.context)
         trace = trace.after(earlier)
-    return trace.followed_by("feedback", reflection.feedback) if reflection.feedback else trace
+    if not reflection.feedback:
+        return trace
+    # Another call may have reworded the answer before the user saw it.
+    is_gateways = reflection.call.way_in == "gateway"
+    if is_gateways and (shown := transcripts.answer_of(session, reflection.run)) not in (
+        "",
+        trace.answer,
+    ):
+        trace = trace.followed_by("assistant", shown)
+    return trace.followed_by("feedback", reflection.feedback)
 
 
 def _trace_known_as(session: Session, workspace_id: int, id: str) -> Trace | None:

@@ -53,7 +53,7 @@ def find(
     if is_uncertain(matches):
         listed = shortlist(matches)
         doubt = to_judge(search.situation, listed)
-        if selector and rules.selector == "inline":
+        if selector and selector.has_model and rules.selector == "inline":
             search.degraded += filter(None, [selector.decide(search.actor, doubt, listed)])
     search.rerank([match for match in matches if selection.is_relevant(match, rules)])
     top_k = min(top_k or rules.top_k, rules.top_k)

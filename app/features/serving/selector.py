@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel, Field, ValidationError
 
-from app.adapters.llm.client import Llm, Reply
-from app.adapters.llm.errors import LlmTimeout
+from app.adapters.llm.client import NOT_CONFIGURED, Reply
+from app.adapters.llm.errors import LlmError, LlmTimeout
 from app.adapters.llm.replies import FAILURES, UnreadableReply, object_with
 from app.core.lessons.models import Lesson
+from app.core.providers.llms import Llms
 from app.core.runs import usage
 from app.core.runs.retrievals import Judgement, ToJudge
 from app.core.workspaces.actor import Actor
@@ -64,8 +65,12 @@ def to_judge(situation: Situation, matches: Sequence[Match]) -> ToJudge:
 @dataclass(frozen=True)
 class Selector:
     db: Database
-    llm: Llm
+    llms: Llms
     _waiting: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_WAITING))
+
+    @property
+    def has_model(self) -> bool:
+        return bool(self.llms)
 
     def judge(
         self, actor: Actor, case: ToJudge, lessons: Sequence[Lesson], seconds: float
@@ -82,11 +87,13 @@ class Selector:
         call = {"tool_call": case["tool_call"]} if case["tool_call"] else {}
         asked = {"lessons": listed, "conversation": case["conversation"], **call}
         system, user = _prompts.render("select.md"), json.dumps(asked, ensure_ascii=False)
+        if (llm := self.llms.get("selector")) is None:
+            raise LlmError(NOT_CONFIGURED)
         try:
-            reply = self.llm.complete(system, user, temperature=0, as_json=True, seconds=seconds)
+            reply = llm.complete(system, user, temperature=0, as_json=True, seconds=seconds)
         except LlmTimeout:
             # A call that we hang up on may still be billed.
-            unanswered = Reply("", self.llm.model, estimate_tokens(system + user), 0, seconds, True)
+            unanswered = Reply("", llm.model, estimate_tokens(system + user), 0, seconds, True)
             usage.meter(self.db, actor, "selection", "", unanswered)
             raise
         usage.meter(self.db, actor, "selection", "", reply)

@@ -45,7 +45,7 @@ class Retriever:
     db: Database
     searcher: Searcher
     chooser: KnowledgeChooser
-    selector: Selector | None = None
+    selector: Selector
 
     def knowledge(
         self, search: Search, address: Address, chosen: Sequence[Match], scope: Scope | None = None
@@ -161,7 +161,7 @@ class Retriever:
     ) -> ToJudge | None:
         """Every judgement of the inline selector, and a sample of the other doubts."""
         # A verdict that rests on the pending call says nothing of the question alone.
-        if not (self.selector and found.doubt) or situation.tool_call:
+        if not (self.selector.has_model and found.doubt) or situation.tool_call:
             return None
         is_drawn = actor.rules.selector == "teach" and draw(id) < actor.rules.selector_sample_rate
         return found.doubt if is_drawn or found.doubt["judgement"] else None

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Sequence
 
 from app.core.lessons.prompt import without_blocks
-from app.core.traces.trace import Step
-from app.kit.redaction import redact
+from app.core.traces.trace import Step, hidden
 from app.kit.text import shorten
 from app.kit.wrappers import own_words
 from app.search.scoring.situation import MAX_TURNS, Situation, ToolCall, Turn
@@ -22,7 +21,7 @@ def _as_request(text: str) -> str:
 
 
 def _as_context(text: str) -> str:
-    return shorten(redact(as_query(text)), MAX_CONTEXT_CHARS)
+    return shorten(hidden(as_query(text)), MAX_CONTEXT_CHARS)
 
 
 def situation_of(
@@ -46,7 +45,7 @@ def situation_of(
     calls = [step for step in since if step.tool]
     return Situation(
         # Lessons are redacted, so a redacted message is also the one that matches them best.
-        [Turn(redact(turn.user), _as_context(turn.assistant)) for turn in turns[-MAX_TURNS:]],
+        [Turn(hidden(turn.user), _as_context(turn.assistant)) for turn in turns[-MAX_TURNS:]],
         frozenset([*tools, *(step.tool for step in calls if step.tool)]),
         tool_call and ToolCall(tool_call.name, _as_context(tool_call.arguments)),
         _as_context(calls[-1].text) if calls and calls[-1].error else "",

@@ -12,6 +12,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from app.core.providers.models import StoredProvider
+from app.core.workspaces.models import DifyConnection
 from app.kit.database import migrations
 from app.kit.database.columns import UtcDateTime
 from app.kit.database.engine import Database
@@ -37,16 +39,28 @@ def _decode(column: sa.Column[Any], value: Any) -> Any:
     return value
 
 
+def keys_held(connection: sa.Connection) -> str | None:
+    """A warning, if the store has keys of other services. Ours are kept only as digests."""
+    held = [
+        f"{kind} {name}"
+        for kind, table in (("provider", StoredProvider), ("Dify app", DifyConnection))
+        for name in connection.scalars(sa.select(table.name).where(table.api_key.is_not(None)))
+    ]
+    return f"Keep it private: it holds the API keys of {', '.join(held)}." if held else None
+
+
 def write(db: Database, tables: sa.MetaData, path: Path) -> Iterator[int]:
     """One consistent snapshot, while the service goes on. Yields a count of rows for each batch."""
     partial = path.with_name(f"{path.name}.partial")
-    # It holds Dify's keys, and all the lessons.
+    # It may hold keys, and it holds all the lessons.
     partial.touch(0o600)
     with db.engine.connect() as connection, gzip.open(partial, "wt", 1, "utf-8") as file:
         connection.exec_driver_sql(
             "BEGIN" if db.is_sqlite else "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
         )
-        print(json.dumps({"hindsight_backup": migrations.format_of(connection)}), file=file)
+        opening = {"hindsight_backup": migrations.format_of(connection)}
+        warning = keys_held(connection)
+        print(json.dumps(opening | ({"warning": warning} if warning else {})), file=file)
         for table in tables.sorted_tables:
             everything = sa.select(table).execution_options(yield_per=BATCH_SIZE)
             for rows in connection.execute(everything).mappings().partitions():
@@ -99,7 +113,7 @@ def insert_rows(connection: sa.Connection, lines: Iterable[Line]) -> Iterator[in
 
 
 def _drop_unused(connection: sa.Connection, tables: sa.MetaData) -> None:
-    for name in ("experiences", "apps", "conversations"):
+    for name in ("experiences", "apps", "conversations", "providers"):
         if connection.scalar(sa.select(sa.func.count()).select_from(tables.tables[name])):
             raise Conflict(
                 "This store is in use.", "Restore into a new data folder or an empty database."

@@ -6,11 +6,12 @@ from functools import partial
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import NOT_CONFIGURED, Llm, Llms
+from app.adapters.llm.client import NOT_CONFIGURED, Llm
 from app.adapters.llm.errors import LlmRefused, LlmTimeout, LlmUnavailable
 from app.core.lessons import gate, history
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import stable_block
+from app.core.providers.llms import Llms
 from app.core.runs import usage
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.trials import verdicts

@@ -36,6 +36,8 @@ class Task:
     every: timedelta | None = None
     # It removes or withdraws what is old, so it waits while the clock is in doubt.
     goes_by_date: bool = False
+    # While it is not, its jobs stay in the queue.
+    is_possible: Callable[[], bool] = lambda: True
 
 
 class Worker:
@@ -79,10 +81,11 @@ class Worker:
                 self._stopping.wait(self._settings.retry_seconds)
 
     def _claim(self) -> Job | None:
+        kinds = [kind for kind, task in self._tasks.items() if task.is_possible()]
         # Workspaces take turns, so that one's backlog doesn't starve another's.
-        waiting = queue.workspaces_with_work(self._db, self._tasks.keys())
+        waiting = queue.workspaces_with_work(self._db, kinds)
         for workspace_id in sorted(waiting, key=lambda id: self._last_turn.get(id, 0)):
-            if job := queue.claim(self._db, workspace_id, self._tasks.keys(), self._lease_end()):
+            if job := queue.claim(self._db, workspace_id, kinds, self._lease_end()):
                 self._last_turn[workspace_id] = time.monotonic()
                 return job
         return None

@@ -4,10 +4,10 @@ import time
 
 import pytest
 import sqlalchemy as sa
+from app.entry.gateway.protocols.chat import ChatCompletion as Completion
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.entry.gateway.completion import Completion
 from tests.support.agent_model import KEY, calls, events, says
 from tests.support.loopback import Http
 from tests.support.service import REFUND, REFUND_QUESTION, chat, command, eventually, free_port

@@ -13,16 +13,18 @@ from app.core.runs.retrievals import Retrieval
 from app.core.workspaces.models import App
 from app.entry.console.addresses import go_to
 from app.entry.console.forms import Form
+from app.entry.console.language import language_of, translate
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.entry.dify import app_files, connections, sync
 from app.entry.dify.schemas import ConnectionCreate
 from app.features.access import service as access
 from app.features.access.schemas import AppCreate, AppUpdate
-from app.features.api.dependencies import DatabaseDep, LlmsDep, SettingsDep
+from app.features.api.dependencies import DatabaseDep, LlmsDep, ProvidersDep, SettingsDep
 from app.features.api.routing import Admin
 from app.kit.errors import Invalid
 from app.kit.inputs import Input
+from app.kit.messages import sentences
 from app.kit.settings import WebAddress
 from app.kit.web.downloads import download
 
@@ -61,8 +63,8 @@ def _setup_page(
         address=settings.public_url or str(request.base_url).rstrip("/"),
         llm_advice=None if llms else NOT_CONFIGURED,
         address_is_set=bool(settings.public_url),
-        has_gateway=bool(settings.gateway_base_url),
-        gateway_models=settings.gateway_models,
+        has_gateway=bool(llms.providers.all),
+        gateway_models=[name for provider in llms.providers.all for name in provider.models],
         may_grant=access.may_grant_gateway(actor),
         **extra,
     )
@@ -79,7 +81,7 @@ def create_key(
 ) -> Response:
     # So that a box that was cleared stays so if the form comes back.
     form.setdefault("gateway", "false")
-    made = access.create_app(db, actor, AppCreate.model_validate(form))
+    made = access.create_app(db, llms.providers, actor, AppCreate.model_validate(form))
     return _setup_page(request, db, settings, llms, actor, made=made)
 
 
@@ -94,12 +96,16 @@ def download_app_file(_: Admin, form: Form) -> Response:
 
 
 @router.get("/setup/apps/{id}/arrived")
-def has_called(db: DatabaseDep, actor: Admin, id: str) -> bool:
+def has_called(request: Request, db: DatabaseDep, actor: Admin, id: str) -> bool | str:
+    """Whether a call has been answered or, if the last one was not, why."""
     with db.read() as session:
         app = session.get(App, id)
         if app is None or not (actor.is_operator or app.workspace_id == actor.workspace_id):
             return False
-        return bool(gateway_usage.today(session, [id])) or any(
+        if used := gateway_usage.today(session, [id]).get(id):
+            cause = sentences("A call has arrived, but got no answer.", used.error)
+            return translate(cause, language_of(request)) if used.error else True
+        return any(
             session.scalar(
                 sa.select(
                     sa.exists().where(
@@ -114,8 +120,12 @@ def has_called(db: DatabaseDep, actor: Admin, id: str) -> bool:
 
 
 @router.post("/setup/apps/{id}/trust")
-def set_trust(request: Request, db: DatabaseDep, actor: Admin, id: str, form: Form) -> Response:
-    app = access.update_app(db, actor, id, AppUpdate(trusted=form.get("trusted") == "true"))
+def set_trust(
+    request: Request, db: DatabaseDep, providers: ProvidersDep, actor: Admin, id: str, form: Form
+) -> Response:
+    app = access.update_app(
+        db, providers, actor, id, AppUpdate(trusted=form.get("trusted") == "true")
+    )
     return go_to(request, "/setup", "trusted" if app.trusted else "untrusted", at="keys")
 
 

@@ -60,10 +60,11 @@ all("[data-poll]").forEach((status) => {
   const timer = setInterval(async () => {
     const reply = await fetch(status.dataset.poll);
     if (!reply.ok || reply.redirected) return clearInterval(timer);
-    if (await reply.json()) {
-      clearInterval(timer);
-      status.textContent = status.dataset.arrived;
-      status.className = "notice good";
+    const arrived = await reply.json();
+    if (arrived === true) clearInterval(timer);
+    if (arrived) {
+      status.textContent = arrived === true ? status.dataset.arrived : arrived;
+      status.className = arrived === true ? "notice good" : "notice bad";
     }
   }, 1500);
 });

@@ -1,0 +1,42 @@
+"""Where a model is, apart from how it is spoken to."""
+
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from app.adapters.http import split_query
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    base_url: str
+    api_key: str | None = field(default=None, repr=False)
+    # Empty for one that takes any.
+    models: tuple[str, ...] = ()
+    # It comes from the environment, and so can't be changed at run time.
+    from_settings: bool = False
+
+    def takes(self, model: object) -> bool:
+        return not self.models or model in self.models
+
+    def address(self, path: str = "") -> tuple[str, dict[str, str]]:
+        """A route's address, and the query that must go with it."""
+        base, query = split_query(self.base_url)
+        # Anthropic's clients add the version themselves, so its addresses are published without.
+        if path.startswith("messages") and not base.endswith("/v1"):
+            base += "/v1"
+        return f"{base}/{path}", query
+
+    def key_headers(self, *also: str) -> dict[str, str]:
+        """The key as a bearer token, and under these other names."""
+        if not self.api_key:
+            return {}
+        host = urlsplit(self.base_url).hostname or ""
+        is_azure = "api-version" in self.address()[1] or host.endswith(".azure.com")
+        names = [*also, *(["api-key"] if is_azure else [])]
+        return {"Authorization": f"Bearer {self.api_key}"} | dict.fromkeys(names, self.api_key)
+
+    def without_key(self, data: bytes, *, is_error: bool = True) -> bytes:
+        """Some providers quote a key that they refuse. In an answer, "lm-studio" is just a word."""
+        key = (self.api_key or "").encode()
+        return data.replace(key, b"[SECRET]") if len(key) >= (6 if is_error else 16) else data

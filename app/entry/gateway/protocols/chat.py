@@ -1,0 +1,114 @@
+"""OpenAI's Chat Completions."""
+
+import json
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from app.core.lessons.injection import with_block
+from app.entry.gateway.protocols.base import Asked, Completion, Fields, Protocol, objects_in
+from app.kit.inputs import fields_of, first_of
+from app.kit.text import as_text
+
+
+@dataclass
+class _ToolCall:
+    index: object
+    id: object
+    name: str = ""
+    arguments: list[str] = field(default_factory=list)
+
+    def goes_on_in(self, part: Fields, name: str) -> bool:
+        """Some servers give every call the index 0, or none, and some no id either."""
+        if part.get("index") != self.index or (part.get("id") or self.id) != self.id:
+            return False
+        if part.get("id") or not (name and self.name):
+            return True
+        with suppress(ValueError):
+            json.loads("".join(self.arguments))
+            # Its arguments are whole, so a name begins another call, if arguments come with it.
+            return name == self.name and not fields_of(part.get("function")).get("arguments")
+        return name == self.name
+
+
+@dataclass
+class _Choice:
+    text: list[str] = field(default_factory=list)
+    calls: list[_ToolCall] = field(default_factory=list)
+
+    def add_call(self, part: Fields) -> None:
+        function = fields_of(part.get("function"))
+        name = as_text(function.get("name"))
+        # Without an id, only the latest call of that index can be meant.
+        alike = [x for x in self.calls if x.index == part.get("index")]
+        known = (x for x in (alike if part.get("id") else alike[-1:]) if x.goes_on_in(part, name))
+        if (call := next(known, None)) is None:
+            self.calls.append(call := _ToolCall(part.get("index"), part.get("id")))
+        call.name = call.name or name
+        call.arguments.append(as_text(function.get("arguments")))
+
+    @property
+    def message(self) -> Fields:
+        calls = [
+            {"function": {"name": x.name, "arguments": "".join(x.arguments)}} for x in self.calls
+        ]
+        return {"role": "assistant", "content": "".join(self.text), "tool_calls": calls}
+
+
+class ChatCompletion(Completion):
+    def __init__(self) -> None:
+        super().__init__()
+        self._by_index: dict[int, _Choice] = defaultdict(_Choice, {0: _Choice()})
+        self._unfinished: set[int] = set()
+
+    def read_event(self, data: str) -> None:
+        if data.strip() == "[DONE]":
+            self.is_done = self.is_finished = True
+        else:
+            super().read_event(data)
+
+    def _take_event(self, event: Fields) -> None:
+        self._take_whole(event)
+        for choice in event["choices"]:
+            index = int(choice.get("index") or 0)
+            if choice.get("finish_reason"):
+                self._unfinished.discard(index)
+                self.is_finished |= not self._unfinished
+            else:
+                self._unfinished.add(index)
+
+    def _take_whole(self, reply: Fields) -> None:
+        super()._take_whole(reply)
+        for given in reply["choices"]:
+            said = given.get("delta") or given.get("message") or {}
+            choice = self._by_index[int(given.get("index") or 0)]
+            choice.text.append(self._text_in(said.get("content") or said.get("refusal")))
+            if thought := first_of(said, "reasoning_content", "reasoning"):
+                self._thoughts.append(as_text(thought))
+            old_style = [{"function": said["function_call"]}] if said.get("function_call") else []
+            for part in said.get("tool_calls") or old_style:
+                choice.add_call(part)
+
+    def _text_in(self, content: Any) -> str:
+        """Mistral's content is a list of parts, of which some are its thinking."""
+        if not (parts := objects_in(content)):
+            return as_text(content)
+        self._thoughts += [as_text(x["thinking"]) for x in parts if "thinking" in x]
+        return "".join(as_text(x.get("text")) for x in parts if x.get("type") in ("text", None))
+
+    def _choices(self) -> list[list[Fields]]:
+        return [[self._by_index[index].message] for index in sorted(self._by_index)]
+
+
+class Chat(Protocol):
+    completion = ChatCompletion
+
+    def read(self, request: Fields) -> Asked | None:
+        if not (messages := objects_in(request.get("messages"))):
+            return None
+        user = as_text(first_of(request, "user", "safety_identifier")) or None
+        return Asked(messages, first_of(request, "tools", "functions"), user)
+
+    def with_block(self, request: Fields, block: str, inject_at: str) -> Fields:
+        return request | {"messages": with_block(request["messages"], block, inject_at)}
