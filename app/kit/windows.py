@@ -37,5 +37,8 @@ def sub(pattern: re.Pattern[str], replacement: Callable[[re.Match[str]], str], t
 
 
 def translate(text: str, table: dict[int, int]) -> str:
+    """The table must leave ASCII as it is."""
+    if text.isascii():
+        return text
     starts = yielding(range(0, len(text), WINDOW_CHARS))
     return "".join(text[start : start + WINDOW_CHARS].translate(table) for start in starts)

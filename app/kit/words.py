@@ -83,6 +83,7 @@ def _without_names_and_values(text: str) -> str:
     return "".join(" " if tag in _NAME_TAGS else word for word, tag in rjieba.tag(text))
 
 
+@lru_cache(maxsize=2000)
 def substance(message: str, *, after_question: bool = False) -> float:
     """From 0 to 1, how likely a message states a request and is not a "yes", a name or a number."""
     message = simplified(message)

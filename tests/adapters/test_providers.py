@@ -4,6 +4,7 @@ import json
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -13,7 +14,7 @@ from app.adapters.index.interface import IndexUnavailable
 from tests.features.refinement.test_refine import BETTER, DRAFT, refine, verdict
 from tests.support.loopback import Http, Loopback
 from tests.support.provider import USAGE, Held
-from tests.support.service import REFUND, eventually, in_process
+from tests.support.service import REFUND, command, eventually, in_process
 
 LESSON = {"experiences": [REFUND]}
 OPTIONS = {"response_format", "temperature", "max_tokens"}
@@ -172,3 +173,42 @@ def test_a_qdrant_that_drips_is_cut_off(monkeypatch):
         server.ServerIndex(server.connect(dripping.url, None), "test").count()
     assert dripping.hung_up.wait(30)
     dripping.close()
+
+
+def test_an_error_that_is_bare_text_is_read(start, remote_embeddings, llm):
+    lm_studio = Http(400, {"error": "'response_format.type' must be 'json_schema' or 'text'"})
+    llm.script(lambda asked: lm_studio if "response_format" in asked else LESSON)
+    assert start(remote_embeddings).operator.reflect()["status"] == "done"
+    llm.script(Http(400, {"error": "No JSON for you"}))
+    assert "No JSON for you" in command(remote_embeddings, "doctor").stdout
+    assert "response_format" in llm.chats[0]
+
+
+def test_jobs_wait_for_a_key_that_gemini_refuses_with_a_400(start, remote_embeddings, llm):
+    detail = {"message": "API key not valid.", "details": [{"reason": "API_KEY_INVALID"}]}
+    llm.script(Http(400, [{"error": detail}]))
+    client = start(remote_embeddings).operator
+    reflection = client.reflect(wait=False)
+    assert "HINDSIGHT_LLM_API_KEY" in eventually(lambda: client.read("/readyz").get("reasons"))[0]
+    llm.script(Http(400, [{"error": {"message": "The role is unknown."}}]))
+    assert client.finished(reflection)["reason"].endswith("request: The role is unknown.")
+
+
+def test_thinking_that_only_the_total_has_is_counted(app, llm):
+    usage = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 900}
+    llm.script(
+        Http(body={"choices": [{"message": {"content": '{"experiences": []}'}}], "usage": usage})
+    )
+    assert app.reflect()["usage"]["total_tokens"] == 900
+
+
+def test_a_qdrant_that_answers_with_an_error_is_quoted():
+    class Full(Loopback):
+        def answer(self, path, params, body, headers):
+            return Http(500, {"status": {"error": "No space left on device"}})
+
+    with (
+        closing(Full()) as qdrant,
+        pytest.raises(IndexUnavailable, match=r"500: No space left on device$"),
+    ):
+        server.ServerStore(server.connect(qdrant.url, None), prefix="a").open("b").count()

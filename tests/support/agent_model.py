@@ -3,10 +3,15 @@
 import json
 import uuid
 
+from tests.support import protocols
 from tests.support.loopback import Http, Loopback
 
 KEY = "sk-the-operators-own-key"
 USAGE = {"prompt_tokens": 30, "completion_tokens": 10, "total_tokens": 40}
+OTHER_PROTOCOLS = {
+    "/v1/responses": (protocols.response, protocols.response_events),
+    "/v1/messages": (protocols.anthropic, protocols.anthropic_events),
+}
 
 
 def says(text):
@@ -58,19 +63,38 @@ class AgentModel(Loopback):
     def reset(self):
         # Given the request, returns a message or an Http.
         self.reply = lambda request: says("Within 30 days.")
-        self.requests, self.headers = [], None
+        self.requests, self.headers, self.visits = [], None, []
         self.hung_up.clear()
 
     def answer(self, path, params, body, headers):
         self.headers = headers
+        self.visits.append((path, params))
         if headers["Authorization"] != f"Bearer {KEY}":
             return Http(401)
+        if path == "/v1/embeddings":
+            texts = body["input"] if isinstance(body.get("input"), list) else [""]
+            data = [{"index": n, "embedding": [0.5, 0.25]} for n in range(len(texts))]
+            return Http(body={"data": data, "usage": {"prompt_tokens": 7, "total_tokens": 7}})
+        if path.startswith(("/v1/responses/", "/v1/conversations")):
+            return Http(body={"id": "stored", "path": path})
         if path == "/v1/models":
             return Http(body={"object": "list", "data": [{"id": "m", "object": "model"}]})
+        if (
+            isinstance(body, dict)
+            and body.get("system")
+            and "previous_message_id" in str(body.get("thread"))
+        ):
+            return Http(400, {"error": {"message": "A thread keeps its system prompt."}})
         self.requests.append(body)
         message, id = self.reply(body), f"chatcmpl-{uuid.uuid4().hex}"
         if isinstance(message, Http):
             return message
+        if path == "/v1/messages/count_tokens":
+            return Http(body={"input_tokens": len(json.dumps(body))})
+        if path in OTHER_PROTOCOLS:
+            as_whole, as_events = OTHER_PROTOCOLS[path]
+            whole = as_whole(message)
+            return Http(body=iter(as_events(whole)) if body.get("stream") else whole)
         if body.get("stream"):
             return Http(body=iter(events(message, id)))
         choice = {"index": 0, "message": message, "finish_reason": "stop"}

@@ -7,9 +7,11 @@ import time
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
+from itertools import cycle
 
 import httpx2
 
+from tests.support import protocols
 from tests.support.agent_model import KEY, AgentModel, events, says
 from tests.support.loopback import Http
 from tests.support.service import ADMIN_KEY, REFUND, Client, chat, eventually, free_port, in_process
@@ -18,7 +20,13 @@ MAX_OPERATIONS_A_CLIENT = 5000
 RETRY_SECONDS = 120
 TAUGHT = {"problem": "A parcel is late", "right_action": "Open a carrier claim"}
 TRIED = {"problem": "The guest wants a later check-out", "right_action": "Ask the front desk"}
-ANSWER = events(says("The front desk has moved your check-out to two o'clock."))
+ANSWER = says("The front desk has moved your check-out to two o'clock.")
+# By route: the field that holds the messages, and the answer's events.
+STREAMS = {
+    "/v1/chat/completions": ("messages", events(ANSWER)),
+    "/v1/responses": ("input", protocols.response_events(protocols.response(ANSWER))),
+    "/v1/messages": ("messages", protocols.anthropic_events(protocols.anthropic(ANSWER))),
+}
 
 
 class Load:
@@ -27,7 +35,7 @@ class Load:
     def __init__(self, url, tried):
         self.url, self.tried, self.stopping = url, tried, threading.Event()
         self.written, self.reflections, self.judged, self.statuses = [], [], [], Counter()
-        self.streamed, self.trials = [], set()
+        self.streamed, self.trials, self.routes = [], set(), cycle(STREAMS)
 
     def send(self, client, path, **body):
         def attempt():
@@ -64,19 +72,22 @@ class Load:
 
     def stream(self, client, name):
         """A stream either breaks off, which the caller sees, or is whole."""
+        path = next(self.routes)
+        field, whole = STREAMS[path]
+        body = {"model": "m", field: chat(TRIED["problem"]), "stream": True, "route": path}
 
         def attempt():
             with suppress(httpx2.TransportError):
-                reply = client.complete(chat(TRIED["problem"]), {"X-Run-Id": name}, stream=True)
+                reply = client.post(path, json=body, headers={"X-Run-Id": name})
                 self.statuses[reply.status_code] += 1
-                assert not reply.is_success or reply.content == b"".join(ANSWER)
+                assert not reply.is_success or reply.content == b"".join(whole)
                 return reply.is_success
             self.statuses["no whole reply"] += 1
             time.sleep(0.2)
             return False
 
         eventually(attempt, RETRY_SECONDS)
-        self.streamed.append(name)
+        self.streamed.append((path, name))
 
     def wait_for_one_more(self, acknowledged):
         """On a slow machine, no life of the service would otherwise be long enough for one."""
@@ -103,7 +114,7 @@ def _slowly(request):
     """So that many kills fall within a stream."""
     if not request.get("stream"):
         return says("I will ask the front desk.")
-    return Http(body=(time.sleep(0.015) or event for event in ANSWER))
+    return Http(body=(time.sleep(0.012) or event for event in STREAMS[request["route"]][1]))
 
 
 def _restart(postgres, load):
@@ -113,6 +124,8 @@ def _restart(postgres, load):
     postgres.stop()
     time.sleep(1)
     postgres.start()
+    # The gateway takes a moment to notice.
+    time.sleep(1)
     load.wait_for_one_more(load.streamed)
     del load.streamed[before:]
 
@@ -176,8 +189,8 @@ def _check_runs(client, load):
         assert [len(x["with_lesson"]) for x in trial["moments"]] == [1] * trial["total"]
     moments = sum(trial["total"] for trial in trials.values())
     return {
-        "streams": len(load.streamed),
-        "streamed_runs_lost": len({*load.streamed} - {*stored}),
+        "streams": dict(Counter(path for path, _ in load.streamed)),
+        "streamed_runs_lost": sum(name not in stored for _, name in load.streamed),
         "trials": len(trials),
         "moments": moments,
     }

@@ -62,7 +62,7 @@ class Loopback:
                 except ConnectionError:
                     outer.hung_up.set()
 
-            do_GET = do_HEAD = do_POST = respond
+            do_GET = do_HEAD = do_POST = do_DELETE = respond
 
             def log_message(self, *_):
                 pass

@@ -61,6 +61,8 @@ def _with_ids(service, admin, path):
     if path.startswith(("/conversations", "/users")):
         admin.retrieve("Hello", conversation_id="c", user="u")
         return path.format(conversation_id="c", user="u")
+    if path.startswith("/providers"):
+        return path.format(id="default")
     if "{name}" in path:
         return path.format(name="chatflow")
     if path.startswith("/dify/connections"):

@@ -45,6 +45,10 @@ def broke_off(provider: Provider) -> UpstreamFailed:
     return UpstreamFailed(sentences("The model can't be reached, or broke off.", _advice(provider)))
 
 
+def answered_with(status: int) -> str:
+    return say("The provider answered {status}.", status=status)
+
+
 def refusal_of_key(provider: Provider, status: int, body: bytes) -> UpstreamFailed | None:
     """Passed on as it came, it would tell the agent that its own key is wrong."""
     text = provider.without_key(body).decode(errors="replace")

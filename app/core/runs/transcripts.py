@@ -161,9 +161,11 @@ def turn_texts(session: Session, run_ids: Collection[str]) -> dict[tuple[str, st
 
 
 def question_of(session: Session, run: Run) -> str:
-    """The user's first message in it. Later ones are those of the app's other calls."""
+    """The user's first message in it, or a later one that the first only wraps in a prompt."""
     asked = sa.select(Message.text).filter_by(run_id=run.id, is_turn=True, role="user")
-    return session.scalar(asked.order_by(Message.position).limit(1)) or run.question or ""
+    texts = session.scalars(asked.order_by(Message.position).limit(LATEST_CALLS))
+    first, *later = [*filter(None, texts)] or [run.question or ""]
+    return next((text for text in later if text in first), first)
 
 
 def answer_of(session: Session, run: Run) -> str:

@@ -1,4 +1,4 @@
-"""Reads chat messages: OpenAI's chat and Responses, Anthropic, Gemini, gen_ai, LangChain and Dify."""
+"""Reads chat messages: OpenAI's chat and Responses, Anthropic, Gemini, Bedrock, gen_ai, LangChain and Dify."""
 
 import re
 from collections.abc import Iterator
@@ -26,15 +26,16 @@ _ROLES: dict[str, Role] = {
     "model": "assistant",
 }
 _CONTENT_KEYS = ("content", "parts", "text", "message", "refusal")
-_CALL_ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "id")
+_CALL_ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
 # How a part's `type` ends, or how the key is called that holds the part.
-_CALLS = ("_call", "-call", "tool_use", "functionCall")
-_RESULTS = ("_call_output", "_result", "-result", "_response", "functionResponse")
-_GEMINI_PARTS = (
+_CALLS = ("_call", "-call", "tool_use", "functionCall", "toolUse")
+_RESULTS = ("_call_output", "_result", "-result", "_response", "functionResponse", "toolResult")
+_KEYED_PARTS = (
     *("functionCall", "functionResponse", "inlineData", "fileData"),
     *("function_call", "function_response", "inline_data", "file_data"),
+    *("toolUse", "toolResult", "reasoningContent"),
 )
-_THOUGHTS = ("thinking", "reasoning")
+_THOUGHTS = ("thinking", "reasoning", "reasoningContent")
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri", "inline")
 _ATTACHMENT = re.compile(rf"^\[\w*(?:{'|'.join(_MEDIA)})\w*\]$", re.M)
 
@@ -124,6 +125,7 @@ def _result(fields: dict[str, Any]) -> Result:
     value = first_of(fields, "output", "response", "result", *_CONTENT_KEYS)
     kinds = [as_text(fields_of(x).get("type")) for x in value] if isinstance(value, list) else []
     is_parts = any(kind.endswith(("text", "image", "image_url")) for kind in kinds)
+    is_parts |= bool(kinds) and all(fields_of(x).keys() == {"text"} for x in value)
     text = "\n".join(map(_text_of, _parts(value))) if is_parts else as_text(value)
     name = as_text(first_of(fields, "name", "toolName"))
     return Result(as_text(first_of(fields, *_CALL_ID_KEYS)), name, text, _failed(fields))
@@ -140,8 +142,8 @@ def _parts(content: Any) -> Iterator[Part]:
             continue
         kind, fields = as_text(part.get("type")), part
         if not kind:
-            # Gemini names a part by its key, and its SDK writes the other keys as null.
-            held = ((key, part[key]) for key in _GEMINI_PARTS if isinstance(part.get(key), dict))
+            # Gemini and Bedrock name a part by its key. Gemini's SDK writes the other keys as null.
+            held = ((key, part[key]) for key in _KEYED_PARTS if isinstance(part.get(key), dict))
             kind, fields = next(held, ("", part))
         if kind.endswith(_CALLS):
             yield _call(fields)

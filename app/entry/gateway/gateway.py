@@ -71,8 +71,9 @@ class Gateway:
         call = await self.reading.within(patience, workspace_id, place) or call
         if not call.dialogue.turns:
             return None
-        search = partial(self.learner.lessons, call)
-        call.lessons = await self.searching.within(patience, workspace_id, search)
+        if asked.takes_block:
+            search = partial(self.learner.lessons, call)
+            call.lessons = await self.searching.within(patience, workspace_id, search)
         return call
 
     def record(self, call: LiveCall, reply: Completion) -> asyncio.Task[Any]:

@@ -16,7 +16,7 @@ from app.entry.gateway.background import is_background
 from app.entry.gateway.dialogue import Dialogue, latest_turns
 from app.entry.gateway.linking import Place
 from app.entry.gateway.origin import Origin
-from app.entry.gateway.protocols.base import Asked, Completion
+from app.entry.gateway.protocols.base import Asked, Completion, Fields
 from app.features.feedback.holdout import Sides
 from app.features.reflection import intake
 from app.features.serving import log
@@ -85,13 +85,19 @@ class Learner:
     def placed(self, call: LiveCall) -> LiveCall:
         origin, own = call.origin, call.dialogue
         with self.db.read() as session:
-            if call.refers_to_history and (
-                run := stored_history.run_before(session, origin, call.asked)
-            ):
-                whole = own.after(stored_history.steps_of(session, run))
-                place = linking.after_stored(origin, run, own)
-                return replace(call, dialogue=whole, is_shortened=True, place=place)
-            return replace(call, place=linking.find(session, origin, own)) if own.turns else call
+            run = call.refers_to_history and stored_history.run_before(session, origin, call.asked)
+            if not run:
+                return (
+                    replace(call, place=linking.find(session, origin, own)) if own.turns else call
+                )
+            earlier = stored_history.trace_of(session, run)
+        return replace(
+            call,
+            dialogue=own.after(earlier.steps),
+            tools=call.tools or earlier.offered,
+            is_shortened=True,
+            place=linking.after_stored(origin, run, own),
+        )
 
     def lessons(self, call: LiveCall) -> Lessons:
         """It writes nothing, so a search that comes too late leaves no trace."""
@@ -144,7 +150,7 @@ class Learner:
     ) -> intake.Submission:
         address, answered, history = call.place.address, call.dialogue.with_reply(said), None
         # An id that was labelled as a user's long ago may come again without its label.
-        user_ids = user_ids_in(map(as_text, call.asked.messages)) if call.is_shortened else ()
+        user_ids = user_ids_in(map(_raw_text, call.asked.messages)) if call.is_shortened else ()
         trace = _stored_form(call, answered, user_ids)
         if call.is_shortened:
             with self.db.read() as session:
@@ -168,6 +174,11 @@ def _not_quoted(dialogue: Dialogue, *kinds: Sequence[Lesson]) -> list[Sequence[L
     texts = (as_text(fields_of(text).get("prompt")) or text for text in marked)
     quoted = "\n".join(filter(has_block, texts))
     return [[x for x in items if not (quoted and inert(x.problem) in quoted)] for items in kinds]
+
+
+def _raw_text(message: Fields) -> str:
+    content = message.get("content")
+    return content if isinstance(content, str) and "tool_calls" not in message else as_text(message)
 
 
 def _stored_form(call: LiveCall, answered: Dialogue, user_ids: Collection[str] = ()) -> Trace:

@@ -23,7 +23,6 @@ from app.entry.gateway.gateway import Gateway
 from app.entry.gateway.learning import LiveCall
 from app.entry.gateway.protocols.base import Protocol
 from app.entry.gateway.side_work import Patience
-from app.kit.messages import say
 from app.kit.text import estimate_tokens
 
 # The end of a reply waits at most this long for what is being stored.
@@ -99,14 +98,12 @@ class Relay(Response):
             if reply.is_success:
                 await self._gateway.parse(body, self._reply.read_whole)
                 # Its next request may name this reply, and leave it to us to know the rest.
-                stateful: list[Saving] = ["run"] if self._passage.protocol.is_stateful else []
-                await self._save("links", "tokens", *stateful)
+                run: list[Saving] = ["run"] if self._call and self._call.asked.is_kept else []
+                await self._save("links", "tokens", *run)
             elif refusal := upstream.refusal_of_key(provider, reply.status_code, body):
                 raise refusal
             else:
-                self._store_nothing(
-                    say("The provider answered {status}.", status=reply.status_code)
-                )
+                self._store_nothing(upstream.answered_with(reply.status_code))
             await Response(body, reply.status_code, headers)(scope, receive, send)
         except UpstreamFailed as failure:
             await self._fail(failure, scope, receive, send)

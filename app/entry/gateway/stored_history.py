@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from app.core.runs import addresses, record, transcripts
 from app.core.runs.addresses import Address
 from app.core.runs.models import Run
-from app.core.traces.trace import Step
+from app.core.traces.trace import Step, Trace
 from app.core.workspaces.actor import Actor
 from app.entry.gateway.origin import Origin
 from app.entry.gateway.protocols.base import Asked
@@ -30,11 +30,11 @@ def run_before(session: Session, origin: Origin, asked: Asked) -> Run | None:
     return None
 
 
-def steps_of(session: Session, run: Run) -> list[Step]:
+def trace_of(session: Session, run: Run) -> Trace:
     """What its last call said and got. The steps are redacted."""
     calls = record.calls_of(session, run)
     trace = transcripts.trace_of(session, calls[-1], CONTEXT_STEPS) if calls else None
-    return trace.steps if trace else [Step("user", NOT_KEPT)]
+    return trace or Trace([Step("user", NOT_KEPT)])
 
 
 def model_of(session: Session, actor: Actor, reply_id: str) -> str | None:

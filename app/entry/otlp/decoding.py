@@ -18,6 +18,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span as OtlpSpan
 from opentelemetry.proto.trace.v1.trace_pb2 import SpanFlags, Status
 
+from app.entry.otlp import events
 from app.kit.errors import Invalid, TooLarge
 from app.kit.inputs import clean
 from app.kit.text import as_text, storable
@@ -76,12 +77,14 @@ def decode(body: bytes, *, is_json: bool) -> tuple[list[Span], int]:
     return readable, len(spans) - len(readable)
 
 
-def acknowledgement(rejected: int, *, is_json: bool) -> bytes:
-    """OTLP's reply, which reports the spans that were not taken as a partial success."""
+def acknowledgement(rejected: int, warning: str | None, *, is_json: bool) -> bytes:
+    """OTLP's reply. Its partial success reports the spans that were not taken, or a warning."""
     reply = ExportTraceServiceResponse()
-    if rejected:
+    if rejected or warning:
         reply.partial_success.rejected_spans = rejected
-        reply.partial_success.error_message = _WHY_REJECTED
+        reply.partial_success.error_message = " ".join(
+            filter(None, [_WHY_REJECTED if rejected else "", warning])
+        )
     return json_format.MessageToJson(reply).encode() if is_json else reply.SerializeToString()
 
 
@@ -120,7 +123,10 @@ def _attributes(pairs: Iterable[KeyValue]) -> Any:
 
 
 def _plain(span: OtlpSpan) -> Span:
-    raised = [_attributes(event.attributes).get("exception.message") for event in span.events]
+    own = clean(_attributes(span.attributes))
+    logged = [(event.name, clean(_attributes(event.attributes))) for event in span.events]
+    of_tool = own.get("gen_ai.operation.name") == "execute_tool"
+    raised = [fields.get("exception.message") for _, fields in logged]
     error = span.status.message or next(filter(None, raised), "failed")
     return Span(
         trace_id=_hex(span.trace_id, 16),
@@ -130,5 +136,5 @@ def _plain(span: OtlpSpan) -> Span:
         name=storable(span.name),
         start_nanos=span.start_time_unix_nano,
         error=storable(str(error)) if span.status.code == Status.STATUS_CODE_ERROR else "",
-        attributes=clean(_attributes(span.attributes)),
+        attributes=events.as_attributes(logged, of_tool=of_tool) | own,
     )

@@ -29,9 +29,9 @@ async def receive_traces(
     body = await bodies.read_bytes(request, bodies.MAX_TRACE_BYTES)
     refuse_crowded(body)
     received, rejected = await run_in_threadpool(decoding.decode, body, is_json=is_json)
-    await run_in_threadpool(service.receive, db, settings, actor, received)
+    warning = await run_in_threadpool(service.receive, db, settings, actor, received)
     return Response(
-        decoding.acknowledgement(rejected, is_json=is_json),
+        decoding.acknowledgement(rejected, warning, is_json=is_json),
         media_type="application/json" if is_json else "application/x-protobuf",
     )
 

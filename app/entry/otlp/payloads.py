@@ -104,7 +104,7 @@ def answer(attributes: Attributes) -> str:
     value = returned(attributes)
     steps = _messages(attributes, value, "llm.output_messages", "gen_ai.completion")
     if steps or _listed(attributes, "llm.output_messages") or isinstance(structured(value), list):
-        return next((step.text for step in reversed(steps) if step.role == "assistant"), "")
+        return next((x.text.strip() for x in reversed(steps) if x.role == "assistant"), "")
     return _main_text(value, "answer", "output", "text")
 
 

@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 import sqlalchemy as sa
+import structlog
+from cachetools.func import ttl_cache
 from sqlalchemy.orm import Session
 
 from app.core.runs import addresses, record
@@ -26,11 +28,20 @@ from app.kit.jobs.models import Job
 from app.kit.settings import Settings
 from app.kit.text import digest
 
+log = structlog.get_logger()
+
 MAX_SPANS_A_RUN = 2000
 RECHECK_SECONDS = 10
+NO_CONTENT = (
+    "The spans of the model's calls hold no messages, so nothing can be learned from them. "
+    "In the agent, set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=SPAN_ONLY with "
+    "OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental. With OpenLLMetry, set "
+    "TRACELOOP_TRACE_CONTENT=true, and with OpenInference leave OPENINFERENCE_HIDE_INPUTS unset."
+)
 
 
-def receive(db: Database, settings: Settings, actor: Actor, received: Sequence[Span]) -> None:
+def receive(db: Database, settings: Settings, actor: Actor, received: Sequence[Span]) -> str | None:
+    """Returns a warning for the operator, if there is one."""
     pieces = [(span, piece) for span in received if (piece := spans.read(span))]
     with_ai = {span.trace_id for span, piece in pieces if piece.part != "host"}
     if hosts := {span.trace_id for span, _ in pieces} - with_ai:
@@ -38,13 +49,24 @@ def receive(db: Database, settings: Settings, actor: Actor, received: Sequence[S
         with db.read() as session:
             with_ai.update(session.scalars(waiting.where(StoredSpan.trace_id.in_(hosts))))
     if not with_ai:
-        return
+        return None
     rows = [_row(actor, span, piece) for span, piece in pieces if span.trace_id in with_ai]
     with db.write(actor.workspace_id) as session:
         session.execute(db.insert(StoredSpan).on_conflict_do_nothing(), rows)
         for trace_id in with_ai:
             delay = settings.span_settle_seconds
             queue.enqueue(session, actor.workspace_id, "assemble", trace_id, delay=delay)
+    calls = [piece for _, piece in pieces if piece.is_model_call]
+    if calls and not any(step.role != "log" for piece in calls for step in piece.steps):
+        _warn_of_missing_content(actor.name)
+        return NO_CONTENT
+    return None
+
+
+@ttl_cache(ttl=3600)
+def _warn_of_missing_content(app: str) -> None:
+    """Once an hour. Many exporters don't show what we answer them."""
+    log.warning("spans_without_content", app=app, advice=NO_CONTENT)
 
 
 def _row(actor: Actor, span: Span, piece: spans.Piece) -> dict[str, Any]:

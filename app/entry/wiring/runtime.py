@@ -8,6 +8,7 @@ from functools import cached_property
 from anyio.from_thread import start_blocking_portal
 from filelock import FileLock, Timeout
 
+from app.adapters.index import files
 from app.adapters.index.embedded import EdgeStore
 from app.adapters.index.interface import IndexStore
 from app.adapters.reranker import Reranker
@@ -21,7 +22,7 @@ from app.features.serving.service import Retriever
 from app.kit.clock import new_id
 from app.kit.database import facts, migrations
 from app.kit.database.engine import STORE_LOCK, Database
-from app.kit.errors import Conflict
+from app.kit.errors import Conflict, Unavailable
 from app.kit.settings import Settings
 from app.search.searcher import Searcher
 from app.search.writer import IndexWriter
@@ -96,11 +97,21 @@ def open_index_store(db: Database, settings: Settings) -> IndexStore:
     return server.ServerStore(client, prefix=f"hindsight-{store_id[-8:]}-")
 
 
+def _require_room(settings: Settings) -> None:
+    """Opening the index writes to mapped files, which on a full disk kills the process."""
+    if not files.has_room(settings.data_dir):
+        raise Unavailable(
+            f"The disk of the data folder {settings.data_dir} is full.",
+            f"Free at least {files.LEAST_FREE_BYTES // 2**20} MB, then start again. Nothing is lost.",
+        )
+
+
 @contextmanager
 def open_runtime(settings: Settings) -> Iterator[Runtime]:
     with ExitStack() as stack:
         if not settings.qdrant_url or settings.effective_database_url.startswith("sqlite"):
             stack.enter_context(own_data_folder(settings))
+            _require_room(settings)
         db = stack.enter_context(open_database(settings))
         writer = IndexWriter(db, settings, open_index_store(db, settings))
         stack.callback(writer.stop)

@@ -61,24 +61,29 @@ def is_due(session: Session, workspace_id: int, kind: str) -> bool:
     return bool(session.scalar(sa.select(due)))
 
 
+# Built once, since they run for every job.
+_IS_DUE = (Job.run_at <= sa.bindparam("now")) & Job.kind.in_(sa.bindparam("kinds", expanding=True))
+_WITH_WORK = sa.select(WORKSPACE_ID).where(
+    sa.exists().where(Job.workspace_id == WORKSPACE_ID, _IS_DUE)
+)
+_NEXT = (
+    sa.select(Job)
+    .where(Job.workspace_id == sa.bindparam("workspace_id"), _IS_DUE)
+    .order_by(Job.run_at)
+    .limit(1)
+    .with_for_update(skip_locked=True)
+)
+
+
 def workspaces_with_work(db: Database, kinds: Collection[str]) -> list[int]:
-    due = sa.exists().where(
-        Job.workspace_id == WORKSPACE_ID, Job.run_at <= now(), Job.kind.in_(kinds)
-    )
     with db.read() as session:
-        return list(session.scalars(sa.select(WORKSPACE_ID).where(due)))
+        return list(session.scalars(_WITH_WORK, {"now": now(), "kinds": list(kinds)}))
 
 
 def claim(db: Database, workspace_id: int, kinds: Collection[str], until: datetime) -> Job | None:
-    due = (
-        sa.select(Job)
-        .where(Job.workspace_id == workspace_id, Job.run_at <= now(), Job.kind.in_(kinds))
-        .order_by(Job.run_at)
-        .limit(1)
-        .with_for_update(skip_locked=True)
-    )
+    wanted = {"workspace_id": workspace_id, "now": now(), "kinds": list(kinds)}
     with db.write(None) as session:
-        if job := session.scalar(due):
+        if job := session.scalar(_NEXT, wanted):
             job.crashes += job.lease is not None
             job.lease, job.run_at = new_id(), until
         return job

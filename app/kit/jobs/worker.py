@@ -46,6 +46,7 @@ class Worker:
         self._settings = settings
         self._tasks = tasks
         self._stopping = threading.Event()
+        self._watching = threading.Lock()
         self._running: dict[str, Job] = {}
         self._last_turn: dict[int, float] = {}
         loops = [self._work] * settings.workers + [self._renew_leases]
@@ -72,13 +73,21 @@ class Worker:
     def _work(self) -> None:
         while not self._stopping.is_set():
             try:
-                if job := self._claim():
+                if job := self._next_job():
                     self._run(job)
-                elif queue.work_arrived.wait(POLL_SECONDS) and not self._stopping.is_set():
-                    queue.work_arrived.clear()
             except Exception:
                 log.exception("queue_unreachable")
                 self._stopping.wait(self._settings.retry_seconds)
+
+    def _next_job(self) -> Job | None:
+        """One idle thread watches the queue, and the others wait to take its place."""
+        with self._watching:
+            while not self._stopping.is_set():
+                if job := self._claim():
+                    return job
+                if queue.work_arrived.wait(POLL_SECONDS) and not self._stopping.is_set():
+                    queue.work_arrived.clear()
+        return None
 
     def _claim(self) -> Job | None:
         kinds = [kind for kind, task in self._tasks.items() if task.is_possible()]

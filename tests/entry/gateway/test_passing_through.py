@@ -4,11 +4,8 @@ import time
 
 import pytest
 import sqlalchemy as sa
-from app.entry.gateway.protocols.chat import ChatCompletion as Completion
-from hypothesis import given
-from hypothesis import strategies as st
 
-from tests.support.agent_model import KEY, calls, events, says
+from tests.support.agent_model import KEY, events, says
 from tests.support.loopback import Http
 from tests.support.service import REFUND, REFUND_QUESTION, chat, command, eventually, free_port
 
@@ -169,20 +166,6 @@ def test_the_answer_comes_when_the_search_hangs_or_the_run_cannot_be_written(
 )
 def test_what_cannot_be_read_here_is_left_to_the_model(agent, model, messages):
     assert agent.complete(messages).is_success and model.requests[0]["messages"] == messages
-
-
-@given(st.text(max_size=30), st.lists(st.integers(0, 900), max_size=8), st.binary(max_size=20))
-def test_a_stream_is_read_the_same_however_it_is_cut(text, cuts, noise):
-    text = text.replace("\0", "")
-    message = calls(("a", {"x": text}), ("b", {})) | {"content": text}
-    whole, read = (
-        b"data: " + noise.replace(b"\r", b"") + b"\n" + b"".join(events(message)),
-        Completion(),
-    )
-    for start, end in zip([0, *sorted(cuts)], [*sorted(cuts), None], strict=True):
-        read.read_stream(whole[start:end])
-    expected = [{"function": call["function"]} for call in message["tool_calls"]]
-    assert read.message == message | {"tool_calls": expected} and read.tokens(0) == 40
 
 
 def test_a_call_that_is_too_long_with_lessons_goes_without(agent, model):

@@ -229,3 +229,46 @@ def test_the_users_words_in_a_prompt_are_no_rule_and_an_inner_error_is_kept(app,
         "user: Members get 30 days",
         "log ERROR: KeyError: id",
     ]
+
+
+def with_events(name, operation, *events, parent=1, **attributes):
+    listed = [
+        {"name": f"gen_ai.{kind}", "attributes": span("", fields)["attributes"]}
+        for kind, fields in events
+    ]
+    return span(name, {OPERATION: operation} | attributes, parent=parent, events=listed)
+
+
+def test_messages_in_events_are_read_as_strands_sends_them(app, llm):
+    def said(role, *parts):
+        return f"{role}.message", {"content": json.dumps(parts)}
+
+    use = {"toolUse": {"toolUseId": "1", "name": "find", "input": {"order": 7}}}
+    failure = [{"text": "Error: no such order"}]
+    result = {"toolResult": {"toolUseId": "1", "status": "error", "content": failure}}
+    asked = [said("system", {"text": "Be kind."}), said("user", {"text": "Where is order 7?"})]
+    tool = [
+        ("tool.message", {"content": '{"order": 7}'}),
+        ("choice", {"message": json.dumps(failure)}),
+    ]
+    answer = "choice", {"message": json.dumps([{"text": "It is lost."}])}
+    assert not export(
+        app,
+        with_events(
+            "agent", "invoke_agent", *asked, ("choice", {"message": "It is lost."}), parent=0
+        ),
+        with_events("chat", "chat", *asked, ("choice", {"message": json.dumps([use])})),
+        with_events("find", "execute_tool", *tool),
+        with_events("chat", "chat", *asked, said("assistant", use), said("tool", result), answer),
+    )
+    assert steps_in(llm) == [
+        "system: Be kind.",
+        "user: Where is order 7?",
+        'tool ERROR: find({"order": 7}) -> Error: no such order',
+        "assistant: It is lost.",
+    ]
+
+
+def test_spans_without_content_name_the_switch(app):
+    reply = export(app, span("chat", {OPERATION: "chat", "gen_ai.request.model": "m"}, parent=0))
+    assert "CAPTURE_MESSAGE_CONTENT" in reply["partialSuccess"]["errorMessage"]

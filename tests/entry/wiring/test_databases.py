@@ -17,7 +17,7 @@ from app.kit.database.engine import STORE_LOCK, Database
 from app.kit.errors import Conflict
 from tests.support import pgbouncer
 from tests.support.postgres import Postgres
-from tests.support.service import POSTGRES_URL, REFUND, eventually, in_process, in_thread
+from tests.support.service import POSTGRES_URL, REFUND, command, eventually, in_process, in_thread
 
 pytestmark = pytest.mark.database
 
@@ -65,17 +65,30 @@ def test_a_frozen_postgres_holds_neither_a_request_nor_a_stop(remote_embeddings)
                 assert service.process.wait(90) == 0
 
 
+def mountable(settings):
+    if POSTGRES_URL:
+        pytest.skip("PostgreSQL's files are not on that disk")
+    (data := settings["data_dir"]).mkdir(exist_ok=True)
+    if sys.platform != "linux" or subprocess.call([*OWN_MOUNTS, f"{MOUNT} {data}"]):
+        pytest.skip("this machine lets us mount nothing")
+    return data
+
+
 @pytest.fixture
 def small_disk(remote_embeddings):
     """A service whose data folder is a file system of 40 MB, and that folder as we can reach it."""
-    if POSTGRES_URL:
-        pytest.skip("PostgreSQL's files are not on that disk")
-    (data := remote_embeddings["data_dir"]).mkdir(exist_ok=True)
-    if sys.platform != "linux" or subprocess.call([*OWN_MOUNTS, f"{MOUNT} {data}"]):
-        pytest.skip("this machine lets us mount nothing")
+    data = mountable(remote_embeddings)
     program = (*OWN_MOUNTS, f'{MOUNT} {data} && exec "$0" "$@"', sys.executable, "-m", "app")
     with in_process(remote_embeddings, program=program) as service:
         yield service.operator, Path(f"/proc/{service.process.pid}/root{data}")
+
+
+def test_a_start_on_a_full_disk_ends_in_a_message(remote_embeddings):
+    data = mountable(remote_embeddings)
+    filling = f'{MOUNT} {data} && (cat /dev/zero > {data}/filler; exec "$0" "$@")'
+    program = (*OWN_MOUNTS, filling, sys.executable, "-m", "app")
+    ended = command(remote_embeddings, "serve", "--port", 0, program=program)
+    assert ended.returncode == 1 and "is full. Free at least" in ended.stderr
 
 
 def test_600_lessons_fit_a_small_disk(small_disk):

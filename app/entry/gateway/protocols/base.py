@@ -34,9 +34,13 @@ class Asked:
     messages: Sequence[Fields]
     tools: Any = None
     user: str | None = None
-    # Where the provider keeps the history: its id for the reply before, or for the conversation.
+    # The provider keeps the history, so the caller's next request may not repeat it.
+    is_kept: bool = False
+    # The provider's id for the reply before, or for the conversation.
     earlier_reply: str | None = None
     conversation: str | None = None
+    # False where the provider keeps the system prompt too, and would refuse another.
+    takes_block: bool = True
 
 
 class Completion:
@@ -104,8 +108,6 @@ class Protocol:
     """Its errors have OpenAI's form."""
 
     completion: type[Completion] = Completion
-    # The provider keeps the history, so the caller's next request may not repeat it.
-    is_stateful = False
 
     def read(self, request: Fields) -> Asked | None:
         """None for a request that is no conversation."""

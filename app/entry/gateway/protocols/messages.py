@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from app.core.lessons.injection import with_text
-from app.entry.gateway.protocols.base import Asked, Completion, Fields, Protocol, objects_in
+from app.entry.gateway.protocols.base import Asked, Completion, Fields, Protocol, as_id, objects_in
 from app.kit.inputs import fields_of, first_of
 from app.kit.text import as_text
 
@@ -68,7 +68,16 @@ class Messages(Protocol):
             return None
         system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
         user = as_text(fields_of(request.get("metadata")).get("user_id")) or None
-        return Asked([*system, *messages], request.get("tools"), user)
+        thread = fields_of(request.get("thread"))
+        earlier = as_id(thread.get("previous_message_id"))
+        return Asked(
+            [*system, *messages],
+            request.get("tools"),
+            user,
+            is_kept=bool(thread),
+            earlier_reply=earlier,
+            takes_block=not earlier,
+        )
 
     def with_block(self, request: Fields, block: str, inject_at: str) -> Fields:
         return request | {"system": with_text(request.get("system"), block)}

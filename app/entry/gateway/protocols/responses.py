@@ -67,7 +67,6 @@ class ResponseCompletion(Completion):
 
 class Responses(Protocol):
     completion = ResponseCompletion
-    is_stateful = True
 
     def read(self, request: Fields) -> Asked | None:
         items, earlier = _items(request), as_id(request.get("previous_response_id"))
@@ -82,8 +81,11 @@ class Responses(Protocol):
             [*([{"role": "system", "content": instructions}] if instructions else []), *items],
             request.get("tools"),
             as_text(first_of(request, "user", "safety_identifier")) or None,
-            earlier,
-            as_id(conversation.get("id") if isinstance(conversation, dict) else conversation),
+            is_kept=request.get("store") is not False,
+            earlier_reply=earlier,
+            conversation=as_id(
+                conversation.get("id") if isinstance(conversation, dict) else conversation
+            ),
         )
 
     def with_block(self, request: Fields, block: str, inject_at: str) -> Fields:

@@ -1,0 +1,73 @@
+"""Agent SDKs on their defaults, with only the base URL and the key changed."""
+
+import json
+import os
+import subprocess
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from tests.support.agent_model import calls, says
+
+SDK_PYTHON = os.environ.get("TEST_SDK_PYTHON")
+FACT = "Revenue is net of refunds"
+CORRECTION = "no, revenue is net of refunds"
+NO_TELEMETRY = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
+
+
+def analyst(requests, request):
+    # A thread keeps the system prompt that it began with.
+    is_told = FACT in json.dumps(requests[-2:] if "thread" in request else request)
+    last = json.dumps((request.get("messages") or request["input"])[-1])
+    if CORRECTION in last:
+        return says("Sorry.")
+    if "120000" not in last:
+        return calls(("total_of", {"month": "May"}))
+    return says("110,000, net of refunds." if is_told else "120,000 in all.")
+
+
+def is_corrected_once(service, admin, model, llm, command):
+    """`command` starts an agent that converses as `ask_with_sdk.py` does."""
+    admin.rules(reflect_sample_rate=0, selector="off")
+    staff, model.reply = (
+        service.gateway_key(admin.workspace, trusted=True),
+        partial(analyst, model.requests),
+    )
+    llm.reader = lambda said: {"corrects": CORRECTION in str(said)}
+    llm.script({"experiences": [{"kind": "fact", "text": FACT, "quote": CORRECTION}]})
+    settings = {"OPENAI_BASE_URL": f"{staff.url}/v1", "OPENAI_API_KEY": staff.key}
+    settings |= {"ANTHROPIC_BASE_URL": staff.url, "ANTHROPIC_API_KEY": staff.key}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=os.environ | settings | NO_TELEMETRY, **pipes) as agent:
+
+        def converse(*questions):
+            print(json.dumps(questions), file=agent.stdin, flush=True)
+            return json.loads(agent.stdout.readline())
+
+        assert converse("What was our revenue in May?", CORRECTION) == ["120,000 in all.", "Sorry."]
+        service.finish_learning()
+        assert converse("And June's revenue?") == ["110,000, net of refunds."]
+    assert all(request["stream"] for request in model.requests)
+    [reflected] = llm.prompts()
+    assert '"May"}) -> 120000\n[4] assistant: 120,000 in all.\n[5] feedback: no,' in reflected
+    talks = [admin.read(f"/conversations/{x['id']}") for x in admin.read("/conversations")["items"]]
+    outcomes = [[run["outcome"] for run in talk["runs"]] for talk in talks]
+    assert outcomes == [["unknown"], ["failure", "unknown"]]
+
+
+@pytest.mark.skipif(not SDK_PYTHON, reason="set TEST_SDK_PYTHON, as .ci/run does")
+@pytest.mark.parametrize(
+    ("sdk", "routes"),
+    [
+        ("openai_agents", {"responses"}),
+        ("openai_agents_stored", {"responses"}),
+        ("pydantic_ai", {"responses"}),
+        ("langchain", {"responses", "embeddings"}),
+        ("anthropic", {"messages"}),
+    ],
+)
+def test_it_is_corrected_once(service, admin, model, llm, sdk, routes):
+    script = Path(__file__).with_name("ask_with_sdk.py")
+    is_corrected_once(service, admin, model, llm, [SDK_PYTHON, script, sdk])
+    assert {path.removeprefix("/v1/") for path, _ in model.visits} == routes
