@@ -84,6 +84,7 @@ def service(shared_service, llm):
     """One service for most tests; each has its own workspace."""
     yield shared_service
     shared_service.drop_workspaces()
+    shared_service.rt.llms.providers.refresh()
 
 
 @pytest.fixture

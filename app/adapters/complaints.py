@@ -17,7 +17,10 @@ _NO_CREDIT = re.compile(
     r"|balance is insufficient|billing_\w+|余额不足|欠费",
     re.I,
 )
-_BAD_KEY = re.compile(r"API_KEY_INVALID|(?:invalid|incorrect)[_ -](?:x-)?api[_ -]?key", re.I)
+# As a code, or at the start of a message. Elsewhere it may be the user's text, quoted back.
+_BAD_KEY = re.compile(
+    r'(?:^|: ?")(?:API_KEY_INVALID|(?:invalid|incorrect)[_ -](?:x-)?api[_ -]?key)', re.I
+)
 
 
 def words_in(body: str) -> str:

@@ -7,6 +7,7 @@ MAX_CHARS = 20_000
 _NAMES = r"(?:user[ _]?)?(?:question|query|input|message)|(?:用户的?)?(?:问题|提问|输入)"
 _TAGGED_QUESTION = re.compile(rf"<({_NAMES})>(.*?)</\1>", re.I | re.S)
 _TAGGED = re.compile(r"<([a-z][\w-]{2,40})(?: [^<>]{0,200})?>.*?</\1>", re.I | re.S)
+_NOTE = re.compile(r"\s*<[\w-]*(?:system|context|environment)", re.I)
 _LABEL = re.compile(rf"(?:^|(?<=[.。] ))[#* ]{{0,5}}(?:{_NAMES})\** ?[:：]\**\s*", re.I | re.M)
 _DATE, _CLOCK = (
     r"\d{4}[-/]\d\d?[-/]\d\d?",
@@ -31,5 +32,5 @@ def own_words(message: str) -> str:
 
 def is_only_context(message: str) -> bool:
     """Whether all of it is an app's tagged note, such as a `<system-reminder>`."""
-    ends = message[:MAX_CHARS]
-    return not (_TAGGED.sub("", ends).strip() or _TAGGED_QUESTION.search(ends))
+    opening = message[:MAX_CHARS]
+    return bool(_NOTE.match(opening)) and not _TAGGED.sub("", opening).strip()

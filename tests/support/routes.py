@@ -62,7 +62,8 @@ def _with_ids(service, admin, path):
         admin.retrieve("Hello", conversation_id="c", user="u")
         return path.format(conversation_id="c", user="u")
     if path.startswith("/providers"):
-        return path.format(id="default")
+        scripted = {"name": uuid.uuid4().hex, "base_url": service.rt.settings.gateway_base_url}
+        return path.format(id=service.operator.send_json("/providers", **scripted)["id"])
     if "{name}" in path:
         return path.format(name="chatflow")
     if path.startswith("/dify/connections"):

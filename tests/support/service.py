@@ -18,6 +18,7 @@ from pathlib import Path
 import httpx2
 import sqlalchemy as sa
 
+from app.core.providers.models import StoredProvider
 from app.core.runs.models import Run
 from app.core.workspaces.models import DifyConnection, Workspace
 from app.entry.commands.serve import reserve, web_server
@@ -197,7 +198,7 @@ class Service:
         """So that a scheduled job has few to work through. The latest may still be being indexed."""
         lessons = metadata.tables["experiences"]
         with self.rt.db.write(None) as session:
-            for table in (Job, DifyConnection):
+            for table in (Job, DifyConnection, StoredProvider):
                 session.execute(sa.delete(table))
             ids = session.scalars(sa.select(Workspace.id).order_by(Workspace.id)).all()
             if len(old := ids[1:-5]) < 5:

@@ -25,8 +25,7 @@ CalledOff = Callable[[], str | None]
 
 NOT_CONFIGURED = sentences(
     "No LLM is configured.",
-    "Add a provider with a `store_model`, or set HINDSIGHT_LLM_BASE_URL, HINDSIGHT_LLM_MODEL and "
-    "HINDSIGHT_LLM_API_KEY and restart.",
+    "Set HINDSIGHT_LLM_BASE_URL, HINDSIGHT_LLM_MODEL and HINDSIGHT_LLM_API_KEY, then restart.",
 )
 CUT_OFF = say("The model's reply was cut off at its limit. Raise HINDSIGHT_LLM_REPLY_TOKENS.")
 MORE_ROOM = 4

@@ -19,11 +19,11 @@ class Provider:
     def takes(self, model: object) -> bool:
         return not self.models or model in self.models
 
-    def address(self, path: str = "") -> tuple[str, dict[str, str]]:
+    def address(self, path: str = "", *, is_anthropic: bool = False) -> tuple[str, dict[str, str]]:
         """A route's address, and the query that must go with it."""
         base, query = split_query(self.base_url)
         # Anthropic's clients add the version themselves, so its addresses are published without.
-        if path.startswith("messages") and not base.endswith("/v1"):
+        if is_anthropic and not base.endswith("/v1"):
             base += "/v1"
         return f"{base}/{path}", query
 

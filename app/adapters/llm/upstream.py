@@ -84,11 +84,12 @@ class Upstream:
     @asynccontextmanager
     async def open(self, provider: Provider, call: Outgoing) -> AsyncIterator[httpx2.Response]:
         """Leaving the block closes the connection, which cancels the model's work."""
-        given, (url, query) = call.headers, provider.address(call.path)
+        given = call.headers
         sent = {k: given[k] for k in _HEADERS_UP if k in given and given[k].isascii()}
         # A compressed stream would be held back until a block is full.
         sent |= {"content-type": "application/json", "accept-encoding": "identity"}
         is_anthropic = call.path.startswith("messages") or "anthropic-version" in sent
+        url, query = provider.address(call.path, is_anthropic=is_anthropic)
         sent |= provider.key_headers(*["x-api-key"] * is_anthropic)
         params = (*((k, x) for k, x in call.query if k not in query), *query.items())
         try:

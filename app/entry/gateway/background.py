@@ -9,17 +9,20 @@ from collections.abc import Sequence
 from app.core.traces.trace import Step
 
 OPENING_CHARS = 250
-_ABOUT_THE_CHAT = r"(?:chat|conversation)"
+_CHAT = r"(?:chat|conversation)"
+_THIS_CHAT = (
+    rf"(?:(?:this|the|a|our)(?: above| following| given)? {_CHAT}(?: history)?\b(?! app| widget))"
+)
 _ASKS_FOR_A_LABEL = re.compile(
     r"decompos\w+ the user.s input into|predict the \w+ most likely questions"
-    rf"|(?:generate|create|write|suggest) an? (?:(?!with\b)[\w,-]+ ){{0,5}}title\b[^.]{{0,80}}\b{_ABOUT_THE_CHAT}\b"
-    rf"|(?:generate|create|write|suggest)\b[^.]{{0,40}}\b{_ABOUT_THE_CHAT} title"
-    rf"|\b(?:this|the|our) (?:above )?{_ABOUT_THE_CHAT}\b[^.?]{{0,30}} (?:an?|its) (?:[\w,-]+ ){{0,3}}title\b"
+    rf"|(?:generate|create|write|suggest) an? (?:(?!with\b)[\w,-]+ ){{0,5}}title\b[^.]{{0,80}}\b{_THIS_CHAT}"
+    rf"|(?:generate|create|write|suggest)\b[^.]{{0,40}}\b{_CHAT} title"
+    rf"|(?:summari[sz]e|give) {_THIS_CHAT}[^.?]{{0,30}} an? (?:[\w,-]+ ){{0,3}}title\b"
     r"|(?:对话|会话|聊天).{0,12}(?:生成|起|取|总结).{0,12}标题",
     re.I,
 )
 # Open WebUI and its forks hand the model the chat as a document. Its prompt for documents lacks this.
-_HANDS_OVER_THE_CHAT = re.compile(rf"{_ABOUT_THE_CHAT}[ _]history|past conversation", re.I)
+_HANDS_OVER_THE_CHAT = re.compile(rf"{_CHAT}[ _]history|past conversation", re.I)
 
 
 def is_background(steps: Sequence[Step]) -> bool:

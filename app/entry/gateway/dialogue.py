@@ -12,6 +12,7 @@ from app.core.lessons.prompt import without_blocks
 from app.core.traces import formats
 from app.core.traces.messages import Reader, as_message, holds_attachment, holds_result
 from app.core.traces.trace import Step, Trace, numbered, tool_step
+from app.features.feedback.complaints import is_complaint
 from app.kit.inputs import clean, first_of
 from app.kit.wrappers import is_only_context, own_words
 
@@ -123,7 +124,8 @@ def _tidied(steps: Sequence[Step]) -> list[Step]:
     for step in (part for given in steps for part in _unfolded(given)):
         follows_a_tool = step.role == "user" and tidy and tidy[-1].tool
         # A tool's message can't hold a picture, so apps send that in the user's name.
-        if follows_a_tool and (holds_attachment(step.text) or is_only_context(step.text)):
+        is_apps = follows_a_tool and (holds_attachment(step.text) or is_only_context(step.text))
+        if is_apps and not is_complaint(step.text):
             tidy[-1] = replace(tidy[-1], text=f"{tidy[-1].text}\n{step.text}")
         else:
             tidy.append(step)

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import JSONResponse
 
-from app.adapters.llm.upstream import headers_for_caller, refusal_of_key
+from app.adapters.llm.upstream import UpstreamFailed, headers_for_caller, refusal_of_key
 from app.entry.gateway.passing import GatewayRoute, admit, to_model, to_stored
 from app.entry.gateway.protocols.base import Fields, Protocol, objects_in
 from app.entry.gateway.protocols.chat import Chat
@@ -95,7 +95,7 @@ async def create_conversation(request: Request) -> Response:
 @router.api_route("/v1/conversations/{id}", methods=_METHODS, include_in_schema=False)
 async def stored_conversation(request: Request, id: str) -> Response:
     rest = request.path_params.get("rest")
-    return await to_stored(request, quote("/".join(filter(None, ["conversations", id, rest]))))
+    return await to_stored(request, quote("/".join(filter(None, ["conversations", id, rest]))), id)
 
 
 def _listed(name: str) -> Fields:
@@ -114,8 +114,13 @@ async def list_models(request: Request) -> Response:
     data = [_listed(name) for name in dict.fromkeys(x for one in known for x in one.models)]
     provider = known[0] if visit.access.provider else gateway.providers.default
     if provider and not provider.models:
-        async with gateway.upstream.open(provider, visit.outgoing("models")) as reply:
-            body = provider.without_key(await reply.aread(), is_error=not reply.is_success)
+        try:
+            async with gateway.upstream.open(provider, visit.outgoing("models")) as reply:
+                body = provider.without_key(await reply.aread(), is_error=not reply.is_success)
+        except UpstreamFailed:
+            if not data:
+                raise
+            body = b""
         if not data:
             if refusal := refusal_of_key(provider, reply.status_code, body):
                 raise refusal

@@ -4,13 +4,13 @@ import json
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
+from sqlalchemy.orm import Session
 
-from app.adapters.llm.provider import Provider
 from app.adapters.llm.upstream import Outgoing, UpstreamFailed
 from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor, GatewayAccess
@@ -25,11 +25,12 @@ from app.features.api.dependencies import part
 from app.features.api.rate_limit import RateLimit
 from app.features.api.routing import header_text, refuse_nul
 from app.kit.clock import now
-from app.kit.errors import Forbidden, Invalid, Problem, TooManyRequests
+from app.kit.errors import Forbidden, Invalid, NotFound, Problem, TooManyRequests
 from app.kit.inputs import refuse_crowded
 from app.kit.text import fold, storable
 from app.kit.web import bodies
 
+T = TypeVar("T")
 # A conversation may hold several pictures.
 MAX_BODY_BYTES = 50 * 2**20
 
@@ -133,14 +134,19 @@ async def to_model(
         _require_tokens_left(visit)
     body = await bodies.read_bytes(request, MAX_BODY_BYTES)
     fields = await gateway.parse(body, _parsed)
+    if fields.get("background") is True and access.daily_token_limit is not None:
+        cause = "The tokens of a background call can't be counted, and this key has a limit."
+        raise Forbidden(cause, "Leave it out.", field="background")
     provider = gateway.providers.choose(access.provider, fields.get("model"))
     passage = Passage(
-        actor, protocol, provider, visit.outgoing(path, body), visit.patience, is_counted
+        actor, protocol, provider, visit.outgoing(path, body), visit.patience, is_counted, fields
     )
     domain = fold(_header(request, "X-Domain") or "") or access.domain
     actor.require_domain(domain)
     run_id, conversation_id = _header(request, "X-Run-Id"), _header(request, "X-Conversation-Id")
-    if _is_switched_off(request) or (asked := protocol.read(fields)) is None:
+    if asked := protocol.read(fields):
+        await _require_own(visit, asked.earlier_reply or asked.conversation)
+    if _is_switched_off(request) or asked is None:
         return Relay(gateway, passage)
     user = asked.user and storable(asked.user)
     origin = Origin(actor, user, run_id, conversation_id or asked.conversation, domain)
@@ -152,26 +158,36 @@ async def to_model(
     return Relay(gateway, replace(passage, call=call, body_with_lessons=with_lessons))
 
 
-async def to_stored(request: Request, path: str, reply_id: str | None = None) -> Relay:
+async def to_stored(request: Request, path: str, id: str | None = None) -> Relay:
     """A call about something that a provider keeps. It names no model, and costs no tokens."""
     visit = await admit(request)
     if {".", ".."} & set(path.split("/")):
         raise Invalid("It is no id.", "Use the one that the provider gave.", field="url")
+    await _require_own(visit, id)
     outgoing = visit.outgoing(path, await bodies.read_bytes(request, MAX_BODY_BYTES))
-    provider = await _keeper_of(visit, reply_id)
+    known = visit.gateway.providers.open_to(visit.access.provider)
+    model = await _look_up(visit, stored_history.model_of, id) if len(known) > 1 else None
+    default = next((x for x in known if x == visit.gateway.providers.default), known[0])
+    provider = next((x for x in known if model in x.models), default)
     passage = Passage(visit.actor, Protocol(), provider, outgoing, visit.patience, is_counted=False)
     return Relay(visit.gateway, passage)
 
 
-async def _keeper_of(visit: Visit, reply_id: str | None) -> Provider:
+async def _require_own(visit: Visit, id: str | None) -> None:
+    """All workspaces share the operator's account, in which the provider keeps their histories."""
+    if await _look_up(visit, stored_history.is_anothers, id):
+        raise NotFound("This workspace has nothing with that id.", "Check the id and the key.")
+
+
+async def _look_up(
+    visit: Visit, ask: Callable[[Session, Actor, str], T], id: str | None
+) -> T | None:
     gateway, actor = visit.gateway, visit.actor
-    known = gateway.providers.open_to(visit.access.provider)
-    if len(known) == 1:
-        return known[0]
+    if not id or gateway.doorkeeper.is_database_away:
+        return None
 
-    def model() -> str | None:
+    def work() -> T:
         with gateway.learner.db.read() as session:
-            return stored_history.model_of(session, actor, reply_id or "")
+            return ask(session, actor, id)
 
-    name = reply_id and await gateway.reading.within(visit.patience, actor.workspace_id, model)
-    return next((x for x in known if name in x.models), gateway.providers.default or known[0])
+    return await gateway.reading.within(visit.patience, actor.workspace_id, work)

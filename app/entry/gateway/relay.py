@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from http import HTTPStatus
 from typing import Any, Literal
@@ -17,13 +17,11 @@ from starlette.types import Receive, Scope, Send
 from app.adapters.llm import upstream
 from app.adapters.llm.provider import Provider
 from app.adapters.llm.upstream import Outgoing, UpstreamFailed
-from app.core.traces.trace import without_attachments
 from app.core.workspaces.actor import Actor
 from app.entry.gateway.gateway import Gateway
 from app.entry.gateway.learning import LiveCall
-from app.entry.gateway.protocols.base import Protocol
+from app.entry.gateway.protocols.base import Fields, Protocol, estimated_tokens
 from app.entry.gateway.side_work import Patience
-from app.kit.text import estimate_tokens
 
 # The end of a reply waits at most this long for what is being stored.
 NOTE_SECONDS = 1.0
@@ -43,6 +41,8 @@ class Passage:
     patience: Patience
     # Whether it has the model work, which costs tokens.
     is_counted: bool
+    # The body, parsed.
+    fields: Fields = field(default_factory=dict)
     # None for a request that is no part of a run.
     call: LiveCall | None = None
     body_with_lessons: bytes | None = None
@@ -139,7 +139,7 @@ class Relay(Response):
                     await self._save("links", "tokens", "run")
                 elif read.is_finished:
                     await self._save("links")
-                body = provider.without_key(chunk, is_error=False)
+                body = provider.without_key(chunk, is_error=read.has_error)
                 await send({"type": "http.response.body", "body": body, "more_body": True})
             # Some servers leave out the blank line behind their last event.
             yield b"\n\n"
@@ -192,8 +192,8 @@ class Relay(Response):
         await self._passage.patience.wait(self._begin(*parts), at_most=NOTE_SECONDS)
 
     def _prompt_tokens(self) -> int:
-        body = self._passage.body_with_lessons or self._passage.outgoing.body
-        return estimate_tokens(without_attachments(body.decode(errors="replace")))
+        block = self._call.lessons.block if self._call and self._call.lessons else ""
+        return estimated_tokens([self._passage.fields, block])
 
 
 async def _cancel_on_hang_up(receive: Receive, scope: anyio.CancelScope) -> None:

@@ -69,10 +69,12 @@ class SideWork:
         self, patience: Patience, workspace_id: int, work: Callable[[], T]
     ) -> T | None:
         """The result, or None if it fails or is late. Late work that has not begun is dropped."""
-        deadline = time.monotonic() + patience.seconds
+        # Some patience is left for storing the reply, which the caller's next call may need.
+        seconds = 0.8 * patience.seconds
+        deadline = time.monotonic() + seconds
         with priority.urgent(workspace_id):
             task = self.start(workspace_id, lambda: work() if time.monotonic() < deadline else None)
-            await patience.wait([task])
+            await patience.wait([task], at_most=seconds)
         if task.done():
             return task.result()
         MISSED.labels(self._step).inc()

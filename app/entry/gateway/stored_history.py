@@ -5,9 +5,10 @@ from sqlalchemy.orm import Session
 
 from app.core.runs import addresses, record, transcripts
 from app.core.runs.addresses import Address
-from app.core.runs.models import Run
+from app.core.runs.models import Conversation, Run, RunAlias
 from app.core.traces.trace import Step, Trace
 from app.core.workspaces.actor import Actor
+from app.core.workspaces.models import Workspace
 from app.entry.gateway.origin import Origin
 from app.entry.gateway.protocols.base import Asked
 
@@ -35,6 +36,17 @@ def trace_of(session: Session, run: Run) -> Trace:
     calls = record.calls_of(session, run)
     trace = transcripts.trace_of(session, calls[-1], CONTEXT_STEPS) if calls else None
     return trace or Trace([Step("user", NOT_KEPT)])
+
+
+def is_anothers(session: Session, actor: Actor, id: str) -> bool:
+    """Whether only other workspaces know a reply or a conversation by this id of the provider's."""
+    everywhere = sa.select(Workspace.id)
+    knowing = (
+        sa.select(x.workspace_id).where(x.workspace_id.in_(everywhere), x.name == id)
+        for x in (RunAlias, Conversation)
+    )
+    found = set(session.scalars(sa.union(*knowing)))
+    return bool(found) and actor.workspace_id not in found
 
 
 def model_of(session: Session, actor: Actor, reply_id: str) -> str | None:

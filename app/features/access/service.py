@@ -120,6 +120,8 @@ def update_app(
             _require_right_to_spend(actor)
         if changes.get("provider", app.provider) != app.provider:
             changes["provider"] = _provider_for(session, providers, actor, request.provider)
+        if request.gateway and not app.gateway and actor.gateway and actor.gateway.provider:
+            changes["provider"] = actor.gateway.provider
         for name, value in changes.items():
             setattr(app, name, value)
         _check_domains(app)

@@ -37,8 +37,8 @@ async def check(provider: Provider, model: str | None, as_store_model: Llm | Non
     upstream = Upstream(SECONDS)
     try:
         status, body = await _send(upstream, provider, Outgoing("GET", "models"), may_refuse=True)
-        if status == 401:
-            # Anthropic wants its own headers, even for this.
+        if status in (401, 404):
+            # Anthropic wants its own headers and address, even for this.
             status, body = await _send(upstream, provider, _as_anthropic("GET", "models"))
         data = fields_of(body).get("data")
         listed = [as_text(fields_of(x).get("id")) for x in data] if isinstance(data, list) else []

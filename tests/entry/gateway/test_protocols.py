@@ -305,6 +305,33 @@ def test_another_apps_response_is_not_continued(service, admin, agent, model):
     assert transcript(admin, run_id) == ["Thanks", "Fine."]
 
 
+@pytest.mark.database
+def test_another_workspaces_response_and_conversation_are_not_reached(service, agent, model):
+    first, _ = respond(agent, model, says("In Oslo."), "Where is my tuba?", conversation="conv_7")
+    other = service.gateway_key(service.new_workspace().workspace)
+    refused = [
+        other.get(f"{RESPONSES}/{first['id']}"),
+        other.delete("/v1/conversations/conv_7"),
+        other.post(RESPONSES, json={"input": "Say it again", "previous_response_id": first["id"]}),
+    ]
+    assert [reply.status_code for reply in refused] == [404] * 3 and len(model.visits) == 1
+    assert agent.get(f"{RESPONSES}/{first['id']}").is_success
+
+
+def test_tokens_that_are_not_reported_are_estimated_from_the_text(service, admin, model):
+    agent = service.gateway_key(admin.workspace, daily_token_limit=10**6)
+    model.reply = lambda request: Http(body={"choices": []})
+    picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "A1" * 9000}}
+    agent.complete(chat([{"type": "text", "text": "退款" * 500}, picture]))
+    assert 1000 < admin.read("/apps")["items"][-1]["tokens_today"] < 1100
+    assert agent.post(RESPONSES, json={"input": "Hi", "background": True}).status_code == 403
+
+
+def test_an_error_that_quotes_the_user_is_no_refusal_of_the_key(agent, model):
+    model.reply = lambda request: Http(400, {"error": "Bad role in: I get Invalid API key"})
+    assert agent.complete(chat("I get Invalid API key")).status_code == 400
+
+
 def test_a_stored_prompt_keeps_its_instructions(agent, model):
     agent.write()
     respond(agent, model, says("Soon."), REFUND_QUESTION, prompt={"id": "pmpt_1"})

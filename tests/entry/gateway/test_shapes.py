@@ -112,6 +112,9 @@ def test_a_front_ends_own_calls_pass_through(agent, model, ask, messages):
         f"### Task:\nAnswer from the context.\n<context>A chat history is kept.</context>\n{REFUND_QUESTION}",
         "### Task: write the SQL for May's revenue",
         "Which title did we pick in this conversation?",
+        "Our chat widget shows an empty title, how do I fix it?",
+        "Write a catchy title for my blog post about chat apps",
+        "Start the conversation with a polite title such as Ms.",
     ],
 )
 def test_a_users_message_that_looks_like_one_is_a_run(ask, text):

@@ -94,7 +94,8 @@ def test_no_key_reads_or_changes_another_workspace(service, llm):
     for request, operation in zip(requests, operations(service), strict=True):
         reply = intruder.request(**request)
         assert "walrus" not in reply.text, operation
-        assert "{id}" not in operation.path or reply.status_code == 404, operation
+        refusal = 403 if operation.path.startswith("/providers") else 404
+        assert "{id}" not in operation.path or reply.status_code == refusal, operation
         headers = request.pop("headers", {}) | {"X-Workspace": owner.workspace}
         assert (
             operation.path in ("/healthz", "/readyz")

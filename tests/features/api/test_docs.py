@@ -20,7 +20,7 @@ def test_the_docs_page_needs_no_key_and_no_other_host(service):
 def test_every_example_works(service, llm):
     llm.script({"experiences": [], "passed": True, "score": 90})
     for operation in operations(service):
-        is_operators = operation.path in ("/metrics", "/v1/models", "/v1/chat/completions")
+        is_operators = operation.path.startswith(("/metrics", "/v1/", "/providers"))
         admin = service.operator if is_operators else service.new_workspace()
         reply = admin.request(**request_for(service, admin, operation))
         assert reply.is_success, (operation, reply.text)

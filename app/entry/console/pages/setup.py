@@ -61,7 +61,11 @@ def _setup_page(
         apps=access.list_apps(db, actor),
         connections=connections.of_workspace(db, actor.workspace_id),
         address=settings.public_url or str(request.base_url).rstrip("/"),
-        llm_advice=None if llms else NOT_CONFIGURED,
+        llm_advice=None
+        if llms
+        else sentences(
+            NOT_CONFIGURED, "Or give a provider a `store_model`, which needs no restart."
+        ),
         address_is_set=bool(settings.public_url),
         has_gateway=bool(llms.providers.all),
         gateway_models=[name for provider in llms.providers.all for name in provider.models],

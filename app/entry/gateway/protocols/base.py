@@ -13,6 +13,7 @@ from app.kit.text import as_text, estimate_tokens, storable
 Fields = dict[str, Any]
 
 MAX_ID_CHARS = 200
+_ENCODED = ("data", "file_data", "encrypted_content", "signature")
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
 
 
@@ -24,6 +25,20 @@ def objects_in(value: object) -> list[Fields]:
     """Empty unless it is a list of nothing but objects."""
     is_fit = isinstance(value, list) and all(isinstance(item, dict) for item in value)
     return value if isinstance(value, list) and is_fit else []
+
+
+def estimated_tokens(value: object) -> int:
+    """Of all the text in it. Encoded pictures and files are left out."""
+    texts, waiting = [], [value]
+    while waiting:
+        match item := waiting.pop():
+            case dict():
+                waiting += [*item, *(x for name, x in item.items() if name not in _ENCODED)]
+            case list():
+                waiting += item
+            case _ if not str(item).startswith("data:"):
+                texts.append(str(item))
+    return estimate_tokens(storable(" ".join(texts)))
 
 
 @dataclass(frozen=True)
@@ -101,7 +116,7 @@ class Completion:
         """As the model counts them or, if it doesn't, by our estimate."""
         if reported := self._reported_tokens():
             return reported
-        return prompt_tokens() + estimate_tokens(storable(as_text([self.choices, self._thoughts])))
+        return prompt_tokens() + estimated_tokens([self.choices, "".join(self._thoughts)])
 
 
 class Protocol:

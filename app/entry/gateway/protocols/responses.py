@@ -21,6 +21,11 @@ def _is_reference(item: Fields) -> bool:
     return item.get("type") == "item_reference" or item.keys() == {"id"}
 
 
+def _has_stored_prompt(request: Fields) -> bool:
+    """Instructions would take its place. So the block goes into the history, and only once."""
+    return bool(request.get("prompt")) and not request.get("instructions")
+
+
 def _readable(items: list[Fields]) -> list[Fields]:
     """Without references, and the items that are the provider's own business."""
     return [item for item in items if as_message(item)]
@@ -83,14 +88,14 @@ class Responses(Protocol):
             as_text(first_of(request, "user", "safety_identifier")) or None,
             is_kept=request.get("store") is not False,
             earlier_reply=earlier,
+            takes_block=not (_has_stored_prompt(request) and (earlier or conversation)),
             conversation=as_id(
                 conversation.get("id") if isinstance(conversation, dict) else conversation
             ),
         )
 
     def with_block(self, request: Fields, block: str, inject_at: str) -> Fields:
-        if request.get("prompt") and not request.get("instructions"):
-            # Instructions would take the place of the stored prompt's.
+        if _has_stored_prompt(request):
             return request | {"input": [{"role": "developer", "content": block}, *_items(request)]}
         return request | {"instructions": with_text(request.get("instructions"), block)}
 
