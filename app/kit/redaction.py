@@ -25,6 +25,8 @@ _SECRET_NAMES = (
     "password|passwd|pwd|secret|(?:access|auth|refresh|api|session|bot)[_ -]?token"
     "|(?:api|access|secret|private|app)[_ -]?key|(?<![a-z_])token|密码|密钥|秘钥|口令|令牌|凭证"
 )
+# Looking at the first letter alone passes over most places faster.
+_SECRET_NAME = f"(?=[abprst密秘口令凭])(?:{_SECRET_NAMES})"
 _USER_NAMES = (
     "(?:user|customer|member|employee|account|open|union)[_ -]?id|user_?name|(?<![a-z])uid"
     "|用户 ?id|用户名|用户编号|会员号|工号|微信号"
@@ -110,13 +112,13 @@ _RULES = [
     ),
     _rule(
         "SECRET",
-        rf"""(?:{_SECRET_NAMES}){_QUOTE} ?[:=] ?\\{{0,3}}["']"""
+        rf"""{_SECRET_NAME}{_QUOTE} ?[:=] ?\\{{0,3}}["']"""
         rf"""(?P<it>(?![\[<{{]|\$\{{)[^"'\\\n]{{1,200}})\\{{0,3}}["']""",
         flags=re.I,
     ),
     _rule(
         "SECRET",
-        rf"(?:{_SECRET_NAMES}){_IS}(?P<it>(?![\[<{{$])[!#-&(*+\--:<-\[^-z|~]{{4,500}})",
+        rf"{_SECRET_NAME}{_IS}(?P<it>(?![\[<{{$])[!#-&(*+\--:<-\[^-z|~]{{4,500}})",
         _is_value,
         re.I,
     ),

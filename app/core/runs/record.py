@@ -17,9 +17,13 @@ from app.core.runs.retrievals import Retrieval, Serving
 from app.core.traces.trace import Step, Trace, in_turns
 from app.core.workspaces.actor import Actor
 from app.kit.clock import new_id, now
-from app.kit.database.engine import lock
+from app.kit.database.engine import insert_if_new, lock
 from app.kit.text import digest
 from app.kit.wrappers import own_words
+
+# Building a statement takes longer than running it.
+_CALLS = sa.select(Call).filter_by(run_id=sa.bindparam("id")).order_by(Call.created_at, Call.id)
+_PROMPT = sa.select(Prompt.id).filter_by(id=sa.bindparam("id"))
 
 
 def open_run(session: Session, actor: Actor, address: Address, question: str = "") -> Run:
@@ -154,12 +158,13 @@ def _move(session: Session, run: Run, target: Conversation) -> None:
 def add_alias(session: Session, run: Run, kind: NameKind, name: str | None) -> None:
     if name:
         alias = addresses.alias_for(kind, name)
-        session.merge(RunAlias(run_id=run.id, name=alias, workspace_id=run.workspace_id))
+        row = {"run_id": run.id, "name": alias, "workspace_id": run.workspace_id}
+        session.flush()
+        session.connection().execute(insert_if_new(session.get_bind().dialect.name, RunAlias), row)
 
 
 def calls_of(session: Session, run: Run) -> Sequence[Call]:
-    query = sa.select(Call).filter_by(run_id=run.id)
-    return session.scalars(query.order_by(Call.created_at, Call.id)).all()
+    return session.scalars(_CALLS, {"id": run.id}).all()
 
 
 def add_call(session: Session, actor: Actor, run: Run, trace: Trace, **fields: Any) -> Call:
@@ -206,7 +211,7 @@ def _shared(session: Session, workspace_id: int, content: list[Any]) -> str | No
     if not content:
         return None
     id = digest(workspace_id, content)
-    if session.scalar(sa.select(Prompt.id).filter_by(id=id)) is None:
+    if session.scalar(_PROMPT, {"id": id}) is None:
         session.execute(sa.insert(Prompt).values(id=id, workspace_id=workspace_id, content=content))
     return id
 

@@ -135,9 +135,11 @@ class Enrolment(Base):
     outcome: Mapped[str] = mapped_column(default="unknown")
 
 
+_OF_RUN = sa.select(Retrieval).filter_by(run_id=sa.bindparam("id")).order_by(Retrieval.created_at)
+
+
 def of_run(session: Session, run_id: str) -> Sequence[Retrieval]:
-    query = sa.select(Retrieval).filter_by(run_id=run_id)
-    return session.scalars(query.order_by(Retrieval.created_at)).all()
+    return session.scalars(_OF_RUN, {"id": run_id}).all()
 
 
 def served_in(retrievals: Sequence[Retrieval]) -> dict[str, str]:

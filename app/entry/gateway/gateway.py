@@ -67,8 +67,9 @@ class Gateway:
         # It may be another step for the same message, which only the stored call can tell.
         if earlier := self._storing.get(origin.who):
             await patience.wait([earlier], at_most=patience.seconds / 4)
-        place = partial(self.learner.placed, call)
-        call = await self.reading.within(patience, workspace_id, place) or call
+        if call.may_follow_another:
+            place = partial(self.learner.placed, call)
+            call = await self.reading.within(patience, workspace_id, place) or call
         if not call.dialogue.turns:
             return None
         if asked.takes_block:

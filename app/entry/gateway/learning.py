@@ -62,6 +62,16 @@ class LiveCall:
     def refers_to_history(self) -> bool:
         return bool(self.asked.earlier_reply or self.asked.conversation)
 
+    @property
+    def may_follow_another(self) -> bool:
+        has_history = any(step.role in ("assistant", "tool") for step in self.dialogue.steps)
+        return (
+            has_history
+            or self.refers_to_history
+            or self.origin.is_known
+            or bool(self.origin.run_id)
+        )
+
 
 def read_call(origin: Origin, asked: Asked, model: str | None) -> LiveCall | None:
     latest = latest_turns(asked.messages, MAX_TURNS)
@@ -125,7 +135,7 @@ class Learner:
         answered = [x.with_reply(said) for x in openings for said in reply.choices[:MAX_CHOICES]]
         with suppress(WasErased), self.db.write(None, durable=False) as session:
             run = record.open_run(session, actor, call.place.address)
-            linking.leave(self.db, session, call.origin, call.place, run, answered)
+            linking.leave(session, call.origin, call.place, run, answered)
             for name in reply.names:
                 record.add_alias(session, run, "run", name)
             if given := call.lessons:

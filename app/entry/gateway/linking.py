@@ -8,7 +8,6 @@ In doubt, nothing is linked.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from functools import lru_cache
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -21,7 +20,7 @@ from app.entry.gateway import pipelines
 from app.entry.gateway.dialogue import Dialogue, Exchange, letters
 from app.entry.gateway.origin import Origin
 from app.kit.clock import now
-from app.kit.database.engine import Database
+from app.kit.database.engine import insert_if_new
 from app.kit.inputs import structured
 from app.kit.text import digest
 
@@ -140,13 +139,7 @@ def after_stored(origin: Origin, run: Run, own: Dialogue) -> Place:
 _FOLLOWED = sa.update(RunLink).where(RunLink.run_id == sa.bindparam("id")).values(is_followed=True)
 
 
-@lru_cache(maxsize=1)
-def _add_link(db: Database) -> sa.Executable:
-    return db.insert(RunLink).on_conflict_do_nothing()
-
-
 def leave(
-    db: Database,
     session: Session,
     origin: Origin,
     place: Place,
@@ -160,4 +153,7 @@ def leave(
     link = {"workspace_id": run.workspace_id, "run_id": run.id, "is_followed": False}
     link["previous"] = _previous(answered[0].turns)
     keys = {key for dialogue in answered for key in _keys(origin, dialogue.turns[-1])}
-    execute(_add_link(db), [link | {"key": key} for key in sorted(keys)])
+    execute(
+        insert_if_new(session.get_bind().dialect.name, RunLink),
+        [link | {"key": key} for key in sorted(keys)],
+    )

@@ -177,12 +177,17 @@ class Relay(Response):
     def _begin(self, *parts: Saving) -> list[asyncio.Task[Any]]:
         gateway, call, due = self._gateway, self._call, self._unsaved & set(parts)
         self._unsaved -= due
-        begun = []
-        if call and "links" in due:
-            begun += self._note(partial(gateway.learner.note_reply, call, self._reply))
         if "tokens" in due:
             gateway.spending.add(self._passage.actor, self._reply.tokens(self._prompt_tokens))
-            begun += self._note(gateway.spending.save)
+
+        def note() -> None:
+            # One after the other, since two threads would only wait for each other.
+            if call and "links" in due:
+                gateway.learner.note_reply(call, self._reply)
+            if "tokens" in due:
+                gateway.spending.save()
+
+        begun = self._note(note) if due - {"run"} else []
         if call and "run" in due:
             begun.append(gateway.record(call, self._reply))
         return begun

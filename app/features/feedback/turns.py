@@ -23,6 +23,13 @@ COMPLAINT_WITHIN = timedelta(hours=12)
 # A message may be edited, and a front end may ask something of its own in between.
 MAX_BRANCHES = 6
 ASKED_AGAIN = say("The user asked the same thing again.")
+_OTHERS = sa.select(Run).filter_by(conversation_id=sa.bindparam("id"))
+_BEFORE = (
+    _OTHERS.where(Run.created_at < sa.bindparam("at")).order_by(Run.created_at.desc()).limit(1)
+)
+_AFTER = (
+    _OTHERS.where(Run.created_at > sa.bindparam("at")).order_by(Run.created_at).limit(MAX_BRANCHES)
+)
 
 
 def note(session: Session, actor: Actor, run: Run, question: str, asked_at: datetime) -> None:
@@ -50,12 +57,10 @@ def beside(session: Session, run: Run, *, later: bool) -> Run | None:
     """
     if not later and run.follows_id:
         return session.get(Run, run.follows_id)
-    others = sa.select(Run).filter_by(conversation_id=run.conversation_id)
+    here = {"id": run.conversation_id, "at": run.created_at}
     if not later:
-        earlier = others.where(Run.created_at < run.created_at)
-        return session.scalar(earlier.order_by(Run.created_at.desc()).limit(1))
-    after = others.where(Run.created_at > run.created_at).order_by(Run.created_at)
-    nearest = session.scalars(after.limit(MAX_BRANCHES)).all()
+        return session.scalar(_BEFORE, here)
+    nearest = session.scalars(_AFTER, here).all()
     following = (other for other in reversed(nearest) if other.follows_id == run.id)
     return next(following, None) or next((x for x in nearest[:1] if not x.follows_id), None)
 

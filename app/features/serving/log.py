@@ -28,7 +28,7 @@ from app.features.feedback import holdout
 from app.features.feedback.holdout import Sides
 from app.features.serving.knowledge import Knowledge
 from app.kit.clock import new_id, now
-from app.kit.database.engine import Database
+from app.kit.database.engine import Database, insert_if_new
 from app.kit.jobs import queue
 from app.kit.messages import say
 from app.kit.text import digest
@@ -121,11 +121,6 @@ def _add_one(db: Database) -> sa.Executable:
     )
 
 
-@lru_cache(maxsize=1)
-def _add_serving(db: Database) -> sa.Executable:
-    return db.insert(Serving).on_conflict_do_nothing()
-
-
 def write(
     db: Database,
     session: Session,
@@ -175,16 +170,11 @@ def write(
     return Served(id, served)
 
 
-@lru_cache(maxsize=1)
-def _add_fact_set(db: Database) -> sa.Executable:
-    return db.insert(FactSet).on_conflict_do_nothing()
-
-
 def _fact_set(db: Database, session: Session, actor: Actor, facts: Sequence[Lesson]) -> str | None:
     if not (ids := [fact.id for fact in facts]):
         return None
     row = {"id": (id := digest(ids)), "workspace_id": actor.workspace_id, "ids": ids}
-    session.connection().execute(_add_fact_set(db), row)
+    session.connection().execute(insert_if_new(db.engine.name, FactSet), row)
     return id
 
 
@@ -257,7 +247,10 @@ def _count(db: Database, session: Session, run: Run, served: Sequence[Lesson]) -
     if ids := sorted(lesson.id for lesson in served):
         execute = session.connection().execute
         execute(_add_one(db), [{"experience_id": id, "count": 1} for id in ids])
-        execute(_add_serving(db), [{"experience_id": id, "run_id": run.id} for id in ids])
+        execute(
+            insert_if_new(db.engine.name, Serving),
+            [{"experience_id": id, "run_id": run.id} for id in ids],
+        )
 
 
 def _served_before(session: Session, actor: Actor, retrieval_id: str) -> Served:

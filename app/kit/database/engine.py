@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from functools import cache
 from queue import Full
 from typing import Any, TypeVar
 from zlib import crc32
@@ -191,6 +192,13 @@ class Database:
             self._forgetting.cancel()
         wait(self._unwritten.copy(), self._seconds)
         self.engine.dispose()
+
+
+@cache
+def insert_if_new(dialect: str, model: type[Base]) -> sa.Insert:
+    """Built once, which takes longer than running it."""
+    insert = sqlite.insert(model) if dialect == "sqlite" else postgresql.insert(model)
+    return insert.on_conflict_do_nothing()
 
 
 def lock(session: Session, name: str) -> None:
