@@ -7,7 +7,7 @@ import typer
 from pydantic import ValidationError
 from sqlalchemy.exc import OperationalError
 
-from app.entry.commands import calibrate, demo, dify, doctor, keys, reindex, serve, transfer
+from app.entry.commands import calibrate, demo, dify, doctor, keys, reindex, replay, serve, transfer
 from app.kit import logs
 from app.kit.errors import Problem
 from app.kit.settings import Settings
@@ -22,8 +22,11 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     serve.serve,
     demo.demo,
     doctor.doctor,
+    replay.replay,
     transfer.export,
     transfer.import_,
+    transfer.import_conversations,
+    transfer.learn,
     reindex.reindex,
     transfer.backup,
     transfer.restore,
@@ -31,7 +34,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     calibrate.calibrate,
 )
 for command in COMMANDS:
-    cli.command(command.__name__.rstrip("_"))(command)
+    cli.command(command.__name__.rstrip("_").replace("_", "-"))(command)
 cli.add_typer(keys.commands, name="keys")
 
 

@@ -53,6 +53,11 @@ class Message(BaseModel):
     created_at: Moment
 
 
+class Annotation(BaseModel):
+    question: str | None = None
+    answer: str | None = None
+
+
 class _Conversation(BaseModel):
     id: str
 
@@ -110,6 +115,17 @@ class DifyClient:
             yield from items
             if len(items) < PAGE_SIZE:
                 return
+
+    def annotations(self) -> Iterator[Annotation]:
+        """The answers that the app's team wrote, newest first."""
+        for page in range(1, MAX_PAGES + 1):
+            items, more = self._call(
+                "/apps/annotations", "data", list[Annotation], page=page, limit=PAGE_SIZE
+            )
+            yield from items
+            if not (more and items):
+                return
+        raise DifyError(say("The app has over {count} annotations.", count=MAX_PAGES * PAGE_SIZE))
 
     def user_of(self, end_user_id: str) -> str | None:
         """The `user` that the message routes want; None if Dify won't say."""

@@ -19,6 +19,7 @@ from app.kit.text import fold, storable
 MAX_LINE_CHARS = 16_000_000
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 HEADER_SEARCH_LINES = 20
+_JSON_START = re.compile(r'\s*(?:\[\s*(?:\{|$)|\{\s*")')
 _FORMULA = re.compile(r"^'*[=+\-@\t\r]")
 
 csv.field_size_limit(MAX_LINE_CHARS)
@@ -44,6 +45,12 @@ def _from_cell(cell: str) -> str:
 @lru_cache(maxsize=1000)
 def _key(name: str) -> str:
     return re.sub(r"[\W_]+", "", re.sub(r"\(.*\)", "", fold(name)))
+
+
+def _noting(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
+    for line in lines:
+        taken.append(line)
+        yield line
 
 
 def _no_header(required: Collection[str]) -> Invalid:
@@ -204,15 +211,25 @@ class Table:
         for position, line in enumerate(start):
             for delimiter in ",;\t|":
                 cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                if self._is_header(cells):
+                if self._is_header(cells) and not _JSON_START.match(line):
                     return position, delimiter, cells
+        if begins := [n for n, line in enumerate(start, 1) if _JSON_START.match(line)]:
+            raise Invalid(
+                say("JSON begins in line {line}, below other text.", line=begins[0]),
+                "Remove the lines above it: JSON has no comments.",
+                field="file",
+            )
         raise _no_header(self._required)
 
     def _csv_rows(self, start: list[str], rest: Iterator[str]) -> Iterator[Row]:
         position, delimiter, header = self._header(start)
         read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
-        reader = read(chain(start[position + 1 :], rest), strict=True)
-        for number in count(len(list(read(start[: position + 1]))) + 1):
+        # The lines of the row that is being read.
+        taken: list[str] = []
+        reader = read(_noting(chain(start[position + 1 :], rest), taken), strict=True)
+        numbers = count(len(list(read(start[: position + 1]))) + 1)
+        for number in numbers:
+            taken.clear()
             try:
                 if (cells := next(reader, None)) is None:
                     return
@@ -221,6 +238,12 @@ class Table:
                 yield Row(
                     number,
                     error=say("A quotation mark is unmatched, up to line {line}.", line=line),
+                )
+                lost = say("It was not read, for the quotation mark in row {row}.", row=number)
+                yield from (
+                    Row(n, error=lost)
+                    for text, n in zip(taken[1:], numbers, strict=False)
+                    if text.strip()
                 )
                 continue
             if any(cell.strip() for cell in cells[len(header) :]):

@@ -68,4 +68,10 @@ def _text(cell: Any) -> str:
         return f"{value * 100:.12g}%"
     if type(value) is int and re.fullmatch("0+", cell.number_format):
         return str(value).zfill(len(cell.number_format))
-    return storable("" if value is None else str(value))
+    text = "" if value is None else str(value)
+    if "_x" in text:
+        from openpyxl.utils.escape import unescape
+
+        # Excel writes a carriage return as _x000D_.
+        text = unescape(text).replace("\r\n", "\n").replace("\r", "\n")
+    return storable(text)

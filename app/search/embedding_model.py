@@ -42,6 +42,7 @@ class EmbeddingModel:
         self._calibration: Calibration | None = None
         self._was_replaced = False
         self._recent: LRUCache[str, Matrix] = LRUCache(REMEMBERED_TURNS)
+        self._reported: LRUCache[str, Matrix] = LRUCache(REMEMBERED_TURNS)
         self._recent_lock = threading.Lock()
 
     def embed(self, texts: Sequence[str], *, asker: int | None = None) -> Matrix:
@@ -55,12 +56,26 @@ class EmbeddingModel:
         self, texts: Sequence[str], asker: int, *, may_recall: bool
     ) -> dict[str, Matrix]:
         """Vectors by text. They are kept, so that a conversation's next turn embeds only itself."""
+        return self._kept_in(self._recent, texts, asker, may_recall=may_recall)
+
+    def embed_for_report(self, texts: Sequence[str]) -> dict[str, Matrix]:
+        """The same for a report, which needs the same texts each time that it is made."""
+        return self._kept_in(self._reported, texts, None, may_recall=True)
+
+    def _kept_in(
+        self,
+        kept: LRUCache[str, Matrix],
+        texts: Sequence[str],
+        asker: int | None,
+        *,
+        may_recall: bool,
+    ) -> dict[str, Matrix]:
         with self._recent_lock:
-            vectors = {t: self._recent[t] for t in texts if may_recall and t in self._recent}
+            vectors = {t: kept[t] for t in texts if may_recall and t in kept}
         if new := [text for text in dict.fromkeys(texts) if text not in vectors]:
             vectors |= zip(new, self.embed(new, asker=asker), strict=True)
             with self._recent_lock:
-                self._recent.update(vectors)
+                kept.update(vectors)
         return vectors
 
     def calibration(self) -> Calibration:

@@ -13,7 +13,7 @@ class FakeDify(Loopback):
     def __init__(self):
         super().__init__()
         self.messages, self.ratings, self.passages, self.searches = [], {}, [], []
-        self.newest_first = False
+        self.newest_first, self.annotations = False, []
 
     def say(self, query, conversation="c", user="ann", seconds_ago=0, webapp=False, **fields):
         message = {
@@ -63,6 +63,10 @@ class FakeDify(Loopback):
             case ["app", "feedbacks"]:
                 start = (int(params["page"]) - 1) * limit
                 return Http(body={"data": list(self.ratings.values())[::-1][start : start + limit]})
+            case ["apps", "annotations"]:
+                end = int(params["page"]) * limit
+                page = self.annotations[end - limit : end]
+                return Http(body={"data": page, "has_more": len(self.annotations) > end})
             case ["end-users", id]:
                 return Http(body={"id": id, "session_id": id.removeprefix("id-")})
             case ["conversations"]:

@@ -64,6 +64,13 @@ def _with_ids(service, admin, path):
     if path.startswith("/providers"):
         scripted = {"name": uuid.uuid4().hex, "base_url": service.rt.settings.gateway_base_url}
         return path.format(id=service.operator.send_json("/providers", **scripted)["id"])
+    if path.startswith("/cases"):
+        return path.format(id=admin.send_json("/cases", messages="Why?", expected="So.")["id"])
+    if path.startswith("/replays"):
+        return path.format(id=admin.send_json("/replays")["id"])
+    if "{trial_id}" in path:
+        id = admin.write()["id"]
+        return path.format(id=id, trial_id=admin.send_json(f"/experiences/{id}/trials")["id"])
     if "{name}" in path:
         return path.format(name="chatflow")
     if path.startswith("/dify/connections"):

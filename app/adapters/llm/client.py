@@ -96,11 +96,16 @@ class Llm:
         return self._run({"messages": messages}, options, seconds, called_off)
 
     def next_step(
-        self, messages: Sequence[Any], tools: Sequence[Any], *, temperature: float, seconds: float
+        self,
+        messages: Sequence[Any],
+        tools: Sequence[Any],
+        options: dict[str, Any],
+        seconds: float,
+        called_off: CalledOff | None = None,
     ) -> Reply:
         """What the model says or calls next in a conversation."""
         request = {"messages": messages} | ({"tools": tools} if tools else {})
-        return self._run(request, {"temperature": temperature}, seconds, None)
+        return self._run(request, options, seconds, called_off)
 
     def _run(
         self,

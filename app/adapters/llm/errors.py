@@ -27,6 +27,10 @@ class LlmTimeout(LlmUnavailable):
     pass
 
 
+class LlmMisconfigured(LlmUnavailable):
+    """It won't work until somebody mends the key, the address or the account."""
+
+
 class LlmRefused(LlmError):
     """The provider objects to this request itself: its length, say, or its content."""
 
@@ -40,22 +44,8 @@ def refused(words: str) -> LlmRefused:
 
 
 def check_address(provider: Provider) -> str:
-    if provider.from_settings:
-        return say(
-            "Check HINDSIGHT_LLM_MODEL, and HINDSIGHT_LLM_BASE_URL, which usually ends in /v1."
-        )
-    return say(
-        "Check the model's name, and the address of the provider {name}, which usually ends in /v1.",
-        name=provider.name,
-    )
-
-
-def _check_key(provider: Provider, status: int) -> str:
-    if not provider.from_settings:
-        return say("Check the key of the provider {name}.", name=provider.name)
-    if status == 403:
-        return say("Check HINDSIGHT_LLM_API_KEY and its rights.")
-    return say("Check HINDSIGHT_LLM_API_KEY.")
+    usual = say("The address usually ends in /v1, and the model's name must be exact.")
+    return sentences(provider.advice(on_key=False), usual)
 
 
 def error_for(provider: Provider, status: int, body: str, headers: Mapping[str, str]) -> LlmError:
@@ -64,7 +54,7 @@ def error_for(provider: Provider, status: int, body: str, headers: Mapping[str, 
     if complaints.is_out_of_credit(status, f"{words} {body}"):
         advice = say("Its account is out of credit or quota. Check the account's balance.")
     elif status == 403 or complaints.is_key_refused(status, body):
-        advice = _check_key(provider, status)
+        advice = provider.advice(on_key=True)
     elif status == 404:
         advice = check_address(provider)
     elif status in (400, 413, 422):
@@ -72,7 +62,7 @@ def error_for(provider: Provider, status: int, body: str, headers: Mapping[str, 
             return LlmOverflow(say("The prompt is too long for the LLM: {words}", words=words))
         return refused(words)
     message = sentences(say("The LLM answered {status}.", status=status), advice)
-    return LlmUnavailable(message, _retry_after(headers))
+    return (LlmMisconfigured if advice else LlmUnavailable)(message, _retry_after(headers))
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

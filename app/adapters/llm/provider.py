@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from app.adapters.http import split_query
+from app.kit.messages import say
 
 
 @dataclass(frozen=True)
@@ -13,8 +14,20 @@ class Provider:
     api_key: str | None = field(default=None, repr=False)
     # Empty for one that takes any.
     models: tuple[str, ...] = ()
-    # It comes from the environment, and so can't be changed at run time.
-    from_settings: bool = False
+    # How the settings begin that it comes from, if it does. It then can't be changed at run time.
+    settings_prefix: str | None = None
+
+    @property
+    def from_settings(self) -> bool:
+        return self.settings_prefix is not None
+
+    def advice(self, *, on_key: bool) -> str:
+        if self.settings_prefix:
+            setting = f"{self.settings_prefix}_{'API_KEY' if on_key else 'BASE_URL'}"
+            return say("Check {setting}.", setting=setting)
+        if on_key:
+            return say("Check the key of the provider {name}.", name=self.name)
+        return say("Check the address of the provider {name}.", name=self.name)
 
     def takes(self, model: object) -> bool:
         return not self.models or model in self.models

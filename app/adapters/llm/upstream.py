@@ -32,17 +32,10 @@ class UpstreamFailed(Exception):
         self.headers = {} if may_retry else {"x-should-retry": "false"}
 
 
-def _advice(provider: Provider, of_key: bool = False) -> str:
-    if provider.from_settings:
-        setting = "HINDSIGHT_GATEWAY_API_KEY" if of_key else "HINDSIGHT_GATEWAY_BASE_URL"
-        return say("Check {setting}.", setting=setting)
-    if of_key:
-        return say("Check the key of the provider {name}.", name=provider.name)
-    return say("Check the address of the provider {name}.", name=provider.name)
-
-
 def broke_off(provider: Provider) -> UpstreamFailed:
-    return UpstreamFailed(sentences("The model can't be reached, or broke off.", _advice(provider)))
+    return UpstreamFailed(
+        sentences("The model can't be reached, or broke off.", provider.advice(on_key=False))
+    )
 
 
 def answered_with(status: int) -> str:
@@ -57,7 +50,7 @@ def refusal_of_key(provider: Provider, status: int, body: bytes) -> UpstreamFail
     cause = say("The provider refuses the operator's key. The agent's own key is fine.")
     quoted = complaints.words_in(text)
     said = quoted and say("It said: {words}", words=quoted)
-    return UpstreamFailed(sentences(cause, _advice(provider, True), said), may_retry=False)
+    return UpstreamFailed(sentences(cause, provider.advice(on_key=True), said), may_retry=False)
 
 
 @dataclass(frozen=True)

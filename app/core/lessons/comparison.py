@@ -118,7 +118,7 @@ def contradicts(first: Lesson, second: Lesson, *, situation: float = 0.0) -> boo
 def differ_in_substance(first: Lesson, second: Lesson) -> bool:
     """Each has a figure, a code or a tool that the other lacks, or one opposes the other."""
     tools = first.tool and second.tool and fold(first.tool) != fold(second.tool)
-    return bool(tools) or _each_has_its_own(_specifics, first, second) or _opposes(first, second)
+    return bool(tools) or _each_has_its_own(specifics, first, second) or _opposes(first, second)
 
 
 def differ_in_a_name(first: Lesson, second: Lesson) -> bool:
@@ -150,7 +150,7 @@ def look_alike(first: Lesson, second: Lesson, nearness: Nearness) -> bool:
     )
 
 
-def _specifics(text: str) -> set[str]:
+def specifics(text: str) -> set[str]:
     """Figures and names, on which embeddings are blind."""
     other_numbers = re.findall(r"\d+", quantities.PATTERN.sub(" ", fold(text)))
     return {*map(str, quantities.in_text(text)), *identifiers(text), *other_numbers}

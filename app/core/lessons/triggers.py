@@ -30,6 +30,10 @@ def as_trigger(query: str) -> str:
     return shorten(one_line(query), MAX_TRIGGER_CHARS)
 
 
+def id_of(text: str) -> str:
+    return digest(fold(as_trigger(text)))[:12]
+
+
 def add(
     lesson: Lesson,
     text: str,
@@ -45,7 +49,7 @@ def add(
     and never overrules what is there.
     """
     text = as_trigger(text)
-    id = digest(fold(text))[:12]
+    id = id_of(text)
     is_own = fold(text) in (fold(lesson.problem), fold(lesson.source_query or ""))
     known = next((item for item in lesson.triggers if item["id"] == id), None)
     if not text or (generated and (known or is_own)):

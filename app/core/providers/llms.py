@@ -45,10 +45,20 @@ class Llms(Mapping[LlmRole, Llm]):
         """A model in the agent's seat."""
         return self._client(provider, model, "agent")
 
-    def of_agent(self, name: str | None) -> Llm | None:
-        """The model that an agent ran on or, failing that, the one that writes answers here."""
-        listed = (model for provider in self.providers.all for model in provider.models)
-        for model in filter(None, [name, next(listed, None)]):
-            with suppress(Problem):
-                return self.at(self.providers.choose(None, model), model)
-        return self.get("drafter")
+    def of_agent(self, model: str | None, provider: str | None = None) -> Llm | None:
+        """That model, wherever the gateway would find it, or else at the store's own endpoint.
+
+        None if the operator has not allowed it there. Without a name, it is the model that writes answers here.
+        """
+        known = self.providers
+        if not model:
+            first = next((name for one in known.all for name in one.models), None)
+            return self.of_agent(first) if first else self.get("drafter")
+        if not known.all:
+            return (
+                self.at(known.store_model[0], model) if known.store_model and not provider else None
+            )
+        with suppress(Problem):
+            if (chosen := known.choose(provider, model)).takes(model):
+                return self.at(chosen, model)
+        return None

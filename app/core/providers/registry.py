@@ -30,9 +30,9 @@ class Providers:
         self.configured_model: tuple[Provider, str] | None = None
         if url := settings.gateway_base_url:
             key, models = settings.gateway_api_key, tuple(settings.gateway_models)
-            self.configured = Provider(DEFAULT, url, key, models, from_settings=True)
+            self.configured = Provider(DEFAULT, url, key, models, "HINDSIGHT_GATEWAY")
         if settings.llm_base_url and settings.llm_model:
-            own = Provider("LLM", settings.llm_base_url, settings.llm_api_key, from_settings=True)
+            own = Provider("LLM", settings.llm_base_url, settings.llm_api_key, (), "HINDSIGHT_LLM")
             self.configured_model = own, settings.llm_model
         self.refresh()
 

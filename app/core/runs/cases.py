@@ -1,36 +1,84 @@
-"""A case is the moment before a mistake, kept so that a lesson can be tried on it."""
+"""A case is the moment before a mistake, kept so that it can be replayed."""
 
 from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Mapped, mapped_column
+from sqlalchemy.orm import Mapped, Session, mapped_column
 
+from app.core.runs.models import Run
 from app.core.traces.trace import OfferedTool, Step, Trace
-from app.kit.database.columns import Base, Created, Id, WorkspaceId
+from app.kit.clock import new_id
+from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId
 from app.kit.inputs import fields_of
 from app.kit.text import as_text
 
 _SAID = ("system", "user", "assistant")
+# A call's options that go with its case: to any provider, and only to the one that it had.
+NEUTRAL_OPTIONS = ("temperature", "top_p", "stop", "response_format", "tool_choice")
+OPTIONS = (
+    *NEUTRAL_OPTIONS,
+    *("reasoning_effort", "reasoning", "verbosity", "thinking", "enable_thinking"),
+    *("thinking_budget", "chat_template_kwargs", "extra_body", "top_k", "parallel_tool_calls"),
+)
 
 
 class Case(Base):
     __tablename__ = "cases"
     __table_args__ = (
-        sa.Index(None, "experience_id"),
         sa.Index(None, "workspace_id", "run_id"),
         sa.Index(None, "workspace_id", "created_at"),
     )
 
     id: Mapped[Id]
     workspace_id: Mapped[WorkspaceId]
-    lesson_id: Mapped[str] = mapped_column("experience_id")
-    # The run's `citation`.
-    run_id: Mapped[str]
-    # A redacted trace, whose last step is the mistake.
+    # The run's `citation`. None for a case that a person wrote.
+    run_id: Mapped[str | None]
+    # What it is served depends on these.
+    app: Mapped[str | None]
+    domain: Mapped[str | None]
+    # A redacted trace. Its last step is the mistake, and is empty if there was none.
     moment: Mapped[dict[str, Any]]
     what_went_wrong: Mapped[str]
+    expected: Mapped[str | None]
+    # The facts, examples and lessons that were learned from it.
+    lesson_ids: Mapped[list[str]] = mapped_column(JSON, default=list)
+    # A person made or kept it, so it does not expire.
+    kept: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[Created]
+
+    def note_lesson(self, id: str) -> None:
+        self.lesson_ids = list(dict.fromkeys([*self.lesson_ids, id]))
+
+
+def at_moment(session: Session, run: Run, moment: Trace, what_went_wrong: str) -> Case:
+    """The run's case at this moment, which is added if it is new."""
+
+    def place(trace: Trace) -> object:
+        return [(step.tool, step.arguments) for step in trace.steps[:-1] if step.tool]
+
+    ours = sa.select(Case).filter_by(workspace_id=run.workspace_id, run_id=run.citation)
+    for case in session.scalars(ours):
+        known = Trace.from_json(case.moment)
+        if (known.question, place(known)) == (moment.question, place(moment)):
+            return case
+    case = Case(
+        id=new_id(),
+        workspace_id=run.workspace_id,
+        run_id=run.citation,
+        app=run.served_app,
+        domain=run.domain,
+        moment=moment.to_json(),
+        what_went_wrong=what_went_wrong,
+        lesson_ids=[],
+    )
+    session.add(case)
+    return case
+
+
+def without_mistake(moment: Trace) -> Trace:
+    last = moment.steps[-1]
+    return replace(moment, steps=[*moment.steps[:-1], Step("assistant", "", number=last.number)])
 
 
 def _is_the_agents(step: Step) -> bool:

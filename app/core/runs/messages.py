@@ -32,11 +32,17 @@ def digest_of(step: Step) -> str:
 
 def as_step(message: Message, number: int = 0) -> Step:
     return Step(
-        message.role, message.text or "", message.tool, message.arguments, message.error, number
+        message.role,
+        message.text or "",
+        message.tool,
+        message.arguments,
+        message.error,
+        number,
+        message.native,
     )
 
 
-def _new(
+def next_message(
     conversation: Conversation, run_id: str, step: Step, *, is_history: bool = False
 ) -> Message:
     conversation.message_count += 1
@@ -49,6 +55,7 @@ def _new(
         text=step.text,
         tool=step.tool,
         arguments=step.arguments,
+        native=step.native,
         error=step.error,
         is_turn=False,
         is_history=is_history,
@@ -105,7 +112,7 @@ def store(session: Session, run: Run, steps: Sequence[Step]) -> list[tuple[int, 
             if match:
                 placed.append((match.position, step.number))
             elif at not in erased:
-                new.append(_new(conversation, run_id, step, is_history=is_history))
+                new.append(next_message(conversation, run_id, step, is_history=is_history))
                 placed.append((new[-1].position, step.number))
     for step, key in zip(own, own_digests, strict=True):
         same = stored[key]
@@ -114,7 +121,7 @@ def store(session: Session, run: Run, steps: Sequence[Step]) -> list[tuple[int, 
             x for x in same if x.run_id == run.id or (x.is_history and x.asked_at > run.created_at)
         )
         if (match := _take(same, ours)) is None:
-            new.append(_new(conversation, run.id, step))
+            new.append(next_message(conversation, run.id, step))
         elif match.run_id != run.id:
             quoted = session.get_one(Message, (conversation.id, match.position))
             quoted.run_id, quoted.is_history = run.id, False
@@ -154,7 +161,7 @@ def mark_turn(session: Session, run: Run, steps: Sequence[Step]) -> None:
         # A caller that keeps one run id for a whole conversation may ask "yes" twice.
         is_asked_anew = len(steps) == 1 and message and message.is_turn and message is not latest
         if message is None or is_asked_anew:
-            new.append(message := _new(run.conversation, run.id, step))
+            new.append(message := next_message(run.conversation, run.id, step))
         message.is_turn = True
     _add(session, run.conversation, new)
 

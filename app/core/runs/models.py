@@ -12,8 +12,12 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from app.core.traces.trace import Role
 from app.kit.database.columns import JSON, Base, Created, Id, MessageText, WorkspaceId, child_of
 
-WayIn = Literal["gateway", "reflect", "refine", "tracing", "dify"]
+WayIn = Literal["gateway", "reflect", "refine", "tracing", "dify", "import"]
+# The app of past conversations that were imported without one.
+IMPORTED = "imported"
 NameKind = Literal["run", "conversation", "user"]
+# A query must word it just so, or SQLite does not use its index.
+UNREAD = sa.text("imported AND NOT is_read")
 
 
 class Conversation(Base):
@@ -48,6 +52,9 @@ class Run(Base):
         sa.Index(None, "workspace_id", "name"),
         sa.Index(None, "workspace_id", "created_at"),
         sa.Index(None, "workspace_id", "message_id"),
+        sa.Index(
+            "ix_runs_unread", "workspace_id", "id", sqlite_where=UNREAD, postgresql_where=UNREAD
+        ),
     )
 
     id: Mapped[Id]
@@ -65,6 +72,8 @@ class Run(Base):
     # Redacted and shortened, for comparing.
     question: Mapped[str | None]
     by_gateway: Mapped[bool] = mapped_column(default=False)
+    # It came in a file of past conversations, and is no traffic.
+    imported: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     has_trace: Mapped[bool] = mapped_column(default=False)
     has_text: Mapped[bool] = mapped_column(default=False)
     # Every key that wrote to it is trusted.
@@ -92,6 +101,11 @@ class Run(Base):
     def limited_person(self) -> str | None:
         """Whose share of the day's budget it spends from. Staff have the whole."""
         return None if self.trusted else self.person
+
+    @property
+    def served_app(self) -> str | None:
+        """The one app that is served what it teaches. None for an import that names no app."""
+        return None if self.imported and self.app == IMPORTED else self.app
 
     @property
     def citation(self) -> str:
@@ -129,6 +143,8 @@ class Call(Base):
     # As its caller reported it.
     outcome: Mapped[str]
     model: Mapped[str | None]
+    # As on a `Trace`. They expire with the text.
+    options: Mapped[dict[str, Any] | None]
     prompt_id: Mapped[str | None] = mapped_column(sa.ForeignKey("prompts.id"), index=True)
     tools_id: Mapped[str | None] = mapped_column(sa.ForeignKey("prompts.id"), index=True)
     # Its messages, as stretches of [first position, first step number, count]. None without text.
@@ -160,6 +176,7 @@ class Message(Base):
     text: Mapped[str | None]
     tool: Mapped[str | None]
     arguments: Mapped[str | None]
+    native: Mapped[str | None]
     error: Mapped[bool]
     # A question or an answer, as a caller that sends only a conversation's id has it remembered.
     is_turn: Mapped[bool]

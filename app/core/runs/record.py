@@ -194,8 +194,9 @@ def add_text(session: Session, call: Call, trace: Trace, history: Sequence[int] 
     `history` has the positions of stored messages, which then stand for the trace's earlier turns.
     """
     prompt = list(takewhile(lambda step: step.role == "system", trace.steps))
-    call.prompt_id = _shared(session, call.workspace_id, list(map(asdict, prompt)))
-    call.tools_id = _shared(session, call.workspace_id, list(map(asdict, trace.offered)))
+    call.prompt_id = shared(session, call.workspace_id, [step.to_json() for step in prompt])
+    call.options = trace.options or None
+    call.tools_id = shared(session, call.workspace_id, list(map(asdict, trace.offered)))
     messages.hide_user_ids(session, call.run.conversation, trace.user_ids)
     before = [(position, number) for number, position in enumerate(history, len(prompt) + 1)]
     steps = trace.steps[len(prompt) :]
@@ -207,7 +208,8 @@ def add_text(session: Session, call: Call, trace: Trace, history: Sequence[int] 
     call.run.has_text = True
 
 
-def _shared(session: Session, workspace_id: int, content: list[Any]) -> str | None:
+def shared(session: Session, workspace_id: int, content: list[Any]) -> str | None:
+    """The id of this system prompt or list of tools, which is stored if it is new."""
     if not content:
         return None
     id = digest(workspace_id, content)

@@ -32,10 +32,8 @@ class WasErased(Conflict):
         super().__init__("It was erased while it was on its way.", "Nothing was stored.")
 
 
-_ERASED_SINCE = sa.select(Tombstone.key).where(
-    Tombstone.key.in_(sa.bindparam("keys", expanding=True)),
-    Tombstone.erased_at >= sa.bindparam("since"),
-)
+_ERASED = sa.select(Tombstone.key).where(Tombstone.key.in_(sa.bindparam("keys", expanding=True)))
+_ERASED_SINCE = _ERASED.where(Tombstone.erased_at >= sa.bindparam("since"))
 
 
 def _leave(session: Session, workspace_id: int, key: str, end_user: str | None = None) -> None:
@@ -105,6 +103,21 @@ def erased_among(
         query = query.where(Tombstone.end_user.in_(("", conversation.end_user)))
     found = set(session.scalars(query))
     return {at for at, own in keys.items() if own & found}
+
+
+def erased_runs(
+    session: Session, conversation: Conversation, names: Sequence[str], turns: Sequence[TurnDigests]
+) -> set[int]:
+    """Which of these imported turns were erased, by their names or by their words."""
+    keys = {digest(conversation.workspace_id, "run", name): at for at, name in enumerate(names)}
+    named = session.scalars(_ERASED, {"keys": list(keys)})
+    # Without a user, others may have said just the same.
+    worded = (
+        erased_among(session, conversation, dict(enumerate(turns)))
+        if conversation.end_user
+        else set()
+    )
+    return {keys[key] for key in named} | worded
 
 
 def _asked(turn: TurnDigests) -> TurnDigests:

@@ -51,6 +51,7 @@ def trace_of(session: Session, call: Call, context: int | None = None) -> Trace 
         [OfferedTool(**tool) for tool in tools],
         call.start,
         call.model,
+        call.options or {},
     )
 
 

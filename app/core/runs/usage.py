@@ -21,7 +21,7 @@ REFINE_BUDGET_SPENT = say(
     "Today's tokens for checking answers are spent. Wait for midnight UTC, or raise "
     "`daily_refine_budget`."
 )
-LEARNING = ("reflection", "hints", "selection", "trial", "reading", "comparison")
+LEARNING = ("reflection", "hints", "selection", "trial", "reading", "past_reading", "comparison")
 # Of the day's budget: the most for one end user, and for the reader.
 PERSONS_SHARE, READERS_SHARE = 0.1, 0.4
 BUDGET_RECHECK_SECONDS = 300

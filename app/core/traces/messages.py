@@ -18,6 +18,11 @@ _ROLES: dict[str, Role] = {
     "customer": "user",
     "client": "user",
     "用户": "user",
+    "客户": "user",
+    "顾客": "user",
+    "访客": "user",
+    "visitor": "user",
+    "系统": "system",
     "tool": "tool",
     "observation": "tool",
     "function": "tool",
@@ -25,6 +30,7 @@ _ROLES: dict[str, Role] = {
     "ai": "assistant",
     "model": "assistant",
 }
+_AGENTS = ("agent", "bot", "chatbot", "gpt", "support", "助手", "机器人", "客服", "智能体")
 _CONTENT_KEYS = ("content", "parts", "text", "message", "refusal")
 _CALL_ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
 # How a part's `type` ends, or how the key is called that holds the part.
@@ -47,6 +53,8 @@ class Said(NamedTuple):
 class ToolUse(NamedTuple):
     id: str
     step: Step
+    # Gemini's signature of its thoughts.
+    extra_content: Any = None
 
 
 class Result(NamedTuple):
@@ -92,6 +100,12 @@ def as_message(item: Any) -> dict[str, Any] | None:
     return None
 
 
+def role_named(name: str) -> Role | None:
+    """For a spreadsheet, where an unknown name may as well be a customer's."""
+    name = name.strip().lower()
+    return _ROLES.get(name) or ("assistant" if name in _AGENTS else None)
+
+
 def holds_attachment(text: str) -> bool:
     """Whether a step's text has the mark that stands for a picture or a file."""
     return bool(_ATTACHMENT.search(text))
@@ -118,7 +132,7 @@ def _call(fields: dict[str, Any]) -> ToolUse:
         first_of(fields, "error", "output", "outputs", "result", "results", "observation"),
         failed=_failed(fields),
     )
-    return ToolUse(as_text(first_of(fields, *_CALL_ID_KEYS)), step)
+    return ToolUse(as_text(first_of(fields, *_CALL_ID_KEYS)), step, fields.get("extra_content"))
 
 
 def _result(fields: dict[str, Any]) -> Result:
@@ -179,12 +193,14 @@ def _parts_of(message: dict[str, Any], role: Role) -> list[Part]:
 class Reader:
     """Turns messages into steps. A tool's result joins the step of its call."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_native: bool = False) -> None:
+        self._keeps_native = keeps_native
         self.steps: list[Step] = []
         # Whether any part was of a known kind.
         self.has_understood = False
         # For each call that lacks its result, its position among the steps and its id.
         self._open: dict[int, str] = {}
+        self._orphans: dict[int, str] = {}
 
     def read(self, message: dict[str, Any]) -> None:
         # Any other role, such as "agent" or "planner", is taken for the agent's.
@@ -199,9 +215,31 @@ class Reader:
             for part in run:
                 if isinstance(part, ToolUse):
                     self._open[len(self.steps)] = part.id
-                    self.steps.append(part.step)
+                    self.steps.append(self._with_native(part, message, parts))
                 elif isinstance(part, Result):
                     self._answer(part)
+
+    def _with_native(self, call: ToolUse, message: dict[str, Any], parts: list[Part]) -> Step:
+        if not self._keeps_native:
+            return call.step
+        first = next(part for part in parts if isinstance(part, ToolUse))
+        native = {"extra_content": call.extra_content}
+        if call is first:
+            native["reasoning_content"] = message.get("reasoning_content")
+        elif first.extra_content or message.get("reasoning_content"):
+            # Only the first call of a message has them, so the others must stay in that message.
+            native["parallel"] = True
+        kept = {name: value for name, value in native.items() if value}
+        return replace(call.step, native=as_text(kept)) if kept else call.step
+
+    def with_ids(self) -> list[Step]:
+        """The steps. A call that lacks its result has its id in `native`, and so has such a result."""
+        steps = list(self.steps)
+        for at, id in (self._open | self._orphans).items():
+            if id:
+                native = fields_of(steps[at].native) | {"id": id}
+                steps[at] = replace(steps[at], native=as_text(native))
+        return steps
 
     def _answer(self, result: Result) -> None:
         if result.id:
@@ -210,6 +248,7 @@ class Reader:
             fitting = [at for at in self._open if result.name in ("", self.steps[at].tool)]
         answered = tool_step(result.name, None, result.text, failed=result.failed)
         if not fitting:
+            self._orphans[len(self.steps)] = result.id
             self.steps.append(answered)
             return
         del self._open[fitting[0]]

@@ -1,9 +1,10 @@
 """One form for a run, whichever way it was reported."""
 
 import hashlib
+import json
 import re
 import threading
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import partial
 from itertools import takewhile
@@ -14,10 +15,11 @@ from cachetools import LRUCache, cached
 from app.kit import windows
 from app.kit.priority import yielding
 from app.kit.redaction import possibly_in, redact, user_identifiers
-from app.kit.text import as_text
+from app.kit.text import as_text, shorten
 
 Role = Literal["system", "user", "assistant", "tool", "log", "evaluation", "feedback", "gap"]
 
+MAX_REASONING_CHARS = 10_000
 REMEMBERED_CHARS, REMEMBERED_TEXTS = 8_000_000, 30_000
 # The other fields are stored only when in use, so that a run keeps its digest across versions.
 _ALWAYS = ("steps", "length")
@@ -103,6 +105,19 @@ class Step:
     arguments: str | None = None
     error: bool = False
     number: int = 0
+    # A JSON object with what a provider wants back with a tool call, such as its reasoning.
+    native: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name != "native" or x}
+
+
+def _native_redacted(native: str, hide: Callable[[str], str]) -> str:
+    """A signature is encoded, and has to stay as it is."""
+    fields = json.loads(native)
+    if thought := fields.get("reasoning_content"):
+        fields["reasoning_content"] = shorten(hide(as_text(thought)), MAX_REASONING_CHARS)
+    return as_text(fields)
 
 
 def tool_step(name: object, arguments: object, result: object, *, failed: bool = False) -> Step:
@@ -131,6 +146,8 @@ class Trace:
     start: int = 0
     # The model that the gateway was asked for.
     model: str | None = None
+    # The `provider` that it went to, and the call's options in Chat Completions' terms.
+    options: dict[str, Any] = field(default_factory=dict)
     # What redaction took for users' ids. It is never stored.
     user_ids: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
@@ -173,6 +190,7 @@ class Trace:
                 text=hide(step.text),
                 tool=step.tool and hidden(step.tool),
                 arguments=step.arguments and hide(step.arguments),
+                native=step.native and _native_redacted(step.native, hide),
             )
             for step in yielding(self.steps)
         ]
@@ -190,14 +208,16 @@ class Trace:
         return replace(self, steps=steps, start=len(prompt) + len(earlier) + 1 if earlier else 0)
 
     def to_json(self) -> dict[str, Any]:
-        fields = asdict(replace(self, user_ids=frozenset()))
+        fields = asdict(replace(self, steps=[], user_ids=frozenset()))
+        fields["steps"] = [step.to_json() for step in self.steps]
         return {name: value for name, value in fields.items() if value or name in _ALWAYS}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> "Trace":
         steps = [Step(**step) for step in data["steps"]]
         offered = [OfferedTool(**tool) for tool in data.get("offered", ())]
-        return cls(steps, data["length"], offered, data.get("start", 0), data.get("model"))
+        start, options = data.get("start", 0), data.get("options", {})
+        return cls(steps, data["length"], offered, start, data.get("model"), options)
 
 
 def numbered(steps: list[Step], length: int) -> Trace:

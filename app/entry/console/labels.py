@@ -21,7 +21,19 @@ TRIAL_VERDICTS = {
     "breaks": "Breaks good runs",
     "inconclusive": "Inconclusive",
 }
-MOMENTS = {"case": "Its own case", "good_run": "A good run", "question": "A logged question"}
+MOMENTS = {
+    "case": "Its own case",
+    "good_run": "A good run",
+    "other_case": "Another case",
+    "example": "An example",
+    "question": "A logged question",
+}
+MISTAKES = {
+    "open": "Not fixed yet",
+    "fixed": "Fixed",
+    "not_served": "Came back: the fix was not served",
+    "not_followed": "Came back: the fix was not followed",
+}
 ROLES = {"app": "App", "reviewer": "Reviewer", "admin": "Admin"}
 TRIGGERS = {"written": "Written", "learned": "Learned", "counter": "Counter-example"}
 LINKS = {

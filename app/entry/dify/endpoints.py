@@ -7,14 +7,15 @@ from fastapi.responses import JSONResponse
 
 from app.core.workspaces import keys
 from app.entry.agent_tools import catalog
-from app.entry.dify import app_files, connections, knowledge, sync
+from app.entry.dify import annotations, app_files, connections, knowledge, sync
 from app.entry.dify.schemas import ConnectionCreate, ConnectionOut, SyncReport
 from app.features.api.admission import RETRIEVAL
-from app.features.api.dependencies import DatabaseDep, SettingsDep
+from app.features.api.dependencies import DatabaseDep, SettingsDep, WriterDep
 from app.features.api.routing import Admin, ApiRoute, Caller, Limits, api_router
 from app.features.serving.endpoints import RetrieverDep
+from app.features.transfer.report import ImportReport
 from app.kit.errors import Forbidden, Invalid, NotFound, Problem, Unauthorized
-from app.kit.inputs import invalid
+from app.kit.inputs import Name, invalid
 from app.kit.paging import Page
 from app.kit.settings import WebAddress
 from app.kit.web.downloads import download
@@ -129,3 +130,20 @@ def sync_now(db: DatabaseDep, actor: Admin, id: str) -> SyncReport:
     if connection.dataset_id:
         raise Invalid("A knowledge base has no ratings.", "Name an app's connection.", field="id")
     return sync.sync(db, connection)
+
+
+@router.post("/dify/connections/{id}/annotations")
+def import_annotations(
+    db: DatabaseDep,
+    writer: WriterDep,
+    actor: Admin,
+    id: str,
+    only_for: Annotated[Name | None, Query(description="The one app that is served them.")] = None,
+) -> ImportReport:
+    """Import the app's annotations as examples. A second import adds only what is new."""
+    connection = connections.get(db, actor, id)
+    if connection.dataset_id:
+        raise Invalid(
+            "A knowledge base has no annotations.", "Name an app's connection.", field="id"
+        )
+    return annotations.take_in(db, writer, actor, connection, only_for)

@@ -9,11 +9,10 @@ from typing import Any
 
 from app.adapters.llm.replies import json_objects, without_thoughts
 from app.core.lessons.prompt import without_blocks
-from app.core.traces import formats
 from app.core.traces.messages import Reader, as_message, holds_attachment, holds_result
 from app.core.traces.trace import Step, Trace, numbered, tool_step
 from app.features.feedback.complaints import is_complaint
-from app.kit.inputs import clean, first_of
+from app.kit.inputs import clean, fields_of, first_of
 from app.kit.wrappers import is_only_context, own_words
 
 _NO_LETTER = re.compile(r"[\W_]+")
@@ -64,7 +63,7 @@ class Dialogue:
 
     @classmethod
     def of(cls, messages: Sequence[Any]) -> "Dialogue":
-        steps = formats.read_messages(clean(messages))
+        steps = _read(clean(messages))
         if len(steps) > 1 and steps[-1].text == "continue" and "Observation:" in steps[-2].text:
             return cls(_tidied(steps[:-1]))
         if steps and steps[-1].role == "assistant" and "Observation:" not in steps[-1].text:
@@ -76,18 +75,17 @@ class Dialogue:
         prompt, own = _split(self.steps, "system")
         earlier_prompt, history = _split(earlier, "system")
         results, own = _split(own, "tool")
-        waiting = [at for at, step in enumerate(history) if step.tool and not step.text]
-        answered = waiting[-len(results) :] if results else []
-        for at, result in zip(answered, results, strict=False):
-            history[at] = replace(history[at], text=result.text, error=result.error)
-        steps = [*(prompt or earlier_prompt), *history, *results[len(answered) :], *own]
+        waiting = {fields_of(x.native).get("id"): at for at, x in enumerate(history) if x.native}
+        for result in results:
+            if (at := waiting.get(fields_of(result.native).get("id", ""))) is None:
+                history.append(result)
+            else:
+                history[at] = replace(history[at], text=result.text, error=result.error)
+        steps = [*(prompt or earlier_prompt), *history, *own]
         return replace(self, steps=steps)
 
     def with_reply(self, messages: Sequence[Any]) -> "Dialogue":
-        reader = Reader()
-        for message in filter(None, map(as_message, messages)):
-            reader.read(message)
-        reply = reader.steps
+        reply = _read(messages)
         # Some providers repeat the prefill, and most go on from it.
         if reply and reply[0].role == "assistant" and not reply[0].text.startswith(self.prefill):
             reply[0] = replace(reply[0], text=self.prefill + reply[0].text)
@@ -111,6 +109,13 @@ class Dialogue:
         pairs = pairwise([Step("assistant", ""), *said])
         asked = [step.number for before, step in pairs if step.role == "user" != before.role]
         return replace(trace, start=asked[-1] if len(asked) > 1 else 0)
+
+
+def _read(messages: Sequence[Any]) -> list[Step]:
+    reader = Reader(keeps_native=True)
+    for message in filter(None, map(as_message, messages)):
+        reader.read(message)
+    return reader.with_ids() if reader.has_understood else []
 
 
 def _split(steps: Sequence[Step], role: str) -> tuple[list[Step], list[Step]]:

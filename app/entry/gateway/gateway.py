@@ -52,7 +52,7 @@ class Gateway:
         return await anyio.to_thread.run_sync(read, body, limiter=self._parsing)
 
     async def prepare(
-        self, origin: Origin, asked: Asked, model: str | None, patience: Patience
+        self, origin: Origin, asked: Asked, model: str | None, provider: str, patience: Patience
     ) -> LiveCall | None:
         """The call with its place and its lessons, as far as they are found in time."""
         if self.doorkeeper.is_database_away:
@@ -60,7 +60,7 @@ class Gateway:
             return None
         workspace_id, read = (
             origin.actor.workspace_id,
-            partial(learning.read_call, origin, asked, model),
+            partial(learning.read_call, origin, asked, model, provider),
         )
         if (call := await self.reading.within(patience, workspace_id, read)) is None:
             return None

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import has_block, inert, stable_block, whole_block
+from app.core.providers.registry import DEFAULT
 from app.core.runs import record, transcripts
 from app.core.runs.tombstones import WasErased
 from app.core.traces.conversation import offered_tools
@@ -50,6 +51,7 @@ class LiveCall:
     origin: Origin
     asked: Asked
     model: str | None
+    provider: str
     tools: list[OfferedTool]
     # Its latest turns. The earlier ones are read only if the record lacks them.
     dialogue: Dialogue
@@ -73,11 +75,11 @@ class LiveCall:
         )
 
 
-def read_call(origin: Origin, asked: Asked, model: str | None) -> LiveCall | None:
+def read_call(origin: Origin, asked: Asked, model: str | None, provider: str) -> LiveCall | None:
     latest = latest_turns(asked.messages, MAX_TURNS)
     dialogue, tools = Dialogue.of(latest), offered_tools(clean(asked.tools))
     is_shortened, place = len(latest) < len(asked.messages), Place(origin.new_address())
-    call = LiveCall(origin, asked, model, tools, dialogue, is_shortened, place)
+    call = LiveCall(origin, asked, model, provider, tools, dialogue, is_shortened, place)
     if not (dialogue.steps and (dialogue.turns or call.refers_to_history)):
         return None
     # With lessons in its prompt, it has been through /retrieve, and its app reports the run.
@@ -198,6 +200,11 @@ def _stored_form(call: LiveCall, answered: Dialogue, user_ids: Collection[str] =
         arguments = step.arguments and shorten(step.arguments, MAX_MESSAGE_CHARS)
         return replace(step, text=shorten(step.text, MAX_MESSAGE_CHARS), arguments=arguments)
 
-    trace = replace(answered.as_trace(), offered=call.tools, model=call.model).redacted(user_ids)
+    # Most calls go to the default with no options, and then nothing is stored.
+    options = clean(call.asked.options) | (
+        {} if call.provider == DEFAULT else {"provider": call.provider}
+    )
+    trace = replace(answered.as_trace(), offered=call.tools, model=call.model, options=options)
+    trace = trace.redacted(user_ids)
     kept = [*trace.steps[:1], *trace.steps[1:][-MAX_STEPS:]]
     return replace(trace, steps=list(map(cut, kept)))

@@ -28,6 +28,8 @@ LINKED_WITHIN = timedelta(hours=12)
 # A tool rarely takes longer. An older link that nothing followed would only cast doubt.
 ROUND_WITHIN = timedelta(minutes=2)
 MAX_CANDIDATES = 50
+# Enough of a digest to tell those apart.
+SHORT = 8
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,11 @@ def _keys(origin: Origin, turn: Exchange) -> list[str]:
 
 def _previous(turns: Sequence[Exchange]) -> str:
     """A digest of the turn before the last of these."""
-    return digest(letters(turns[-2].question), letters(turns[-2].answer)) if len(turns) > 1 else ""
+    return (
+        digest(letters(turns[-2].question), letters(turns[-2].answer))[:SHORT]
+        if len(turns) > 1
+        else ""
+    )
 
 
 def _next_name(run_id: str, question: str) -> str:
@@ -88,7 +94,9 @@ def _only_match(
     for key in _keys(origin, turns[-1]):
         found = session.scalars(_WITH_KEY, recent | {"key": key}).all()
         # The turn before tells look-alikes apart, unless the app has dropped it.
-        found = [x for x in found if x.previous == previous] or [x for x in found if not previous]
+        found = [x for x in found if x.previous[:SHORT] == previous] or [
+            x for x in found if not previous
+        ]
         # A known caller who follows a link again retries, or has a second node.
         fitting = [x for x in found if not x.is_followed] or [
             x for x in found if origin.is_known or is_regenerated(x)

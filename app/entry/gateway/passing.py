@@ -150,7 +150,9 @@ async def to_model(
         return Relay(gateway, passage)
     user = asked.user and storable(asked.user)
     origin = Origin(actor, user, run_id, conversation_id or asked.conversation, domain)
-    call = await gateway.prepare(origin, asked, as_id(fields.get("model")), visit.patience)
+    call = await gateway.prepare(
+        origin, asked, as_id(fields.get("model")), provider.name, visit.patience
+    )
     with_lessons = None
     if call and call.lessons and call.lessons.block:
         fields = protocol.with_block(fields, call.lessons.block, actor.rules.inject_at)

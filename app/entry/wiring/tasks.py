@@ -11,7 +11,7 @@ from app.entry.wiring.runtime import Runtime
 from app.features.curation import decay, hygiene, lapsing
 from app.features.curation.comparing import FactComparer
 from app.features.feedback.reader import Reader
-from app.features.hearing import listening
+from app.features.hearing import listening, past
 from app.features.hints import teaching
 from app.features.hints.writing import HintWriter
 from app.features.insights import suggesting
@@ -21,6 +21,7 @@ from app.features.reflection.job import Reflector
 from app.features.retention import expiry
 from app.features.trials import service as trials
 from app.features.trials.job import TrialRunner
+from app.features.trials.replay_job import ReplayRunner
 from app.kit.jobs.models import Job
 from app.kit.jobs.worker import Task
 
@@ -29,7 +30,8 @@ MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 
 def tasks_for(rt: Runtime) -> dict[str, Task]:
     patience = rt.settings.llm_timeout_seconds
-    runner = TrialRunner(rt.db, rt.searcher, rt.llms, patience)
+    runner = TrialRunner(rt.db, rt.retriever, rt.llms, patience)
+    replayer = ReplayRunner(rt.db, rt.retriever, rt.llms, patience, rt.settings.retry_seconds)
 
     # Each job asks for its model anew, since the operator may change that at any time.
     def reader() -> Reader | None:
@@ -38,6 +40,9 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
 
     def reflector() -> Reflector:
         return Reflector(rt.db, rt.searcher, rt.llms["reflector"], patience, reader())
+
+    def learn_from_past(job: Job) -> None:
+        past.learn(rt.db, Reader(rt.db, rt.llms["reader"], patience), job)
 
     def compare(job: Job) -> None:
         FactComparer(rt.db, rt.searcher, rt.llms.get("reflector"), patience).run(job)
@@ -52,8 +57,10 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
             give_up=lambda job: reflector().give_up(job),
             is_possible=lambda: bool(rt.llms),
         ),
+        past.KIND: Task(learn_from_past, is_possible=lambda: bool(rt.llms)),
         "compare": Task(compare, every=HOUR),
         "trial": Task(runner.run, give_up=runner.give_up),
+        "replay": Task(replayer.run, give_up=replayer.give_up),
         "first_trial": Task(partial(trials.start_first, rt.db)),
         "hints": Task(write_hints, every=HOUR),
         "teach": Task(partial(teaching.teach, rt.db, rt.retriever.selector, patience)),
@@ -70,7 +77,12 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
     }
     if url := rt.settings.notify_url:
         teller = Teller(
-            rt.db, rt.llms, Notifier(url), rt.settings.notify_language, rt.settings.public_url
+            rt.db,
+            rt.searcher,
+            rt.llms,
+            Notifier(url),
+            rt.settings.notify_language,
+            rt.settings.public_url,
         )
         tasks["notify"] = Task(teller.run, every=15 * MINUTE)
     return tasks

@@ -33,7 +33,7 @@ _ACTS = {"active": "approved", "pending": "held", "archived": "archived", "rejec
 @contextmanager
 def editing(
     db: Database,
-    writer: IndexWriter,
+    writer: IndexWriter | None,
     actor: Actor,
     id: str,
     action: str,
@@ -58,7 +58,8 @@ def editing(
                 replacing.put_back(session, actor, lesson, replaced)
             replacing.retire_older_answers(session, actor, lesson, is_newest=False)
         admission.ask_model_about(session, [lesson])
-    writer.wait_for(actor.workspace_id, [id])
+    if writer:
+        writer.wait_for(actor.workspace_id, [id])
 
 
 def _in_columns(lesson: Lesson, changes: dict[str, Any]) -> dict[str, Any]:
@@ -135,10 +136,19 @@ def set_status(session: Session, actor: Actor, lesson: Lesson, status: str) -> N
 def update(
     db: Database, writer: IndexWriter, actor: Actor, id: str, request: ExperienceUpdate
 ) -> Lesson:
+    with updating(db, actor, id, request) as lesson:
+        pass
+    writer.wait_for(actor.workspace_id, [id])
+    return lesson
+
+
+@contextmanager
+def updating(db: Database, actor: Actor, id: str, request: ExperienceUpdate) -> Iterator[Lesson]:
+    """The block may change more, in the same version. It does not wait for the index."""
     action = "edited" if request.changes() else _ACTS.get(request.status or "", "edited")
     with editing(
         db,
-        writer,
+        None,
         actor,
         id,
         action,
@@ -158,7 +168,7 @@ def update(
             and not lesson.is_steady
         ):
             gate.settle(lesson, "archived")
-    return lesson
+        yield lesson
 
 
 def _make_example(session: Session, actor: Actor, lesson: Lesson) -> None:

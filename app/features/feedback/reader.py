@@ -47,14 +47,20 @@ class Reader:
     ) -> bool | None:
         """None past its budget, or without a reply that can be read. Raises `LlmUnavailable`."""
         with self.db.read() as session:
-            if usage.is_reading_budget_spent(session, actor, run.limited_person):
+            # An import has the spare budget, and leaves the reader's share to live traffic.
+            if not run.imported and usage.is_reading_budget_spent(
+                session, actor, run.limited_person
+            ):
                 return None
         system, user = prompt(question, answer, message)
         with suppress(UnreadableReply, ValidationError, LlmRefused, LlmTimeout):
             reply = self.llm.complete(
                 system, user, temperature=0, as_json=True, seconds=self.timeout_seconds
             )
-            usage.meter(self.db, actor, "reading", "", reply, person=run.limited_person)
+            purpose, person = (
+                ("past_reading", None) if run.imported else ("reading", run.limited_person)
+            )
+            usage.meter(self.db, actor, purpose, "", reply, person=person)
             found = object_with("corrects", reply.text, quoted=f"{question} {answer} {message}")
             return _Reading.model_validate(found).corrects
         return None

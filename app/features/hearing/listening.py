@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.llm.errors import LlmUnavailable
@@ -10,6 +11,7 @@ from app.core.runs.models import Run
 from app.core.traces.trace import Trace, in_turns
 from app.core.workspaces.actor import background_actor
 from app.features.feedback import turns
+from app.features.feedback.complaints import is_complaint, is_courtesy
 from app.features.feedback.reader import Reader
 from app.features.reflection import intake
 from app.kit.database.engine import Database
@@ -18,6 +20,7 @@ from app.kit.jobs.models import Job
 
 # Enough to reach back to the question of the turn before.
 CONTEXT_STEPS = 200
+PAST_RETRY_SECONDS = 30
 
 
 class _Exchange(NamedTuple):
@@ -67,4 +70,23 @@ def listen(db: Database, reader: Reader | None, job: Job) -> None:
         if corrects and not exchange.earlier_id:
             intake.reflect_on_correction(session, run)
         elif corrects and (earlier := session.get(Run, exchange.earlier_id)):
+            turns.fail(session, actor, earlier, "complaint")
+
+
+def listen_to_past(db: Database, reader: Reader, run: Run) -> None:
+    """The same for an imported run, whose plain complaint nothing has heard yet."""
+    with db.read() as session:
+        exchange, actor = (
+            _exchange(session, run),
+            background_actor(session, run.workspace_id, run.app),
+        )
+    corrects = None
+    if exchange and exchange.earlier_id and not is_courtesy(exchange.message):
+        try:
+            corrects = is_complaint(exchange.message) or reader.corrects(actor, run, *exchange[:3])
+        except LlmUnavailable as error:
+            raise queue.Postpone(error.retry_after or PAST_RETRY_SECONDS) from None
+    with db.write(run.workspace_id) as session:
+        session.execute(sa.update(Run).filter_by(id=run.id).values(is_read=True))
+        if exchange and corrects and (earlier := session.get(Run, exchange.earlier_id)):
             turns.fail(session, actor, earlier, "complaint")

@@ -12,14 +12,18 @@ from app.core.lessons.replies import ExperienceWritten
 from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceCreate, Note, Text, Told
 from app.core.lessons.triggers import as_trigger
 from app.core.providers.llms import Llms
-from app.core.runs import addresses, transcripts
+from app.core.runs import addresses, cases, messages, record, transcripts
+from app.core.runs.cases import Case
 from app.core.runs.models import Run
 from app.core.runs.verdicts import Verdict
+from app.core.traces import budget
+from app.core.traces.trace import Step, numbered
 from app.core.workspaces.actor import Actor
 from app.features.curation import editing, writing
 from app.features.feedback import service as feedback
 from app.features.reflection import intake, proposals
 from app.features.reflection import service as reflections
+from app.features.reflection.asking import without_lessons
 from app.features.reflection.schemas import ReflectionOut
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict, Invalid
@@ -54,6 +58,7 @@ class Taught(BaseModel):
     run_id: str
     example: ExperienceWritten | None = None
     reflection: ReflectionOut | None = None
+    case_id: str | None = Field(None, description="The test that shows whether it stays fixed.")
 
 
 def _wait_until_stored(db: Database, actor: Actor, run_id: str) -> None:
@@ -85,7 +90,8 @@ def teach(
             if reflection is None:
                 raise _no_text()
             reflection_id = reflection.id
-    taught = Taught(run_id=run.name or run.id)
+        case = _keep_case(session, actor, run, request, kept)
+    taught = Taught(run_id=run.name or run.id, case_id=case.id if case else None)
     if kept:
         writer.wait_for(actor.workspace_id, [kept.id])
         taught.example = writing.as_written(kept, request)
@@ -102,6 +108,31 @@ def _no_text() -> Conflict:
     )
 
 
+def _keep_case(
+    session: Session, actor: Actor, run: Run, request: TeachRequest, example: Lesson | None
+) -> Case | None:
+    """The moment before the run's answer. None if its text is gone."""
+    call = transcripts.answering_call(session, record.calls_of(session, run))
+    trace = call and transcripts.trace_of(session, call)
+    if not trace:
+        said = transcripts.question_of(session, run), transcripts.answer_of(session, run) or "…"
+        trace = numbered([Step("user", said[0]), Step("assistant", said[1])], 1)
+    if len(trace.texts("user")) < 2:
+        earlier = transcripts.remembered(session, run.conversation, run.created_at)
+        trace = trace.after(list(map(messages.as_step, earlier)))
+    fitting = budget.fit(without_lessons(trace), actor.rules.trace_token_budget)
+    if (moment := cases.moment_at(fitting, None)) is None:
+        return None
+    case = cases.at_moment(session, run, moment, "")
+    case.moment = (cases.without_mistake(moment) if request.confirm else moment).to_json()
+    case.what_went_wrong = request.comment or ("" if request.confirm else case.what_went_wrong)
+    case.kept = True
+    if example:
+        case.expected = example.right_action
+        case.note_lesson(example.id)
+    return case
+
+
 def _keep_example(session: Session, actor: Actor, run: Run, request: TeachRequest) -> Lesson:
     question = request.question or proposals.request_of(session, run)
     answer = request.answer or transcripts.answer_of(session, run)
@@ -113,7 +144,12 @@ def _keep_example(session: Session, actor: Actor, run: Run, request: TeachReques
             "Send a shorter one as `answer`.",
             field="confirm",
         )
-    fields = {"question": question, "answer": answer, "domain": run.domain, "only_for": run.app}
+    fields = {
+        "question": question,
+        "answer": answer,
+        "domain": run.domain,
+        "only_for": run.served_app,
+    }
     written = ExperienceCreate.model_validate(fields | {"kind": "example", "run_id": run.citation})
     draft = admission.draft_of(actor, written)
     if twin := repository.twin_of(session, actor, draft):

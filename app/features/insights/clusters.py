@@ -1,12 +1,31 @@
 """Groups texts that say the same thing in other words."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from app.adapters.vectors import Matrix
+from app.adapters.vectors import Matrix, unit
+from app.kit.text import is_chinese
+from app.search.embedding_model import EmbeddingModel
 
 SAME_TOPIC = 0.45
+
+
+def similarity(
+    model: EmbeddingModel, pairs: Sequence[tuple[str, str]], known: Mapping[str, Matrix]
+) -> Matrix:
+    """Between pairs of a fault and its remedy. `known` has vectors by text. Raises EmbeddingsUnavailable."""
+    texts = list({text for pair in pairs for text in pair})
+    embedded = {**known, **model.embed_for_report([text for text in texts if text not in known])}
+    centred = model.calibration().centre(
+        np.array([embedded[x] for x in texts]), list(map(is_chinese, texts))
+    )
+    position = {text: at for at, text in enumerate(texts)}
+    faults, remedies = (
+        centred[[position[text] for text in side]] for side in zip(*pairs, strict=True)
+    )
+    vectors = unit(faults + remedies)
+    return model.calibration().rescale(vectors @ vectors.T)
 
 
 def cluster(similarity: Matrix) -> list[list[int]]:

@@ -1,4 +1,4 @@
-"""Tells the team what needs a person: new review items, harm, and learning that has stopped."""
+"""Tells the team what needs a person: reviews, harm, mistakes that came back, learning that has stopped."""
 
 import json
 from collections.abc import Sequence
@@ -15,27 +15,43 @@ from app.core.lessons import repository
 from app.core.lessons.models import Event, Lesson
 from app.core.providers.llms import Llms
 from app.core.workspaces.actor import Actor, background_actor
+from app.features.insights import mistakes
+from app.features.insights.schemas import Mistake
 from app.features.reflection import service as reflections
 from app.kit.clock import now
 from app.kit.database import facts
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
 from app.kit.text import one_line, shorten
+from app.search.searcher import Searcher
 
 log = structlog.get_logger()
 
 MAX_NAMED = 5
+MAX_FREQUENT = 3
 FIRST_DIGEST_COVERS = timedelta(days=30)
 _WORDS = {
     "en": {
         "stopped": "Learning has stopped. {}",
         "harm": "Withdrawn, since conversations go worse with them: {}",
         "review": "New for review: {}",
+        "frequent": "The most frequent mistakes, by people:",
+        "again": "Came back after their fix:",
+        "open": "not fixed yet",
+        "fixed": "fixed",
+        "not_served": "the fix was not served",
+        "not_followed": "the fix was served, and not followed",
     },
     "zh": {
         "stopped": "学习已停止。{}",
         "harm": "因使对话变差而被撤下：{} 条",
         "review": "新增待审核：{} 条",
+        "frequent": "最常见的错误（按人数）：",
+        "again": "修正之后再次出现：",
+        "open": "尚未修正",
+        "fixed": "已修正",
+        "not_served": "修正没有送达",
+        "not_followed": "修正已送达，但没有被遵循",
     },
 }
 # Chat tools would read these as a mention or a link.
@@ -57,16 +73,24 @@ def _newly_queued(
     return session.scalars(waiting.where(entered).order_by(Lesson.id.desc())).all()
 
 
+def _inert(text: str) -> str:
+    return shorten(one_line(text), 100).translate(_MARKUP)
+
+
 def _listing(heading: str, lessons: Sequence[Lesson]) -> list[str]:
-    named = (
-        shorten(one_line(lesson.problem), 100).translate(_MARKUP) for lesson in lessons[:MAX_NAMED]
-    )
+    named = (_inert(lesson.problem) for lesson in lessons[:MAX_NAMED])
     return [heading.format(len(lessons)), *(f"- {text}" for text in named)] if lessons else []
+
+
+def _of_mistakes(heading: str, found: Sequence[Mistake], words: dict[str, str]) -> list[str]:
+    named = (f"- {_inert(x.title)} ({x.people}, {words[x.why or x.status]})" for x in found)
+    return [heading, *named] if found else []
 
 
 @dataclass(frozen=True)
 class Teller:
     db: Database
+    searcher: Searcher
     llms: Llms
     notifier: Notifier
     language: Literal["en", "zh"]
@@ -87,14 +111,21 @@ class Teller:
         lines = [words["stopped"].format(stopped)] if stop and stop != told.get("stop") else []
         lines += _listing(words["harm"], [x for x in queued if x.verdict == "harms"])
         lines += _listing(words["review"], [x for x in queued if x.verdict != "harms"])
+        found = mistakes.most_frequent(self.db, self.searcher, actor, at - FIRST_DIGEST_COVERS)
+        # Each is told once for each of its fixes.
+        again = {f"{min(x.experiences)} {x.fixed_at}": x for x in found if x.status == "came_back"}
+        news = [x for key, x in again.items() if key not in told.get("again", ())]
+        lines += _of_mistakes(words["again"], news, words)
         if not lines:
             return
+        lines += _of_mistakes(
+            words["frequent"], [x for x in found if x.people > 1][:MAX_FREQUENT], words
+        )
         lines += [f"{self.public_url}/console/review"] if self.public_url else []
         title = f"Hindsight Store: {actor.workspace.translate(_MARKUP)}"
         if not self.notifier.send(title, "\n".join(lines)):
             log.warning("digest_not_sent", advice="Check HINDSIGHT_NOTIFY_URL.")
             return
+        told = {"at": at.isoformat(), "stop": stop or told.get("stop"), "again": list(again)}
         with self.db.write(None) as session:
-            facts.put(
-                session, fact, json.dumps({"at": at.isoformat(), "stop": stop or told.get("stop")})
-            )
+            facts.put(session, fact, json.dumps(told))

@@ -14,10 +14,14 @@ router = api_router("Insights")
 
 @router.get("/insights")
 def get_insights(
-    db: DatabaseDep, llms: LlmsDep, actor: Reviewer, wanted: Annotated[InsightsRequest, Query()]
+    db: DatabaseDep,
+    searcher: SearcherDep,
+    llms: LlmsDep,
+    actor: Reviewer,
+    wanted: Annotated[InsightsRequest, Query()],
 ) -> Insights:
-    """What the store did for each app, and what it cost."""
-    return report.insights(db, llms, actor, wanted)
+    """The most frequent mistakes, what the store did for each app, and what it cost."""
+    return report.insights(db, searcher, llms, actor, wanted)
 
 
 @router.get("/suggestions")

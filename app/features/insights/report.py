@@ -16,6 +16,7 @@ from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import Actor
 from app.features.feedback import measuring, statistics
 from app.features.feedback.effect import overall_effect
+from app.features.insights import mistakes
 from app.features.insights.headline import headline
 from app.features.insights.schemas import (
     Figures,
@@ -31,6 +32,7 @@ from app.features.reflection.models import Reflection
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.terms import keywords, wording_overlap
+from app.search.searcher import Searcher
 
 RECENT_QUESTIONS = 2000
 MAX_GROUPS = 200
@@ -69,7 +71,7 @@ def _queries(workspace_id: int, since: datetime) -> Iterator[sa.Select[Any, Any,
     was_served = sa.exists().where(Serving.run_id == Run.id)
     side = sa.case((was_served, "with_lessons"), else_="without_lessons")
     # A report without ids may be the other half of a retrieval without ids, which counts already.
-    yield _daily(Run, outcomes, part=side).where(within(Run), Run.name.is_not(None))
+    yield _daily(Run, outcomes, part=side).where(within(Run), Run.name.is_not(None), ~Run.imported)
 
     waited = {"calls": _COUNT, "seconds": sa.func.sum(Retrieval.milliseconds) / 1000}
     yield _daily(Retrieval, waited, part="retrieval").where(within(Retrieval))
@@ -79,12 +81,13 @@ def _queries(workspace_id: int, since: datetime) -> Iterator[sa.Select[Any, Any,
         "seconds": sa.func.sum(LlmCall.seconds),
     }
     yield _daily(LlmCall, spent, part=LlmCall.purpose).where(within(LlmCall))
-    yield _daily(Run, {"handed_in": _COUNT}).where(within(Run), Run.has_trace)
+    yield _daily(Run, {"handed_in": _COUNT}).where(within(Run), Run.has_trace, ~Run.imported)
     reflections = {
         "reflected": _how_many(Reflection.status.in_(("done", "failed"))),
         "repeat_mistakes": _how_many(Reflection.is_repeat),
     }
-    yield _daily(Reflection, reflections).where(within(Reflection))
+    is_traffic = ~Reflection.run.has(Run.imported == sa.true())
+    yield _daily(Reflection, reflections).where(within(Reflection), is_traffic)
     yield _daily(
         Refinement, {"answers_refined": _COUNT, "answers_improved": _how_many(Refinement.improved)}
     ).where(within(Refinement))
@@ -172,7 +175,9 @@ def is_harmful(actor: Actor) -> list[sa.ColumnElement[bool]]:
     ]
 
 
-def insights(db: Database, llms: Llms, actor: Actor, request: InsightsRequest) -> Insights:
+def insights(
+    db: Database, searcher: Searcher, llms: Llms, actor: Actor, request: InsightsRequest
+) -> Insights:
     since = now() - timedelta(days=request.days)
     total = Figures()
     periods: dict[tuple[date, str | None], PeriodFigures] = {}
@@ -204,6 +209,7 @@ def insights(db: Database, llms: Llms, actor: Actor, request: InsightsRequest) -
         headline=opening,
         summary=f"{opening} {_summary(total, measured, request.days)}",
         learning_stopped=stopped,
+        mistakes=mistakes.most_frequent(db, searcher, actor, since, request.app),
         total=total,
         measured=measured,
         by_period=[figures for figures in ordered if figures.app is None],

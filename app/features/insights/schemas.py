@@ -1,4 +1,4 @@
-from datetime import date
+from datetime import date, datetime
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, computed_field
@@ -62,7 +62,8 @@ class Figures(BaseModel):
     selection: Cost = Field(default_factory=Cost, description="The selector's calls.")
     reading: Cost = Field(default_factory=Cost, description="The reader's calls.")
     comparison: Cost = Field(default_factory=Cost, description="Facts checked for conflicts.")
-    trial: Cost = Field(default_factory=Cost)
+    trial: Cost = Field(default_factory=Cost, description="Trials and replays.")
+    past_reading: Cost = Field(default_factory=Cost, description="The reader, on imports.")
     answers_refined: int = 0
     answers_improved: int = 0
 
@@ -84,6 +85,7 @@ class Figures(BaseModel):
             self.selection,
             self.trial,
             self.reading,
+            self.past_reading,
             self.comparison,
         )
         return sum(part.tokens for part in parts)
@@ -97,6 +99,20 @@ class PeriodFigures(Figures):
 class Unanswered(BaseModel):
     question: str
     count: int
+
+
+class Mistake(BaseModel):
+    title: str = Field(description="What went wrong or, for a fact, what is right.")
+    people: int = Field(description="How many different people met it.")
+    runs: int
+    status: Literal["open", "fixed", "came_back"]
+    why: Literal["not_served", "not_followed"] | None = Field(
+        description="For one that came back: what became of the fix in its latest run."
+    )
+    fixed_at: datetime | None
+    last_seen_at: datetime
+    experiences: list[str] = Field(description="What was learned from it, live or waiting.")
+    conversations: list[str] = Field(description="The ids of the latest twenty.")
 
 
 class Measured(BaseModel):
@@ -116,6 +132,7 @@ class Insights(BaseModel):
     headline: Said = Field(description="Whether the lessons help, or what is missing to tell.")
     summary: str
     learning_stopped: Said | None = Field(description="Why reflections wait, if they do.")
+    mistakes: list[Mistake] = Field(description="The ten that most people met.")
     total: Figures
     measured: Measured
     by_period: list[PeriodFigures]

@@ -1,7 +1,7 @@
 """Turns recurring mistakes into rules for a prompt, and recurring complaints into dimensions."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,15 +11,15 @@ from sqlalchemy.orm import Session
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.llm.errors import LlmError
 from app.adapters.llm.replies import UnreadableReply, object_with
-from app.adapters.vectors import unit
-from app.core.lessons.models import Lesson
 from app.core.providers.llms import Llms
 from app.core.runs import usage, verdicts
 from app.core.runs.models import Run
 from app.core.workspaces.actor import Actor, background_actor
-from app.features.insights.clusters import cluster
+from app.features.insights import mistakes, occurrences
+from app.features.insights.clusters import cluster, similarity
 from app.features.insights.models import AppPrompt, Suggestion
-from app.kit.clock import new_id
+from app.features.insights.suggestions import LOOK_BACK
+from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
 from app.kit.errors import Unavailable
 from app.kit.jobs.models import Job
@@ -41,23 +41,19 @@ class Incident:
     id: str
     fault: str
     remedy: str
-    occurrences: int = 1
 
 
-def _mistakes(session: Session, actor: Actor, app: str) -> list[Incident]:
-    """The active lessons as incidents. One that waits for review must not reach a prompt this way."""
-    query = sa.select(Lesson).filter_by(
-        workspace_id=actor.workspace_id,
-        kind="lesson",
-        status="active",
-        **({"app": app} if app else {}),
-    )
-    lessons = session.scalars(
-        query.where(Lesson.wrong_action.is_not(None))
-        .order_by(Lesson.id.desc())
-        .limit(MAX_INCIDENTS)
-    )
-    return [Incident(x.id, x.wrong_action or "", x.right_action, x.evidence) for x in lessons]
+def _recurring_mistakes(
+    db: Database, searcher: Searcher, actor: Actor, app: str
+) -> Iterator[list[Incident]]:
+    """Only a group's live lessons count. One that waits for review must not reach a prompt this way."""
+    met = occurrences.since(db, actor, now() - LOOK_BACK, app)
+    for group in mistakes.groups(db, searcher, actor, met, app):
+        live = [
+            x for x in group.items if x.kind == "lesson" and x.status == "active" and x.wrong_action
+        ]
+        if live and max(group.people, sum(x.evidence for x in live)) >= MIN_OCCURRENCES:
+            yield [Incident(x.id, x.wrong_action or "", x.right_action) for x in live]
 
 
 def _complaints(session: Session, actor: Actor) -> list[Incident]:
@@ -75,29 +71,12 @@ def _complaints(session: Session, actor: Actor) -> list[Incident]:
     return incidents
 
 
-def _recurring(searcher: Searcher, incidents: Sequence[Incident]) -> list[list[Incident]]:
-    if not incidents:
-        return []
-    model = searcher.model
-    try:
-        calibration = model.calibration()
-        texts = list({text for incident in incidents for text in (incident.fault, incident.remedy)})
-        centred = calibration.centre(model.embed(texts), list(map(is_chinese, texts)))
-    except EmbeddingsUnavailable as error:
-        raise Unavailable(str(error), "Suggestions need embeddings.") from None
-    position = {text: i for i, text in enumerate(texts)}
-    vectors = unit(
-        centred[[position[c.fault] for c in incidents]]
-        + centred[[position[c.remedy] for c in incidents]]
-    )
-    groups = (
-        [incidents[i] for i in group] for group in cluster(calibration.rescale(vectors @ vectors.T))
-    )
-    return [
-        group
-        for group in groups
-        if sum(incident.occurrences for incident in group) >= MIN_OCCURRENCES
-    ]
+def _recurring_complaints(db: Database, searcher: Searcher, actor: Actor) -> list[list[Incident]]:
+    with db.read() as session:
+        incidents = _complaints(session, actor)
+    pairs = [(incident.fault, incident.remedy) for incident in incidents]
+    groups = cluster(similarity(searcher.model, pairs, {})) if pairs else []
+    return [[incidents[at] for at in group] for group in groups if len(group) >= MIN_OCCURRENCES]
 
 
 def _write(
@@ -174,13 +153,16 @@ def suggest(
                 AppPrompt(workspace_id=actor.workspace_id, app=app, text=redact(system_prompt))
             )
         stored = session.get(AppPrompt, (actor.workspace_id, app))
-        incidents = {
-            "prompt": _mistakes(session, actor, app),
-            "dimension": [] if app else _complaints(session, actor),
+    try:
+        recurring = {
+            "prompt": list(_recurring_mistakes(db, searcher, actor, app)),
+            "dimension": [] if app else _recurring_complaints(db, searcher, actor),
         }
-    for kind, found in incidents.items():
+    except EmbeddingsUnavailable as error:
+        raise Unavailable(str(error), "Suggestions need embeddings.") from None
+    for kind, groups in recurring.items():
         room = MAX_NEW
-        for group in _recurring(searcher, found):
+        for group in groups:
             ids = [incident.id for incident in group]
             fresh = Suggestion(
                 id=new_id(), workspace_id=actor.workspace_id, app=app, kind=kind, sources=ids

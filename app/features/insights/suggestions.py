@@ -77,7 +77,10 @@ def _frequency(
         ours = [model.workspace_id == suggestion.workspace_id, model.created_at.between(start, end)]
         return ours + ([model.app == suggestion.app] if suggestion.app else [])
 
-    runs, cited = sa.select(sa.func.count()).where(*within(Run)), set(suggestion.sources)
+    runs, cited = (
+        sa.select(sa.func.count()).where(*within(Run), ~Run.imported),
+        set(suggestion.sources),
+    )
     if suggestion.kind == "prompt":
         done = sa.select(Reflection.findings).filter_by(status="done")
         taught = session.scalars(done.where(*within(Reflection), Reflection.outcome != "success"))

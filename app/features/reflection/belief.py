@@ -33,7 +33,7 @@ def weigh(proposal: Proposal, reflection: Reflection, trace: Trace) -> None:
     if stands_in(*trace.texts("user", "feedback")):
         if "user_claim" in proposal.doubts:
             # What staff tell their own assistant must not reach the public one.
-            item.only_for = reflection.app
+            item.only_for = reflection.served_app
         proposal.doubts = [x for x in proposal.doubts if x not in ("user_claim", "unquoted")]
         proposal.is_believed = True
     elif item.kind != "lesson":

@@ -35,7 +35,9 @@ def lack_of_budget(session: Session, actor: Actor, reflection: Reflection) -> st
     """Why it has to wait. Neither one person nor runs that went well may use up the day's tokens."""
     if usage.is_budget_spent(session, actor):
         return usage.BUDGET_SPENT
-    if reflection.is_routine and usage.is_spare_budget_spent(session, actor):
+    if (reflection.is_routine or reflection.run.imported) and usage.is_spare_budget_spent(
+        session, actor
+    ):
         return say("What is left of today's token budget is kept for runs that went wrong.")
     if usage.is_share_spent(session, actor, paying(reflection)):
         return say("This user's share of today's token budget is spent. It waits for midnight UTC.")

@@ -57,3 +57,7 @@ class Reflection(Base):
 
     run: Mapped[Run] = relationship()
     call: Mapped[Call] = relationship()
+
+    @property
+    def served_app(self) -> str | None:
+        return self.run.served_app and self.app

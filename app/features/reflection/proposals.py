@@ -139,7 +139,7 @@ def _draft(actor: Actor, reflection: Reflection, trace: Trace, written: checks.W
         proposed_scene=None if scene else shorten(redact(written.scene), 60),
         reflection_id=reflection.id,
         fault_step=written.step,
-        only_for=None if written.kind == "lesson" else reflection.app,
+        only_for=None if written.kind == "lesson" else reflection.served_app,
     )
 
 

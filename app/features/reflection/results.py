@@ -88,14 +88,7 @@ def _keep_case(
     if moment and (why := worth.went_wrong(trace, reflection.outcome)):
         reactions = [*trace.texts("evaluation", "feedback"), complaint.text if complaint else ""]
         told = " ".join(filter(None, [redact(outcome.answer.cause or why), *reactions]))
-        case = cases.Case(
-            workspace_id=actor.workspace_id,
-            lesson_id=id,
-            run_id=reflection.run.citation,
-            moment=moment.to_json(),
-            what_went_wrong=shorten(told, 2000),
-        )
-        session.add(case)
+        cases.at_moment(session, reflection.run, moment, shorten(told, 2000)).note_lesson(id)
     if gate.reason("untried") in session.get_one(Lesson, id).review_reasons:
         queue.enqueue(session, actor.workspace_id, "first_trial", id)
 

@@ -18,7 +18,7 @@ from app.core.workspaces.models import Receipt
 from app.features.feedback import measuring
 from app.features.refinement.models import Refinement
 from app.features.reflection.models import Reflection
-from app.features.trials.models import Trial
+from app.features.trials.models import Replay, Trial
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
@@ -67,8 +67,8 @@ def _for_each_batch(
 def _drop_text(session: Session, runs: Sequence[Run]) -> None:
     ids = [run.id for run in runs]
     blanks: list[tuple[Any, dict[str, Any]]] = [
-        (Call, {"layout": None, "prompt_id": None, "tools_id": None}),
-        (Message, {"text": None, "tool": None, "arguments": None}),
+        (Call, {"layout": None, "prompt_id": None, "tools_id": None, "options": None}),
+        (Message, {"text": None, "tool": None, "arguments": None, "native": None}),
         (Retrieval, {"query": "", "to_judge": None}),
         (Reflection, {"feedback": None, "diagnosis": None, "first_answer": None}),
     ]
@@ -108,13 +108,14 @@ def expire(db: Database, job: Job) -> None:
         db, sa.delete(StoredSpan), StoredSpan.span_id, *older(StoredSpan, SPAN_RETENTION_DAYS)
     )
     _in_batches(db, sa.delete(RunLink), RunLink.run_id, *older(RunLink, SPAN_RETENTION_DAYS))
-    _in_batches(db, sa.delete(Case), Case.id, *older(Case, rules.case_retention_days))
+    _in_batches(db, sa.delete(Case), Case.id, *older(Case, rules.case_retention_days), ~Case.kept)
     # A trial's replies quote both cases and traces. Its counts stay.
     days = min(rules.trace_retention_days, rules.case_retention_days)
     old_trials = [*older(Trial, days), Trial.moments.is_not(None), Trial.finished_at.is_not(None)]
     _in_batches(db, sa.update(Trial).values(moments=None, questions=None), Trial.id, *old_trials)
     logs = (
         (Trial, Trial.id),
+        (Replay, Replay.id),
         (LlmCall, LlmCall.id),
         (Refinement, Refinement.id),
         (Receipt, Receipt.key),

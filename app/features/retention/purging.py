@@ -73,7 +73,11 @@ def empty(session: Session, actor: Actor, lesson: Lesson) -> None:
     replacing.put_back(session, actor, lesson, replacing.unreviewed(session, lesson))
     ours = sa.delete(Suggestion).filter_by(workspace_id=lesson.workspace_id)
     session.execute(ours.where(repository.mentions(Suggestion.sources, lesson.id)))
-    for table in (Event, LessonVectors, Case, Trial, Voice):
+    # A trial of another lesson may have replayed this example.
+    for model, ids in ((Case, Case.lesson_ids), (Trial, Trial.run_ids)):
+        theirs = sa.delete(model).filter_by(workspace_id=lesson.workspace_id)
+        session.execute(theirs.where(repository.mentions(ids, lesson.id)))
+    for table in (Event, LessonVectors, Trial, Voice):
         session.execute(sa.delete(table).where(table.lesson_id == lesson.id))
     gate.settle(lesson, "deleted")
     lesson.problem = lesson.right_action = ""

@@ -1,17 +1,16 @@
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator
 from itertools import chain
-from tempfile import SpooledTemporaryFile
-from typing import IO, Annotated
+from typing import Annotated
 
-from fastapi import Depends, Query, Request, Response
+from fastapi import Query, Response
 from fastapi.responses import StreamingResponse
 
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer, api_router, raw_body
+from app.features.api.uploads import UploadedFile
 from app.features.transfer import exporting, importing
-from app.features.transfer.importing import ImportReport
+from app.features.transfer.report import ImportReport
 from app.kit.inputs import Folded
-from app.kit.web import bodies
 from app.kit.web.downloads import download
 
 router = api_router("Import and export")
@@ -19,36 +18,31 @@ router = api_router("Import and export")
 _EXAMPLE = "problem,right_action\nThe user asks when a refund will arrive,Call get_refund_status\n"
 
 
-async def _uploaded(request: Request, _: Reviewer) -> AsyncIterator[IO[bytes]]:
-    """The body, or the file in a form, kept on disk while it is read."""
-    if bodies.is_multipart(request):
-        async with bodies.multipart(request, bodies.MAX_FILE_BYTES) as form:
-            yield bodies.uploaded_file(form)
-        return
-    with SpooledTemporaryFile(2**20) as file:
-        async for chunk in bodies.chunks(request, bodies.MAX_FILE_BYTES):
-            file.write(chunk)
-        file.seek(0)
-        yield file
-
-
 @router.post("/import", response_model=ImportReport, openapi_extra=raw_body("text/csv", _EXAMPLE))
 def import_lessons(
     db: DatabaseDep,
     writer: WriterDep,
     actor: Reviewer,
-    file: Annotated[IO[bytes], Depends(_uploaded)],
+    file: UploadedFile,
     encoding: str = "utf-8-sig",
     progress: bool = False,
     rules: Annotated[bool, Query(description="False leaves out the rules of an export.")] = True,
+    update: Annotated[
+        bool, Query(description="Change the items whose id and version a row has.")
+    ] = False,
 ) -> Response | ImportReport:
     """CSV, xlsx, JSONL or a JSON list. With `progress`, a line of JSON comes after each batch, and the report last."""
     report = ImportReport()
 
     def lines() -> Iterator[str]:
-        for ids in importing.import_file(db, actor, file, encoding, report, take_rules=rules):
+        for ids in importing.import_file(
+            db, actor, file, encoding, report, take_rules=rules, update=update
+        ):
             writer.wait_for(actor.workspace_id, ids)
-            yield report.model_dump_json(include={"imported", "duplicates", "failed"}) + "\n"
+            yield (
+                report.model_dump_json(include={"imported", "updated", "duplicates", "failed"})
+                + "\n"
+            )
         yield report.model_dump_json() + "\n"
 
     rest = lines()
@@ -68,6 +62,6 @@ def export_lessons(
     format: Annotated[exporting.FileFormat, Folded] = "jsonl",
     language: exporting.Language = "en",
 ) -> Response:
-    """JSONL holds everything about the lessons; CSV holds what a person edits."""
+    """JSONL holds everything about the lessons; CSV holds what a person edits; `md` is the live knowledge, to read."""
     pieces = (text for text, _ in exporting.export(db, actor, format, language))
     return download(pieces, f"lessons.{format}")

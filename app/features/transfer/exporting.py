@@ -13,6 +13,7 @@ from app.core.lessons import repository
 from app.core.lessons.models import Event, Lesson
 from app.core.workspaces.actor import Actor
 from app.features.feedback import measuring, statistics
+from app.features.transfer import document
 from app.features.transfer.records import (
     COLUMNS,
     KIND_LABELS,
@@ -27,7 +28,7 @@ from app.kit.tabular import to_cell
 from app.kit.text import as_text
 
 BATCH_SIZE = 500
-FileFormat = Literal["jsonl", "csv"]
+FileFormat = Literal["jsonl", "csv", "md"]
 Language = Literal["en", "zh"]
 
 
@@ -35,6 +36,9 @@ def export(
     db: Database, actor: Actor, format: FileFormat, language: Language = "en"
 ) -> Iterator[tuple[str, int]]:
     """Pieces of the file, each with the number of lessons in it."""
+    if format == "md":
+        yield from document.write(db, actor, language)
+        return
     query = repository.in_workspace(actor).order_by(Lesson.id)
     if format == "csv":
         query = query.where(Lesson.kind != "correction")

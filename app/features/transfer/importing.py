@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import sqlalchemy as sa
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
 from app.core.lessons import admission, history, replacing
@@ -15,19 +15,21 @@ from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.models import Workspace
 from app.core.workspaces.rules import Rules
 from app.features.curation import writing
-from app.features.transfer import same_problem
+from app.features.transfer import same_problem, updating
 from app.features.transfer.records import (
     COLUMNS,
     OTHER_HEADERS,
     LessonRecord,
     PlainRow,
     WorkspaceRecord,
+    plain_values,
 )
+from app.features.transfer.report import MAX_LISTED_ROWS, ImportReport, described
 from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid, Problem
 from app.kit.inputs import invalid
-from app.kit.messages import Said, say, sentences
+from app.kit.messages import say, sentences
 from app.kit.priority import yielding
 from app.kit.tabular import Row, Table
 from app.kit.text import digest
@@ -36,49 +38,7 @@ from app.kit.text import digest
 BATCH_SIZE = 64
 # More than this is a column of something else.
 MAX_NEW_SCENES = 20
-MAX_LISTED_ROWS = 1000
 _FIELDS = dict.fromkeys([*LessonRecord.model_fields, *WorkspaceRecord.model_fields], "") | COLUMNS
-
-
-def _is_empty(value: object) -> bool:
-    return not value
-
-
-class RowNote(BaseModel):
-    line: int = Field(description="As a spreadsheet numbers its rows.")
-    result: str
-    message: Said
-
-
-class ImportReport(BaseModel):
-    imported: int = 0
-    duplicates: int = 0
-    failed: int = 0
-    rows: list[RowNote] = Field(
-        [], description="Up to 1,000 each of the failed and the duplicates."
-    )
-    warnings: list[RowNote] = Field(
-        [], exclude_if=_is_empty, description="Up to 1,000 imported rows that need a look."
-    )
-    ignored_columns: list[str] = []
-    ignored_sheets: list[str] = Field([], exclude_if=_is_empty)
-    scenes_added: list[str] = Field([], exclude_if=_is_empty)
-    rules_changed: dict[str, Any] = Field(
-        {}, exclude_if=_is_empty, description="With their new values."
-    )
-    rules_not_taken: dict[str, Any] = Field(
-        {}, exclude_if=_is_empty, description="The file's, where they differ."
-    )
-
-    def note(self, line: int, result: str, message: str) -> None:
-        self.failed += result == "failed"
-        self.duplicates += result == "duplicate"
-        if (self.failed if result == "failed" else self.duplicates) <= MAX_LISTED_ROWS:
-            self.rows.append(RowNote(line=line, result=result, message=message))
-
-    def warn(self, line: int, message: str) -> None:
-        if len(self.warnings) < MAX_LISTED_ROWS:
-            self.warnings.append(RowNote(line=line, result="imported", message=message))
 
 
 class _Parsed(NamedTuple):
@@ -96,6 +56,7 @@ def import_file(
     report: ImportReport,
     *,
     take_rules: bool = True,
+    update: bool = False,
 ) -> Iterator[list[str]]:
     """Fills the report, and yields the ids of each batch once it is stored."""
     table = Table(stream, _FIELDS, ["problem", "right_action"], encoding, OTHER_HEADERS)
@@ -104,12 +65,16 @@ def import_file(
     lines: dict[str, int] = {}
     while batch := list(islice(rows, BATCH_SIZE)):
         parsed: list[_Parsed] = []
+        updated: list[str] = []
         for row in yielding(batch):
             try:
                 if row.values.get("type") == "workspace":
                     record = WorkspaceRecord.model_validate(row.values)
                     actor = _add_scenes(db, actor, record.scenes, report)
                     _take_rules(db, actor, record.rules, report, is_wanted=take_rules)
+                    continue
+                if update and not row.error and row.values.get("id"):
+                    updated += updating.apply(db, actor, row, report)
                     continue
                 item = _parse(row)
                 if not actor.find_scene(item.scene):
@@ -118,9 +83,9 @@ def import_file(
                 draft = admission.draft_of(actor, item) if isinstance(item, PlainRow) else item
                 parsed.append(_Parsed(row.line, item, draft))
             except ValidationError as error:
-                report.note(row.line, "failed", _message(invalid(error.errors())))
+                report.note(row.line, "failed", described(invalid(error.errors())))
             except Problem as problem:
-                report.note(row.line, "failed", _message(problem))
+                report.note(row.line, "failed", described(problem))
         with db.write(actor.workspace_id) as session:
             ids = _store(session, actor, parsed, report, ours)
         lines |= {x.item.id: x.line for x in parsed if isinstance(x.item, Lesson) and x.item.id}
@@ -128,14 +93,9 @@ def import_file(
         report.rows.sort(key=lambda note: note.line)
         report.ignored_columns = sorted(table.ignored_columns)
         report.ignored_sheets = table.ignored_sheets
-        yield ids
+        yield ids + updated
     for id, message in islice(same_problem.warnings(db, actor, lines), MAX_LISTED_ROWS):
         report.warn(lines[id], message)
-
-
-def _message(problem: Problem) -> str:
-    column = problem.field and say("{column}:", column=say(problem.field))
-    return sentences(column, problem.cause, problem.remedy)
 
 
 def _add_scenes(db: Database, actor: Actor, scenes: dict[str, str], report: ImportReport) -> Actor:
@@ -172,9 +132,7 @@ def _parse(row: Row) -> PlainRow | LessonRecord:
         if len(set(versions)) < len(versions) or max(versions, default=0) > record.version:
             raise Invalid("Its versions are out of order.", "Export it again.", field="history")
         return record
-    # Text that was pasted from a web page has spaces that don't break.
-    texts = {k: v.replace("\xa0", " ") for k, v in row.values.items() if isinstance(v, str)}
-    return PlainRow.model_validate(row.values | texts)
+    return PlainRow.model_validate(plain_values(row.values))
 
 
 def _store(

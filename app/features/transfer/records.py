@@ -46,6 +46,9 @@ COLUMNS = {
     "answer": "回答 答案",
     "pinned": "置顶",
     "only_for": "仅限应用",
+    # An import with `update` finds a row's item by these.
+    "id": "编号",
+    "version": "版本",
 }
 # The headers of a file of facts, or of examples.
 OTHER_HEADERS = (["text"], ["question", "answer"], ["problem", "answer"])
@@ -70,6 +73,12 @@ def _checked_date(text: str) -> str:
     if datetime.fromisoformat(text).tzinfo is None:
         raise ValueError("must name its time zone")
     return text
+
+
+def plain_values(values: dict[str, Any]) -> dict[str, Any]:
+    """Text that was pasted from a web page has spaces that don't break."""
+    content = {name: x for name, x in values.items() if name not in ("id", "version")}
+    return content | {k: x.replace("\xa0", " ") for k, x in content.items() if isinstance(x, str)}
 
 
 class PlainRow(ExperienceCreate):

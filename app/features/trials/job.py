@@ -1,33 +1,38 @@
 """The job that carries a trial out, one moment a turn, so that other jobs get their turns too."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import NOT_CONFIGURED, Llm
-from app.adapters.llm.errors import LlmRefused, LlmTimeout, LlmUnavailable
+from app.adapters.llm.errors import (
+    LlmError,
+    LlmMisconfigured,
+    LlmRefused,
+    LlmTimeout,
+    LlmUnavailable,
+)
 from app.core.lessons import gate, history
 from app.core.lessons.models import Lesson
-from app.core.lessons.prompt import stable_block
 from app.core.providers.llms import Llms
 from app.core.runs import usage
 from app.core.workspaces.actor import Actor, background_actor
+from app.features.serving.service import Retriever
 from app.features.trials import verdicts
+from app.features.trials.attempts import Replayer, block_of
 from app.features.trials.models import Trial
 from app.features.trials.planning import Planner
-from app.features.trials.replay import Replayer
 from app.features.trials.schemas import Moment
+from app.features.trials.serving import served_at
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 from app.kit.messages import say
 from app.kit.redaction import redact
-from app.search.searcher import Searcher
 
 TRIES = 4
+TEMPERATURE = 0.7
 NEXT_TURN_SECONDS = 0.01
 EDITED = say("The lesson was edited during the trial.")
 
@@ -35,7 +40,7 @@ EDITED = say("The lesson was edited during the trial.")
 @dataclass(frozen=True)
 class TrialRunner:
     db: Database
-    searcher: Searcher
+    retriever: Retriever
     llms: Llms
     timeout_seconds: float
 
@@ -59,11 +64,13 @@ class TrialRunner:
             raise queue.Postpone(usage.BUDGET_RECHECK_SECONDS)
         try:
             self._replay(actor, trial, lesson, moment)
-        except (LlmRefused, LlmTimeout) as error:
+        except (LlmRefused, LlmTimeout, LlmMisconfigured) as error:
             return self._end(job, actor, redact(str(error)))
         except LlmUnavailable as error:
             self._update(trial, status="queued", reason=str(error))
             raise queue.Postpone(error.retry_after) from None
+        except LlmError:
+            return None  # It was cancelled.
         self._update(
             trial, status="running", reason=None, moments=[m.model_dump() for m in moments]
         )
@@ -76,44 +83,55 @@ class TrialRunner:
             job, actor, say("The job crashed again and again. The service's log has the cause.")
         )
 
-    def _model_for(self, moment: Moment) -> Llm | None:
-        return self.llms.of_agent((moment.trace or {}).get("model"))
+    def _replayer(self, actor: Actor, trial: Trial) -> Replayer:
+        return Replayer(self.db, self.llms, actor, trial, self.timeout_seconds, TEMPERATURE)
 
     def _plan(self, actor: Actor, trial: Trial, lesson: Lesson) -> None:
-        plan = Planner(self.db, self.searcher, actor, lesson).plan()
+        plan = Planner(self.db, self.retriever.searcher, actor, lesson).plan()
+        replayer = self._replayer(actor, trial)
         # Without a model, what is left is the preview of the questions.
-        moments = [m.model_dump() for m in plan.moments if m.kind == "case" or self._model_for(m)]
+        moments = [
+            m.model_dump() for m in plan.moments if m.kind == "case" or replayer.agent_for(m)
+        ]
         with self.db.write(trial.workspace_id) as session:
             # A run may have been erased while it was being read. The trial is then planned anew.
             if plan.still_stands(session, trial.workspace_id):
                 planned = {"moments": moments, "questions": plan.questions, "run_ids": plan.run_ids}
                 session.execute(
-                    sa.update(Trial).filter_by(id=trial.id).values(status="running", **planned)
+                    sa.update(Trial)
+                    .filter_by(id=trial.id, finished_at=None)
+                    .values(status="running", **planned)
                 )
 
     def _replay(self, actor: Actor, trial: Trial, lesson: Lesson, moment: Moment) -> None:
-        if (agent := self._model_for(moment)) is None:
-            raise LlmRefused(NOT_CONFIGURED)
-        meter = partial(usage.meter, self.db, actor, "trial", trial.id)
-        evaluator = self.llms.get("evaluator", agent)
-        replayer = Replayer(agent, evaluator, actor.rules.inject_at, self.timeout_seconds, meter)
-        block, tries = stable_block([lesson]), 1 if moment.kind == "question" else TRIES
-        moment.with_lesson = [replayer.attempt(moment, block)]
-        # A good run that stays good needs no comparison.
-        if not (moment.kind == "good_run" and moment.with_lesson[0].acceptable):
-            moment.with_lesson += [replayer.attempt(moment, block) for _ in range(tries - 1)]
-            moment.without_lesson = [replayer.attempt(moment, "") for _ in range(tries)]
-        moment.model, moment.trace = agent.model, None
+        others: list[Lesson] = []
+        if moment.kind in ("other_case", "example"):
+            # They need their own facts and lessons. An example would only give the answer away.
+            served = served_at(self.retriever, actor, moment)
+            others = [x for x in served if x.id != lesson.id and x.kind != "example"]
+        attempt, tries = (
+            self._replayer(actor, trial).attempt,
+            1 if moment.kind == "question" else TRIES,
+        )
+        block = block_of([*others, lesson])
+        moment.with_lesson = [attempt(moment, block)]
+        # A neighbour that stays good needs no comparison.
+        if not (moment.kind in verdicts.NEIGHBOURS and moment.with_lesson[0].acceptable):
+            moment.with_lesson += [attempt(moment, block) for _ in range(tries - 1)]
+            moment.without_lesson = [attempt(moment, block_of(others)) for _ in range(tries)]
+        moment.trace = None
 
     def _update(self, trial: Trial, **values: object) -> None:
         with self.db.write(trial.workspace_id) as session:
-            session.execute(sa.update(Trial).filter_by(id=trial.id).values(values))
+            session.execute(
+                sa.update(Trial).filter_by(id=trial.id, finished_at=None).values(values)
+            )
 
     def _end(self, job: Job, actor: Actor, failure: str | None = None) -> None:
         with self.db.write(job.workspace_id) as session:
             queue.finish(session, job)
             # One of its runs may have been erased meanwhile.
-            if trial := session.get(Trial, job.subject):
+            if (trial := session.get(Trial, job.subject)) and not trial.finished_at:
                 trial.status, trial.reason = "failed" if failure else "done", failure
                 trial.finished_at = now()
                 if not failure:

@@ -1,13 +1,13 @@
-"""Chooses a trial's moments: the lesson's cases, and good runs or questions that it would be served in."""
+"""Chooses a trial's moments: the lesson's cases, and the other moments that it would be served in."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from typing import Literal
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from app.core.lessons import repository
 from app.core.lessons.models import Lesson
 from app.core.runs import cases, record, transcripts
 from app.core.runs.cases import Case
@@ -20,15 +20,19 @@ from app.features.reflection import worth
 from app.features.reflection.asking import without_lessons
 from app.features.serving import selection
 from app.features.serving.situations import as_query, situation_of
-from app.features.trials import replay
-from app.features.trials.schemas import Moment
+from app.features.trials import attempts
+from app.features.trials import cases as suite
+from app.features.trials.schemas import Moment, MomentKind
 from app.kit.database.engine import Database
 from app.kit.priority import yielding
 from app.search.scope import Scope
+from app.search.scoring.situation import Situation
 from app.search.searcher import Searcher
 
 MAX_CASES = 3
 MAX_GOOD_RUNS = 6
+# Of the other cases, and as many of the examples.
+MAX_NEIGHBOURS = 6
 MAX_QUESTIONS = 20
 MAX_ASKED_QUESTIONS = 3
 # So many of the latest runs, and of the latest questions, are searched.
@@ -41,9 +45,13 @@ class Plan:
     questions: list[str] = field(default_factory=list)
     run_ids: list[str] = field(default_factory=list)
 
+    def add(self, moment: Moment, source: str | None) -> None:
+        self.moments.append(moment)
+        self.run_ids += filter(None, [source])
+
     def still_stands(self, session: Session, workspace_id: int) -> bool:
         """Whether something is left of each of its runs."""
-        tables = (Case, Case.run_id), (Run, Run.id), (Run, Run.name)
+        tables = (Case, Case.run_id), (Run, Run.id), (Run, Run.name), (Lesson, Lesson.id)
         left = (
             session.scalars(
                 sa.select(id).where(table.workspace_id == workspace_id, id.in_(self.run_ids))
@@ -62,12 +70,15 @@ class Planner:
 
     def plan(self) -> Plan:
         plan = Plan()
+        ours = suite.of_workspace(self.actor).order_by(Case.id.desc())
+        is_own = repository.mentions(Case.lesson_ids, self.lesson.id)
         with self.db.read() as session:
-            own = sa.select(Case).filter_by(lesson_id=self.lesson.id).order_by(Case.id.desc())
-            for case in session.scalars(own.limit(MAX_CASES)):
-                plan.moments.append(self._moment("case", Trace.from_json(case.moment)))
-                plan.moments[-1].what_went_wrong = case.what_went_wrong
-                plan.run_ids.append(case.run_id)
+            own = session.scalars(ours.where(is_own).limit(MAX_CASES)).all()
+            others = suite.in_suite(
+                session, session.scalars(ours.where(~is_own).limit(LOOKED_AT)).all()
+            )
+        for case in own:
+            plan.add(self._with_its_tool(suite.as_moment(case)), case.run_id)
         if not plan.moments:
             for question, run_id in islice(self._matching_questions(), MAX_QUESTIONS):
                 plan.questions.append(question)
@@ -75,22 +86,61 @@ class Planner:
             asked = (Trace([Step("user", q)]) for q in plan.questions[:MAX_ASKED_QUESTIONS])
             plan.moments += [self._moment("question", trace) for trace in asked]
         for moment, run_id in islice(self._good_runs(), MAX_GOOD_RUNS):
-            plan.moments.append(self._moment("good_run", moment))
-            plan.run_ids.append(run_id)
+            plan.add(self._moment("good_run", moment), run_id)
+        near = (
+            x
+            for x in yielding(others)
+            if self._would_be_served(Trace.from_json(x.moment).steps[:-1], x.domain, x.app)
+        )
+        replayed = list(islice(near, MAX_NEIGHBOURS))
+        for case in replayed:
+            plan.add(self._with_its_tool(suite.as_moment(case, "other_case")), case.run_id)
+        covered = {id for case in (*own, *replayed) for id in case.lesson_ids}
+        for example, asked_again in islice(self._examples(covered, plan.moments), MAX_NEIGHBOURS):
+            plan.add(asked_again, example.id)
         return plan
 
-    def _moment(self, kind: Literal["case", "good_run", "question"], trace: Trace) -> Moment:
-        if not any(tool.name == self.lesson.tool for tool in trace.offered) and self.lesson.tool:
-            # Offered with the lesson and without it, or the advice could not be followed.
-            trace = replace(trace, offered=[*trace.offered, OfferedTool(self.lesson.tool)])
-        return Moment(
-            kind=kind,
-            request=as_query(trace.question),
-            recorded=None if kind == "question" else replay.describe(trace.steps[-1]),
-            trace=trace.to_json(),
+    def _moment(self, kind: MomentKind, trace: Trace) -> Moment:
+        recorded = None if kind == "question" else attempts.describe(trace.steps[-1]) or None
+        moment = Moment(
+            kind=kind, request=as_query(trace.question), recorded=recorded, trace=trace.to_json()
         )
+        return self._with_its_tool(moment)
 
-    def _would_be_served(self, steps: list[Step], domain: str | None) -> bool:
+    def _with_its_tool(self, moment: Moment) -> Moment:
+        """Offered with the lesson and without it, or the advice could not be followed."""
+        trace, tool = Trace.from_json(moment.trace or {}), self.lesson.tool
+        if tool and all(x.name != tool for x in trace.offered):
+            moment.trace = replace(trace, offered=[*trace.offered, OfferedTool(tool)]).to_json()
+        return moment
+
+    def _examples(
+        self, covered: set[str], moments: list[Moment]
+    ) -> Iterator[tuple[Lesson, Moment]]:
+        """An example has no system prompt, so it borrows that of the first moment."""
+        first = Trace.from_json(moments[0].trace or {}) if moments else Trace()
+        prompt = [step for step in first.steps if step.role == "system"]
+        search = self.searcher.search(
+            self.actor, Situation.of(self.lesson.source_query or self.lesson.problem)
+        )
+        for found in search.neighbours(Scope("example")):
+            item, asked = found.lesson, Step("user", found.lesson.problem)
+            is_new = item.id != self.lesson.id and item.id not in covered
+            if is_new and self._would_be_served([asked], item.domain, item.only_for):
+                trace = replace(first, steps=[*prompt, asked, Step("assistant", "")])
+                moment = self._moment("example", trace)
+                moment.expected, moment.app, moment.domain = (
+                    item.right_action,
+                    item.only_for,
+                    item.domain,
+                )
+                yield item, moment
+
+    def _would_be_served(
+        self, steps: list[Step], domain: str | None, app: str | None = None
+    ) -> bool:
+        if app and self.lesson.only_for not in (None, app):
+            return False
         if domain and self.lesson.domain not in (None, domain):
             return False
         apps = list(filter(None, [self.lesson.only_for]))

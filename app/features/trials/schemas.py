@@ -4,9 +4,19 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from app.core.runs.usage import Usage
+from app.kit.inputs import Input, Name, example
 from app.kit.messages import Said
 
+Status = Literal["queued", "running", "done", "failed", "cancelled"]
+MomentKind = Literal["case", "good_run", "other_case", "example", "question"]
 TrialVerdict = Literal["helps", "no_effect", "breaks", "inconclusive"]
+
+
+class ModelChoice(Input):
+    model_config = example()
+
+    model: Name | None = Field(None, description="Default: the one that each run had.")
+    provider: Name | None = Field(None, description="Default: where the gateway would send it.")
 
 
 class Attempt(BaseModel):
@@ -15,13 +25,15 @@ class Attempt(BaseModel):
     step: str
     repeats_mistake: bool | None = None
     acceptable: bool | None = None
+    why: Said | None = None
 
 
 class MomentOut(BaseModel):
-    kind: Literal["case", "good_run", "question"]
+    kind: MomentKind
     request: str
     recorded: str | None = Field(None, description="The step that the agent took then.")
     what_went_wrong: str | None = None
+    expected: str | None = None
     model: str | None = None
     without_lesson: list[Attempt] = []
     with_lesson: list[Attempt] = []
@@ -30,6 +42,9 @@ class MomentOut(BaseModel):
 class Moment(MomentOut):
     # A trace, which ends in the recorded step if there is one. It goes once it has been replayed.
     trace: dict[str, Any] | None
+    # Whose knowledge it gets.
+    app: str | None = None
+    domain: str | None = None
 
 
 class Counts(BaseModel):
@@ -38,7 +53,7 @@ class Counts(BaseModel):
     mistakes_without: int = 0
     mistakes_with: int = 0
     acceptable_with: int = 0
-    good_runs: int = 0
+    good_runs: int = Field(0, description="With the other cases and the examples.")
     broken: int = 0
     unjudged: int = 0
     questions: int = 0
@@ -47,7 +62,8 @@ class Counts(BaseModel):
 class TrialOut(BaseModel):
     id: str
     experience_id: str
-    status: Literal["queued", "running", "done", "failed"]
+    status: Status
+    model: str | None = Field(description="Those that its moments were replayed on.")
     done: int = Field(description="Moments replayed so far.")
     total: int
     verdict: TrialVerdict | None

@@ -7,22 +7,24 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
+from app.core.providers.llms import Llms
 from app.core.runs import usage
 from app.core.workspaces.actor import Actor, background_actor
-from app.features.trials import verdicts
+from app.features.trials import attempts, verdicts
 from app.features.trials.models import Trial
-from app.features.trials.schemas import Counts, TrialOut
-from app.kit.clock import new_id
+from app.features.trials.schemas import Counts, ModelChoice, TrialOut
+from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
+from app.kit.errors import NotFound
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 from app.kit.messages import say
 from app.kit.paging import Page, PageRequest, newest_first
 
 
-def _begin(session: Session, actor: Actor, lesson: Lesson) -> Trial:
-    """A new trial, or the one of this wording that is still under way."""
-    wording = {"lesson_id": lesson.id, "fingerprint": lesson.fingerprint}
+def _begin(session: Session, actor: Actor, lesson: Lesson, choice: ModelChoice) -> Trial:
+    """A new trial, or the one of this wording and model that is still under way."""
+    wording = {"lesson_id": lesson.id, "fingerprint": lesson.fingerprint} | choice.model_dump()
     if (trial := session.scalar(sa.select(Trial).filter_by(**wording, finished_at=None))) is None:
         trial = Trial(
             id=new_id(),
@@ -36,10 +38,21 @@ def _begin(session: Session, actor: Actor, lesson: Lesson) -> Trial:
     return trial
 
 
-def start(db: Database, actor: Actor, id: str) -> TrialOut:
+def start(db: Database, llms: Llms, actor: Actor, id: str, choice: ModelChoice) -> TrialOut:
+    attempts.require_known(llms, choice)
     with db.write(actor.workspace_id) as session:
         lesson = repository.get(session, actor, id)
-        return _describe(session, _begin(session, actor, lesson), lesson)
+        return _describe(session, _begin(session, actor, lesson, choice), lesson)
+
+
+def cancel(db: Database, actor: Actor, id: str, trial_id: str) -> TrialOut:
+    with db.write(actor.workspace_id) as session:
+        lesson, trial = repository.get(session, actor, id), session.get(Trial, trial_id)
+        if trial is None or trial.lesson_id != id:
+            raise NotFound("It has no such trial.", "Check the id.", field="trial_id")
+        if not trial.finished_at:
+            trial.status, trial.reason, trial.finished_at = "cancelled", attempts.CANCELLED, now()
+        return _describe(session, trial, lesson)
 
 
 def start_first(db: Database, job: Job) -> None:
@@ -48,7 +61,12 @@ def start_first(db: Database, job: Job) -> None:
         queue.finish(session, job)
         lesson = session.get_one(Lesson, job.subject)
         if lesson.status == "pending":
-            _begin(session, background_actor(session, job.workspace_id, lesson.app), lesson)
+            _begin(
+                session,
+                background_actor(session, job.workspace_id, lesson.app),
+                lesson,
+                ModelChoice(),
+            )
 
 
 def page_of(db: Database, actor: Actor, id: str, wanted: PageRequest) -> Page[TrialOut]:
@@ -77,6 +95,7 @@ def _describe(session: Session, trial: Trial, lesson: Lesson) -> TrialOut:
         {name: getattr(trial, name) for name in plain}
         | {
             "experience_id": lesson.id,
+            "model": ", ".join(sorted({x["model"] for x in moments} - {None})) or trial.model,
             "done": sum(moment["trace"] is None for moment in moments),
             "total": len(moments),
             "verdict": verdicts.verdict(counts) if is_done else None,

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from app.features.trials.schemas import Counts, MomentOut, TrialVerdict
 from app.kit.messages import say, sentences
 
+# The moments that a lesson was not written for, and must not break.
+NEIGHBOURS = ("good_run", "other_case", "example")
 LEAST_ACCEPTABLE = 0.75
 # A model varies, so a difference of less than this share of the tries may be chance.
 LEAST_GAP = 0.5
@@ -22,7 +24,7 @@ def _is_broken(moment: MomentOut) -> bool:
 
 
 def count(moments: Sequence[MomentOut], questions: int) -> Counts:
-    cases, good = ([m for m in moments if m.kind == kind] for kind in ("case", "good_run"))
+    cases, good = ([m for m in moments if m.kind in kinds] for kinds in (["case"], NEIGHBOURS))
     given = [attempt for case in cases for attempt in case.with_lesson]
     judged = (a for m in (*cases, *good) for a in (*m.with_lesson, *m.without_lesson))
     return Counts(

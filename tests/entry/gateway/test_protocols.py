@@ -262,9 +262,10 @@ def test_a_history_that_the_provider_keeps_is_one_conversation(
     for new, said in rounds:
         wanted = [x["call_id"] for x in last.get("output", ()) if "call_id" in x]
         results = zip(wanted, new, strict=False)
-        new = [
+        outputs = [
             {"type": "function_call_output", "call_id": id, "output": x} for id, x in results
-        ] or new
+        ]
+        new = outputs[::-1] or new
         history += new
         fields = {
             "previous_response_id": {link: last.get("id")},

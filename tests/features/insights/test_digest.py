@@ -1,5 +1,6 @@
 import pytest
 
+from tests.features.hearing.conftest import NET, learns
 from tests.support.loopback import Http, Loopback
 from tests.support.service import command, eventually
 
@@ -52,6 +53,26 @@ def test_each_thing_is_told_once_and_nothing_is_lost_to_an_outage(
     )
     operator.rules(daily_token_budget=0)
     assert "budget is spent" in digest()[2]
+
+
+def test_a_mistake_that_came_back_is_told_once(start, remote_embeddings, inbox, llm):
+    service = start(remote_embeddings, notify_url=inbox.url.replace("http", "json"))
+    service.operator.rules(reflect_sample_rate=0, selector="off", write_hints=False)
+    staff = service.operator.colleague("app", "analyst", trusted=True)
+    learns(llm)
+    for user in ("ann", "bob"):
+        for number, text in enumerate(["What was our revenue in May?", NET]):
+            ids = {"conversation_id": user, "run_id": f"{user}-{number}", "user": user}
+            staff.retrieve(text, **ids)
+            staff.send_json("/reflect", input=text, output="It was 120 in all.", **ids)
+        service.finish_learning()
+    for _ in range(2):
+        service.make_due("notify")
+        service.finish_jobs("notify")
+    line = f"- {NET} (2, the fix was served, and not followed)"
+    assert inbox.messages == [
+        f"Came back after their fix:\n{line}\nThe most frequent mistakes, by people:\n{line}"
+    ]
 
 
 def test_a_harmful_lesson_is_named(start, remote_embeddings, inbox):

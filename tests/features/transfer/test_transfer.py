@@ -122,7 +122,11 @@ def test_a_formula_is_text_in_a_csv_and_comes_back_unchanged(service, reviewer):
     assert exported.decode().startswith("\ufeff问题,") and b"\n'=SUM(A1)," in exported
     other = service.new_workspace()
     upload(other, exported)
-    assert other.get("/export?format=csv").text == reviewer.get("/export?format=csv").text
+    copy, original = (
+        x.get("/export?format=csv").text.replace(x.lessons()[0]["id"], "")
+        for x in (other, reviewer)
+    )
+    assert copy == original
 
 
 @given(

@@ -138,7 +138,7 @@ def test_it_waits_through_an_outage_and_fails_on_an_edit(admin, learn, model):
 def test_a_case_goes_with_its_run_or_its_days(service, admin, learn, how):
     lesson = learn(FIXES)
     tried(admin, lesson)
-    cases = sa.select(Case.id).filter_by(lesson_id=lesson["id"])
+    cases = sa.select(Case.id).filter_by(workspace_id=service.workspace_id(admin.workspace))
     assert service.sql(cases)
     if how == "erased":
         admin.ok("DELETE", "/runs/failed")

@@ -1,6 +1,6 @@
 """Import and export."""
 
-from typing import Any, Literal
+from typing import Any
 
 from fastapi import Request, Response
 
@@ -12,6 +12,7 @@ from app.features.api.dependencies import DatabaseDep
 from app.features.api.routing import Reviewer
 from app.features.refinement import corrections
 from app.features.transfer import exporting, importing
+from app.features.transfer.report import ImportReport
 from app.kit.errors import Invalid
 from app.kit.web.downloads import download
 
@@ -28,16 +29,23 @@ def import_lessons(request: Request, db: DatabaseDep, actor: Reviewer, form: For
     file: Any = form.get("file")
     if not hasattr(file, "read"):
         raise Invalid("The form holds no file.", "Attach one.", field="file")
-    report, encoding = importing.ImportReport(), str(form.get("encoding", "utf-8-sig"))
+    report, encoding = ImportReport(), str(form.get("encoding", "utf-8-sig"))
     # The index follows in the background, so a large file does not keep the page waiting.
-    for _ in importing.import_file(db, actor, file, encoding, report, take_rules="rules" in form):
+    options = {"take_rules": "rules" in form, "update": "update" in form}
+    for _ in importing.import_file(db, actor, file, encoding, report, **options):
         pass
     return page(request, "files", report=report)
 
 
+@router.get("/library/knowledge.md")
+def export_knowledge(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
+    pieces = exporting.export(db, actor, "md", language_of(request))
+    return download((text for text, _ in pieces), "knowledge.md")
+
+
 @router.get("/library/export.{format}")
 def export_lessons(
-    request: Request, db: DatabaseDep, actor: Reviewer, format: exporting.FileFormat | Literal["md"]
+    request: Request, db: DatabaseDep, actor: Reviewer, format: exporting.FileFormat
 ) -> Response:
     if format == "md":
         return download(corrections.as_document(db, actor, None), "corrections.md")

@@ -30,6 +30,7 @@ from app.features.reflection import service as reflections
 from app.features.reflection.traces import traces_of
 from app.features.retention import purging
 from app.features.trials import service as trials
+from app.features.trials.schemas import ModelChoice
 from app.kit.database.engine import Database
 
 router = console_router()
@@ -110,8 +111,18 @@ def undo(
 
 
 @router.post("/lessons/{id}/trials")
-def start_trial(request: Request, db: DatabaseDep, actor: Reviewer, id: str) -> Response:
-    trials.start(db, actor, id)
+def start_trial(
+    request: Request, db: DatabaseDep, llms: LlmsDep, actor: Reviewer, id: str
+) -> Response:
+    trials.start(db, llms, actor, id, ModelChoice())
+    return go_to(request, request.state.envelope.shown_on, at=f"trial-{id}")
+
+
+@router.post("/lessons/{id}/trials/{trial_id}/cancel")
+def cancel_trial(
+    request: Request, db: DatabaseDep, actor: Reviewer, id: str, trial_id: str
+) -> Response:
+    trials.cancel(db, actor, id, trial_id)
     return go_to(request, request.state.envelope.shown_on, at=f"trial-{id}")
 
 

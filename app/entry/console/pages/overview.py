@@ -34,11 +34,12 @@ CITED = 8
 def overview(
     request: Request,
     db: DatabaseDep,
+    searcher: SearcherDep,
     llms: LlmsDep,
     actor: Reviewer,
     days: Annotated[int, Query(ge=2, le=90)] = 14,
 ) -> Response:
-    found = report.insights(db, llms, actor, InsightsRequest(days=days, period="day"))
+    found = report.insights(db, searcher, llms, actor, InsightsRequest(days=days, period="day"))
     by_day = {figures.start: figures for figures in found.by_period}
     dates = [now().date() - timedelta(days=back) for back in reversed(range(days))]
     with db.read() as session:

@@ -116,6 +116,7 @@ def has_called(request: Request, db: DatabaseDep, actor: Admin, id: str) -> bool
                         log.workspace_id == app.workspace_id,
                         log.app == app.name,
                         log.created_at >= app.created_at,
+                        Call.way_in != "import" if log is Call else sa.true(),
                     )
                 )
             )

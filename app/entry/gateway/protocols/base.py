@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http import HTTPStatus
 from typing import Any
 
@@ -56,6 +56,8 @@ class Asked:
     conversation: str | None = None
     # False where the provider keeps the system prompt too, and would refuse another.
     takes_block: bool = True
+    # Those that a replay needs, as Chat Completions has them.
+    options: Fields = field(default_factory=dict)
 
 
 class Completion:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from app.core.lessons.injection import with_block
+from app.core.runs.cases import OPTIONS
 from app.entry.gateway.protocols.base import Asked, Completion, Fields, Protocol, objects_in
 from app.kit.inputs import fields_of, first_of
 from app.kit.text import as_text
@@ -108,7 +109,8 @@ class Chat(Protocol):
         if not (messages := objects_in(request.get("messages"))):
             return None
         user = as_text(first_of(request, "user", "safety_identifier")) or None
-        return Asked(messages, first_of(request, "tools", "functions"), user)
+        options = {name: request[name] for name in OPTIONS if request.get(name) is not None}
+        return Asked(messages, first_of(request, "tools", "functions"), user, options=options)
 
     def with_block(self, request: Fields, block: str, inject_at: str) -> Fields:
         return request | {"messages": with_block(request["messages"], block, inject_at)}

@@ -6,7 +6,7 @@ from collections import defaultdict
 from app.core.lessons.injection import with_text
 from app.core.traces.messages import as_message
 from app.entry.gateway.protocols.base import Asked, Completion, Fields, Protocol, as_id, objects_in
-from app.kit.inputs import first_of
+from app.kit.inputs import fields_of, first_of
 from app.kit.text import as_text
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -82,12 +82,14 @@ class Responses(Protocol):
         if not (items := _readable(items)):
             return None
         instructions, conversation = request.get("instructions"), request.get("conversation")
+        effort = fields_of(request.get("reasoning")).get("effort")
         return Asked(
             [*([{"role": "system", "content": instructions}] if instructions else []), *items],
             request.get("tools"),
             as_text(first_of(request, "user", "safety_identifier")) or None,
             is_kept=request.get("store") is not False,
             earlier_reply=earlier,
+            options={"reasoning_effort": effort} if effort else {},
             takes_block=not (_has_stored_prompt(request) and (earlier or conversation)),
             conversation=as_id(
                 conversation.get("id") if isinstance(conversation, dict) else conversation

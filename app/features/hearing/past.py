@@ -1,0 +1,97 @@
+"""Learns from imported conversations: one message a turn, behind live work and within spare budget."""
+
+import math
+
+import sqlalchemy as sa
+from pydantic import BaseModel, Field
+from sqlalchemy.orm import Session
+
+from app.adapters.llm.client import NOT_CONFIGURED
+from app.core.providers.llms import Llms
+from app.core.runs import usage
+from app.core.runs.models import UNREAD, Run
+from app.core.workspaces.actor import Actor, background_actor
+from app.features.feedback.reader import Reader
+from app.features.hearing import listening
+from app.kit.database.engine import Database
+from app.kit.errors import Unavailable
+from app.kit.jobs import queue
+from app.kit.jobs.models import Job
+
+KIND = "learn_past"
+READING_TOKENS = 350
+# For the estimate: one reply in so many is a correction, and reflecting on it takes so many tokens.
+CORRECTED_ONE_IN, REFLECTION_TOKENS = 10, 4000
+NEXT_TURN_SECONDS, BEHIND_SECONDS = 0.001, 0.2
+_LIVE_WORK = ("read", "reconsider", "reflect")
+
+
+class PastLearning(BaseModel):
+    running: bool
+    to_read: int = Field(
+        description="The users' messages that reply to an answer, and are still unread."
+    )
+    estimated_tokens: int = Field(description="If one in ten is a correction.")
+    estimated_days: int | None = Field(
+        description="It spends only while half of a day's budget is left."
+    )
+
+
+def _unread(workspace_id: int) -> sa.Select[Run]:
+    return sa.select(Run).filter_by(workspace_id=workspace_id, has_text=True).where(UNREAD)
+
+
+def _jobs(actor: Actor) -> sa.ColumnElement[bool]:
+    return (Job.workspace_id == actor.workspace_id) & (Job.kind == KIND)
+
+
+def _described(session: Session, actor: Actor) -> PastLearning:
+    count = (
+        session.scalar(_unread(actor.workspace_id).with_only_columns(sa.func.count(Run.id))) or 0
+    )
+    tokens = count * (READING_TOKENS + REFLECTION_TOKENS // CORRECTED_ONE_IN)
+    a_day = actor.rules.daily_token_budget // 2
+    return PastLearning(
+        running=session.scalar(sa.select(Job.id).where(_jobs(actor)).limit(1)) is not None,
+        to_read=count,
+        estimated_tokens=tokens,
+        estimated_days=math.ceil(tokens / a_day) if a_day else None,
+    )
+
+
+def state(db: Database, actor: Actor) -> PastLearning:
+    with db.read() as session:
+        return _described(session, actor)
+
+
+def start(db: Database, llms: Llms, actor: Actor) -> PastLearning:
+    """It covers what has been imported so far, whose cost was told."""
+    if not llms:
+        raise Unavailable(*NOT_CONFIGURED.parameters["parts"])
+    with db.write(actor.workspace_id) as session:
+        session.execute(sa.delete(Job).where(_jobs(actor)))
+        if last := session.scalar(
+            _unread(actor.workspace_id).with_only_columns(sa.func.max(Run.id))
+        ):
+            queue.enqueue(session, actor.workspace_id, KIND, last)
+        return _described(session, actor)
+
+
+def stop(db: Database, actor: Actor) -> PastLearning:
+    with db.write(actor.workspace_id) as session:
+        session.execute(sa.delete(Job).where(_jobs(actor)))
+        return _described(session, actor)
+
+
+def learn(db: Database, reader: Reader, job: Job) -> None:
+    with db.read() as session:
+        actor = background_actor(session, job.workspace_id, "import")
+        if usage.is_spare_budget_spent(session, actor):
+            raise queue.Postpone(usage.BUDGET_RECHECK_SECONDS)
+        if any(queue.is_due(session, job.workspace_id, kind) for kind in _LIVE_WORK):
+            raise queue.Postpone(BEHIND_SECONDS)
+        covered = _unread(job.workspace_id).where(Run.id <= job.subject)
+        run = session.scalar(covered.order_by(Run.id.desc()).limit(1))
+    if run:
+        listening.listen_to_past(db, reader, run)
+        raise queue.Postpone(NEXT_TURN_SECONDS)

@@ -1,0 +1,156 @@
+"""Groups what was learned by the mistake behind it, and says whether each has stayed fixed."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.adapters.embeddings.interface import EmbeddingsUnavailable
+from app.core.lessons import comparison
+from app.core.lessons.models import Event, Lesson
+from app.core.runs import retrievals
+from app.core.workspaces.actor import Actor
+from app.features.insights import clusters, occurrences
+from app.features.insights.occurrences import Occurrence
+from app.features.insights.schemas import Mistake
+from app.kit.clock import now
+from app.kit.database.engine import Database
+from app.search import stored_vectors
+from app.search.searcher import Searcher
+
+MAX_ITEMS = 500
+MAX_LISTED = 10
+MAX_LINKED = 20
+# Facts on one subject are near each other without being the same, so their likeness is marked down.
+FACT_DISCOUNT = 0.25
+
+
+@dataclass(frozen=True)
+class Group:
+    # The most typical comes first.
+    items: list[Lesson]
+    # The latest comes first.
+    met: list[Occurrence]
+
+    @property
+    def people(self) -> int:
+        return len({occurrence.person for occurrence in self.met})
+
+
+def _items(
+    session: Session, actor: Actor, met: Sequence[Occurrence], app: str | None
+) -> tuple[list[Lesson], dict[str, list[Occurrence]]]:
+    """Those that most runs taught, with each one's runs. Then the live ones that may be their fix."""
+    ours = sa.select(Lesson).filter_by(workspace_id=actor.workspace_id)
+    keepers = sa.select(Lesson.id, Lesson.merged_into).where(Lesson.merged_into.is_not(None))
+    merged = dict(session.execute(keepers.filter_by(workspace_id=actor.workspace_id)).all())
+    by_item = defaultdict(list)
+    for occurrence in met:
+        by_item[merged.get(occurrence.lesson_id) or occurrence.lesson_id].append(occurrence)
+    most = sorted(by_item, key=lambda id: (len(by_item[id]), id), reverse=True)[:MAX_ITEMS]
+    standing = ours.where(Lesson.id.in_(most), Lesson.status.in_(("active", "pending", "archived")))
+    live = ours.filter_by(status="active").order_by(Lesson.id.desc()).limit(MAX_ITEMS)
+    lessons = live.filter_by(kind="lesson", **({"app": app} if app else {}))
+    queries = (
+        standing.order_by(Lesson.id),
+        lessons.where(Lesson.wrong_action.is_not(None)),
+        live.filter_by(kind="fact"),
+    )
+    found = (item for query in queries for item in session.scalars(query))
+    return list(dict.fromkeys(found))[:MAX_ITEMS], by_item
+
+
+def _alike(db: Database, searcher: Searcher, items: Sequence[Lesson]) -> list[list[int]]:
+    stored = stored_vectors.load(db, searcher.model.name, [item.id for item in items]).values()
+    known = {text: vector for item in stored for text, vector in item.vectors.items()}
+    pairs = [(item.wrong_action or item.problem, item.right_action) for item in items]
+    similarity = clusters.similarity(searcher.model, pairs, known)
+    is_lesson = np.array([item.kind == "lesson" for item in items])
+    of_lessons = np.outer(is_lesson, is_lesson)
+    similarity -= FACT_DISCOUNT * ~of_lessons
+    # Embeddings are blind to figures and codes, which are what a fact is about.
+    specifics = [comparison.specifics(item.right_action) for item in items]
+    for a, b in np.argwhere((similarity > 0) & ~of_lessons).tolist():
+        if specifics[a] - specifics[b] and specifics[b] - specifics[a]:
+            similarity[a, b] = -1
+    return clusters.cluster(similarity)
+
+
+def groups(
+    db: Database,
+    searcher: Searcher | None,
+    actor: Actor,
+    met: Sequence[Occurrence],
+    app: str | None,
+) -> list[Group]:
+    """Those that most people met come first. Without a searcher, each item is a group by itself.
+
+    Raises EmbeddingsUnavailable.
+    """
+    with db.read() as session:
+        items, by_item = _items(session, actor, met, app)
+    alike = _alike(db, searcher, items) if searcher and items else [[n] for n in range(len(items))]
+    found = []
+    for members in ([items[at] for at in group] for group in alike):
+        runs = {x.run_id: x for item in members for x in by_item.get(item.id, ())}
+        found.append(Group(members, sorted(runs.values(), key=lambda x: x.at, reverse=True)))
+    return sorted(found, key=lambda group: (group.people, len(group.met)), reverse=True)
+
+
+def most_frequent(
+    db: Database, searcher: Searcher, actor: Actor, since: datetime, app: str | None = None
+) -> list[Mistake]:
+    if not (met := occurrences.since(db, actor, since, app)):
+        return []
+    try:
+        found = groups(db, searcher, actor, met, app)
+    except EmbeddingsUnavailable:
+        found = groups(db, None, actor, met, app)
+    with db.read() as session:
+        return [_described(session, group) for group in found[:MAX_LISTED] if group.met]
+
+
+def _fixed_at(session: Session, live: Collection[str]) -> datetime | None:
+    """When the first of them went live or, if that is later, when a person last mended one."""
+    versions = sa.select(Event.created_at, Event.action, Event.after).where(
+        Event.lesson_id.in_(live)
+    )
+    rows = session.execute(versions.where(Event.action.not_in(("feedback", "decayed")))).all()
+    served = [row for row in rows if row.after["status"] == "active"]
+    mended = [row.created_at for row in served if row.action in ("edited", "approved", "restored")]
+    return max(mended, default=None) or min((row.created_at for row in served), default=None)
+
+
+def _was_served(session: Session, run_id: str, ids: Collection[str]) -> bool:
+    logged = retrievals.of_run(session, run_id)
+    examples = (id for retrieval in logged for id in retrieval.examples or ())
+    served = {*retrievals.served_in(logged), *retrievals.facts_served(session, logged), *examples}
+    return not served.isdisjoint(ids)
+
+
+def _described(session: Session, group: Group) -> Mistake:
+    live = [x.id for x in group.items if x.status == "active" and not x.has_expired(now())]
+    fixed_at = _fixed_at(session, live) if live else None
+    # An imported run was never served anything of ours.
+    again = [x for x in group.met if fixed_at and x.at > fixed_at and not x.imported]
+    typical = max(group.items, key=lambda item: sum(x.lesson_id == item.id for x in group.met))
+    why = None
+    if again:
+        why = "not_followed" if _was_served(session, again[0].run_id, live) else "not_served"
+    return Mistake.model_validate(
+        {
+            "title": typical.wrong_action or typical.problem,
+            "people": group.people,
+            "runs": len(group.met),
+            "status": "came_back" if again else "fixed" if live else "open",
+            "why": why,
+            "fixed_at": fixed_at,
+            "last_seen_at": group.met[0].at,
+            "experiences": list(dict.fromkeys(x.id for x in (typical, *group.items))),
+            "conversations": list(dict.fromkeys(x.conversation_id for x in group.met))[:MAX_LINKED],
+        }
+    )

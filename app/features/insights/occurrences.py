@@ -1,0 +1,93 @@
+"""The runs in which a mistake was made, each with the item that was learned from it."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.core.runs.cases import Case
+from app.core.runs.models import Conversation, Run
+from app.core.runs.verdicts import StoredVerdict
+from app.core.workspaces.actor import Actor
+from app.features.reflection.models import Reflection
+from app.kit.database.engine import Database
+
+MAX_REFLECTIONS = 5000
+MAX_TAUGHT = 1000
+_RUN: tuple[Any, ...] = (
+    Run.id,
+    Run.conversation_id,
+    sa.func.coalesce(Conversation.end_user, Conversation.id),
+    Run.created_at,
+    Run.imported,
+)
+
+
+class Occurrence(NamedTuple):
+    lesson_id: str
+    run_id: str
+    conversation_id: str
+    # Without a user, a conversation stands for one.
+    person: str
+    at: datetime
+    imported: bool
+
+
+def since(db: Database, actor: Actor, start: datetime, app: str | None) -> list[Occurrence]:
+    """Those that were learned of since then. An imported run may be much older."""
+    ours = (Run.workspace_id == actor.workspace_id) & (Run.app == app if app else sa.true())
+    with db.read() as session:
+        return list(
+            {*_reflected(session, actor, start, ours), *_taught(session, actor, start, ours)}
+        )
+
+
+def _reflected(
+    session: Session, actor: Actor, start: datetime, ours: sa.ColumnElement[bool]
+) -> Iterator[Occurrence]:
+    failed = (
+        sa.select(Reflection.findings, Reflection.outcome, *_RUN)
+        .join(Reflection.run)
+        .join(Conversation)
+    )
+    failed = failed.where(
+        Reflection.workspace_id == actor.workspace_id,
+        Reflection.created_at >= start,
+        Reflection.status == "done",
+        Reflection.outcome != "success",
+        ours,
+    )
+    latest = failed.order_by(Reflection.created_at.desc()).limit(MAX_REFLECTIONS)
+    nothing_new = {}
+    for findings, outcome, *run in session.execute(latest):
+        ids = [finding["id"] for finding in findings if finding["id"]]
+        yield from (Occurrence(id, *run) for id in ids)
+        if outcome == "failure" and not ids:
+            nothing_new[run[0]] = run
+    # Reflection does not write again what the run was given. It says which of that bore on it.
+    told = sa.select(StoredVerdict.run_id, StoredVerdict.given).filter_by(source="reflection")
+    for run_id, given in session.execute(told.where(StoredVerdict.run_id.in_(nothing_new))):
+        bearing = (given or {}).get("bearing", {})
+        yield from (
+            Occurrence(id, *nothing_new[run_id]) for id in bearing if bearing[id] == "related"
+        )
+
+
+def _taught(
+    session: Session, actor: Actor, start: datetime, ours: sa.ColumnElement[bool]
+) -> Iterator[Occurrence]:
+    """A reviewer gave the right answer, which needs no reflection."""
+    kept = sa.select(Case.run_id, Case.lesson_ids).filter_by(
+        workspace_id=actor.workspace_id, kept=True
+    )
+    kept = kept.where(Case.created_at >= start, Case.run_id.is_not(None))
+    taught = dict(session.execute(kept.order_by(Case.id.desc()).limit(MAX_TAUGHT)).all())
+    for citation in (Run.id, Run.name):
+        runs = sa.select(citation, *_RUN).join(Conversation).where(citation.in_(taught), ours)
+        runs = runs.where(
+            Run.outcome == "failure", ~Run.is_namesake if citation is Run.name else sa.true()
+        )
+        for name, *run in session.execute(runs):
+            yield from (Occurrence(id, *run) for id in taught[name])

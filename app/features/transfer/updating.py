@@ -1,0 +1,112 @@
+"""Applies a row of an export that was edited. Only what differs from the exported version changes."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+from sqlalchemy.orm import Session
+
+from app.core.lessons import history, repository, triggers
+from app.core.lessons.models import Event, Lesson, TriggerKind
+from app.core.lessons.schemas import FIELDS_OF, ExperienceUpdate, Version
+from app.core.workspaces.actor import Actor
+from app.features.curation import editing
+from app.features.transfer.records import PlainRow, plain_values
+from app.features.transfer.report import ImportReport
+from app.kit.database.engine import Database
+from app.kit.errors import Invalid
+from app.kit.inputs import Name
+from app.kit.messages import say
+from app.kit.tabular import Row
+
+_FIELDS = (*history.CONTENT, *history.REACH, "confidence", "status", "guards", "expires_at")
+_HINTS: dict[str, TriggerKind] = {"triggers": "written", "counter_examples": "counter"}
+# A spreadsheet rounds what it shows, and saves that.
+SAME_CONFIDENCE, SAME_TIME = 0.005, timedelta(minutes=1)
+
+
+class _Source(BaseModel):
+    id: Name
+    version: Version
+
+
+def _as_exported(session: Session, lesson: Lesson, version: int) -> dict[str, Any]:
+    if version > lesson.version:
+        raise Invalid("It has no such version.", "Export it again.", field="version")
+    # Versions that only feedback made expire.
+    nearest = sa.select(Event.after).where(Event.lesson_id == lesson.id, Event.version <= version)
+    return history.snapshot(lesson) | (
+        session.scalar(nearest.order_by(Event.version.desc()).limit(1)) or {}
+    )
+
+
+def _is_same(name: str, given: Any, stored: Any) -> bool:
+    if given and stored and name == "expires_at":
+        return bool(abs(given - datetime.fromisoformat(stored)) < SAME_TIME)
+    if name == "confidence":
+        return given is None or bool(abs(given - stored) <= SAME_CONFIDENCE)
+    if isinstance(given, str) and isinstance(stored, str):
+        return given.replace("\xa0", " ").splitlines() == stored.replace("\xa0", " ").splitlines()
+    return bool((given or None) == (stored or None))
+
+
+def _hint_changes(
+    lesson: Lesson, given: PlainRow, columns: set[str], exported: dict[str, Any]
+) -> tuple[list[tuple[str, TriggerKind]], set[str]]:
+    """The texts to add, and the ids to remove. Those that came after the export stay."""
+    wanted = {
+        "triggers": [x.text for x in given.triggers],
+        "counter_examples": given.counter_examples,
+    }
+    new, gone = [], set()
+    for column in columns & _HINTS.keys():
+        kind = _HINTS[column]
+        texts = {triggers.id_of(text): text for text in wanted[column]}
+        has = {x["id"] for x in lesson.triggers if x["kind"] == kind}
+        had = {x.partition(":")[2] for x in exported["trigger_ids"] if x.startswith(f"{kind}:")}
+        new += [(text, kind) for id, text in texts.items() if id not in has | had]
+        gone |= (has & had) - texts.keys()
+    return new, gone
+
+
+def apply(db: Database, actor: Actor, row: Row, report: ImportReport) -> list[str]:
+    """The item's id, if it has changed. Raises a Problem, or pydantic's error."""
+    source = _Source.model_validate(row.values)
+    with db.read() as session:
+        lesson = repository.get(session, actor, source.id)
+        exported, current = _as_exported(session, lesson, source.version), history.snapshot(lesson)
+    values, own = plain_values(row.values), FIELDS_OF.get(lesson.kind, {})
+    # A column that the file lacks leaves its field as it is.
+    wording = {name: exported[columns[0]] for name, columns in own.items()}
+    wording = wording or {name: exported[name] for name in ("problem", "right_action")}
+    given = PlainRow.model_validate(wording | values | {"kind": values.get("kind") or lesson.kind})
+    if given.kind != lesson.kind:
+        raise Invalid(
+            "An item can't change its kind.", "Clear its id to add it anew.", field="kind"
+        )
+    given.scene = actor.scene(given.scene)
+    filled = {name for name in ("scene", "status") if not values.get(name)}
+    columns = (values.keys() - filled) | {"problem", "right_action"}
+    changes = {
+        name: getattr(given, name)
+        for name in _FIELDS
+        if name in columns
+        and not any(_is_same(name, getattr(given, name), x[name]) for x in (exported, current))
+    }
+    is_full_record = values.get("type") == "experience"
+    new, gone = _hint_changes(lesson, given, set() if is_full_record else columns, exported)
+    if not (changes or new or gone):
+        report.note(row.line, "duplicate", say("Experience {id} is unchanged.", id=lesson.id))
+        return []
+    request = ExperienceUpdate.model_validate(
+        changes | {"version": source.version, "note": "Imported"}
+    )
+    with editing.updating(db, actor, lesson.id, request) as lesson:
+        lesson.triggers = [item for item in lesson.triggers if item["id"] not in gone]
+        for text, kind in new:
+            triggers.add(lesson, text, kind, cap=actor.rules.max_triggers)
+    for column in given.masked_in(lesson):
+        report.warn(row.line, say("A secret in its {column} was masked.", column=say(column)))
+    report.updated += 1
+    return [lesson.id]

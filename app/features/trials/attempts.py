@@ -1,0 +1,204 @@
+"""Asks a model for its next step at a recorded moment, and judges that step. No tool is run.
+
+Trials and replays are both made of these attempts.
+"""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import sqlalchemy as sa
+from pydantic import BaseModel
+
+from app.adapters.llm.client import NOT_CONFIGURED, Llm, Reply
+from app.adapters.llm.errors import LlmMisconfigured, LlmRefused
+from app.adapters.llm.replies import UnreadableReply, object_with, without_thoughts
+from app.core.lessons.injection import with_block
+from app.core.lessons.models import Lesson
+from app.core.lessons.prompt import stable_block, whole_block
+from app.core.providers.llms import Llms
+from app.core.providers.registry import DEFAULT
+from app.core.runs import usage
+from app.core.runs.models import Call
+from app.core.traces import budget
+from app.core.traces.trace import Step, Trace
+from app.core.workspaces.actor import Actor
+from app.features.trials import requests
+from app.features.trials.models import Replay, Trial
+from app.features.trials.schemas import Attempt, ModelChoice, Moment
+from app.kit.database.engine import Database
+from app.kit.errors import Invalid
+from app.kit.inputs import fields_of
+from app.kit.messages import say
+from app.kit.prompting import Prompts
+from app.kit.redaction import redact
+from app.kit.text import fold, shorten
+
+_prompts = Prompts(__file__)
+
+JUDGED_TOKENS = 6000
+MAX_STEP_CHARS = 2000
+LOOKED_AT_CALLS = 200
+CANCELLED = say("It was cancelled.")
+NOT_ALLOWED = say("No provider takes this model. Check its name, and the operator's list.")
+
+
+class _Judgement(BaseModel):
+    repeats_mistake: bool
+    acceptable: bool
+    why: str | None = None
+
+
+def describe(step: Step) -> str:
+    return shorten(
+        f"{step.tool}({step.arguments or ''})" if step.tool else step.text, MAX_STEP_CHARS
+    )
+
+
+def block_of(items: Sequence[Lesson]) -> str:
+    """As the gateway would word them."""
+    examples = [x for x in items if x.kind == "example"]
+    facts = [x for x in items if x.is_steady and x.kind != "example"]
+    return whole_block(facts, stable_block([x for x in items if not x.is_steady]), examples)
+
+
+def require_known(llms: Llms, choice: ModelChoice) -> None:
+    if choice.provider and choice.provider not in (x.name for x in llms.providers.all):
+        raise Invalid(
+            "There is no such provider.", "Ask the operator for its name.", field="provider"
+        )
+    if choice.model and llms.of_agent(choice.model, choice.provider) is None:
+        raise Invalid(NOT_ALLOWED, "", field="model")
+
+
+def _says(reply: Reply, text: str) -> bool:
+    return bool(text) and not reply.calls and fold(without_thoughts(reply.text)) == fold(text)
+
+
+def _is_same_step(reply: Reply, recorded: Step) -> bool:
+    if not recorded.tool:
+        return _says(reply, recorded.text)
+    same = requests.api_name(recorded.tool), fields_of(recorded.arguments)
+    return any((name, fields_of(arguments)) == same for name, arguments in reply.calls)
+
+
+@dataclass(frozen=True)
+class Replayer:
+    db: Database
+    llms: Llms
+    actor: Actor
+    # It says which model to ask, is charged for the calls, and may be cancelled meanwhile.
+    work: Trial | Replay
+    seconds: float
+    # For a run that had none of its own.
+    temperature: float
+
+    def agent_for(self, moment: Moment) -> Llm | None:
+        """The model that was asked for, or else the run's own, or else the workspace's latest."""
+        trace, asked = Trace.from_json(moment.trace or {}), self.work
+        own_provider = trace.options.get("provider", DEFAULT) if trace.model else None
+        if asked.model or asked.provider:
+            return self.llms.of_agent(
+                asked.model or trace.model or self._latest_model(), asked.provider
+            )
+        if model := trace.model or self._latest_model():
+            candidates = (self.llms.of_agent(model, name) for name in (own_provider, None))
+            if self.llms.providers.all and (found := next(filter(None, candidates), None)):
+                return found
+        return self.llms.of_agent(None)
+
+    def _latest_model(self) -> str | None:
+        latest = sa.select(Call.model).filter_by(workspace_id=self.actor.workspace_id)
+        with self.db.read() as session:
+            models = session.scalars(latest.order_by(Call.id.desc()).limit(LOOKED_AT_CALLS))
+            return next(filter(None, models), None)
+
+    def _called_off(self) -> str | None:
+        table = type(self.work)
+        with self.db.read() as session:
+            goes_on = session.scalar(
+                sa.select(table.id).filter_by(id=self.work.id, finished_at=None)
+            )
+        return None if goes_on else CANCELLED
+
+    def _metered(self, reply: Reply) -> Reply:
+        usage.meter(self.db, self.actor, "trial", self.work.id, reply)
+        return reply
+
+    def attempt(self, moment: Moment, block: str, system_prompt: str | None = None) -> Attempt:
+        """Raises LlmError. It notes the model on the moment."""
+        if (agent := self.agent_for(moment)) is None:
+            raise LlmMisconfigured(NOT_ALLOWED if self.llms.providers.all else NOT_CONFIGURED)
+        trace, moment.model = requests.as_replayed(moment.trace or {}), agent.model
+        is_native = bool(trace.model) and agent.provider.name == trace.options.get(
+            "provider", DEFAULT
+        )
+        before = trace.steps if moment.kind == "question" else trace.steps[:-1]
+        said = requests.messages(before, system_prompt, is_native=is_native)
+        reply = agent.next_step(
+            with_block(said, block, self.actor.rules.inject_at),
+            requests.tools(trace.offered),
+            {"temperature": self.temperature} | requests.options(trace, is_native=is_native),
+            self.seconds,
+            self._called_off,
+        )
+        calls = (f"{name}({arguments})" for name, arguments in self._metered(reply).calls)
+        step = shorten("\n".join([without_thoughts(reply.text), *calls]).strip(), MAX_STEP_CHARS)
+        attempt = Attempt(step=redact(step))
+        if moment.kind != "question" and (judged := self._judge(moment, trace, reply, step)):
+            attempt.repeats_mistake = _has_mistake(moment) and judged.repeats_mistake
+            attempt.acceptable = judged.acceptable and not attempt.repeats_mistake
+            attempt.why = judged.why
+        return attempt
+
+    def _judge(self, moment: Moment, trace: Trace, reply: Reply, step: str) -> _Judgement | None:
+        expected, is_bad = requests.with_stand_ins(moment.expected or ""), _has_mistake(moment)
+        if _says(reply, expected):
+            return _by_rule(say("It is the expected answer, word for word."), is_bad=False)
+        if _is_same_step(reply, trace.steps[-1]):
+            why = say("It is the old mistake, word for word.") if is_bad else None
+            return _by_rule(why, is_bad=is_bad)
+        # A trial only informs a person, so the agent's model may stand in as its judge.
+        stand_in = self.agent_for(moment) if isinstance(self.work, Trial) else None
+        if not (step and (evaluator := self.llms.get("evaluator", stand_in))):
+            return None
+        tokens = min(JUDGED_TOKENS, (evaluator.prompt_tokens or 10**9) // 2)
+        # It sees neither the knowledge nor whether the agent had any.
+        fields = {
+            "conversation": budget.render(
+                budget.fit(replace(trace, steps=trace.steps[:-1]), tokens)
+            ),
+            "recorded_step": describe(trace.steps[-1]),
+            "what_went_wrong": moment.what_went_wrong,
+            "expected_answer": expected,
+            "new_step": step,
+        }
+        given = {name: text for name, text in fields.items() if text}
+        system = _prompts.render("judge.md", is_case=is_bad, given=given)
+        user = json.dumps(given, ensure_ascii=False, indent=1)
+        with suppress(UnreadableReply, ValueError, LlmRefused):
+            answer = evaluator.complete(
+                system,
+                user,
+                temperature=0,
+                as_json=True,
+                seconds=self.seconds,
+                called_off=self._called_off,
+            )
+            found = object_with(
+                "acceptable", self._metered(answer).text, quoted="\n".join(given.values())
+            )
+            judged = _Judgement.model_validate(found)
+            judged.why = judged.why and shorten(redact(judged.why), 500)
+            return judged
+        return None
+
+
+def _has_mistake(moment: Moment) -> bool:
+    return moment.kind in ("case", "other_case") and bool(moment.recorded)
+
+
+def _by_rule(why: str | None, *, is_bad: bool) -> _Judgement:
+    # Validation would make plain text of a message.
+    return _Judgement.model_construct(repeats_mistake=is_bad, acceptable=not is_bad, why=why)
