@@ -142,10 +142,7 @@ def _read(row: Row, name: str, is_message: bool) -> tuple[rows.About, list[Step]
 def _conversations(
     sorter: Sorter, options: ImportOptions, report: ConversationReport
 ) -> Iterator[tuple[int, PastConversation]]:
-    theirs = (
-        (name, *own) for name, all in sorter.conversations() for own in _by_user(_in_order(all))
-    )
-    for name, user, pieces in theirs:
+    for name, user, pieces in _apart(sorter, report):
         turns = _turns(pieces)
         if cause := _fault_of(pieces, turns):
             for piece in (x for x in pieces if not x.error):
@@ -157,6 +154,17 @@ def _conversations(
             pieces[0].line,
             PastConversation(name, addresses.end_user(user), options.domain, turns),
         )
+
+
+def _apart(
+    sorter: Sorter, report: ConversationReport
+) -> Iterator[tuple[str, str | None, list[Piece]]]:
+    for name, pieces in sorter.conversations():
+        for number, (user, theirs) in enumerate(_by_user(_in_order(pieces))):
+            if number:
+                cause = say("Its conversation began with another user, so it is kept apart.")
+                report.warn(theirs[0].line, cause)
+            yield name, user, theirs
 
 
 def _by_user(pieces: Sequence[Piece]) -> ItemsView[str | None, list[Piece]]:

@@ -22,7 +22,7 @@ KIND = "learn_past"
 READING_TOKENS = 350
 # For the estimate: one reply in so many is a correction, and reflecting on it takes so many tokens.
 CORRECTED_ONE_IN, REFLECTION_TOKENS = 10, 4000
-NEXT_TURN_SECONDS, BEHIND_SECONDS = 0.001, 0.2
+BEHIND_SECONDS = 0.2
 _LIVE_WORK = ("read", "reconsider", "reflect")
 
 
@@ -94,4 +94,4 @@ def learn(db: Database, reader: Reader, job: Job) -> None:
         run = session.scalar(covered.order_by(Run.id.desc()).limit(1))
     if run:
         listening.listen_to_past(db, reader, run)
-        raise queue.Postpone(NEXT_TURN_SECONDS)
+        raise queue.NextTurn

@@ -33,7 +33,6 @@ from app.kit.redaction import redact
 
 TRIES = 4
 TEMPERATURE = 0.7
-NEXT_TURN_SECONDS = 0.01
 EDITED = say("The lesson was edited during the trial.")
 
 
@@ -55,7 +54,7 @@ class TrialRunner:
             return self._end(job, actor, EDITED)
         if trial.moments is None:
             self._plan(actor, trial, lesson)
-            raise queue.Postpone(NEXT_TURN_SECONDS)
+            raise queue.NextTurn
         moments = list(map(Moment.model_validate, trial.moments))
         if (moment := next((m for m in moments if m.trace), None)) is None:
             return self._end(job, actor)
@@ -74,7 +73,7 @@ class TrialRunner:
         self._update(
             trial, status="running", reason=None, moments=[m.model_dump() for m in moments]
         )
-        raise queue.Postpone(NEXT_TURN_SECONDS)
+        raise queue.NextTurn
 
     def give_up(self, job: Job) -> None:
         with self.db.read() as session:

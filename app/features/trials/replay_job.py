@@ -28,7 +28,6 @@ from app.kit.messages import say, sentences
 from app.kit.redaction import redact
 from app.kit.text import fold
 
-NEXT_TURN_SECONDS = 0.01
 # Somebody is waiting for the result, so a replay does not sit an outage out.
 MAX_OUTAGES = 4
 NO_JUDGE = say("It is neither the expected answer nor the old mistake, and no evaluator judged it.")
@@ -71,7 +70,7 @@ class ReplayRunner:
             row = sa.update(CaseResult).filter_by(replay_id=replay.id, case_id=case.id, result=None)
             session.execute(row.values(result))
         self._update(replay, status="running", reason=None, outages=0)
-        raise queue.Postpone(NEXT_TURN_SECONDS)
+        raise queue.NextTurn
 
     def give_up(self, job: Job) -> None:
         self._end(

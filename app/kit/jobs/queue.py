@@ -24,6 +24,10 @@ class Postpone(Exception):
         self.seconds = seconds
 
 
+class NextTurn(Exception):
+    """Raised by a job that has more to do. It goes on once other jobs have had their turn."""
+
+
 class LeaseLost(Exception):
     """Another worker has the job now, so this one's result must not be kept."""
 

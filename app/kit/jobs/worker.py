@@ -116,6 +116,9 @@ class Worker:
         except queue.Postpone as postpone:
             # Only crashes in a row count, or a job of many turns would add up unrelated ones.
             queue.release(db, job, seconds=postpone.seconds or backoff, crashes=0)
+        except queue.NextTurn:
+            queue.release(db, job, seconds=0, crashes=0)
+            queue.work_arrived.set()
         except CancelledError:
             pass  # Shutdown cut its LLM call off, and has handed the job back.
         except Exception as error:

@@ -168,7 +168,9 @@ def test_conversations_without_ids_or_with_one_id_stay_apart(admin):
     assert [send(admin, twice)["imported"] for _ in range(2)] == [2, 0]
     admin.ok("DELETE", f"/conversations/{admin.read('/conversations')['items'][0]['id']}")
     assert send(admin, twice)["imported"] == 0
-    send(admin, jsonl({("1", "ann"): ["My tuba", "Oh."], ("1", "bob"): ["My harp", "Ah."]}))
+    shared = jsonl({("1", "ann"): ["My tuba", "Oh."], ("1", "bob"): ["My harp", "Ah."]})
+    [warning] = send(admin, shared)["warnings"]
+    assert warning["line"] == 2 and "another user" in warning["message"]
     assert said_in(admin, user="bob") == {"1": ["My harp", "Ah."]}
 
 
