@@ -80,6 +80,19 @@ def _alike(db: Database, searcher: Searcher, items: Sequence[Lesson]) -> list[li
     return clusters.cluster(similarity)
 
 
+def _joined(
+    alike: list[list[int]], items: Sequence[Lesson], met: Sequence[Occurrence]
+) -> list[list[int]]:
+    """A repeat with other figures or names is too risky to merge, but counts as the same mistake."""
+    home = {items[at].id: group for group in alike for at in group}
+    for one, other in ((x.lesson_id, id) for x in met for id in x.repeats):
+        if one in home and other in home and home[one] is not home[other]:
+            moved = home[one]
+            home[other] += moved
+            home |= {items[at].id: home[other] for at in moved}
+    return list({group[0]: group for group in home.values()}.values())
+
+
 def groups(
     db: Database,
     searcher: Searcher | None,
@@ -87,7 +100,7 @@ def groups(
     met: Sequence[Occurrence],
     app: str | None,
 ) -> list[Group]:
-    """Those that most people met come first. Without a searcher, each item is a group by itself.
+    """Those that most people met come first. Without a searcher, only known repeats are grouped.
 
     Raises EmbeddingsUnavailable.
     """
@@ -95,7 +108,7 @@ def groups(
         items, by_item = _items(session, actor, met, app)
     alike = _alike(db, searcher, items) if searcher and items else [[n] for n in range(len(items))]
     found = []
-    for members in ([items[at] for at in group] for group in alike):
+    for members in ([items[at] for at in group] for group in _joined(alike, items, met)):
         runs = {x.run_id: x for item in members for x in by_item.get(item.id, ())}
         found.append(Group(members, sorted(runs.values(), key=lambda x: x.at, reverse=True)))
     return sorted(found, key=lambda group: (group.people, len(group.met)), reverse=True)

@@ -33,6 +33,8 @@ class Occurrence(NamedTuple):
     person: str
     at: datetime
     imported: bool
+    # The items that a model says this one repeats in other words.
+    repeats: tuple[str, ...] = ()
 
 
 def since(db: Database, actor: Actor, start: datetime, app: str | None) -> list[Occurrence]:
@@ -62,9 +64,9 @@ def _reflected(
     latest = failed.order_by(Reflection.created_at.desc()).limit(MAX_REFLECTIONS)
     nothing_new = {}
     for findings, outcome, *run in session.execute(latest):
-        ids = [finding["id"] for finding in findings if finding["id"]]
-        yield from (Occurrence(id, *run) for id in ids)
-        if outcome == "failure" and not ids:
+        taught = {x["id"]: tuple(x.get("repeats", ())) for x in findings if x["id"]}
+        yield from (Occurrence(id, *run)._replace(repeats=taught[id]) for id in taught)
+        if outcome == "failure" and not taught:
             nothing_new[run[0]] = run
     # Reflection does not write again what the run was given. It says which of that bore on it.
     told = sa.select(StoredVerdict.run_id, StoredVerdict.given).filter_by(source="reflection")

@@ -57,7 +57,8 @@ def keep(
         _admit(session, actor, proposal, lesson)
         if is_claim:
             _add_voice(session, lesson, reflection)
-        return Finding(result="created", id=lesson.id, lesson=proposal.wrote)
+        repeats = [] if proposal.contradicts else proposal.repeats
+        return Finding(result="created", id=lesson.id, lesson=proposal.wrote, repeats=repeats)
     if is_claim and known.status == "pending":
         _add_voice(session, known, reflection)
         return Finding(result="merged", id=known.id, lesson=proposal.wrote, checked=True)

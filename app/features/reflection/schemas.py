@@ -74,6 +74,11 @@ class Finding(BaseModel):
         exclude_if=lambda checked: not checked,
         description="The merge rests on equal wording, the second look or a reviewer.",
     )
+    repeats: list[str] = Field(
+        default_factory=list,
+        exclude_if=lambda ids: not ids,
+        description="Items that the second look says it repeats, though it was not merged.",
+    )
 
 
 class Quotation(BaseModel):

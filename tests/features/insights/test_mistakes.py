@@ -38,6 +38,17 @@ def test_claims_count_by_people_in_whatever_words(admin, app, llm, talk):
     assert states(admin)[0] == (3, "fixed", None)
 
 
+@pytest.mark.parametrize(("contradicts", "people"), [([], [2]), (["A"], [1, 1])])
+def test_a_repeat_that_is_too_risky_to_merge_is_still_one_mistake(
+    admin, app, llm, talk, contradicts, people
+):
+    learns(llm, "Returns are taken for 30 days")
+    talk(app, "Returns are taken for 30 days", user="ann")
+    learns(llm, "Returns are taken for 1 month", repeats=["A"], contradicts=contradicts)
+    talk(app, "Returns are taken for 1 month", user="bob")
+    assert len(admin.queue()) == 2 and [x["people"] for x in mistakes(admin)] == people
+
+
 def test_a_fact_that_came_back_says_whether_it_was_served(admin, staff, app, llm, talk):
     learns(llm)
     talk(staff, NET, user="ann")
