@@ -8,6 +8,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from app.core.runs import transcripts, verdicts
+from app.core.runs.cases import Case
 from app.core.runs.models import Run
 from app.core.runs.retrievals import Retrieval
 from app.core.traces.trace import Trace
@@ -55,7 +56,9 @@ def contents(db, like=None):
 
 
 # Format 0008 made the record of these, and derives from it what it can of the experiments' counts.
+# Format 0011 gave a run one case for all that it taught.
 RECAST = {
+    "cases",
     "runs",
     "retrievals",
     "reflections",
@@ -89,6 +92,11 @@ def assert_kept(before, db):
             standing = verdicts.standing_on(session, run)
             given = {name: x.model_dump(exclude_defaults=True) for name, x in standing.items()}
             assert (run.outcome, given) == (old["outcome"], old["verdicts"])
+        cases = session.scalars(sa.select(Case)).all()
+        for old in before.get("cases", ()):
+            [case] = (x for x in cases if (x.run_id, x.moment) == (old["run_id"], old["moment"]))
+            assert old["experience_id"] in case.lesson_ids
+            assert case.what_went_wrong == old["what_went_wrong"]
         for old in before["retrievals"]:
             retrieval = session.get_one(Retrieval, old["id"])
             assert (retrieval.run.name, retrieval.query) == (old["run_id"], old["query"])

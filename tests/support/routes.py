@@ -32,7 +32,9 @@ def operations(service):
             for media_type, content in list(
                 operation.get("requestBody", {}).get("content", {}).items()
             )[:1]:
-                name = content["schema"].get("$ref", "").rpartition("/")[2]
+                # A body that may be left out is "any of" its schema and null.
+                schema = content["schema"].get("anyOf", [content["schema"]])[0]
+                name = schema.get("$ref", "").rpartition("/")[2]
                 value = spec["components"]["schemas"].get(name, content["schema"])["examples"][0]
                 is_json = media_type == "application/json"
                 example = (
