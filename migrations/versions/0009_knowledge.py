@@ -1,5 +1,8 @@
 """Facts and examples join the lessons. Keys may be trusted, and claims count who made them."""
 
+import unicodedata
+
+import opencc
 import sqlalchemy as sa
 from alembic import op
 
@@ -19,6 +22,22 @@ def _text(name: str) -> sa.Column[str]:
 
 def _index(table: str, *columns: str) -> None:
     op.create_index(f"ix_{table}_{'_'.join(columns)}", table, list(columns))
+
+
+def _widen_search_texts() -> None:
+    """They gain the example questions, and have Chinese in simplified characters."""
+    lessons = sa.table(
+        "experiences", sa.column("id"), sa.column("search_text"), sa.column("triggers", JSON)
+    )
+    execute, to_simplified, last = op.get_bind().execute, opencc.OpenCC("t2s"), ""
+    page = sa.select(lessons).order_by(lessons.c.id).limit(500)
+    while rows := execute(page.where(lessons.c.id > last)).all():
+        for id, old, triggers in rows:
+            whole = " ".join([old, *(x["text"] for x in triggers if x["kind"] != "counter")])
+            folded = " ".join(unicodedata.normalize("NFKC", whole).casefold().split())
+            if (new := to_simplified.convert(folded)) != old:
+                execute(lessons.update().where(lessons.c.id == id).values(search_text=new))
+        last = rows[-1].id
 
 
 def upgrade() -> None:
@@ -43,6 +62,7 @@ def upgrade() -> None:
     for table, columns in added.items():
         for column in columns:
             op.add_column(table, column)
+    _widen_search_texts()
     _index("experiences", "workspace_id", "question_key")
     _index("experiences", "workspace_id", "pinned")
     _index("enrolments", "end_user")

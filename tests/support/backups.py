@@ -67,18 +67,21 @@ RECAST = {
     "run_links",
     "exposures",
 }
+# Format 0009 derives the search text anew.
 REPOINTED = {
-    "spans": "run_id",
-    "dify_ratings": "run_id",
-    "experiences": "tallies",
-    "workspaces": "tallies",
+    "spans": ["run_id"],
+    "dify_ratings": ["run_id"],
+    "experiences": ["tallies", "search_text"],
+    "workspaces": ["tallies"],
 }
 
 
 def assert_kept(before, db):
     """Every row that an older format held is in the database, as it was or in the record."""
     same = {
-        name: [{key: x for key, x in row.items() if key != REPOINTED.get(name)} for row in rows]
+        name: [
+            {key: x for key, x in row.items() if key not in REPOINTED.get(name, ())} for row in rows
+        ]
         for name, rows in before.items()
         if name not in RECAST
     }

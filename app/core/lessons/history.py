@@ -10,7 +10,7 @@ from app.core.lessons.models import Event, Lesson
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Workspace
 from app.kit.clock import new_id, now
-from app.kit.text import digest, fold
+from app.kit.text import digest, fold, simplified
 
 WORDING = ("problem", "wrong_action", "right_action", "tool")
 CONTENT = (*WORDING, "scene", "domain", "source_query", "parameters")
@@ -93,8 +93,9 @@ def stamp(session: Session, lesson: Lesson) -> None:
     session.info["workspace"] = workspace
     lesson.revision = workspace.revision = workspace.revision + 1
     lesson.fingerprint, lesson.question_key = fingerprint(lesson), question_key(lesson)
-    texts = (getattr(lesson, name) for name in (*WORDING, "source_query"))
-    lesson.search_text = fold(" ".join(filter(None, texts)))
+    texts = [getattr(lesson, name) for name in (*WORDING, "source_query")]
+    texts += [item["text"] for item in lesson.triggers if item["kind"] != "counter"]
+    lesson.search_text = simplified(fold(" ".join(filter(None, texts))))
 
 
 def add(session: Session, actor: Actor, lesson: Lesson, reason: str | None = None) -> None:

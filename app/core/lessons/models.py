@@ -100,7 +100,7 @@ class Lesson(Base):
     # How many different people have made this claim.
     said_by: Mapped[int] = mapped_column(default=0, server_default="0")
     fingerprint: Mapped[str]
-    # The lesson's words, folded, for the library's search box.
+    # Its words and its example questions, folded and simplified, for `repository.holding`.
     search_text: Mapped[str]
 
     confidence: Mapped[float]

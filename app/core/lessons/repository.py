@@ -1,5 +1,6 @@
 """Reads lessons, always within the actor's workspace."""
 
+import re
 from typing import Any
 
 import sqlalchemy as sa
@@ -10,7 +11,10 @@ from app.core.lessons.models import Lesson
 from app.core.lessons.schemas import ExperienceFilter
 from app.core.workspaces.actor import Actor
 from app.kit.errors import NotFound
-from app.kit.text import fold
+from app.kit.text import fold, simplified
+
+# Folding has made the full-width marks plain. Those that codes hold, such as "_" and ".", stay.
+_SEARCHED_WORD = re.compile(r'[^\s,;:!?()"“”、。「」『』《》【】]+')
 
 
 def in_workspace(actor: Actor) -> sa.Select[Lesson]:
@@ -71,7 +75,13 @@ def filtered(actor: Actor, wanted: ExperienceFilter, kind: str | None = None) ->
     if wanted.layer:
         general = Lesson.domain.is_(None)
         query = query.where(general if wanted.layer == "general" else ~general)
-    for word in fold(wanted.q or "").split():
+    return holding(query, wanted.q)
+
+
+def holding(query: sa.Select[Lesson], words: str | None) -> sa.Select[Lesson]:
+    """Of the query's lessons, those that have every one of the words, in either Chinese script."""
+    typed = simplified(fold(words or ""))
+    for word in _SEARCHED_WORD.findall(typed) or typed.split():
         query = query.where(Lesson.search_text.contains(word, autoescape=True))
     return query
 
