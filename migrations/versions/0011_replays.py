@@ -23,6 +23,7 @@ def _parent(table: str, column: str, parent: str, ondelete: str | None = None) -
 
 def upgrade() -> None:
     added = {
+        "apps": [sa.Column("last_used_at", sa.DateTime())],
         "calls": [sa.Column("options", JSON)],
         "messages": [_text("native")],
         "runs": [sa.Column("imported", sa.Boolean(), nullable=False, server_default=sa.false())],

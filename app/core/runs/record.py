@@ -15,6 +15,7 @@ from app.core.runs.addresses import Address
 from app.core.runs.models import Call, Conversation, Message, NameKind, Prompt, Run, RunAlias
 from app.core.runs.retrievals import Retrieval, Serving
 from app.core.traces.trace import Step, Trace, in_turns
+from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor
 from app.kit.clock import new_id, now
 from app.kit.database.engine import insert_if_new, lock
@@ -183,6 +184,8 @@ def add_call(session: Session, actor: Actor, run: Run, trace: Trace, **fields: A
     )
     session.add(call)
     run.has_trace = True
+    if call.way_in not in ("gateway", "import"):
+        keys.note_use(session, actor.app_id)
     if call.outcome in ("success", "failure"):
         refresh_outcome(session, run.conversation)
     return call

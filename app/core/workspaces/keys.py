@@ -2,12 +2,15 @@
 
 import hashlib
 import secrets
+from datetime import timedelta
 
 import sqlalchemy as sa
+from sqlalchemy.orm import Session
 
 from app.core.workspaces import repository
 from app.core.workspaces.actor import OPERATOR, Actor, GatewayAccess, actor_in
 from app.core.workspaces.models import App, Workspace
+from app.kit.clock import now
 from app.kit.database import facts
 from app.kit.database.engine import STORE_LOCK, Database
 from app.kit.errors import Forbidden, NotFound, Unauthorized
@@ -22,6 +25,12 @@ _APP_BY_KEY = (
     .join_from(App, Workspace)
     .where(App.key_hash == sa.bindparam("key_hash"), App.revoked_at.is_(None))
 )
+_NOTE_USE = (
+    sa.update(App)
+    .where(App.id == sa.bindparam("app_id"))
+    .where(App.last_used_at.is_(None) | (App.last_used_at < sa.bindparam("before")))
+    .values(last_used_at=sa.bindparam("at"))
+)
 
 
 def new_key() -> str:
@@ -31,6 +40,18 @@ def new_key() -> str:
 def hash_key(key: str) -> str:
     # Keys are long and random, so a slow hash would add nothing but latency.
     return hashlib.sha256(key.encode()).hexdigest()
+
+
+def note_use(session: Session, app_id: str | None) -> None:
+    """At most once a minute, so that a busy key's calls don't queue for its row."""
+    values = {"app_id": app_id, "at": now(), "before": now() - timedelta(minutes=1)}
+    session.connection().execute(_NOTE_USE, values)
+
+
+def admin_key_hash(db: Database, settings: Settings) -> str:
+    with db.read() as session:
+        stored = facts.get(session, ADMIN_KEY_FACT)
+    return hash_key(settings.admin_key) if settings.admin_key else stored
 
 
 def issue_admin_key(db: Database, *, replace: bool) -> str | None:

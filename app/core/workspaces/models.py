@@ -53,6 +53,8 @@ class App(Base):
     provider: Mapped[str | None]
     created_at: Mapped[Created]
     revoked_at: Mapped[datetime | None]
+    # When it last called the gateway, retrieved or reported a run, to the minute.
+    last_used_at: Mapped[datetime | None]
 
 
 class Receipt(Base):

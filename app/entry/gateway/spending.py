@@ -7,6 +7,7 @@ import prometheus_client
 
 from app.core.runs import gateway_usage
 from app.core.runs.gateway_usage import GatewayUsage
+from app.core.workspaces import keys
 from app.core.workspaces.actor import OPERATOR, Actor
 from app.kit.database.engine import Database
 
@@ -61,6 +62,8 @@ class Spending:
             if rows:
                 with self._db.write(None, durable=False) as session:
                     session.connection().execute(self._add_to_row, rows)
+                    for app_id, _ in sorted(taken):
+                        keys.note_use(session, app_id)
         except Exception:
             with self._lock:
                 for account, (tokens, error) in taken.items():

@@ -54,6 +54,9 @@ class AppOut(BaseModel, from_attributes=True):
     gateway_error: Said | None = Field(None, description="Why its last call today got no answer.")
     created_at: datetime
     revoked_at: datetime | None
+    last_used_at: datetime | None = Field(
+        None, description="Its last gateway call, retrieval or reported run, to the minute."
+    )
 
 
 class AppCreated(AppOut):

@@ -43,15 +43,6 @@ def create_app(db: Database, providers: Providers, actor: Actor, request: AppCre
     return AppCreated(**dict(AppOut.model_validate(app)), workspace=name, key=key)
 
 
-def app_with_key(db: Database, actor: Actor, key: str) -> AppCreated | None:
-    with db.read() as session:
-        app = session.scalar(sa.select(App).filter_by(key_hash=hash_key(key)))
-        if app is None or not (actor.is_operator or app.workspace_id == actor.workspace_id):
-            return None
-        name = session.get_one(Workspace, app.workspace_id).name
-    return AppCreated(**dict(AppOut.model_validate(app)), workspace=name, key=key)
-
-
 def _check_domains(app: App) -> None:
     if app.domains and app.role != "app":
         raise Invalid(
@@ -126,6 +117,11 @@ def update_app(
             setattr(app, name, value)
         _check_domains(app)
         return _described(session, [app])[0]
+
+
+def get_app(db: Database, actor: Actor, app_id: str) -> AppOut:
+    with db.read() as session:
+        return _described(session, [_find_app(session, actor, app_id)])[0]
 
 
 def list_apps(db: Database, actor: Actor) -> list[AppOut]:

@@ -17,8 +17,14 @@ from app.kit.paging import Page, PageRequest, newest_first
 
 
 def conversations(
-    db: Database, actor: Actor, wanted: ConversationFilter
+    db: Database,
+    actor: Actor,
+    wanted: ConversationFilter,
+    *,
+    ids: Sequence[str] | None = None,
+    given: str | None = None,
 ) -> Page[ConversationSummary]:
+    """`given` is the id of an item that was in their prompt."""
     equal = {
         "app": wanted.app,
         "outcome": wanted.outcome,
@@ -30,7 +36,12 @@ def conversations(
         query = query.where(Conversation.updated_at >= wanted.since)
     if wanted.until:
         query = query.where(Conversation.created_at <= wanted.until)
+    if ids:
+        query = query.where(Conversation.id.in_(ids[: wanted.limit]))
     with db.read() as session:
+        if given:
+            theirs = sa.select(Run.conversation_id).where(_was_served(session, actor, given))
+            query = query.where(Conversation.id.in_(theirs))
         if wanted.q:
             query = query.where(full_text.holding(session, wanted.q))
         found, cursor = newest_first(session, query, Conversation.id, wanted)
@@ -68,12 +79,15 @@ def run_summary(run: Run, calls: Sequence[Call]) -> RunSummary:
     return RunSummary.model_validate({name: getattr(run, name) for name in plain} | derived)
 
 
+def _was_served(session: Session, actor: Actor, id: str) -> sa.ColumnElement[bool]:
+    lesson = repository.get(session, actor, id)
+    served = sa.select(Serving.run_id).filter_by(lesson_id=lesson.id)
+    return Run.id.in_(served.union(retrievals.runs_with(lesson)) if lesson.is_steady else served)
+
+
 def runs_served(db: Database, actor: Actor, id: str, page: PageRequest) -> Page[RunSummary]:
     with db.read() as session:
-        lesson = repository.get(session, actor, id)
-        served = sa.select(Serving.run_id).filter_by(lesson_id=lesson.id)
-        theirs = served.union(retrievals.runs_with(lesson)) if lesson.is_steady else served
-        query = addresses.in_reach(actor, Run).where(Run.id.in_(theirs))
+        query = addresses.in_reach(actor, Run).where(_was_served(session, actor, id))
         runs, cursor = newest_first(session, query, Run.id, page)
         items = [run_summary(run, record.calls_of(session, run)) for run in runs]
     return Page(items=items, next_cursor=cursor)

@@ -23,12 +23,16 @@ from app.features.reflection.models import Reflection
 from app.kit.database.engine import Database
 from app.kit.priority import yielding
 
+_WHOLE = slice(None)
 
-def conversation(db: Database, actor: Actor, id: str) -> ConversationOut:
+
+def conversation(
+    db: Database, actor: Actor, id: str, part: slice = _WHOLE
+) -> ConversationOut:
     with db.read() as session:
         found = addresses.get_conversation(session, actor, id)
         theirs = addresses.in_reach(actor, Run).filter_by(conversation_id=found.id)
-        runs = session.scalars(theirs.order_by(Run.created_at, Run.id)).all()
+        runs = session.scalars(theirs.order_by(Run.created_at, Run.id)).all()[part]
         prompts_shown: set[str] = set()
         return ConversationOut(
             **dict(listing.summaries(session, actor, [found])[0]),

@@ -21,29 +21,9 @@ MAX_CONFLICTS = 200
 COUNTS = ("hit_count", "succeeded", "failed", "evidence")
 
 
-def link(
-    db: Database,
-    writer: IndexWriter,
-    actor: Actor,
-    id: str,
-    request: LinkCreate,
-    edits: Edits | None = None,
-) -> Lesson:
-    """`edits` are made to the lesson in the same act."""
-    edits = edits or Edits()
+def link(db: Database, writer: IndexWriter, actor: Actor, id: str, request: LinkCreate) -> Lesson:
     why = _reason(request.kind, request.other_id)
-    why = sentences(why, edits.note) if edits.note else why
-    with editing.editing(
-        db,
-        writer,
-        actor,
-        id,
-        "linked",
-        why,
-        seen=edits.version,
-        keep_measurement=edits.keep_measurement,
-    ) as (session, lesson):
-        editing.apply_changes(session, actor, lesson, edits.changes())
+    with editing.editing(db, writer, actor, id, "linked", why) as (session, lesson):
         other = repository.get(session, actor, request.other_id, field="other_id")
         if other is lesson or (
             other.kind != lesson.kind and request.kind in ("merge", "goes_with")

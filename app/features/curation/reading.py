@@ -61,3 +61,10 @@ def history_of(db: Database, actor: Actor, id: str, page: HistoryRequest) -> Pag
         )
         earlier = session.scalars(merged.order_by(Event.created_at.desc()).limit(page.limit))
         return Page(items=[*events, *map(EventOut.model_validate, earlier)])
+
+
+def last_version_outside_bin(db: Database, actor: Actor, id: str) -> int:
+    latest = sa.select(Event).filter_by(lesson_id=id).order_by(Event.version.desc())
+    with db.read() as session:
+        repository.get(session, actor, id, even_deleted=True)
+        return next((x.version for x in session.scalars(latest) if x.after["status"] != "deleted"), 1)

@@ -8,11 +8,12 @@ from app.core.lessons import quantities, repository
 from app.core.lessons.models import Lesson
 from app.core.lessons.quantities import Quantity
 from app.core.lessons.replies import ExperienceOut
+from app.core.lessons.schemas import Edits
 from app.core.workspaces.actor import Actor
 from app.features.curation import editing, linking, neighbours
 from app.kit.database.engine import Database
 from app.kit.inputs import Input, Names, example
-from app.kit.messages import say
+from app.kit.messages import say, sentences
 from app.kit.terms import cosine
 from app.kit.words import words
 from app.search.scope import Scope
@@ -97,11 +98,22 @@ def _as_related(lesson: Lesson, other: Lesson, meaning: Meaning | None) -> Relat
 
 
 def supersede(
-    db: Database, writer: IndexWriter, actor: Actor, id: str, request: Supersede
+    db: Database,
+    writer: IndexWriter,
+    actor: Actor,
+    id: str,
+    request: Supersede,
+    edits: Edits | None = None,
 ) -> Lesson:
-    """All are retired, or none."""
+    """All are retired, or none. `edits` are made to the lesson in the same act."""
+    edits = edits or Edits()
     why = say("{link} {lesson}", link=say("supersedes"), lesson=" ".join(request.other_ids))
-    with editing.editing(db, writer, actor, id, "linked", why) as (session, lesson):
+    why = sentences(why, edits.note) if edits.note else why
+    with editing.editing(db, writer, actor, id, "linked", why, seen=edits.version) as (
+        session,
+        lesson,
+    ):
+        editing.apply_changes(session, actor, lesson, edits.changes())
         for other_id in dict.fromkeys(request.other_ids):
             linking.supersede(session, actor, lesson, repository.get(session, actor, other_id))
     writer.wait_for(actor.workspace_id, request.other_ids)

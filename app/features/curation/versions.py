@@ -63,12 +63,3 @@ def made_since(db: Database, actor: Actor, ids: Sequence[str], start: datetime) 
     )
     with db.read() as session:
         return dict(session.execute(query.group_by(Event.lesson_id)).all())
-
-
-def untouched(db: Database, actor: Actor, id: str, edits: Edits) -> set[str]:
-    """The fields that these edits only repeat from the version that their writer saw."""
-    with db.read() as session:
-        repository.get(session, actor, id, even_deleted=True)
-        seen = session.get(Event, (id, edits.version or 0))
-    given = edits.changes() | {"expires_at": edits.expires_at and edits.expires_at.isoformat()}
-    return {name for name in edits.changes() if seen and seen.after.get(name) == given[name]}

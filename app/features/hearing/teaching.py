@@ -17,7 +17,7 @@ from app.core.runs.cases import Case
 from app.core.runs.models import Run
 from app.core.runs.verdicts import Verdict
 from app.core.traces import budget
-from app.core.traces.trace import Step, numbered
+from app.core.traces.trace import Step, Trace, numbered
 from app.core.workspaces.actor import Actor
 from app.features.curation import editing, writing
 from app.features.feedback import service as feedback
@@ -72,8 +72,17 @@ def _wait_until_stored(db: Database, actor: Actor, run_id: str) -> None:
 
 
 def teach(
-    db: Database, writer: IndexWriter, llms: Llms, actor: Actor, run_id: str, request: TeachRequest
+    db: Database,
+    writer: IndexWriter,
+    llms: Llms,
+    actor: Actor,
+    run_id: str,
+    request: TeachRequest,
+    *,
+    was_right: bool = False,
 ) -> Taught:
+    """With `was_right`, the request's answer is the agent's own, tidied."""
+    request = request.model_copy(update={"confirm": request.confirm or was_right})
     _wait_until_stored(db, actor, run_id)
     kept = reflection_id = None
     with db.write(actor.workspace_id) as session:
@@ -108,10 +117,8 @@ def _no_text() -> Conflict:
     )
 
 
-def _keep_case(
-    session: Session, actor: Actor, run: Run, request: TeachRequest, example: Lesson | None
-) -> Case | None:
-    """The moment before the run's answer. None if its text is gone."""
+def moment_of(session: Session, actor: Actor, run: Run) -> Trace | None:
+    """The run up to its answer. None if its text is gone."""
     call = transcripts.answering_call(session, record.calls_of(session, run))
     trace = call and transcripts.trace_of(session, call)
     if not trace:
@@ -121,7 +128,13 @@ def _keep_case(
         earlier = transcripts.remembered(session, run.conversation, run.created_at)
         trace = trace.after(list(map(messages.as_step, earlier)))
     fitting = budget.fit(without_lessons(trace), actor.rules.trace_token_budget)
-    if (moment := cases.moment_at(fitting, None)) is None:
+    return cases.moment_at(fitting, None)
+
+
+def _keep_case(
+    session: Session, actor: Actor, run: Run, request: TeachRequest, example: Lesson | None
+) -> Case | None:
+    if (moment := moment_of(session, actor, run)) is None:
         return None
     case = cases.at_moment(session, run, moment, "")
     case.moment = (cases.without_mistake(moment) if request.confirm else moment).to_json()

@@ -9,7 +9,10 @@ from app.adapters.llm.client import Llm
 from app.adapters.llm.errors import LlmError
 from app.adapters.llm.provider import Provider
 from app.adapters.llm.upstream import Outgoing, Upstream, UpstreamFailed, refusal_of_key
+from app.core.providers.llms import Llms
+from app.features.providers import service
 from app.features.providers.schemas import Check
+from app.kit.database.engine import Database
 from app.kit.inputs import fields_of
 from app.kit.messages import say, sentences
 from app.kit.text import as_text
@@ -30,6 +33,14 @@ def try_as_store_model(llm: Llm) -> float:
     """The seconds that a call with the store's own options took. Raises LlmError."""
     asked = "Reply with a JSON object.", 'Reply {"ok": true}.'
     return llm.complete(*asked, temperature=0, as_json=True, seconds=SECONDS).seconds
+
+
+async def check_stored(db: Database, llms: Llms, id: str, model: str | None) -> Check:
+    """By default with its `store_model`, or else its first."""
+    provider, known = await run_in_threadpool(service.get, db, llms.providers, id)
+    model = model or known.store_model or next(iter(known.models), None)
+    own = llms.at(provider, model) if model and model == known.store_model else None
+    return await check(provider, model, own)
 
 
 async def check(provider: Provider, model: str | None, as_store_model: Llm | None = None) -> Check:

@@ -51,7 +51,4 @@ async def test_provider(
     db: DatabaseDep, llms: LlmsDep, _: Operator, id: str, body: CheckRequest
 ) -> Check:
     """Ask one of its models for a word, and say what is wrong if that fails."""
-    provider, known = await run_in_threadpool(service.get, db, llms.providers, id)
-    model = body.model or known.store_model or next(iter(known.models), None)
-    own = llms.at(provider, model) if model and model == known.store_model else None
-    return await checking.check(provider, model, own)
+    return await checking.check_stored(db, llms, id, body.model)

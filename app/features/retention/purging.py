@@ -17,14 +17,19 @@ from app.features.insights.models import Suggestion
 from app.features.reflection.models import Reflection
 from app.features.trials.models import Trial
 from app.kit.database.engine import Database
+from app.kit.errors import Conflict
 from app.kit.messages import say
 from app.search.stored_vectors import LessonVectors
 from app.search.writer import IndexWriter
 
 
-def purge(db: Database, writer: IndexWriter, actor: Actor, id: str) -> None:
+def purge(
+    db: Database, writer: IndexWriter, actor: Actor, id: str, *, only_from_bin: bool = False
+) -> None:
     with db.write(actor.workspace_id) as session:
         lesson = repository.get(session, actor, id, even_deleted=True)
+        if only_from_bin and lesson.status != "deleted":
+            raise Conflict("Someone has taken it out of the bin.", "Nothing was deleted.")
         versions = session.scalars(sa.select(Event.after).filter_by(lesson_id=id)).all()
         _remove_from_runs(session, lesson, {version["right_action"] for version in versions})
         touched = [id, *_remove_from_keeper(session, actor, lesson)]

@@ -23,6 +23,7 @@ from app.core.runs.retrievals import (
     ToJudge,
 )
 from app.core.runs.tombstones import WasErased
+from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor
 from app.features.feedback import holdout
 from app.features.feedback.holdout import Sides
@@ -80,6 +81,7 @@ def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> Serve
 
     def work(session: Session) -> Served:
         run = open_run(session, actor, entry.address, entry.situation.latest)
+        keys.note_use(session, actor.app_id)
         return write(db, session, actor, run, entry, seconds)
 
     try:

@@ -27,6 +27,7 @@ from app.core.workspaces.actor import Actor
 from app.features.trials import requests
 from app.features.trials.models import Replay, Trial
 from app.features.trials.schemas import Attempt, ModelChoice, Moment
+from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
 from app.kit.inputs import fields_of
@@ -89,14 +90,15 @@ class Replayer:
     llms: Llms
     actor: Actor
     # It says which model to ask, is charged for the calls, and may be cancelled meanwhile.
-    work: Trial | Replay
+    # None for a single attempt that a person waits for.
+    work: Trial | Replay | None
     seconds: float
     # For a run that had none of its own.
     temperature: float
 
     def agent_for(self, moment: Moment) -> Llm | None:
         """The model that was asked for, or else the run's own, or else the workspace's latest."""
-        trace, asked = Trace.from_json(moment.trace or {}), self.work
+        trace, asked = Trace.from_json(moment.trace or {}), self.work or ModelChoice()
         own_provider = trace.options.get("provider", DEFAULT) if trace.model else None
         if asked.model or asked.provider:
             return self.llms.of_agent(
@@ -115,6 +117,8 @@ class Replayer:
             return next(filter(None, models), None)
 
     def _called_off(self) -> str | None:
+        if self.work is None:
+            return None
         table = type(self.work)
         with self.db.read() as session:
             goes_on = session.scalar(
@@ -123,7 +127,7 @@ class Replayer:
         return None if goes_on else CANCELLED
 
     def _metered(self, reply: Reply) -> Reply:
-        usage.meter(self.db, self.actor, "trial", self.work.id, reply)
+        usage.meter(self.db, self.actor, "trial", self.work.id if self.work else new_id(), reply)
         return reply
 
     def attempt(self, moment: Moment, block: str, system_prompt: str | None = None) -> Attempt:

@@ -185,6 +185,11 @@ def _find(session: Session, actor: Actor, id: str) -> Case:
     return case
 
 
+def get(db: Database, actor: Actor, id: str) -> CaseOut:
+    with db.read() as session:
+        return _described(session, [_find(session, actor, id)])[0]
+
+
 def update(db: Database, actor: Actor, id: str, request: CaseUpdate) -> CaseOut:
     with db.write(actor.workspace_id) as session:
         case = _find(session, actor, id)

@@ -1,5 +1,6 @@
 from collections.abc import Iterable
 from pathlib import PurePath
+from urllib.parse import quote
 
 from fastapi.responses import StreamingResponse
 
@@ -12,8 +13,10 @@ _MEDIA_TYPES = {
 
 
 def download(pieces: Iterable[str], filename: str) -> StreamingResponse:
+    quoted = quote(filename, safe="")
+    named = f'filename="{filename}"' if quoted == filename else f"filename*=utf-8''{quoted}"
     headers = {
-        "Content-Disposition": f'attachment; filename="{filename}"',
+        "Content-Disposition": f"attachment; {named}",
         "Cache-Control": "no-store",
     }
     return StreamingResponse(
