@@ -16,7 +16,7 @@ install: .venv/.installed
 	@touch $@
 
 run: install
-	$(BIN)/hindsight-store serve $(ARGS)
+	$(BIN)/hindsight-store serve --link $(ARGS)
 
 demo: install
 	$(BIN)/hindsight-store demo $(ARGS)

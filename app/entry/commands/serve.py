@@ -12,6 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from app.core.workspaces import keys
+from app.entry.console import sign_ins
 from app.entry.wiring.application import create_app, running
 from app.kit.errors import Conflict
 from app.kit.settings import Settings
@@ -23,6 +24,7 @@ FINISH_SECONDS = 5
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535)]
+Link = Annotated[bool, typer.Option(help="Print a sign-in link, as the first start does.")]
 
 
 def reserve(host: str, port: int) -> socket.socket:
@@ -67,14 +69,19 @@ def run_until_stopped(server: uvicorn.Server, listener: socket.socket) -> None:
     server.run(sockets=[listener])
 
 
-def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+def serve(host: Host = "127.0.0.1", port: Port = 8000, link: Link = False) -> None:
     """Run the API and the background jobs."""
     settings = Settings()
     with reserve(host, port) as listener, running(settings) as rt:
-        if not settings.admin_key and (key := keys.issue_admin_key(rt.db, replace=False)):
+        port = listener.getsockname()[1]
+        key = None if settings.admin_key else keys.issue_admin_key(rt.db, replace=False)
+        if key:
             print(f"\nYour admin key, shown only this once:\n\n    {key}\n")
-        print(
-            f"Hindsight Store is at http://{host}:{listener.getsockname()[1]} (console: /console, API docs: /docs)",
-            flush=True,
-        )
+        print(f"Hindsight Store is at http://{host}:{port} (console: /console, API docs: /docs)")
+        if key or link:
+            reached = "localhost" if host in ("0.0.0.0", "::") else host
+            url = settings.public_url or f"http://{reached}:{port}"
+            print(f"\nOpen this link to sign in. It works once, within an hour:\n")
+            print(f"    {sign_ins.new_link(rt.db, settings, url)}\n")
+        sys.stdout.flush()
         run_until_stopped(web_server(create_app(rt)), listener)

@@ -4,6 +4,7 @@ from urllib.parse import parse_qsl, urlencode
 
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
+from starlette.types import Receive, Scope, Send
 
 PREFIX = "/console"
 # The parameters that carry a notice, which is shown once.
@@ -32,3 +33,23 @@ def go_to(request: Request, address: str, done: str = "", *, at: str = "") -> Re
     """`done` names one of `labels.NOTICES`, and `at` the element to scroll to."""
     address = with_query("/" + address.lstrip("/"), **({"done": done} if done else {}))
     return RedirectResponse(f"{root(request)}{address}{at and f'#{at}'}", 303)
+
+
+def go_back(request: Request, done: str = "") -> Response:
+    """To the page that the form stood on."""
+    return go_to(request, request.state.form.envelope.shown_on, done)
+
+
+class PageInReply(Response):
+    """Answers a form with a page, by default its own, which also gets these values."""
+
+    def __init__(self, request: Request, address: str = "", /, **values: object) -> None:
+        super().__init__()
+        request.state.posted_to, request.state.values = request.url.path, values
+        address = address or request.state.form.envelope.shown_on
+        self._path, _, self._query = address.partition("?")
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        path, query = f"{PREFIX}/{self._path.lstrip('/')}", self._query.encode()
+        page = {"method": "GET", "path": path, "query_string": query, "path_params": {}}
+        await scope["app"].router({**scope, **page}, receive, send)

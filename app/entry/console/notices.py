@@ -52,7 +52,7 @@ def report(
     if done == "edited" and not made:
         done = "none_done"
     named = {id: made.get(id, "") for id in [*ids, *made]}
-    to = to or state.envelope.shown_on
+    to = to or state.form.envelope.shown_on
     address = addresses.with_query(to, of=_joined(named), missed=_joined(missed or {}))
     return addresses.go_to(request, address, done, at=at)
 

@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 
 from app.core.traces import quotes
 from app.core.workspaces.actor import OPERATOR
-from app.entry.console import addresses, charts, forms, labels
+from app.entry.console import addresses, charts, forms, item_forms, labels, zones
 from app.entry.console.language import language_of, translate
 from app.kit.errors import Problem
 from app.kit.inputs import join_names
@@ -33,7 +33,7 @@ _LESSON_ID = re.compile(r"\b[0-9a-f]{26}([0-9a-f]{6})\b")
 
 def _with_links(root: str, text: str) -> Markup:
     """A message, with each lesson's id in it as a link."""
-    return Markup(_LESSON_ID.sub(rf'<a href="{root}/lessons/\g<0>">#\1</a>', str(escape(text))))
+    return Markup(_LESSON_ID.sub(rf'<a href="{root}/knowledge/\g<0>">#\1</a>', str(escape(text))))
 
 
 def _percent(share: float | None, sign: str = "") -> str:
@@ -53,17 +53,23 @@ _templates.globals |= {
     "labels": labels,
     "OPERATOR": OPERATOR,
     "place_in": quotes.place_in,
-    "refill": forms.refill,
+    "form_view": forms.view,
+    "values_of": item_forms.values_of,
     "new_token": secrets.token_hex,
 }
 _templates.filters |= {
     "percent": _percent,
     "number": lambda count: f"{count:,.0f}",
-    "moment": lambda at: f"{at:%Y-%m-%d %H:%M}",
+    "moment": jinja2.pass_context(lambda page, at: f"{at.astimezone(page['zone']):%Y-%m-%d %H:%M}"),
+    "day": jinja2.pass_context(lambda page, at: at.astimezone(page["zone"]).date()),
     "text": as_text,
     "message": from_data,
-    "names": join_names,
 }
+
+
+def demo_workspaces(request: Request) -> dict[str, str]:
+    """By language. Empty outside the demo."""
+    return getattr(request.app.state, "demo_workspaces", {})
 
 
 def page(
@@ -72,21 +78,21 @@ def page(
     language, root, state = language_of(request), addresses.root(request), request.state
     failure: forms.Failure | None = getattr(state, "failure", None)
     problem = problem or (failure.problem if failure else None)
-    # A page that answers a form stands in for the one that the form was on.
-    envelope = getattr(state, "envelope", None)
     shared = {
         "_": partial(translate, language=language),
         "language": language,
         "request": request,
         "root": root,
-        "here": (envelope and envelope.shown_on) or addresses.here(request),
+        "here": addresses.here(request),
+        "zone": zones.zone_of(request),
         "link_with": lambda **params: root + addresses.here(request, **params),
         "with_links": partial(_with_links, root),
         "failure": failure,
         "problem": problem,
         "complaint": problem and translate(sentences(problem.cause, problem.remedy), language),
-        "is_demo": getattr(request.app.state, "is_demo", False),
+        "is_demo": bool(demo_workspaces(request)),
         **{name: getattr(state, name, None) for name in ("actor", "csrf", "frame")},
+        **getattr(state, "values", {}),
     }
     html = _templates.get_template(f"{template}.html").render(shared | values)
     return HTMLResponse(html, problem.status if problem else 200, _HEADERS)

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable, Coroutine, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,17 +16,19 @@ from pydantic import ValidationError
 from app.core.lessons.models import Lesson
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import App, Workspace
-from app.entry.console import addresses, forms, notices, sign_ins
+from app.entry.console import addresses, forms, notices, sent_forms, sign_ins
 from app.entry.console.addresses import go_to
+from app.entry.console.language import language_of
 from app.entry.console.models import SignIn
-from app.entry.console.rendering import page
+from app.entry.console.rendering import demo_workspaces, page
 from app.features.api import routing
 from app.features.api.admission import GENERAL
 from app.features.api.dependencies import part
 from app.kit.clock import now
 from app.kit.database.engine import Database
-from app.kit.errors import Forbidden, Problem, Unauthorized
+from app.kit.errors import Forbidden, Problem, Unauthorized, Unavailable
 from app.kit.inputs import invalid
+from app.kit.web import bodies
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Frame:
 
     waiting: int
     workspaces: list[str]
-    # The names of the workspace's keys.
+    # The names of the workspace's apps.
     apps: list[str]
     notice: notices.Notice | None
 
@@ -52,6 +54,7 @@ def _frame(db: Database, actor: Actor, params: Mapping[str, str]) -> Frame:
             else ()
         )
         apps = sa.select(App.name).filter_by(workspace_id=actor.workspace_id, revoked_at=None)
+        apps = apps.where((App.role == "app") | App.last_used_at.is_not(None))
         return Frame(
             waiting=session.scalar(waiting) or 0,
             workspaces=list(names),
@@ -61,11 +64,7 @@ def _frame(db: Database, actor: Actor, params: Mapping[str, str]) -> Frame:
 
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
-_MISTAKES = (Problem, ValidationError, RequestValidationError)
-
-
-def as_problem(error: Problem | ValidationError | RequestValidationError) -> Problem:
-    return error if isinstance(error, Problem) else invalid(error.errors())
+_DATABASE_FAULTS = (sa.exc.OperationalError, sa.exc.TimeoutError)
 
 
 async def _act_in(request: Request, sign_in: SignIn, workspace: str | None) -> None:
@@ -74,17 +73,20 @@ async def _act_in(request: Request, sign_in: SignIn, workspace: str | None) -> N
     request.state.frame = await run_in_threadpool(_frame, db, actor, request.query_params)
 
 
-async def _submit(request: Request, handle: Handler, envelope: forms.Envelope) -> Response:
-    db, state = part(request, Database), request.state
-    if envelope.once and not await run_in_threadpool(
-        forms.is_first_sending, db, state.actor, envelope.once
-    ):
-        return go_to(request, envelope.shown_on, "sent_before")
-    try:
-        return await handle(request)
-    except _MISTAKES:
-        await run_in_threadpool(forms.allow_resending, db, envelope.once)
-        raise
+async def _submit(request: Request, handle: Handler, form: forms.Submission) -> Response:
+    db, is_once = part(request, Database), bool(form.envelope.once)
+    if is_once and await run_in_threadpool(sent_forms.has, db, form):
+        return addresses.go_back(request, "sent_before")
+    response = await handle(request)
+    if is_once:
+        await run_in_threadpool(sent_forms.add, db, request.state.actor, form)
+    return response
+
+
+def _workspace_meant(request: Request, sign_in: SignIn) -> str | None:
+    """A download names the workspace of its page. The demo has one for each language."""
+    of_demo = demo_workspaces(request).get(language_of(request))
+    return request.query_params.get("workspace") or sign_in.workspace or of_demo
 
 
 async def _signed_in(request: Request, handle: Handler) -> Response:
@@ -94,19 +96,19 @@ async def _signed_in(request: Request, handle: Handler) -> Response:
         return _to_sign_in(request)
     state.csrf, state.started = sign_ins.csrf_token(token), now()
     routing.refuse_nul(request)
-    await _act_in(request, sign_in, sign_in.workspace)
+    await _act_in(request, sign_in, _workspace_meant(request, sign_in))
     async with routing.admitted(request, GENERAL), AsyncExitStack() as stack:
         if request.method == "GET":
             return await handle(request)
-        envelope, state.form = await forms.read(request, stack)
-        if not secrets.compare_digest(envelope.csrf.encode(), state.csrf.encode()):
+        form = await forms.read(request, stack)
+        if not secrets.compare_digest(form.envelope.csrf.encode(), state.csrf.encode()):
             raise Forbidden("This form has expired.", "Reload the page and try again.")
-        state.envelope = envelope
+        state.form = form
         # It acts on the workspace that it showed, though another tab has switched since.
-        if envelope.shown_workspace not in ("", state.actor.workspace):
-            await _act_in(request, sign_in, envelope.shown_workspace)
-            await run_in_threadpool(sign_ins.switch, db, token, envelope.shown_workspace)
-        return await _submit(request, handle, envelope)
+        if (shown := form.envelope.shown_workspace) not in ("", state.actor.workspace):
+            await _act_in(request, sign_in, shown)
+            await run_in_threadpool(sign_ins.switch, db, token, shown)
+        return await _submit(request, handle, form)
 
 
 def _to_sign_in(request: Request) -> Response:
@@ -119,10 +121,22 @@ def _to_sign_in(request: Request) -> Response:
 
 
 def _failed(request: Request, problem: Problem) -> Response:
-    envelope = getattr(request.state, "envelope", None)
-    if request.method == "POST" and envelope and envelope.shown_on:
-        request.state.failure = forms.Failure(problem, envelope.form_name, request.state.form)
-        return forms.PageAgain(request, envelope.shown_on)
+    form = getattr(request.state, "form", None)
+    if request.method == "POST" and form and form.envelope.shown_on:
+        request.state.failure = forms.Failure(problem, form)
+        return addresses.PageInReply(request)
+    failure = getattr(request.state, "failure", None)
+    return page(request, "problem", problem=failure.problem if failure else problem)
+
+
+async def _without_database(request: Request) -> Response:
+    """The form's own page may be out of reach too, so it comes back on one that needs no database."""
+    problem, state = Unavailable("The database is unavailable.", "Try again shortly."), request.state
+    if request.method != "POST" or bodies.is_multipart(request):
+        return page(request, "problem", problem=problem)
+    with suppress(Problem):
+        form = getattr(state, "form", None) or await forms.read(request, AsyncExitStack())
+        return page(request, "unsent", problem=problem, form=form)
     return page(request, "problem", problem=problem)
 
 
@@ -135,8 +149,12 @@ class ConsoleRoute(APIRoute):
                 return await _signed_in(request, handle)
             except Unauthorized:
                 return _to_sign_in(request)
-            except _MISTAKES as error:
-                return _failed(request, as_problem(error))
+            except Problem as problem:
+                return _failed(request, problem)
+            except (ValidationError, RequestValidationError) as error:
+                return _failed(request, invalid(error.errors()))
+            except _DATABASE_FAULTS:
+                return await _without_database(request)
 
         return with_errors_as_pages
 

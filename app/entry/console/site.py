@@ -4,21 +4,35 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
-from app.entry.console.addresses import PREFIX, go_to
+from app.entry.console import old_addresses
+from app.entry.console.addresses import PREFIX, go_to, with_query
 from app.entry.console.pages import (
     account,
+    apps,
+    conversations,
+    correcting,
+    dify,
     files,
-    lesson,
-    library,
-    overview,
-    playground,
+    home,
+    item,
+    item_details,
+    knowledge,
+    learning,
+    models,
     review,
     rules,
-    setup,
+    suggestions,
+    tests,
+    trying,
 )
 from app.entry.console.routing import console_router
 from app.kit.errors import NotFound
 
+# Fixed addresses come before those that hold an id.
+_PAGES = (
+    *(account, home, suggestions, learning, conversations, correcting, review),
+    *(knowledge, files, trying, item, item_details, tests, rules, models, apps, dify),
+)
 _elsewhere = console_router()
 
 
@@ -26,11 +40,13 @@ _elsewhere = console_router()
 def no_such_page(request: Request, path: str) -> Response:
     if path.endswith("/"):
         return go_to(request, path.rstrip("/"))
+    if moved := old_addresses.new_address(f"/{path}"):
+        return go_to(request, with_query(moved, **request.query_params))
     raise NotFound("There is no such page.", "Choose one from the menu.")
 
 
 def install(app: FastAPI) -> None:
-    for pages in (account, overview, review, library, files, lesson, playground, setup, rules):
+    for pages in _PAGES:
         app.include_router(pages.router, prefix=PREFIX, include_in_schema=False)
     app.mount(f"{PREFIX}/static", StaticFiles(directory=Path(__file__).with_name("static")))
     # Last, so that it gets only what nothing else has taken.
@@ -38,5 +54,5 @@ def install(app: FastAPI) -> None:
 
     @app.get("/", include_in_schema=False)
     @app.get(PREFIX, include_in_schema=False)
-    async def home() -> Response:
+    async def to_console() -> Response:
         return RedirectResponse(f".{PREFIX}/", 303)

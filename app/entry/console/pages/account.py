@@ -1,5 +1,6 @@
 """Signing in and out, and choosing a language or a workspace."""
 
+from typing import Any
 from urllib.parse import urlsplit
 
 from fastapi import APIRouter, Request, Response
@@ -13,7 +14,9 @@ from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, SettingsDep
 from app.features.api.routing import Admin
+from app.kit.database.engine import Database
 from app.kit.errors import Forbidden, Problem
+from app.kit.inputs import fields_of
 from app.kit.settings import Settings
 from app.kit.web import bodies
 
@@ -36,6 +39,11 @@ def sign_in_page(request: Request) -> Response:
     return page(request, "sign_in")
 
 
+def _begin(db: Database, settings: Settings, form: dict[str, Any]) -> str:
+    link, key = (str(form.get(name, "")).strip() for name in ("link", "key"))
+    return sign_ins.begin(db, settings, sign_ins.use_link(db, link) if link else keys.hash_key(key))
+
+
 @router.post("/sign-in")
 async def sign_in(
     request: Request, db: DatabaseDep, settings: SettingsDep, next: str = ""
@@ -44,8 +52,7 @@ async def sign_in(
         if not _is_from_our_page(request, settings):
             raise Forbidden("This form has expired.", "Reload the page and try again.")
         form = await bodies.read_data(request, MAX_SIGN_IN_BYTES, may_be_dify=False)
-        key = str(form.get("key", "")) if isinstance(form, dict) else ""
-        token = await run_in_threadpool(sign_ins.begin, db, settings, key)
+        token = await run_in_threadpool(_begin, db, settings, fields_of(form))
     except Problem as problem:
         return page(request, "sign_in", problem=problem)
     response = go_to(request, next)
@@ -79,7 +86,7 @@ def sign_out(request: Request, db: DatabaseDep) -> Response:
 def switch_workspace(request: Request, db: DatabaseDep, actor: Admin, form: Form) -> Response:
     if not actor.is_operator:
         raise Forbidden("This key manages its own workspace only.", "Use the admin key.")
-    chosen = keys.operator_in(db, str(form.get("workspace", "")))
+    chosen = keys.operator_in(db, str(form.typed.get("workspace", "")))
     sign_ins.switch(db, request.cookies[sign_ins.COOKIE], chosen.workspace)
     return go_to(request, "/")
 

@@ -1,9 +1,10 @@
-"""Import and export."""
+"""Knowledge in and out, as files."""
 
-from typing import Any
+from typing import Literal
 
 from fastapi import Request, Response
 
+from app.entry.console.addresses import PageInReply
 from app.entry.console.forms import Form
 from app.entry.console.language import language_of
 from app.entry.console.rendering import page
@@ -13,41 +14,35 @@ from app.features.api.routing import Reviewer
 from app.features.refinement import corrections
 from app.features.transfer import exporting, importing
 from app.features.transfer.report import ImportReport
-from app.kit.errors import Invalid
 from app.kit.web.downloads import download
 
 router = console_router()
 
 
-@router.get("/library/files")
+@router.get("/knowledge/files")
 def files(request: Request) -> Response:
     return page(request, "files")
 
 
-@router.post("/library/files")
-def import_lessons(request: Request, db: DatabaseDep, actor: Reviewer, form: Form) -> Response:
-    file: Any = form.get("file")
-    if not hasattr(file, "read"):
-        raise Invalid("The form holds no file.", "Attach one.", field="file")
-    report, encoding = ImportReport(), str(form.get("encoding", "utf-8-sig"))
+@router.post("/knowledge/files")
+def import_items(request: Request, db: DatabaseDep, actor: Reviewer, form: Form) -> Response:
+    report, encoding = ImportReport(), str(form.typed.get("encoding", "utf-8-sig"))
+    options = {name: bool(form.typed.get(name)) for name in ("take_rules", "update")}
     # The index follows in the background, so a large file does not keep the page waiting.
-    options = {"take_rules": "rules" in form, "update": "update" in form}
-    for _ in importing.import_file(db, actor, file, encoding, report, **options):
+    for _ in importing.import_file(db, actor, form.file, encoding, report, **options):
         pass
-    return page(request, "files", report=report)
+    return PageInReply(request, report=report)
 
 
-@router.get("/library/knowledge.md")
-def export_knowledge(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
-    pieces = exporting.export(db, actor, "md", language_of(request))
-    return download((text for text, _ in pieces), "knowledge.md")
-
-
-@router.get("/library/export.{format}")
-def export_lessons(
-    request: Request, db: DatabaseDep, actor: Reviewer, format: exporting.FileFormat
+@router.get("/knowledge/export/{name}.{format}")
+def export(
+    request: Request,
+    db: DatabaseDep,
+    actor: Reviewer,
+    name: Literal["knowledge", "corrections"],
+    format: exporting.FileFormat,
 ) -> Response:
-    if format == "md":
-        return download(corrections.as_document(db, actor, None), "corrections.md")
+    if name == "corrections":
+        return download(corrections.as_document(db, actor, None), f"{name}-{actor.workspace}.md")
     pieces = exporting.export(db, actor, format, language_of(request))
-    return download((text for text, _ in pieces), f"lessons.{format}")
+    return download((text for text, _ in pieces), f"{name}-{actor.workspace}.{format}")

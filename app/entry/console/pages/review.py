@@ -4,15 +4,14 @@ from fastapi import Query, Request, Response
 
 from app.core.lessons import replacing, repository
 from app.core.lessons.schemas import Edits, LinkCreate, ReviewDecision
-from app.entry.console import notices
-from app.entry.console.addresses import go_to
+from app.entry.console import item_forms, notices, origins
+from app.entry.console.addresses import go_to, with_query
 from app.entry.console.forms import Form
-from app.entry.console.pages.lesson import typed_edits
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer
-from app.features.curation import editing, linking, look_alikes, reading, scene_proposals
+from app.features.curation import editing, look_alikes, reading, related, scene_proposals
 from app.features.reflection import old_merges
 from app.features.reflection import service as reflections
 from app.features.reflection.traces import traces_of
@@ -43,28 +42,25 @@ def queue(
 ) -> Response:
     wanted.limit = 20
     with db.read() as session:
-        lessons, cursor = reading.waiting(session, actor, wanted)
-        opponents = {lesson.id: repository.opponents(session, lesson) for lesson in lessons}
-        replaced = {lesson.id: replacing.unreviewed(session, lesson) for lesson in lessons}
-        traces = traces_of(
-            session, actor, [lesson.reflection_id or lesson.run_id for lesson in lessons]
-        )
-        quotations = reflections.quotations_for(session, lessons)
-        tried = trials.latest(session, lessons)
-    scenes = scene_proposals.listed(db, actor)
+        items, cursor = reading.waiting(session, actor, wanted)
+        if wanted.cursor and not items:
+            # This page has been cleared, but the first may not be.
+            return go_to(request, with_query("/review", **{**request.query_params, "cursor": ""}))
+        beside = {
+            "opponents": {x.id: repository.opponents(session, x) for x in items},
+            "replaced": {x.id: replacing.unreviewed(session, x) for x in items},
+            "origins": origins.of(session, actor, items),
+            "trials": trials.latest(session, items),
+        }
     return page(
         request,
         "review",
-        lessons=lessons,
+        items=items,
         cursor=cursor,
-        opponents=opponents,
-        replaced=replaced,
-        traces=traces,
-        quotations=quotations,
-        trials=tried,
         groups=look_alikes.listed(db, actor),
         merges=old_merges.listed(db, actor)[: wanted.limit],
-        scenes=scenes,
+        scenes=scene_proposals.listed(db, actor),
+        **beside,
     )
 
 
@@ -72,10 +68,10 @@ def queue(
 def decide_on_ticked(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, form: Form
 ) -> Response:
-    bulk, done, missed = Bulk.model_validate(form), [], {}
+    bulk, done, missed = Bulk.model_validate(form.typed), [], {}
     for id, version in notices.pairs(",".join(bulk.ids or ())).items():
         decision = ReviewDecision.model_validate(
-            {"decision": bulk.decision, "version": version, "note": form.get("note")}
+            {"decision": bulk.decision, "version": version, "note": form.typed.get("note")}
         )
         try:
             editing.review(db, writer, actor, id, decision)
@@ -88,7 +84,7 @@ def decide_on_ticked(
 
 @router.post("/review/scenes")
 def decide_on_scene(request: Request, db: DatabaseDep, actor: Reviewer, form: Form) -> Response:
-    choice = SceneChoice.model_validate(form)
+    choice = SceneChoice.model_validate(form.typed)
     scene_proposals.decide(db, actor, choice.name, accept=choice.accept)
     return go_to(request, "/review", "scene_added" if choice.accept else "dismissed")
 
@@ -97,11 +93,11 @@ def decide_on_scene(request: Request, db: DatabaseDep, actor: Reviewer, form: Fo
 def decide_on_group(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
-    choice = form.get("choice")
+    choice = form.typed.get("choice")
     decision = look_alikes.GroupDecision.model_validate(
         {
             "decision": "keep" if choice == "keep" else "merge",
-            "ids": form.get("ids", []) if choice == "ticked" else None,
+            "ids": form.typed.get("ids", []) if choice == "ticked" else None,
         }
     )
     ids = look_alikes.decide(db, writer, actor, id, decision)
@@ -112,7 +108,7 @@ def decide_on_group(
 def decide_on_merge(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
-    decision = old_merges.MergeDecision.model_validate(form)
+    decision = old_merges.MergeDecision.model_validate(form.typed)
     old_merges.decide(db, writer, actor, id, decision)
     return go_to(request, "/review", "unmerged" if decision.decision == "undo" else "merged")
 
@@ -128,13 +124,16 @@ def decide(
     next: str = "",
 ) -> Response:
     """`next` is the lesson below it in the queue, where the page opens again."""
-    if other_id := form.pop("instead_of", None):
-        link = LinkCreate(kind="supersedes", other_id=other_id)
-        linking.link(db, writer, actor, id, link, typed_edits(db, actor, id, form, Edits))
-        return notices.report(request, "retired", [id, link.other_id], at=f"card-{next}")
-    if form.get("decision") == "keep_both":
-        form |= {"decision": "approve", "keep_both": True}
-    decision = typed_edits(db, actor, id, form, ReviewDecision)
+    choice, at = form.typed.get("decision"), f"card-{next}"
+    item = item_forms.stored(db, actor, id)
+    fields = item_forms.edits(request, item, form, is_decision=True)
+    if choice == "replace":
+        wanted = related.Supersede.model_validate(form.typed)
+        related.supersede(db, writer, actor, id, wanted, Edits.model_validate(fields))
+        return notices.report(request, "retired", [id, *wanted.other_ids], at=at)
+    keep_both = choice == "keep_both"
+    decision = ReviewDecision.model_validate(
+        fields | {"decision": "approve" if keep_both else choice, "keep_both": keep_both}
+    )
     is_masked = decision.masked_in(editing.review(db, writer, actor, id, decision))
-    done = "masked" if is_masked else _DONE[decision.decision]
-    return notices.report(request, done, [id], at=f"card-{next}")
+    return notices.report(request, "masked" if is_masked else _DONE[decision.decision], [id], at=at)

@@ -1,6 +1,6 @@
 """Tries a question. No retrieval is logged, so it disturbs no count and no experiment."""
 
-import re
+from dataclasses import replace
 from typing import Any
 
 from fastapi import Request, Response
@@ -9,7 +9,8 @@ from app.core.lessons.prompt import prompt_block, whole_block
 from app.core.lessons.schemas import TriggerCreate
 from app.core.runs.addresses import Address
 from app.core.workspaces.actor import Actor
-from app.entry.console.forms import Form
+from app.entry.console.addresses import PageInReply
+from app.entry.console.forms import Form, Submission
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, SlowCallsDep, WriterDep
@@ -25,60 +26,56 @@ from app.kit.words import says_something
 router = console_router()
 
 PASSED_OVER = 8
-_SPEAKER = re.compile(
-    r"\s*(?:(agent|assistant|ai|助手|客服)|user|customer|用户|客户)\s*[:：]", re.I
-)
+_FIELDS = ("query", "app", "asked", "answered", "tool_call", "domain", "draft", "context")
 
 
-def _with_messages(form: dict[str, Any]) -> dict[str, Any]:
-    """The earlier turns are typed one a line. A line is the user's unless it names the agent."""
-    messages = []
-    for line in filter(str.strip, str(form.get("earlier", "")).splitlines()):
-        speaker = _SPEAKER.match(line)
-        role = "assistant" if speaker and speaker[1] else "user"
-        messages.append({"role": role, "content": line[speaker.end() if speaker else 0 :].strip()})
-    return form | {"messages": messages}
+def _values(form: Submission) -> dict[str, str]:
+    return {name: str(form.typed.get(name, "")) for name in _FIELDS}
+
+
+def _as_request(values: dict[str, str]) -> dict[str, Any]:
+    """Each side of the turn before has a field of its own, so nobody has to guess who spoke."""
+    turn = {"user": values["asked"], "assistant": values["answered"]}
+    return values | {"messages": [{"role": x, "content": turn[x]} for x in turn if turn[x].strip()]}
 
 
 def _tried(
-    request: Request, retriever: Retriever, actor: Actor, form: dict[str, Any], **extra: Any
+    request: Request, retriever: Retriever, actor: Actor, form: Submission, **more: Any
 ) -> Response:
-    wanted = RetrieveRequest.model_validate(_with_messages(form))
-    search, found = retriever.preview(actor, wanted)
-    rest = (match for match in found.considered if match.decision != "served")
-    asked, known = (
-        search.situation.request,
-        retriever.knowledge(search, Address(domain=wanted.domain), found.chosen),
-    )
+    values = _values(form)
+    wanted = RetrieveRequest.model_validate(_as_request(values))
+    search, found = retriever.preview(replace(actor, name=values["app"] or actor.name), wanted)
+    known = retriever.knowledge(search, Address(domain=wanted.domain), found.chosen)
+    asked, rest = search.situation.request, [x for x in found.considered if x.decision != "served"]
     lessons = prompt_block(asked, [match.lesson for match in found.chosen])
-    return page(
+    return PageInReply(
         request,
-        "playground",
-        form=form,
+        values=values,
         asked=asked,
         can_teach=says_something(asked),
+        known=[*known.examples, *known.facts],
         chosen=found.chosen,
         # Those that a rule kept out come before those that merely fit badly.
         rest=sorted(rest, key=lambda m: (m.decision == "not_relevant", -m.score))[:PASSED_OVER],
         prompt=whole_block(known.facts, lessons, known.examples),
         degraded=dict.fromkeys(search.degraded),
-        **extra,
+        **more,
     )
 
 
-@router.get("/playground")
-def playground(request: Request) -> Response:
-    return page(request, "playground", form={})
+@router.get("/knowledge/try")
+def try_page(request: Request) -> Response:
+    return page(request, "trying")
 
 
-@router.post("/playground")
+@router.post("/knowledge/try")
 def try_question(
     request: Request, retriever: RetrieverDep, actor: Reviewer, form: Form
 ) -> Response:
     return _tried(request, retriever, actor, form)
 
 
-@router.post("/playground/mark/{id}")
+@router.post("/knowledge/try/mark/{id}")
 def mark(
     request: Request,
     db: DatabaseDep,
@@ -88,14 +85,14 @@ def mark(
     id: str,
     form: Form,
 ) -> Response:
-    editing.add_trigger(db, writer, actor, id, TriggerCreate.model_validate(form))
-    return _tried(request, retriever, actor, form, marked=True)
+    editing.add_trigger(db, writer, actor, id, TriggerCreate.model_validate(form.typed))
+    return _tried(request, retriever, actor, form, marked=id)
 
 
-@router.post("/playground/refine")
+@router.post("/knowledge/try/refine")
 async def try_refinement(
     request: Request, refiner: RefinerDep, actor: Reviewer, slow: SlowCallsDep, form: Form
 ) -> Response:
-    asked = RefineRequest.model_validate(_with_messages(form) | {"mode": "full"})
+    asked = RefineRequest.model_validate(_as_request(values := _values(form)) | {"mode": "full"})
     refined = await slow.run(lambda: refiner.refine(actor, asked, rehearsal=True))
-    return page(request, "playground", form=form, refined=refined)
+    return PageInReply(request, values=values, refined=refined)

@@ -1,0 +1,51 @@
+"""Between an item of knowledge and the form that edits it."""
+
+from collections.abc import Mapping
+from datetime import time, tzinfo
+from typing import Any
+
+from fastapi import Request
+
+from app.core.lessons import repository
+from app.core.lessons.models import Lesson
+from app.core.lessons.schemas import FIELDS_OF
+from app.core.workspaces.actor import Actor
+from app.entry.console import zones
+from app.entry.console.forms import Submission, Values, as_shown
+from app.kit.database.engine import Database
+from app.kit.inputs import join_names
+from app.kit.text import as_text
+
+_OF_A_LESSON = ("problem", "wrong_action", "right_action", "source_query", "scene", "tool")
+
+
+def values_of(item: Lesson, zone: tzinfo) -> Values:
+    names = (*FIELDS_OF.get(item.kind, _OF_A_LESSON), "domain", "only_for", "status")
+    return {name: as_shown(getattr(item, name)) for name in names} | {
+        "expires_at": as_shown(item.expires_at and item.expires_at.astimezone(zone).date()),
+        "confidence": f"{item.confidence:.2f}",
+        "parameters": as_text(item.parameters or None),
+        "guards": join_names(item.guards),
+        "pinned": item.pinned,
+    }
+
+
+def with_deadline(request: Request, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A date is the end of that day, where the reader is."""
+    if "expires_at" not in fields:
+        return dict(fields)
+    end = zones.on_day(fields["expires_at"], time(23, 59, 59), zones.zone_of(request), "expires_at")
+    return {**fields, "expires_at": end}
+
+
+def stored(db: Database, actor: Actor, id: str) -> Lesson:
+    with db.read() as session:
+        return repository.get(session, actor, id, even_deleted=True)
+
+
+def edits(request: Request, item: Lesson, form: Submission, *, is_decision: bool) -> dict[str, Any]:
+    """The fields of an `Edits`. Approving or refusing holds only for the version that was seen."""
+    changes = form.changes_to(values_of(item, zones.zone_of(request)))
+    about = {name: form.typed.get(name) for name in ("note", "keep_measurement")}
+    version = form.typed.get("version") if is_decision else item.version
+    return with_deadline(request, changes) | about | {"version": version}

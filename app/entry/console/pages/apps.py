@@ -1,0 +1,86 @@
+"""The keys of apps and colleagues, and the two values that an app needs."""
+
+from fastapi import Request, Response
+
+from app.entry.console.addresses import PageInReply, go_back
+from app.entry.console.forms import Form, Values, as_shown
+from app.entry.console.rendering import page
+from app.entry.console.routing import console_router
+from app.entry.dify import connections
+from app.features.access import service as access
+from app.features.access.schemas import AppCreate, AppOut, AppUpdate
+from app.features.api.dependencies import DatabaseDep, ProvidersDep, SettingsDep
+from app.features.api.routing import Admin
+from app.kit.inputs import join_names
+
+router = console_router()
+
+
+def _values(app: AppOut) -> Values:
+    return {
+        "trusted": str(app.trusted).lower(),
+        "gateway": app.gateway,
+        "daily_token_limit": as_shown(app.daily_token_limit),
+        "domain": as_shown(app.domain),
+        "domains": join_names(app.domains or None),
+    }
+
+
+@router.get("/settings/apps")
+def apps(request: Request, db: DatabaseDep, providers: ProvidersDep, actor: Admin) -> Response:
+    return page(
+        request,
+        "apps",
+        keys=access.list_apps(db, actor),
+        connections=connections.of_workspace(db, actor.workspace_id),
+        has_provider=bool(providers.all),
+        may_grant=access.may_grant_gateway(actor),
+    )
+
+
+@router.post("/settings/apps")
+def create(
+    request: Request, db: DatabaseDep, providers: ProvidersDep, actor: Admin, form: Form
+) -> Response:
+    made = access.create_app(db, providers, actor, AppCreate.model_validate(form.typed))
+    return PageInReply(request, f"/settings/apps/{made.id}", made=made)
+
+
+@router.get("/settings/apps/{id}")
+def app_page(
+    request: Request,
+    db: DatabaseDep,
+    settings: SettingsDep,
+    providers: ProvidersDep,
+    actor: Admin,
+    id: str,
+) -> Response:
+    app, own = access.get_app(db, actor, id), providers.store_model
+    listed = [name for provider in providers.all for name in provider.models]
+    is_reached = own and own[0] in providers.all
+    return page(
+        request,
+        "app",
+        app=app,
+        values=_values(app),
+        address=settings.public_url or str(request.base_url).rstrip("/"),
+        address_is_set=bool(settings.public_url),
+        has_provider=bool(providers.all),
+        model=own[1] if own and is_reached else next(iter(listed), None),
+        may_grant=access.may_grant_gateway(actor),
+    )
+
+
+@router.post("/settings/apps/{id}")
+def change(
+    request: Request, db: DatabaseDep, providers: ProvidersDep, actor: Admin, id: str, form: Form
+) -> Response:
+    changes = form.changes_to(_values(access.get_app(db, actor, id)))
+    access.update_app(db, providers, actor, id, AppUpdate.model_validate(changes))
+    return go_back(request, "saved" if changes else "none_done")
+
+
+@router.post("/settings/apps/{id}/revoke")
+def revoke(request: Request, db: DatabaseDep, actor: Admin, id: str) -> Response:
+    access.revoke_app(db, actor, id)
+    return go_back(request, "revoked")

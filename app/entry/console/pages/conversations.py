@@ -1,0 +1,82 @@
+"""Finding a conversation, and reading it."""
+
+from dataclasses import dataclass
+from datetime import time
+from typing import Annotated
+
+from fastapi import Query, Request, Response
+from sqlalchemy.orm import Session
+
+from app.core.runs.models import Run
+from app.entry.console import zones
+from app.entry.console.rendering import page
+from app.entry.console.routing import console_router
+from app.features.api.dependencies import DatabaseDep, LlmsDep
+from app.features.api.routing import Reviewer
+from app.features.conversations import listing, reading
+from app.features.conversations.schemas import ConversationFilter, RunOut
+from app.features.reflection import proposals
+from app.kit.inputs import Input, Name, Names
+
+router = console_router()
+
+TURNS_A_PAGE = 30
+
+
+class Among(Input):
+    """Only these conversations, or only those that were given this item."""
+
+    ids: Names | None = None
+    given: Name | None = None
+
+
+@router.get("/conversations")
+def conversations(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
+    typed, zone = dict(request.query_params), zones.zone_of(request)
+    days = {
+        name: zones.on_day(typed.get(name), at, zone, name)
+        for name, at in (("since", time.min), ("until", time.max))
+    }
+    wanted, among = ConversationFilter.model_validate(typed | days), Among.model_validate(typed)
+    found = listing.conversations(db, actor, wanted, ids=among.ids, given=among.given)
+    return page(request, "conversations", found=found, typed=typed, among=among)
+
+
+@dataclass(frozen=True)
+class Turn:
+    run: RunOut
+    # What an example of it would have as its question, and the one app that would get it.
+    question: str
+    only_for: str | None
+    # What a reviewer has said of its answer, if that still stands.
+    taught: str | None
+
+
+def _turn(session: Session, run: RunOut) -> Turn:
+    stored = session.get_one(Run, run.id)
+    said = [verdict for verdict in run.verdicts if verdict.source == "reviewer"]
+    taught = said[-1].outcome if said and not said[-1].withdrawn else None
+    return Turn(run, proposals.request_of(session, stored), stored.served_app, taught)
+
+
+@router.get("/conversations/{id}")
+def conversation(
+    request: Request,
+    db: DatabaseDep,
+    llms: LlmsDep,
+    actor: Reviewer,
+    id: str,
+    start: Annotated[int, Query(ge=0, le=10**6)] = 0,
+) -> Response:
+    found = reading.conversation(db, actor, id, slice(start, start + TURNS_A_PAGE))
+    with db.read() as session:
+        turns = [_turn(session, run) for run in found.runs]
+    return page(
+        request,
+        "conversation",
+        conversation=found,
+        turns=turns,
+        start=start,
+        step=TURNS_A_PAGE,
+        has_model=bool(llms),
+    )

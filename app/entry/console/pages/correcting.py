@@ -1,0 +1,86 @@
+"""What a person does under an answer: correct it, keep it, ask again, or take that back."""
+
+from fastapi import Request, Response
+
+from app.entry.console import notices
+from app.entry.console.addresses import PageInReply, go_back
+from app.entry.console.forms import Form
+from app.entry.console.routing import console_router
+from app.features.api.dependencies import (
+    DatabaseDep,
+    LlmsDep,
+    SettingsDep,
+    SlowCallsDep,
+    WriterDep,
+)
+from app.features.api.routing import Reviewer
+from app.features.hearing import taking_back, teaching
+from app.features.hearing.teaching import TeachRequest
+from app.features.serving.endpoints import RetrieverDep
+from app.features.trials import asking_again
+from app.kit.errors import Invalid
+from app.kit.inputs import is_blank
+
+router = console_router()
+
+
+@router.post("/answers/{id}/wrong")
+def correct(
+    request: Request,
+    db: DatabaseDep,
+    writer: WriterDep,
+    llms: LlmsDep,
+    actor: Reviewer,
+    id: str,
+    form: Form,
+) -> Response:
+    said = {name: form.typed.get(name) for name in ("question", "answer", "comment")}
+    if is_blank(said["answer"]):
+        if is_blank(said["comment"]):
+            raise Invalid("Nothing was saved.", "Type what is right.", field="answer")
+        del said["question"]
+    taught = teaching.teach(db, writer, llms, actor, id, TeachRequest.model_validate(said))
+    return go_back(request, _notice(taught, "corrected"))
+
+
+@router.post("/answers/{id}/keep")
+def keep(
+    request: Request,
+    db: DatabaseDep,
+    writer: WriterDep,
+    llms: LlmsDep,
+    actor: Reviewer,
+    id: str,
+    form: Form,
+) -> Response:
+    wanted = TeachRequest.model_validate({x: form.typed.get(x) for x in ("question", "answer")})
+    taught = teaching.teach(db, writer, llms, actor, id, wanted, was_right=True)
+    return go_back(request, _notice(taught, "kept_answer"))
+
+
+def _notice(taught: teaching.Taught, otherwise: str) -> str:
+    return "masked" if taught.example and taught.example.masked_fields else otherwise
+
+
+@router.post("/answers/{id}/undo")
+def take_back(
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str
+) -> Response:
+    ids = taking_back.take_back(db, writer, actor, id)
+    return notices.report(request, "taken_back", list(dict.fromkeys(ids)))
+
+
+@router.post("/answers/{id}/again")
+async def ask_again(
+    request: Request,
+    db: DatabaseDep,
+    llms: LlmsDep,
+    retriever: RetrieverDep,
+    settings: SettingsDep,
+    slow: SlowCallsDep,
+    actor: Reviewer,
+    id: str,
+) -> Response:
+    seconds = settings.llm_timeout_seconds
+    answer = await slow.run(lambda: asking_again.ask(db, llms, retriever, actor, id, seconds))
+    return PageInReply(request, again=answer)
