@@ -51,6 +51,7 @@ def upgrade() -> None:
             _text("question_key"),
             sa.Column("said_by", sa.Integer(), nullable=False, server_default="0"),
         ],
+        "events": [sa.Column("removed_triggers", JSON, nullable=True)],
         "reflections": [
             sa.Column("speaker", sa.Text(), nullable=False, server_default="user"),
             _flag("is_routine"),
@@ -66,6 +67,7 @@ def upgrade() -> None:
     _index("experiences", "workspace_id", "question_key")
     _index("experiences", "workspace_id", "pinned")
     _index("enrolments", "end_user")
+    _index("reflections", "workspace_id", "finished_at")
     op.create_table(
         "fact_sets",
         sa.Column("id", sa.Text(), nullable=False),

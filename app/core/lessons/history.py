@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from sqlalchemy.orm import Session
 
+from app.core.lessons import removed_triggers, triggers
 from app.core.lessons.models import Event, Lesson
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Workspace
@@ -54,10 +55,9 @@ class Content(Protocol):
 
 
 def snapshot(lesson: Lesson) -> dict[str, Any]:
-    # Triggers are users' words, so they are named here but kept in one place only.
-    ids = [f"{item['kind']}:{item['id']}" for item in lesson.triggers]
     derived = {
-        "trigger_ids": ids,
+        # Triggers are users' words, which must stay erasable, so a version only names them.
+        "trigger_ids": list(map(triggers.versioned_id, lesson.triggers)),
         "expires_at": lesson.expires_at and lesson.expires_at.isoformat(),
     }
     return {name: getattr(lesson, name) for name in _VERSIONED} | derived
@@ -127,6 +127,7 @@ def change(
 ) -> Iterator[None]:
     """Record what the block does to the lesson. The workspace's lock must be held."""
     old, measured = snapshot(lesson), {name: getattr(lesson, name) for name in _MEASUREMENT}
+    had = list(lesson.triggers)
     yield
     new = snapshot(lesson)
     if not (before := {name: value for name, value in old.items() if new[name] != value}):
@@ -138,7 +139,8 @@ def change(
         before["measurement"] = measured
     if before.keys() & _INDEXED:
         stamp(session, lesson)
-    note(session, actor, lesson, action, reason, run_id=run_id, before=before)
+    event = note(session, actor, lesson, action, reason, run_id=run_id, before=before)
+    removed_triggers.keep(session, event, lesson, had)
 
 
 def note(
@@ -150,7 +152,7 @@ def note(
     *,
     run_id: str | None = None,
     before: dict[str, Any] | None = None,
-) -> None:
+) -> Event:
     """Add a version. Call it directly for a decision that changes no field."""
     lesson.version += 1
     lesson.updated_at = now()
@@ -165,3 +167,4 @@ def note(
         after=snapshot(lesson),
     )
     session.add(event)
+    return event

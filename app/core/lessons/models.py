@@ -204,6 +204,8 @@ class Event(Base):
     before: Mapped[dict[str, Any] | None]
     # The whole version, so that it can be restored.
     after: Mapped[dict[str, Any]]
+    # The triggers that it took away, for a restore. No reply or export holds them.
+    removed_triggers: Mapped[list[StoredTrigger] | None] = mapped_column(JSON)
     created_at: Mapped[Created]
 
     # Tells the session to insert a lesson before its events.

@@ -269,7 +269,9 @@ class RestoreRequest(Input):
 
     version: Version
     note: Note | None = None
-    wording_only: bool = Field(False, description="Leave its status and confidence as they are.")
+    wording_only: bool = Field(
+        False, description="Only its texts, tool and parameters. The rest stays as it is."
+    )
 
 
 class ExperienceFilter(PageRequest):

@@ -1,6 +1,6 @@
 """The texts through which a lesson is matched, and those that rule it out."""
 
-from app.core.lessons.models import Lesson, TriggerKind
+from app.core.lessons.models import Lesson, StoredTrigger, TriggerKind
 from app.kit import personal
 from app.kit.text import digest, fold, one_line, shorten
 from app.kit.words import says_something
@@ -32,6 +32,11 @@ def as_trigger(query: str) -> str:
 
 def id_of(text: str) -> str:
     return digest(fold(as_trigger(text)))[:12]
+
+
+def versioned_id(trigger: StoredTrigger) -> str:
+    """What a version of its lesson calls it."""
+    return f"{trigger['kind']}:{trigger['id']}"
 
 
 def add(

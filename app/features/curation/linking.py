@@ -48,14 +48,19 @@ def _reason(kind: str, other_id: str) -> str:
     return say("{link} {lesson}", link=say(kind), lesson=other_id)
 
 
+def take_out(keeper: Lesson, copy: Lesson) -> None:
+    """The keeper gives up the counts and triggers that a merge gave it."""
+    for count in COUNTS:
+        left = getattr(keeper, count) - getattr(copy, count)
+        setattr(keeper, count, max(left, int(count == "evidence")))
+    moved = {fold(triggers.as_trigger(text)) for text in triggers.all_texts(copy)}
+    keeper.triggers = [item for item in keeper.triggers if fold(item["text"]) not in moved]
+
+
 def bring_back(session: Session, actor: Actor, keeper: Lesson, retired: Lesson) -> None:
     """Put back a lesson that the keeper replaced or took in. Call it within recorded changes to both."""
     if retired.merged_into == keeper.id:
-        for count in COUNTS:
-            left = getattr(keeper, count) - getattr(retired, count)
-            setattr(keeper, count, max(left, int(count == "evidence")))
-        moved = {fold(triggers.as_trigger(text)) for text in triggers.all_texts(retired)}
-        keeper.triggers = [item for item in keeper.triggers if fold(item["text"]) not in moved]
+        take_out(keeper, retired)
     events = sa.select(Event.before).filter_by(lesson_id=retired.id).order_by(Event.version.desc())
     then: dict[str, Any] = next(
         (old for old in session.scalars(events) if old and "status" in old), {}

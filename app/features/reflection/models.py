@@ -17,6 +17,7 @@ class Reflection(Base):
         sa.Index(None, "workspace_id", "status", "id"),
         sa.Index(None, "workspace_id", "created_at"),
         sa.Index(None, "workspace_id", "complaint"),
+        sa.Index(None, "workspace_id", "finished_at"),
     )
 
     # That of its call, unless a later verdict asked for it.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import history, repository, triggers, voices
+from app.core.lessons import history, removed_triggers, repository, triggers, voices
 from app.core.lessons.models import Event, Lesson, TriggerKind
 from app.core.lessons.voices import Voice
 from app.core.runs import transcripts
@@ -125,6 +125,7 @@ class Unlearning:
             self.session.execute(ours.where(holds_it))
 
     def _forget_hints(self, citation: str, *kinds: TriggerKind) -> None:
+        removed_triggers.forget_run(self.session, self.actor.workspace_id, citation, *kinds)
         for lesson in self._lessons(_cites(Lesson.triggers, citation)):
             with history.change(self.session, self.actor, lesson, "erased", ERASED):
                 triggers.forget_run(lesson, citation, *kinds)
