@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from app.core.lessons.models import Lesson
 from app.core.runs.retrievals import Decision
 from app.features.serving.schemas import Considered
+from app.features.serving.selection import is_relevant
 from app.features.serving.selector import UNLIKELY
 from app.kit.clock import now
 from app.search.scope import ALL_STATUSES, Scope
@@ -21,17 +22,19 @@ def outsiders(search: Search, scene: str | None, domain: str | None) -> Iterator
     """Lessons that might fit, but that the search was not allowed to serve."""
 
     def reason(lesson: Lesson) -> Decision | None:
-        if lesson.has_expired(now()) and lesson.status in ("active", "pending"):
-            return "expired"
-        if lesson.status in _BY_STATUS:
-            return _BY_STATUS[lesson.status]
         if domain and lesson.domain not in (domain, None):
             return "other_domain"
-        return "other_scene" if scene not in (None, lesson.scene) else None
+        if scene not in (None, lesson.scene):
+            return "other_scene"
+        if lesson.has_expired(now()) and lesson.status in ("active", "pending"):
+            return "expired"
+        return _BY_STATUS.get(lesson.status)
 
     for match in search.matches(Scope(statuses=ALL_STATUSES, accepts=lambda x: bool(reason(x)))):
         if match.score >= UNLIKELY and search.actor.may_read(match.lesson.domain):
-            match.decision = reason(match.lesson) or match.decision
+            # One that does not fit would not be served in any case, and that is its reason.
+            if is_relevant(match, search.actor.rules):
+                match.decision = reason(match.lesson) or match.decision
             yield match
 
 

@@ -222,3 +222,27 @@ def test_explain_names_why_a_fitting_lesson_is_out_of_reach(reviewer):
     reply = reviewer.retrieve(explain=True, domain="shop", scene="tool_call")
     assert {item["id"]: item["decision"] for item in reply["explain"]} == ids
     assert reply["experiences"] == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "why"),
+    [
+        ({"status": "pending"}, "pending"),
+        ({"status": "archived"}, "archived"),
+        ({"expires_at": "2020-01-01"}, "expired"),
+        ({"domain": "travel", "status": "pending"}, "other_domain"),
+    ],
+)
+def test_being_out_of_reach_is_the_reason_only_for_one_that_would_be_served(admin, fields, why):
+    def explained():
+        [match] = admin.retrieve("Can I have my money back?", explain=True, domain="shop")[
+            "explain"
+        ]
+        return match
+
+    admin.write(**fields)
+    score = explained()["score"]
+    admin.rules(relevance_floor=score - 0.01)
+    assert explained()["decision"] == why
+    admin.rules(relevance_floor=score + 0.01)
+    assert explained()["decision"] == "not_relevant"
