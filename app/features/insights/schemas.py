@@ -131,7 +131,9 @@ class Measured(BaseModel):
 class Insights(BaseModel):
     headline: Said = Field(description="Whether the lessons help, or what is missing to tell.")
     summary: str
-    learning_stopped: Said | None = Field(description="Why reflections wait, if they do.")
+    learning_stopped: Said | None = Field(
+        description="Why reflections wait or keep failing, if they do."
+    )
     mistakes: list[Mistake] = Field(description="The ten that most people met.")
     total: Figures
     measured: Measured

@@ -37,6 +37,9 @@ from app.kit.paging import Page, newest_first
 from app.kit.text import as_text, digest
 
 Listed = TypeVar("Listed", Reflection, Call)
+# So many failures in a row are no longer the fault of single runs.
+FAILURES_IN_A_ROW = 3
+_HAS_TRACE = Reflection.call.has(Call.layout.is_not(None))
 _WAITING: dict[Wait, str] = {
     "llm": sentences(NOT_CONFIGURED, "The trace is kept until then."),
     "budget": usage.BUDGET_SPENT,
@@ -120,6 +123,27 @@ def retry(db: Database, llms: Llms, actor: Actor, id: str) -> ReflectionOut:
             found.is_routine = False
             intake.enqueue(session, found, reason)
     return get(db, llms, actor, id)
+
+
+def retry_failed(db: Database, llms: Llms, actor: Actor) -> int:
+    """Queue all of `retriable`. Returns how many they were."""
+    actor.require("reviewer")
+    if "reflector" not in llms:
+        raise Conflict(NOT_CONFIGURED, "Nothing was queued.")
+    with db.write(actor.workspace_id) as session:
+        failed = session.scalars(retriable(actor)).all()
+        for reflection in failed:
+            intake.enqueue(session, reflection, say("A reviewer asked for it."))
+    return len(failed)
+
+
+def retriable(actor: Actor) -> sa.Select[Reflection]:
+    """The failed reflections whose trace has not expired."""
+    return (
+        _in_reach(actor, Reflection, ReflectionFilter())
+        .filter_by(status="failed")
+        .where(_HAS_TRACE)
+    )
 
 
 def _in_reach(actor: Actor, model: type[Listed], wanted: ReflectionFilter) -> sa.Select[Listed]:
@@ -236,6 +260,25 @@ def _waiting_for(llms: Llms, session: Session, actor: Actor, reflection: Reflect
 
 
 def why_stopped(session: Session, actor: Actor, llms: Llms) -> str | None:
+    """Why nothing is being learned, if that is so."""
+    return _why_waiting(session, actor, llms) or _why_failing(session, actor)
+
+
+def _why_failing(session: Session, actor: Actor) -> str | None:
+    finished = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id)
+    # One without its trace can't be tried again, so its warning could never be cleared.
+    finished = finished.where(
+        Reflection.finished_at.is_not(None), (Reflection.status != "failed") | _HAS_TRACE
+    )
+    latest = session.scalars(
+        finished.order_by(Reflection.finished_at.desc()).limit(FAILURES_IN_A_ROW)
+    ).all()
+    if not latest or any(x.status != "failed" for x in latest):
+        return None
+    return sentences(say("Every recent attempt to learn has failed."), latest[0].reason)
+
+
+def _why_waiting(session: Session, actor: Actor, llms: Llms) -> str | None:
     """Why runs wait to be reflected on, unless they only wait their turn."""
     queued = sa.select(Reflection).filter_by(workspace_id=actor.workspace_id, status="queued")
     if (oldest := session.scalar(queued.order_by(Reflection.id).limit(1))) is None:
