@@ -15,7 +15,7 @@ from app.core.providers.llms import Llms
 from app.core.runs import usage, verdicts
 from app.core.runs.models import Run
 from app.core.workspaces.actor import Actor, background_actor
-from app.features.insights import mistakes, occurrences
+from app.features.insights import mistakes, occurrences, standing
 from app.features.insights.clusters import cluster, similarity
 from app.features.insights.models import AppPrompt, Suggestion
 from app.features.insights.suggestions import LOOK_BACK
@@ -49,9 +49,8 @@ def _recurring_mistakes(
     """Only a group's live lessons count. One that waits for review must not reach a prompt this way."""
     met = occurrences.since(db, actor, now() - LOOK_BACK, app)
     for group in mistakes.groups(db, searcher, actor, met, app):
-        live = [
-            x for x in group.items if x.kind == "lesson" and x.status == "active" and x.wrong_action
-        ]
+        served = (x for x in group.items if x.status == "active" and not x.has_expired(now()))
+        live = [x for x in served if x.kind == "lesson" and x.wrong_action]
         if live and max(group.people, sum(x.evidence for x in live)) >= MIN_OCCURRENCES:
             yield [Incident(x.id, x.wrong_action or "", x.right_action) for x in live]
 
@@ -124,19 +123,14 @@ def _write(
     suggestion.text = shorten(one_line(redact(suggestion.text)), 500)
 
 
-def _known(
-    session: Session, actor: Actor, kind: str, app: str, ids: Sequence[str]
-) -> Suggestion | None:
-    """The suggestion, in any state, that this group has grown out of."""
-    ours = sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id, kind=kind)
-    # A dismissal holds for every app.
-    same_kind = session.scalars(
-        ours.where((Suggestion.app == app) | (Suggestion.status == "dismissed"))
-    )
-    return next(
-        (s for s in same_kind if 2 * len({*s.sources} & {*ids}) >= min(len(s.sources), len(ids))),
-        None,
-    )
+def _ours(session: Session, actor: Actor) -> Sequence[Suggestion]:
+    return session.scalars(sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id)).all()
+
+
+def _known(session: Session, actor: Actor, fresh: Suggestion) -> Suggestion | None:
+    """The suggestion, in any state, that this one would repeat. Its own app's comes first."""
+    found = (x for x in _ours(session, actor) if standing.stands_for(x, fresh))
+    return min(found, key=lambda x: x.app != fresh.app, default=None)
 
 
 def suggest(
@@ -153,6 +147,11 @@ def suggest(
                 AppPrompt(workspace_id=actor.workspace_id, app=app, text=redact(system_prompt))
             )
         stored = session.get(AppPrompt, (actor.workspace_id, app))
+        # These are written anew below, from the lessons as they are now.
+        for outdated in [x for x in _ours(session, actor) if standing.is_outdated(session, x)]:
+            session.delete(outdated)
+    # A lesson may be edited while the model writes.
+    read_at = now()
     try:
         recurring = {
             "prompt": list(_recurring_mistakes(db, searcher, actor, app)),
@@ -165,20 +164,26 @@ def suggest(
         for group in groups:
             ids = [incident.id for incident in group]
             fresh = Suggestion(
-                id=new_id(), workspace_id=actor.workspace_id, app=app, kind=kind, sources=ids
+                id=new_id(),
+                workspace_id=actor.workspace_id,
+                app=app,
+                kind=kind,
+                sources=ids,
+                created_at=read_at,
             )
             with db.read() as session:
-                is_new = _known(session, actor, kind, app, ids) is None
+                is_new = _known(session, actor, fresh) is None
             if is_new and (room := room - 1) < 0:
                 continue
             if is_new:
                 _write(db, llms, actor, fresh, group, stored.text if stored else "")
             with db.write(actor.workspace_id) as session:
-                if known := _known(session, actor, kind, app, ids):
+                known = _known(session, actor, fresh)
+                if known and (known.app == app or known.status == "dismissed"):
                     # A decided one keeps its old sources too, by which it is recognised and counted.
                     earlier = [] if known.status == "open" else known.sources
                     known.sources = list(dict.fromkeys(ids + earlier))[: 2 * MAX_INCIDENTS]
-                elif is_new:
+                elif is_new and not known:
                     session.add(fresh)
 
 
@@ -190,5 +195,6 @@ def scheduled(db: Database, searcher: Searcher, llms: Llms, job: Job) -> None:
         ).all()
     # Tomorrow's pass will do if embeddings are down today.
     with suppress(Unavailable):
-        for app in {"", *apps}:
+        # The whole workspace comes last, and adds only what no app's suggestion says.
+        for app in sorted({"", *apps}, reverse=True):
             suggest(db, searcher, llms, actor, app)

@@ -1,6 +1,7 @@
 """Shows suggestions with their diff and their evidence, and takes a reviewer's decision."""
 
 import difflib
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
@@ -13,6 +14,7 @@ from app.core.runs.models import Run
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Workspace
 from app.core.workspaces.rules import Rules
+from app.features.insights import standing
 from app.features.insights.models import AppPrompt, Suggestion
 from app.features.reflection.models import Reflection
 from app.kit.clock import now
@@ -21,6 +23,7 @@ from app.kit.errors import NotFound
 from app.kit.inputs import Folded, Input, Name, example
 
 LOOK_BACK = timedelta(days=30)
+MAX_LISTED = 100
 
 
 class SuggestRequest(Input):
@@ -117,16 +120,23 @@ def _describe(session: Session, suggestion: Suggestion) -> SuggestionOut:
     )
 
 
-def listed(db: Database, actor: Actor, *, dismissed: bool = False) -> list[SuggestionOut]:
-    """An open rule is offered only while some lesson behind it is served."""
+def listed(
+    db: Database, actor: Actor, *, dismissed: bool = False, only_open: bool = False
+) -> list[SuggestionOut]:
+    """The open and the applied ones, newest first. `only_open` gives those that await a decision."""
+    statuses = ["dismissed"] if dismissed else ["open"] if only_open else ["open", "applied"]
     ours = sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id)
-    query = ours.where(
-        Suggestion.status == "dismissed" if dismissed else Suggestion.status != "dismissed"
-    )
     with db.read() as session:
-        latest = session.scalars(query.order_by(Suggestion.id.desc()).limit(100)).all()
-        described = [_describe(session, suggestion) for suggestion in latest]
-    return [x for x in described if x.lessons or x.kind != "prompt" or x.status != "open"]
+        stored = session.scalars(ours.order_by(Suggestion.id.desc())).all()
+        current = [x for x in stored if not standing.is_outdated(session, x)]
+        wanted = [x for x in current if x.status in statuses and not _is_repeat(x, current)]
+        return [_describe(session, suggestion) for suggestion in wanted[:MAX_LISTED]]
+
+
+def _is_repeat(suggestion: Suggestion, others: Sequence[Suggestion]) -> bool:
+    return suggestion.status == "open" and any(
+        x.app != suggestion.app and standing.stands_for(x, suggestion) for x in others
+    )
 
 
 def decide(db: Database, actor: Actor, id: str, decision: Decision) -> SuggestionOut:
