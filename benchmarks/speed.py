@@ -100,28 +100,6 @@ def conversations(service):
     return medians | {"ratio": max(others) / single}
 
 
-def console(service):
-    """The median time of each page that reads the whole workspace."""
-    client, figures = service.operator, {}
-    client.post("/console/sign-in", data={"key": harness.ADMIN_KEY})
-    lesson = f"lessons/{client.lessons(limit=1)[0]['id']}"
-    for path in (
-        "",
-        "review",
-        "library",
-        "library?q=lease+overdue",
-        "library?q=nowhere",
-        "library?scene=tool_call",
-        lesson,
-    ):
-        times = [
-            client.get(f"/console/{path}").raise_for_status().elapsed.total_seconds()
-            for _ in range(5)
-        ]
-        figures[f"/{path.partition('/')[0]}"] = np.median(times) * 1000
-    return figures
-
-
 def save_vectors(settings, lessons, path):
     query = sa.select(Lesson.problem, LessonVectors.packed).join(LessonVectors)
     with Database(f"sqlite:///{settings['data_dir']}/hindsight.db").read() as session:
@@ -150,7 +128,6 @@ def measure(database, settings, first):
         settle(service)
         report("32 clients", database=database, **throughput(service))
         report("turn 21", database=database, **conversations(service))
-        report("console, ms", database=database, **console(service))
         report("one client", database=database, **(figures := latency(service, first)))
     return figures["median_ms"]
 

@@ -13,8 +13,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-import corpus
-
+from benchmarks import corpus
 from tests.support import service as harness
 
 QUERIES = iter(corpus.queries(60_000))
