@@ -43,7 +43,11 @@ CONVERSATIONS, ITEMS, DAYS, TIMES = 100_000, 10_000, 30, 7
 # The shares of the conversations that matched a lesson, that failed, and that were reported to go well.
 MATCHED, FAILED, SUCCEEDED = 0.4, 0.05, 0.1
 HOLDOUT_RATE = 0.2
-QUESTIONS = corpus.queries(20_000)
+# Every other one is on nothing that the store knows.
+QUESTIONS = [
+    question if number % 2 else record.prose(random.Random(number), "en", 80)
+    for number, question in enumerate(corpus.queries(20_000))
+]
 # Parents first.
 TABLES = (
     *(Conversation, Run, Call, Message, full_text.ConversationWords),

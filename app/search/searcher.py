@@ -77,20 +77,23 @@ class Searcher:
     def model(self) -> EmbeddingModel:
         return self.live().model
 
-    def search(self, actor: Actor, situation: Situation) -> "Search":
-        return Search(self, actor, situation)
+    def search(self, actor: Actor, situation: Situation, *, is_repeated: bool = False) -> "Search":
+        """`is_repeated` is for a report, which puts the same questions each time that it is made."""
+        return Search(self, actor, situation, is_repeated)
 
 
 class Search:
     """One situation, embedded once, that can be put to several scopes."""
 
-    def __init__(self, searcher: Searcher, actor: Actor, situation: Situation) -> None:
+    def __init__(
+        self, searcher: Searcher, actor: Actor, situation: Situation, is_repeated: bool
+    ) -> None:
         self.actor = actor
         self.situation = situation
         # What was missing, in words for the caller.
         self.degraded: list[str] = []
         self._db, self._reranker = searcher.db, searcher.reranker
-        self._scoring = searcher.scoring
+        self._scoring, self._is_repeated = searcher.scoring, is_repeated
         self._indexes = searcher.live()
         self.model = self._indexes.model
         self._vectors: dict[str, Matrix] | None = None
@@ -106,9 +109,12 @@ class Search:
     def _embed(self) -> dict[str, Matrix]:
         texts = [*self.situation.passages, *self.situation.sentences]
         try:
-            vectors = self.model.embed_turns(
-                texts, self.actor.workspace_id, may_recall=len(self.situation.turns) > 1
-            )
+            if self._is_repeated:
+                vectors = self.model.embed_for_report(texts)
+            else:
+                vectors = self.model.embed_turns(
+                    texts, self.actor.workspace_id, may_recall=len(self.situation.turns) > 1
+                )
             self.calibration = self.model.calibration()
         except EmbeddingsUnavailable as error:
             self.degraded.append(sentences("Matched by keywords only.", str(error)))

@@ -79,6 +79,15 @@ def load(db: Database, model: str, ids: Collection[str]) -> dict[str, EmbeddedLe
     }
 
 
+def by_text(db: Database, model: str, lessons: Sequence[Lesson]) -> dict[str, Matrix]:
+    """The vectors that are stored for the problems and the advice of lessons at hand."""
+    texts = {x.id: (x.problem, x.right_action) for x in lessons}
+    stored = sa.select(LessonVectors.lesson_id, LessonVectors.packed).filter_by(model=model)
+    with db.read() as session:
+        rows = session.execute(stored.where(LessonVectors.lesson_id.in_(texts))).all()
+    return {text: row for id, packed in rows for text, row in unpack(packed, texts[id]).items()}
+
+
 def save(db: Database, model: str, embedded: Sequence[EmbeddedLesson]) -> None:
     """Store the vectors of one workspace's lessons, unless a lesson has changed since it was read."""
     insert = db.insert(LessonVectors)

@@ -67,6 +67,7 @@ def upgrade() -> None:
     _index("experiences", "workspace_id", "question_key")
     _index("experiences", "workspace_id", "pinned")
     _index("enrolments", "end_user")
+    _index("conversations", "workspace_id", "outcome", "updated_at")
     _index("reflections", "workspace_id", "finished_at")
     op.create_table(
         "fact_sets",

@@ -26,6 +26,7 @@ class Conversation(Base):
         sa.Index(None, "workspace_id", "id"),
         sa.Index(None, "workspace_id", "name"),
         sa.Index(None, "workspace_id", "end_user"),
+        sa.Index(None, "workspace_id", "outcome", "updated_at"),
     )
 
     id: Mapped[Id]

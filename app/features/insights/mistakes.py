@@ -1,6 +1,6 @@
 """Groups what was learned by the mistake behind it, and says whether each has stayed fixed."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -60,13 +60,15 @@ def _items(
         lessons.where(Lesson.wrong_action.is_not(None)),
         live.filter_by(kind="fact"),
     )
-    found = (item for query in queries for item in session.scalars(query))
-    return list(dict.fromkeys(found))[:MAX_ITEMS], by_item
+    found: dict[Lesson, None] = {}
+    for query in queries:
+        if len(found) < MAX_ITEMS:
+            found |= dict.fromkeys(session.scalars(query))
+    return list(found)[:MAX_ITEMS], by_item
 
 
 def _alike(db: Database, searcher: Searcher, items: Sequence[Lesson]) -> list[list[int]]:
-    stored = stored_vectors.load(db, searcher.model.name, [item.id for item in items]).values()
-    known = {text: vector for item in stored for text, vector in item.vectors.items()}
+    known = stored_vectors.by_text(db, searcher.model.name, items)
     pairs = [(item.wrong_action or item.problem, item.right_action) for item in items]
     similarity = clusters.similarity(searcher.model, pairs, known)
     is_lesson = np.array([item.kind == "lesson" for item in items])
@@ -74,7 +76,8 @@ def _alike(db: Database, searcher: Searcher, items: Sequence[Lesson]) -> list[li
     similarity -= FACT_DISCOUNT * ~of_lessons
     # Embeddings are blind to figures and codes, which are what a fact is about.
     specifics = [comparison.specifics(item.right_action) for item in items]
-    for a, b in np.argwhere((similarity > 0) & ~of_lessons).tolist():
+    has_any = np.array([bool(found) for found in specifics])
+    for a, b in np.argwhere((similarity > 0) & ~of_lessons & np.outer(has_any, has_any)).tolist():
         if specifics[a] - specifics[b] and specifics[b] - specifics[a]:
             similarity[a, b] = -1
     return clusters.cluster(similarity)
@@ -150,7 +153,8 @@ def _described(session: Session, group: Group) -> Mistake:
     fixed_at = _fixed_at(session, live) if live else None
     # An imported run was never served anything of ours.
     again = [x for x in group.met if fixed_at and x.at > fixed_at and not x.imported]
-    typical = max(group.items, key=lambda item: sum(x.lesson_id == item.id for x in group.met))
+    taught = Counter(x.lesson_id for x in group.met)
+    typical = max(group.items, key=lambda item: taught[item.id])
     why = None
     if again:
         why = "not_followed" if _was_served(session, again[0].run_id, live) else "not_served"

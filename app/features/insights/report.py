@@ -1,6 +1,5 @@
 """Is this worth what it costs? Counts are summed by the database, for each app and day."""
 
-from collections import Counter
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 from typing import Any
@@ -16,7 +15,7 @@ from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import Actor
 from app.features.feedback import measuring, statistics
 from app.features.feedback.effect import overall_effect
-from app.features.insights import mistakes
+from app.features.insights import mistakes, unanswered
 from app.features.insights.headline import headline
 from app.features.insights.schemas import (
     Figures,
@@ -24,19 +23,14 @@ from app.features.insights.schemas import (
     InsightsRequest,
     Measured,
     PeriodFigures,
-    Unanswered,
 )
 from app.features.refinement.models import Refinement
 from app.features.reflection import service as reflections
 from app.features.reflection.models import Reflection
 from app.kit.clock import now
 from app.kit.database.engine import Database
-from app.kit.terms import keywords, wording_overlap
 from app.search.searcher import Searcher
 
-RECENT_QUESTIONS = 2000
-MAX_GROUPS = 200
-SAME_QUESTION = 0.6
 _COUNT = sa.func.count()
 
 
@@ -123,39 +117,6 @@ def _measured(session: Session, actor: Actor, app: str | None) -> Measured:
     return measured
 
 
-def _unanswered(
-    session: Session, actor: Actor, since: datetime, app: str | None
-) -> list[Unanswered]:
-    query = sa.select(Retrieval.query).filter_by(
-        workspace_id=actor.workspace_id, relevant=0, **({"app": app} if app else {})
-    )
-    asked = Counter(
-        session.scalars(
-            query.where(Retrieval.created_at >= since)
-            .order_by(Retrieval.created_at.desc())
-            .limit(RECENT_QUESTIONS)
-        )
-    )
-    groups: Counter[str] = Counter()
-    for question, count in asked.most_common(MAX_GROUPS):
-        if len(keywords(question)) >= 2:
-            groups[
-                next(
-                    (
-                        known
-                        for known in groups
-                        if wording_overlap(known, question) >= SAME_QUESTION
-                    ),
-                    question,
-                )
-            ] += count
-    return [
-        Unanswered(question=question, count=count)
-        for question, count in groups.most_common(10)
-        if count > 1
-    ]
-
-
 def _summary(total: Figures, measured: Measured, days: int) -> str:
     cost = f"In {days} days the store spent {total.tokens:,} tokens and improved {total.answers_improved} answers."
     if not (measured.helps or measured.harms):
@@ -200,7 +161,6 @@ def insights(
                 for name, value in list(row._asdict().items())[3:]:
                     setattr(section, name, round(getattr(section, name) + (value or 0), 3))
         measured = _measured(session, actor, request.app)
-        unanswered = _unanswered(session, actor, since, request.app)
         stopped = reflections.why_stopped(session, actor, llms)
         harmful = session.scalar(sa.select(_COUNT).where(*is_harmful(actor))) or 0
     opening = headline(measured.overall, harmful, is_measuring=bool(actor.rules.holdout_rate))
@@ -214,5 +174,5 @@ def insights(
         measured=measured,
         by_period=[figures for figures in ordered if figures.app is None],
         by_app_and_period=[figures for figures in ordered if figures.app is not None],
-        questions_without_a_lesson=unanswered,
+        questions_without_a_lesson=unanswered.often_asked(db, searcher, actor, since, request.app),
     )

@@ -150,6 +150,16 @@ def _within(items: Iterable[Lesson], budget: int, cost: Callable[[Lesson], int])
     return kept
 
 
+def is_on_subject(search: Search, item: EmbeddedLesson) -> bool:
+    """Whether an example's question, or a fact, is about what the user asks."""
+    request, subject = search.situation.request_passage, item.lesson.problem
+    if search.vectors and subject in item.vectors:
+        meaning = Meaning(search.vectors | item.vectors, search.calibration)
+        if meaning.cosine(request, subject) >= SAME_MEANING:
+            return True
+    return cosine(words(request), words(subject)) >= SAME_WORDS
+
+
 def _examples(
     search: Search, scope: Scope, served_before: Callable[[], Sequence[str]]
 ) -> list[Lesson]:
@@ -163,18 +173,10 @@ def _examples(
             search.actor.workspace_id, item.lesson
         )
 
-    def is_on_subject(item: EmbeddedLesson) -> bool:
-        question = item.lesson.problem
-        if search.vectors and question in item.vectors:
-            meaning = Meaning(search.vectors | item.vectors, search.calibration)
-            if meaning.cosine(request, question) >= SAME_MEANING:
-                return True
-        return cosine(words(request), words(question)) >= SAME_WORDS
-
     near = {
         id: found[id].lesson
         for id in ranked
-        if id in found and is_admitted(found[id]) and is_on_subject(found[id])
+        if id in found and is_admitted(found[id]) and is_on_subject(search, found[id])
     }
     if near and next(iter(near)) in (before := served_before()):
         had = search.load(before[-most:])

@@ -1,0 +1,79 @@
+"""What an owner sees first each day. It leaves out the costly figures of the whole report."""
+
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session
+
+from app.core.providers.llms import Llms
+from app.core.runs.models import Conversation
+from app.core.runs.usage import LlmCall
+from app.core.workspaces.actor import Actor
+from app.features.feedback.effect import Overall, overall_effect
+from app.features.insights import mistakes, report, unanswered
+from app.features.insights.headline import headline
+from app.features.insights.schemas import Mistake, Unanswered
+from app.features.reflection import service as reflections
+from app.kit.clock import now
+from app.kit.database.engine import Database
+from app.search.searcher import Searcher
+
+
+@dataclass(frozen=True)
+class Overview:
+    # The start of the first day. All but the holdout's figures count from here.
+    since: datetime
+    # As the list of conversations has them for that `since`.
+    conversations: int
+    failed: int
+    # Every day of the period, the oldest first.
+    tokens_by_day: dict[date, int]
+    learning_stopped: str | None
+    overall: Overall
+    headline: str
+    mistakes: list[Mistake]
+    often_asked: list[Unanswered]
+
+
+def overview(
+    db: Database, searcher: Searcher, llms: Llms, actor: Actor, days: int, zone: tzinfo = UTC
+) -> Overview:
+    """For today and the days before it, as they fall in that time zone."""
+    today = now().astimezone(zone).date()
+    dates = [today - timedelta(days=back) for back in reversed(range(days))]
+    since = _start_of(dates[0], zone)
+    counts = sa.select(sa.func.count(), sa.func.count().filter(Conversation.outcome == "failure"))
+    counts = counts.where(
+        Conversation.workspace_id == actor.workspace_id, Conversation.updated_at >= since
+    )
+    with db.read() as session:
+        conversations, failed = session.execute(counts).one()
+        tokens = {day: _tokens_on(session, actor, day, zone) for day in dates}
+        stopped = reflections.why_stopped(session, actor, llms)
+        overall = overall_effect(session, actor)
+        harmful = session.scalar(sa.select(sa.func.count()).where(*report.is_harmful(actor))) or 0
+    return Overview(
+        since=since,
+        conversations=conversations,
+        failed=failed,
+        tokens_by_day=tokens,
+        learning_stopped=stopped,
+        overall=overall,
+        headline=headline(overall, harmful, is_measuring=bool(actor.rules.holdout_rate)),
+        mistakes=mistakes.most_frequent(db, searcher, actor, since),
+        often_asked=unanswered.often_asked(db, searcher, actor, since),
+    )
+
+
+def _start_of(day: date, zone: tzinfo) -> datetime:
+    return datetime.combine(day, time.min, zone).astimezone(UTC)
+
+
+def _tokens_on(session: Session, actor: Actor, day: date, zone: tzinfo) -> int:
+    spent = sa.select(sa.func.sum(LlmCall.prompt_tokens + LlmCall.completion_tokens)).where(
+        LlmCall.workspace_id == actor.workspace_id,
+        LlmCall.created_at >= _start_of(day, zone),
+        LlmCall.created_at < _start_of(day + timedelta(days=1), zone),
+    )
+    return session.scalar(spent) or 0

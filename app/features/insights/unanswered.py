@@ -1,0 +1,87 @@
+"""The questions that are often asked, and for which the store has nothing."""
+
+from collections import Counter
+from dataclasses import replace
+from datetime import datetime
+from itertools import islice
+from typing import NamedTuple
+
+import sqlalchemy as sa
+
+from app.core.runs.retrievals import Retrieval
+from app.core.workspaces.actor import Actor
+from app.features.insights.schemas import Unanswered
+from app.features.serving import knowledge, selection
+from app.features.serving.finding import within_reach
+from app.kit.database.engine import Database
+from app.kit.terms import keywords, wording_overlap
+from app.search.scope import Scope
+from app.search.scoring.situation import Situation
+from app.search.searcher import Searcher
+
+RECENT_QUESTIONS = 2000
+MAX_GROUPS = 200
+SAME_QUESTION = 0.6
+# That a question has, and that it shares with another wording of it.
+FEWEST_KEYWORDS = 2
+# Each costs a search.
+MAX_CHECKED = 20
+MAX_LISTED = 10
+NEAREST = 3
+
+
+class Asked(NamedTuple):
+    question: str
+    app: str
+    domain: str | None
+
+
+def often_asked(
+    db: Database, searcher: Searcher, actor: Actor, since: datetime, app: str | None = None
+) -> list[Unanswered]:
+    """The most frequent come first. One drops out as soon as something would be served for it."""
+    frequent = _grouped(_without_a_lesson(db, actor, since, app)).most_common(MAX_CHECKED)
+    still_open = (
+        Unanswered(question=asked.question, count=count)
+        for asked, count in frequent
+        if count > 1 and not _is_answered_now(searcher, actor, asked)
+    )
+    return list(islice(still_open, MAX_LISTED))
+
+
+def _without_a_lesson(db: Database, actor: Actor, since: datetime, app: str | None) -> list[Asked]:
+    query = sa.select(Retrieval.query, Retrieval.app, Retrieval.domain).filter_by(
+        workspace_id=actor.workspace_id, relevant=0, **({"app": app} if app else {})
+    )
+    latest = query.where(Retrieval.created_at >= since).order_by(Retrieval.created_at.desc())
+    with db.read() as session:
+        return [Asked(*row) for row in session.execute(latest.limit(RECENT_QUESTIONS))]
+
+
+def _grouped(asked: list[Asked]) -> Counter[Asked]:
+    """A group goes by its commonest wording, where that was last asked."""
+    latest = {x.question: x for x in reversed(asked)}
+    groups: Counter[Asked] = Counter()
+    counts = dict(Counter(x.question for x in asked).most_common(MAX_GROUPS))
+    words = {question: set(keywords(question)) for question in counts}
+    for question, count in counts.items():
+        if len(words[question]) >= FEWEST_KEYWORDS:
+            near = (
+                x for x in groups if len(words[x.question] & words[question]) >= FEWEST_KEYWORDS
+            )
+            alike = (x for x in near if wording_overlap(x.question, question) >= SAME_QUESTION)
+            groups[next(alike, latest[question])] += count
+    return groups
+
+
+def _is_answered_now(searcher: Searcher, actor: Actor, asked: Asked) -> bool:
+    """A fact counts only if it is on the subject, since all facts are served while they fit."""
+    as_app = replace(actor, name=asked.app)
+    search = searcher.search(as_app, Situation.of(asked.question), is_repeated=True)
+    scope = within_reach(as_app, Scope(), asked.domain)
+    for of_kind in map(scope.of_kind, ("example", "fact")):
+        ids = search.ranked(of_kind, NEAREST)
+        nearest = search.admitted(ids, search.load(ids), of_kind, NEAREST)
+        if any(knowledge.is_on_subject(search, item) for item in nearest):
+            return True
+    return any(selection.is_relevant(match, actor.rules) for match in search.matches(scope))
