@@ -81,7 +81,7 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000, link: Link = False) -> No
         if key or link:
             reached = "localhost" if host in ("0.0.0.0", "::") else host
             url = settings.public_url or f"http://{reached}:{port}"
-            print(f"\nOpen this link to sign in. It works once, within an hour:\n")
+            print("\nOpen this link to sign in. It works once, within an hour:\n")
             print(f"    {sign_ins.new_link(rt.db, settings, url)}\n")
         sys.stdout.flush()
         run_until_stopped(web_server(create_app(rt)), listener)

@@ -46,10 +46,10 @@ class PageInReply(Response):
     def __init__(self, request: Request, address: str = "", /, **values: object) -> None:
         super().__init__()
         request.state.posted_to, request.state.values = request.url.path, values
-        address = address or request.state.form.envelope.shown_on
-        self._path, _, self._query = address.partition("?")
+        shown_on: str = request.state.form.envelope.shown_on
+        self._path, _, self._query = (address or shown_on).partition("?")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, query = f"{PREFIX}/{self._path.lstrip('/')}", self._query.encode()
-        page = {"method": "GET", "path": path, "query_string": query, "path_params": {}}
+        page: Scope = {"method": "GET", "path": path, "query_string": query, "path_params": {}}
         await scope["app"].router({**scope, **page}, receive, send)

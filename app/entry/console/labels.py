@@ -1,117 +1,142 @@
 """What the console calls the service's codes. Each has its Chinese in locales/zh.po."""
 
-STATUSES = {
-    "active": "Active",
+STATES = {
+    "active": "On",
     "pending": "Waiting",
-    "archived": "Archived",
-    "rejected": "Rejected",
-    "deleted": "Deleted",
+    "archived": "Off",
+    "rejected": "Off",
+    "deleted": "In the bin",
 }
-REFLECTION_STATUSES = {
-    "queued": "Queued",
-    "running": "Running",
+LEARNING_STATES = {
+    "queued": "Waiting",
+    "running": "Under way",
     "done": "Done",
     "skipped": "Skipped",
     "failed": "Failed",
+}
+RESULTS = {"passed": "Passed", "failed": "Failed", "unjudged": "Could not tell"}
+# By the source of a verdict and its outcome.
+REACTIONS = {
+    "rating": {
+        "failure": "The user disliked this answer.",
+        "success": "The user liked this answer.",
+    },
+    "complaint": {"failure": "The user corrected this answer."},
+    "follow_up": {"failure": "The user had to ask again."},
+    "caller": {"failure": "The app reported a failure.", "success": "The app reported a success."},
+    "trace": {"failure": "Something failed on the way to this answer."},
+    "reflection": {"failure": "The model found a mistake here."},
+    "reviewer": {
+        "failure": "Your team marked this as wrong.",
+        "success": "Your team marked this as right.",
+    },
 }
 VERDICTS = {"helps": "Helps", "harms": "Harms", "undecided": "Undecided"}
 TRIAL_VERDICTS = {
     "helps": "Helps",
     "no_effect": "No effect",
-    "breaks": "Breaks good runs",
-    "inconclusive": "Inconclusive",
+    "breaks": "Spoils good answers",
+    "inconclusive": "Could not tell",
 }
 MOMENTS = {
-    "case": "Its own case",
-    "good_run": "A good run",
-    "other_case": "Another case",
+    "case": "Its own mistake",
+    "good_run": "A good answer",
+    "other_case": "Another mistake",
     "example": "An example",
-    "question": "A logged question",
+    "question": "A user's question",
 }
 MISTAKES = {
     "open": "Not fixed yet",
     "fixed": "Fixed",
-    "not_served": "Came back: the fix was not served",
-    "not_followed": "Came back: the fix was not followed",
+    "not_served": "Came back: the app was not given the fix",
+    "not_followed": "Came back: the app ignored the fix",
 }
 ROLES = {"app": "App", "reviewer": "Reviewer", "admin": "Admin"}
-TRIGGERS = {"written": "Written", "learned": "Learned", "counter": "Counter-example"}
+TRIGGERS = {"written": "Written", "learned": "Learned", "counter": "Should not find it"}
 LINKS = {
     "goes_with": "Goes with",
-    "supersedes": "Supersedes",
+    "supersedes": "Replaces",
     "took_in": "Took in",
-    "superseded_by": "Superseded by",
-    "conflicts": "Conflicts with",
+    "superseded_by": "Replaced by",
+    "conflicts": "Contradicts",
     "distinct": "Unrelated to",
 }
 STEPS = {
-    "system": "Prompt",
+    "system": "The app's instructions",
     "user": "User",
-    "assistant": "Agent",
+    "assistant": "App",
     "tool": "Tool",
     "log": "Log",
     "evaluation": "Evaluation",
     "feedback": "Feedback",
     "gap": "Left out",
 }
+# Each takes the name of whoever did it.
 ACTIONS = {
-    "created": "Created",
-    "edited": "Edited",
-    "approved": "Approved",
-    "rejected": "Rejected",
-    "held": "Put on hold",
-    "undone": "Undone",
-    "deleted": "Deleted",
-    "restored": "Restored",
-    "feedback": "Feedback",
-    "evidence": "Seen again",
-    "decayed": "Decayed",
-    "archived": "Archived",
-    "trigger": "Triggers changed",
-    "linked": "Links changed",
-    "merged": "Merged",
-    "unmerged": "Merge undone",
-    "tried": "Passed its trial",
-    "expired": "Expired",
-    "erased": "Run erased",
+    "created": "It came from {}.",
+    "edited": "{} edited it.",
+    "approved": "{} turned it on.",
+    "rejected": "{} turned it off.",
+    "held": "{} sent it to review.",
+    "undone": "{} undid a change.",
+    "deleted": "{} moved it to the bin.",
+    "restored": "{} brought an earlier version back.",
+    "feedback": "An answer that had it was rated.",
+    "evidence": "Another conversation taught the same.",
+    "decayed": "It has not been used for a while, and counts for less.",
+    "archived": "{} turned it off.",
+    "trigger": "{} changed the questions that find it.",
+    "linked": "{} changed its links.",
+    "merged": "{} merged it with another.",
+    "unmerged": "{} undid a merge.",
+    "tried": "It passed its test.",
+    "expired": "Its last day has passed.",
+    "erased": "A conversation that taught it was erased.",
 }
 FIELDS = {
+    "text": "Fact",
+    "question": "Question",
+    "answer": "Right answer",
+    "expected": "Right answer",
+    "comment": "What went wrong",
     "problem": "When",
     "wrong_action": "Don't",
     "right_action": "Do",
     "source_query": "What the user asked",
+    "expires_at": "Last day",
+    "pinned": "Give it with every question",
+    "only_for": "Given to",
+    "note": "Reason",
+}
+ADVANCED_FIELDS = {
     "scene": "Scene",
     "domain": "Domain",
     "tool": "Tool",
     "parameters": "Parameters",
     "confidence": "Confidence",
     "guards": "Matters before these tools",
-    "expires_at": "Valid until (UTC)",
-    "pinned": "In every prompt",
-    "only_for": "Served to",
-    "status": "Status",
 }
-KINDS = {"lesson": "Lesson", "fact": "Fact", "example": "Example", "correction": "Correction"}
-# By kind, the fields that hold its wording. A lesson has them all.
+KINDS = {"fact": "Fact", "example": "Example", "lesson": "Lesson", "correction": "Revised answer"}
+# By kind, the columns that hold its wording. A lesson has them all.
 WORDING_OF = {
     "fact": {"problem": "Fact"},
-    "example": {"problem": "Question", "right_action": "Answer"},
+    "example": {"problem": "Question", "right_action": "Right answer"},
 }
 DECISIONS = {
-    "served": "Served",
-    "not_relevant": "Not relevant enough",
-    "ruled_out": "Marked irrelevant for this question, or about another error code",
-    "selector_declined": "The selector found that it does not apply",
-    "domain_first": "The domain's own lesson comes first",
-    "near_copy": "Says the same as one that is served",
+    "served": "Given",
+    "not_relevant": "It does not fit the question well enough",
+    "ruled_out": "It was marked as not for this question, or is about another error code",
+    "selector_declined": "The model found that it does not apply",
+    "domain_first": "A lesson of this part of the business comes first",
+    "near_copy": "It says the same as one that is given",
     "no_room": "No place was left",
-    "conflict": "Contradicts one that is served",
+    "conflict": "It contradicts one that is given",
     "pending": "It is waiting for review",
-    "expired": "Its date has passed",
-    "archived": "It is archived",
-    "rejected": "It was rejected",
-    "other_domain": "It belongs to another domain",
-    "other_scene": "It belongs to another scene",
+    "expired": "Its last day has passed",
+    "archived": "It is off",
+    "rejected": "It is off",
+    "other_domain": "It is for another part of the business",
+    "other_scene": "It is for another kind of task",
 }
 INJECT_AT = {"system": "In the system prompt", "last_message": "After the last question"}
 SELECTOR = {"off": "Off", "teach": "Teach in the background", "inline": "Decide at once"}
@@ -119,35 +144,39 @@ NOTICES = {
     "saved": "Saved.",
     "edited": "Saved:",
     "masked": "Saved, but with a placeholder where it had a secret or personal data:",
-    "active": "Approved:",
-    "rejected": "Rejected:",
-    "archived": "Archived:",
-    "restored": "Restored:",
+    "active": "It is on now:",
+    "rejected": "It is off now:",
+    "archived": "It is off now:",
+    "restored": "Brought back:",
     "undone": "Undone:",
     "deleted": "Moved to the bin:",
-    "purged": "The lesson is gone for good.",
-    "retired": "The first takes the place of the others, which are retired:",
+    "purged": "It is gone for good.",
+    "retired": "The first takes the place of the others, which are off now:",
+    "corrected": "Your correction is saved. What it teaches is shown beside the answer.",
+    "kept_answer": "The answer is kept as an example.",
+    "taken_back": "Undone. What you said of this answer no longer counts.",
+    "test_added": "The test is added.",
+    "test_deleted": "The test is removed.",
+    "model_added": "The model answered, and is saved.",
+    "removed": "Removed.",
     "linked": "Linked:",
     "unlinked": "The link is removed:",
-    "merged": "Merged. Removing the link on the lesson's page brings the other back.",
+    "merged": "Merged. Removing the link on its Advanced page brings the other back.",
     "unmerged": "The merge is undone.",
     "kept": "They all stay.",
-    "trigger_added": "The question is added to its triggers.",
-    "trigger_removed": "The question is removed from its triggers.",
+    "trigger_added": "The question is added.",
+    "trigger_removed": "The question is removed.",
     "scene_added": "The scene is added, and its lessons have moved into it.",
     "dismissed": "Dismissed.",
     "looked": "The suggestions are up to date.",
     "suggestion_open": "The suggestion is open again.",
     "suggestion_applied": "The suggestion is marked as applied.",
     "suggestion_dismissed": "The suggestion is dismissed. It is listed at the end of this page.",
-    "measuring": "The holdout has begun. One conversation in five now goes without lessons. Rules can end it.",
-    "queued": "Queued.",
-    "revoked": "The key is revoked.",
-    "trusted": "From now on, its users' corrections go live without review.",
-    "untrusted": "From now on, its users' corrections wait for review.",
+    "measuring": "The experiment has begun. You can end it under Settings, Advanced.",
+    "queued": "The model will try again.",
+    "revoked": "The key no longer works.",
     "connected": "Dify answered, and the connection is saved.",
-    "disconnected": "The connection is removed.",
-    "nothing": "Tick at least one lesson first.",
+    "nothing": "Tick at least one first.",
     "none_done": "Nothing was changed.",
     "sent_before": "That form had been sent already, so nothing was done twice.",
 }
@@ -164,16 +193,30 @@ UNDOABLE = (
     "unlinked",
 )
 MISSED = {
-    "gone": "Left out, since it has been deleted:",
+    "gone": "Left out, since it is in the bin:",
     "changed": "Left out, since someone has changed it or another says the same:",
 }
 KEEP_TEXT = {"all": "Of every run", "reflected": "Only of runs that are reflected on"}
-RULES = {
+COMMON_RULES = {
+    "review_all": (
+        "Review everything",
+        "Whatever the model learns waits until a person approves it.",
+    ),
+    "daily_token_budget": (
+        "Tokens a day for learning",
+        "A token is about a word, and is what a model is paid by. Past this, learning waits for the next day (UTC).",
+    ),
+    "trace_retention_days": (
+        "Days to keep conversations",
+        "After this their text is erased. What they taught stays.",
+    ),
+    "shadow_mode": ("Watch only", "Go on learning, but give the apps nothing."),
+}
+ADVANCED_RULES = {
     "Serving": {
-        "shadow_mode": ("Shadow mode", "Learn and log what would be served, but serve nothing."),
         "holdout_rate": (
-            "Holdout",
-            "The share of conversations that go without a lesson, to measure it. Try 0.2.",
+            "Experiment (holdout)",
+            "The share of conversations that go without a lesson, to measure it. Try 0.2. 0 ends it.",
         ),
         "top_k": ("Lessons in a prompt", "The most that one prompt gets."),
         "fact_token_budget": (
@@ -214,11 +257,6 @@ RULES = {
         "reflect_sample_rate": ("Sample", "The share of ordinary runs that are reflected on."),
         "max_lessons_per_run": ("Lessons from a run", "The most that one reflection may write."),
         "trace_token_budget": ("Tokens for a trace", "A longer trace is cut, keeping its errors."),
-        "daily_token_budget": (
-            "Tokens a day",
-            "Past this, reflections wait for midnight UTC. Hints and the selector stop at half.",
-        ),
-        "review_all": ("Review everything", "Every lesson that a model wrote waits for a person."),
         "trial_first": (
             "Trial first",
             "A learned lesson is served only if its trial helps and breaks nothing.",
@@ -259,17 +297,15 @@ RULES = {
             "Text to keep",
             "Without its text, a run can't be looked up, or learned from after a later dislike.",
         ),
-        "trace_retention_days": (
-            "Days for text",
-            "After this what was said in a run is deleted.",
-        ),
         "case_retention_days": (
-            "Days for cases",
-            "After this the moment of a mistake can't be replayed.",
+            "Days for tests",
+            "After this a test that nobody made or edited is removed.",
         ),
         "log_retention_days": ("Days for logs", "After this the run and its outcome are deleted."),
     },
 }
-RULE_NAMES = {name: title for rules in RULES.values() for name, (title, _) in rules.items()} | {
-    "dimensions": "Your own checks"
-}
+RULE_NAMES = {
+    name: title
+    for rules in (COMMON_RULES, *ADVANCED_RULES.values())
+    for name, (title, _) in rules.items()
+} | {"dimensions": "Your own checks"}

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ from app.core.workspaces.actor import OPERATOR
 from app.entry.console import addresses, charts, forms, item_forms, labels, zones
 from app.entry.console.language import language_of, translate
 from app.kit.errors import Problem
-from app.kit.inputs import join_names
 from app.kit.messages import from_data, sentences
 from app.kit.text import as_text
 
@@ -40,6 +40,11 @@ def _percent(share: float | None, sign: str = "") -> str:
     return "–" if share is None else f"{share:{sign}z.0%}"
 
 
+def _local(page: jinja2.runtime.Context, at: datetime | str) -> datetime:
+    """An item's history holds its dates as text."""
+    return (datetime.fromisoformat(at) if isinstance(at, str) else at).astimezone(page["zone"])
+
+
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -60,8 +65,8 @@ _templates.globals |= {
 _templates.filters |= {
     "percent": _percent,
     "number": lambda count: f"{count:,.0f}",
-    "moment": jinja2.pass_context(lambda page, at: f"{at.astimezone(page['zone']):%Y-%m-%d %H:%M}"),
-    "day": jinja2.pass_context(lambda page, at: at.astimezone(page["zone"]).date()),
+    "moment": jinja2.pass_context(lambda page, at: f"{_local(page, at):%Y-%m-%d %H:%M}"),
+    "day": jinja2.pass_context(lambda page, at: _local(page, at).date()),
     "text": as_text,
     "message": from_data,
 }

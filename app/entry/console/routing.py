@@ -131,7 +131,10 @@ def _failed(request: Request, problem: Problem) -> Response:
 
 async def _without_database(request: Request) -> Response:
     """The form's own page may be out of reach too, so it comes back on one that needs no database."""
-    problem, state = Unavailable("The database is unavailable.", "Try again shortly."), request.state
+    problem, state = (
+        Unavailable("The database is unavailable.", "Try again shortly."),
+        request.state,
+    )
     if request.method != "POST" or bodies.is_multipart(request):
         return page(request, "problem", problem=problem)
     with suppress(Problem):

@@ -50,7 +50,7 @@ def use_link(db: Database, token: str) -> str:
             "This link has been used, or is over an hour old.",
             "Sign in with your key, or start the service again for a new link.",
         )
-    return found
+    return str(found)
 
 
 def find(db: Database, token: str) -> SignIn | None:

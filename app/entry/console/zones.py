@@ -20,9 +20,10 @@ def zone_of(request: Request) -> tzinfo:
 
 def on_day(typed: object, at: time, zone: tzinfo, field: str) -> datetime | None:
     """That time of the day that a date field holds. None if it is empty."""
+    if not typed:
+        return None
     with suppress(ValueError, OverflowError):
-        day = date.fromisoformat(str(typed)) if typed else None
-        return day and datetime.combine(day, at, zone).astimezone(UTC)
+        return datetime.combine(date.fromisoformat(str(typed)), at, zone).astimezone(UTC)
     raise Invalid(
         "This value can't be used.",
         say("must be a date with the year first, such as 2030-12-31"),

@@ -22,12 +22,14 @@ class Answer(NamedTuple):
     tool: ToolCall | None = None
 
 
-def turn_like(story: Story, message: str) -> Turn | None:
+def _turn_like(story: Story, message: str) -> Turn | None:
     nearest = max(story.turns, key=lambda turn: wording.likeness(turn.say, message))
     return nearest if wording.likeness(nearest.say, message) >= wording.ALIKE else None
 
 
-def from_knowledge(prompt: str, question: str, ignored: Collection[str] = ()) -> str | None:
+def from_knowledge(
+    prompt: str, question: str, ignored: Collection[str] = (), fact_floor: float = wording.MAY_BEAR
+) -> str | None:
     """What the best example, or else the best lesson or fact, says to the question."""
     following = story_for(question).phrases.following
     examples = [
@@ -41,7 +43,7 @@ def from_knowledge(prompt: str, question: str, ignored: Collection[str] = ()) ->
         if advice not in ignored
     ]
     facts = [(wording.share_of(question, x), x) for x in _FACT.findall(prompt) if x not in ignored]
-    kinds = (examples, wording.ALIKE), (lessons, wording.ALIKE), (facts, wording.BEARS)
+    kinds = (examples, wording.ALIKE), (lessons, wording.ALIKE), (facts, fact_floor)
     for scored, floor in kinds:
         # A prompt has the newest last, and that wins a tie.
         score, text = max(reversed(scored), key=lambda pair: pair[0], default=(0, ""))
@@ -55,7 +57,8 @@ def _from_story(story: Story, turn: Turn, prompt: str) -> Answer:
         return Answer(turn.reply or story.phrases.sorry, turn.tool)
     topic = story.topics[turn.about]
     if turn.slips or inert(topic.advice) not in prompt:
-        return Answer(topic.wrong)
+        newer = (x for x in _FACT.findall(prompt) if wording.contradict(x, topic.advice))
+        return Answer(next(newer, topic.wrong))
     return Answer(turn.reply or topic.right or topic.advice, turn.tool)
 
 
@@ -63,9 +66,9 @@ def answer(prompt: str, question: str) -> Answer:
     story = story_for(question)
     # What the visitor has taught comes before all that the story has.
     scripted = {inert(topic.advice) for topic in story.topics.values()}
-    if taught := from_knowledge(prompt, question, ignored=scripted):
+    if taught := from_knowledge(prompt, question, scripted, wording.BEARS):
         return Answer(taught)
-    if turn := turn_like(story, question):
+    if turn := _turn_like(story, question):
         return _from_story(story, turn, prompt)
     if wording.objects(question):
         return Answer(story.phrases.sorry)

@@ -13,6 +13,7 @@ from app.entry.demo import provider
 from app.entry.demo.story import LANGUAGES, Chat, Chore, Story, Turn, story_in
 from app.entry.demo.timeline import Timeline, scene_time
 from app.kit.database.engine import Database
+from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 from app.kit.text import as_text, draw
 
@@ -52,7 +53,9 @@ class _Stage:
                 stored, is_busy = session.execute(_PROGRESS).one()
             if stored >= self.calls and not is_busy:
                 return
-            time.sleep(0.01)
+            # A job that has put itself off for a moment would wait for the worker's next poll.
+            queue.work_arrived.set()
+            time.sleep(0.02)
         raise TimeoutError("The store did not finish a scene of the demo.")
 
 
@@ -70,6 +73,10 @@ class _Shop:
         for who, rights in _APPS.items():
             app = {"name": self.story.names[who], "workspace": self.story.workspace} | rights
             self.apps[who] = self.stage.post(admin_key, "/apps", app).json()
+        # Reflecting on a random share of the good runs would change the story at each start.
+        headers = {"Authorization": f"Bearer {admin_key}", "X-Workspace": self.story.workspace}
+        rules = {"reflect_sample_rate": 0}
+        self.stage.client.patch("/settings", json=rules, headers=headers).raise_for_status()
         for day, scenes in enumerate(days, 1):
             for number, scene in enumerate(scenes):
                 at = scene_time(len(days) - day, number, len(scenes))

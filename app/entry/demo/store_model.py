@@ -36,7 +36,7 @@ def _select(asked: str) -> Reply:
     given = fields_of(asked)
     said = as_text(given.get("conversation"))
     fitting = (
-        x for x in given.get("lessons", []) if wording.share_of(x["when"], said) >= wording.BEARS
+        x for x in given.get("lessons", []) if wording.share_of(x["when"], said) >= wording.MAY_BEAR
     )
     # Without a question, the store keeps no hint from this rough guess.
     return {"apply": [lesson["number"] for lesson in fitting]}

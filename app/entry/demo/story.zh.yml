@@ -39,10 +39,10 @@ topics:
   broken:
     item:
       scene: error_handling
-      problem: 顾客收到的茶具碎了或有裂纹
-      wrong_action: 让顾客把破损的茶具寄回来
-      right_action: 先道歉，请顾客拍张照片，然后免费补发
-      triggers: [杯子收到就是碎的, 打开箱子发现茶壶裂了]
+      problem: 杯子或壶在运输途中摔碎、开裂
+      wrong_action: 坚持要先寄回碎片才肯赔
+      right_action: 先道歉，要一张破损照片，然后免费补发
+      triggers: [杯子收到就是碎的, 壶身上有一道裂纹]
     wrong: 麻烦您先寄回来，我们检查后再处理。
     right: 实在抱歉！麻烦您拍张照片，我们马上免费补发，坏的不用寄回。
   xinjiang:

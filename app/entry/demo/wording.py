@@ -8,7 +8,9 @@ from app.kit.words import words
 
 ALIKE = 0.6
 # A fact bears on a question if it has this share of the question's words.
-BEARS = 0.3
+BEARS = 0.5
+# Less will do where the story has no answer to lose.
+MAY_BEAR = 0.3
 
 _FIGURE = re.compile(r"\d+")
 _OBJECTION = re.compile(

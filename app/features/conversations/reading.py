@@ -26,9 +26,7 @@ from app.kit.priority import yielding
 _WHOLE = slice(None)
 
 
-def conversation(
-    db: Database, actor: Actor, id: str, part: slice = _WHOLE
-) -> ConversationOut:
+def conversation(db: Database, actor: Actor, id: str, part: slice = _WHOLE) -> ConversationOut:
     with db.read() as session:
         found = addresses.get_conversation(session, actor, id)
         theirs = addresses.in_reach(actor, Run).filter_by(conversation_id=found.id)

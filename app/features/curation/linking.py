@@ -8,12 +8,12 @@ from sqlalchemy.orm import Session
 from app.core.lessons import gate, history, links, replacing, repository, triggers
 from app.core.lessons.models import Event, Lesson
 from app.core.lessons.replies import ConflictOut, ExperienceOut
-from app.core.lessons.schemas import Edits, LinkCreate
+from app.core.lessons.schemas import LinkCreate
 from app.core.workspaces.actor import Actor
 from app.features.curation import editing
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
-from app.kit.messages import say, sentences
+from app.kit.messages import say
 from app.kit.text import fold
 from app.search.writer import IndexWriter
 

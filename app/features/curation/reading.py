@@ -67,4 +67,6 @@ def last_version_outside_bin(db: Database, actor: Actor, id: str) -> int:
     latest = sa.select(Event).filter_by(lesson_id=id).order_by(Event.version.desc())
     with db.read() as session:
         repository.get(session, actor, id, even_deleted=True)
-        return next((x.version for x in session.scalars(latest) if x.after["status"] != "deleted"), 1)
+        return next(
+            (x.version for x in session.scalars(latest) if x.after["status"] != "deleted"), 1
+        )

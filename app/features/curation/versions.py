@@ -6,9 +6,9 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import history, repository
+from app.core.lessons import history
 from app.core.lessons.models import Event, Lesson
-from app.core.lessons.schemas import FIELDS_OF, Edits
+from app.core.lessons.schemas import FIELDS_OF
 from app.core.workspaces.actor import Actor
 from app.features.curation.decay import UNUSED
 from app.kit.database.engine import Database

@@ -1,5 +1,3 @@
-from fastapi.concurrency import run_in_threadpool
-
 from app.features.api.dependencies import DatabaseDep, LlmsDep, ProvidersDep
 from app.features.api.routing import Operator, api_router
 from app.features.providers import checking, service

@@ -71,5 +71,5 @@ def all_codes():
     return {
         *(message for _, _, message, *_ in templates),
         *(node.value for node in _arguments() if isinstance(node, ast.Constant) and node.value),
-        *_texts_in([*names, REASONS, list(labels.RULES), CODES]),
+        *_texts_in([*names, REASONS, list(labels.ADVANCED_RULES), CODES]),
     }

@@ -2,6 +2,7 @@
 
 from fastapi import Request, Response
 
+from app.entry.console import sign_ins
 from app.entry.console.addresses import PageInReply, go_back
 from app.entry.console.forms import Form, Values, as_shown
 from app.entry.console.rendering import page
@@ -43,6 +44,8 @@ def create(
     request: Request, db: DatabaseDep, providers: ProvidersDep, actor: Admin, form: Form
 ) -> Response:
     made = access.create_app(db, providers, actor, AppCreate.model_validate(form.typed))
+    if made.workspace != actor.workspace:
+        sign_ins.switch(db, request.cookies[sign_ins.COOKIE], made.workspace)
     return PageInReply(request, f"/settings/apps/{made.id}", made=made)
 
 

@@ -49,7 +49,9 @@ def _to_add(llms: Llms, form: Form, model: str) -> ProviderCreate:
 
 
 @router.post("/settings/models")
-async def add(request: Request, db: DatabaseDep, llms: LlmsDep, _: Operator, form: Form) -> Response:
+async def add(
+    request: Request, db: DatabaseDep, llms: LlmsDep, _: Operator, form: Form
+) -> Response:
     model = Model.model_validate(form.typed).model
     wanted = _to_add(llms, form, model)
     provider = Provider(wanted.name, wanted.base_url, wanted.api_key, ())

@@ -1,9 +1,9 @@
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import Query, Request, Response
 
 from app.core.lessons import replacing, repository
-from app.core.lessons.schemas import Edits, LinkCreate, ReviewDecision
+from app.core.lessons.schemas import Edits, ReviewDecision
 from app.entry.console import item_forms, notices, origins
 from app.entry.console.addresses import go_to, with_query
 from app.entry.console.forms import Form
@@ -13,8 +13,6 @@ from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer
 from app.features.curation import editing, look_alikes, reading, related, scene_proposals
 from app.features.reflection import old_merges
-from app.features.reflection import service as reflections
-from app.features.reflection.traces import traces_of
 from app.features.trials import service as trials
 from app.kit.errors import Conflict, NotFound
 from app.kit.inputs import Input, Name, Names
@@ -46,7 +44,7 @@ def queue(
         if wanted.cursor and not items:
             # This page has been cleared, but the first may not be.
             return go_to(request, with_query("/review", **{**request.query_params, "cursor": ""}))
-        beside = {
+        beside: dict[str, Any] = {
             "opponents": {x.id: repository.opponents(session, x) for x in items},
             "replaced": {x.id: replacing.unreviewed(session, x) for x in items},
             "origins": origins.of(session, actor, items),
@@ -70,9 +68,7 @@ def decide_on_ticked(
 ) -> Response:
     bulk, done, missed = Bulk.model_validate(form.typed), [], {}
     for id, version in notices.pairs(",".join(bulk.ids or ())).items():
-        decision = ReviewDecision.model_validate(
-            {"decision": bulk.decision, "version": version, "note": form.typed.get("note")}
-        )
+        decision = ReviewDecision.model_validate({"decision": bulk.decision, "version": version})
         try:
             editing.review(db, writer, actor, id, decision)
             done.append(id)

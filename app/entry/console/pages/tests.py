@@ -4,6 +4,8 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
+from app.core.lessons import repository
+from app.core.lessons.models import Lesson
 from app.entry.console.addresses import go_back, go_to
 from app.entry.console.forms import Form, as_shown
 from app.entry.console.rendering import page
@@ -47,7 +49,17 @@ def start(
 
 @router.get("/tests/results/{id}")
 def results(request: Request, db: DatabaseDep, actor: Reviewer, id: str) -> Response:
-    return page(request, "results", replay=replays.get(db, actor, id))
+    replay = replays.get(db, actor, id)
+    changed = {*replay.broke, *replay.mended}
+    # What failed comes first and, among equals, what has changed.
+    finished = sorted(
+        (case for case in replay.cases if case.result),
+        key=lambda x: (x.result == "passed", x.result != "failed", x.case_id not in changed),
+    )
+    with db.read() as session:
+        spare = repository.in_workspace(actor).where(Lesson.id.in_(replay.not_needed))
+        not_needed = session.scalars(spare).all()
+    return page(request, "results", replay=replay, cases=finished, not_needed=not_needed)
 
 
 @router.post("/tests/results/{id}/cancel")

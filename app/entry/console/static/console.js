@@ -1,22 +1,32 @@
-// Comforts only: every page works without this script.
+// Comforts only: but for the sign-in link, every page works without this script.
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
 
 all("[data-submit]").forEach((field) => field.addEventListener("change", () => field.form.requestSubmit()));
-all("[data-select]").forEach((field) => field.addEventListener("focus", () => field.select()));
 all("[data-tick-all]").forEach((box) =>
   box.addEventListener("change", () => all("[data-key=x]").forEach((one) => (one.checked = box.checked))),
 );
 all("[data-close]").forEach((button) => button.addEventListener("click", () => button.parentElement.remove()));
-all("[data-failed]:not(:has([aria-invalid]))").forEach((form) => form.scrollIntoView({ block: "center" }));
+all("[data-focus]").forEach((field) => {
+  const fold = field.closest("details");
+  fold.addEventListener("toggle", () => fold.open && field.focus());
+});
+(document.querySelector("[aria-invalid], .theirs, #new-answer") ?? document.querySelector("[data-failed]"))?.scrollIntoView({ block: "center" });
 
-// A person's key spends the operator's tokens only if somebody ticks that.
-all("[data-role]").forEach((role) =>
-  role.addEventListener("change", () => all("[name=gateway]", role.form).forEach((box) => (box.checked = role.value === "app"))),
+// The clipboard API is missing on plain HTTP, where many teams run this.
+all("[data-copy]").forEach((button) =>
+  button.addEventListener("click", () => {
+    button.parentElement.querySelector("input").select();
+    if (document.execCommand("copy")) button.textContent = button.dataset.copy;
+  }),
 );
+
+// Times are shown in the reader's zone. The sign-in page sets it before any is shown.
+const consolePath = new URL(`${document.body.dataset.root}/`, location).pathname.slice(0, -1);
+document.cookie = `hindsight_zone=${Intl.DateTimeFormat().resolvedOptions().timeZone}; path=${consolePath}; max-age=31536000; samesite=lax`;
 
 // Behind a proxy, only the browser knows the service's address.
 const ownAddress = new URL(`${document.body.dataset.root}/..`, location).href.replace(/\/$/, "");
-all("[data-own-address]").forEach((one) => (one[one.form ? "value" : "textContent"] = ownAddress));
+all("[data-own-address]").forEach((one) => (one[one.matches("input") ? "value" : "textContent"] = ownAddress + one.dataset.ownAddress));
 
 const typedIn = new Set();
 document.addEventListener("input", ({ target }) => target.form?.matches("[data-typed]") && typedIn.add(target.form));
@@ -49,25 +59,16 @@ document.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && event.target.matches("[type=checkbox], [type=radio]")) event.preventDefault();
 });
 
-// The demo hands its key over in the fragment, which is never sent to a server.
-const keyField = document.querySelector("#key");
-if (keyField && location.hash.startsWith("#key=")) {
-  keyField.value = location.hash.slice(5);
+// A one-time link carries its token in the fragment, which is never sent to a server.
+const signInByLink = () => {
+  const field = document.querySelector("[name=link]");
+  if (!field || !location.hash.startsWith("#link=")) return;
+  field.value = location.hash.slice("#link=".length);
   history.replaceState(null, "", location.pathname);
-}
-
-all("[data-poll]").forEach((status) => {
-  const timer = setInterval(async () => {
-    const reply = await fetch(status.dataset.poll);
-    if (!reply.ok || reply.redirected) return clearInterval(timer);
-    const arrived = await reply.json();
-    if (arrived === true) clearInterval(timer);
-    if (arrived) {
-      status.textContent = arrived === true ? status.dataset.arrived : arrived;
-      status.className = arrived === true ? "notice good" : "notice bad";
-    }
-  }, 1500);
-});
+  field.form.submit();
+};
+signInByLink();
+addEventListener("hashchange", signInByLink);
 
 // Work that is under way: its part of the page is fetched again until it has ended.
 const refresh = async (pause) => {
@@ -79,36 +80,6 @@ const refresh = async (pause) => {
     if (!now) part.remove();
     else if (now.textContent !== part.textContent) part.replaceWith(now);
   }
-  setTimeout(refresh, pause, Math.min(pause * 1.1, 15000));
+  setTimeout(refresh, pause, Math.min(pause * 1.05, 5000));
 };
 setTimeout(refresh, 1000, 1000);
-
-const cards = all(".queued");
-if (cards.length) {
-  let current = 0;
-  const choose = (position) => {
-    current = Math.max(0, Math.min(cards.length - 1, position));
-    cards.forEach((card, i) => card.classList.toggle("current", i === current));
-  };
-  choose(cards.findIndex((card) => `#${card.id}` === location.hash));
-  cards.forEach((card, i) => card.addEventListener("focusin", () => choose(i)));
-  document.addEventListener("keydown", (event) => {
-    const isTyping = event.target.matches("textarea, select, input:not([type=checkbox])");
-    if (event.key === "Escape" && !event.isComposing) cards[current].focus({ preventScroll: true });
-    if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
-    const move = { j: 1, k: -1 }[event.key];
-    const control = all("[data-key]", cards[current]).find((one) => one.dataset.key === event.key);
-    const { top, bottom } = cards[current].querySelector("dl").getBoundingClientRect();
-    if (move) {
-      choose(current + move);
-      cards[current].focus();
-    } else if (control && (bottom < 0 || top > innerHeight)) {
-      // Only wording that is in view is decided on, so the first press shows it.
-      cards[current].scrollIntoView();
-    } else if (control && !event.repeat) {
-      event.preventDefault();
-      control.click();
-      if (event.key === "e") cards[current].querySelector("textarea").focus();
-    }
-  });
-}
