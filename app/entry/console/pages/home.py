@@ -5,6 +5,7 @@ from typing import Annotated
 import sqlalchemy as sa
 from fastapi import Query, Request, Response
 
+from app.core.lessons.models import Lesson
 from app.core.runs.models import Conversation
 from app.entry.console import zones
 from app.entry.console.addresses import go_back
@@ -37,7 +38,13 @@ def home(
     failed = sa.select(sa.func.count(Reflection.id)).filter_by(
         workspace_id=actor.workspace_id, status="failed"
     )
+    seen = overview(db, searcher, llms, actor, days, zones.zone_of(request))
+    # These mistakes go by their fix or their question, which the page must say.
+    fixes = sa.select(Lesson.problem, Lesson.kind).where(
+        Lesson.id.in_([id for x in seen.mistakes for id in x.experiences]), Lesson.kind != "lesson"
+    )
     with db.read() as session:
+        kinds = dict(session.execute(fixes).tuples().all())
         has_begun = session.scalar(any_conversation.limit(1)) is not None
         not_learned = session.scalar(failed)
     keys = access.list_apps(db, actor) if actor.can("admin") else []
@@ -45,7 +52,8 @@ def home(
         request,
         "home",
         days=days,
-        overview=overview(db, searcher, llms, actor, days, zones.zone_of(request)),
+        overview=seen,
+        kinds=kinds,
         has_begun=has_begun,
         has_provider=bool(llms.providers.all),
         has_model=bool(llms),
