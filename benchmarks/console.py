@@ -14,11 +14,14 @@ import sqlalchemy as sa
 
 from app.core.lessons.models import Lesson
 from app.core.runs import full_text
+from app.core.runs.cases import Case
 from app.core.runs.models import Call, Conversation, Message, Run
 from app.core.runs.retrievals import Enrolment, Retrieval, Serving
 from app.core.runs.usage import LlmCall
+from app.core.traces.trace import Step, numbered
 from app.features.feedback.holdout import overall_id
 from app.features.reflection.models import Reflection
+from app.features.trials.models import CaseResult, Replay
 from app.kit.clock import new_id, now
 from app.kit.jobs.models import Job, Timer
 from app.kit.text import digest
@@ -27,17 +30,18 @@ from tests.support import service as harness
 from tests.support.backups import database_of
 from tests.support.provider import Provider
 
-# {item} and {conversation} stand for the id of one.
+# Each name in braces stands for the id of one.
 PATHS = (
-    "",
-    "review",
-    "library",
-    "library?q=lease+overdue",
-    "library?q=nowhere",
-    "library?scene=tool_call",
-    "lessons/{item}",
-    "suggestions",
-    "reflections",
+    *("", "?days=90", "suggestions", "review"),
+    *("conversations", "conversations?q=lease+overdue", "conversations?q=the"),
+    *("conversations?outcome=failure&app=app+3", "conversations?user=7"),
+    *("conversations?given={item}", "conversations/{conversation}"),
+    *("conversations/learning", "conversations/learning?status=failed", "conversations/import"),
+    *("knowledge", "knowledge?q=lease+overdue", "knowledge?q=nowhere", "knowledge?state=bin"),
+    *("knowledge/{item}", "knowledge/{item}/advanced", "knowledge/{item}/related"),
+    *("knowledge/new", "knowledge/try", "knowledge/files"),
+    *("tests", "tests/start", "tests/results/{replay}"),
+    *("settings", "settings/apps", "settings/apps/{app}", "settings/models"),
 )
 CONVERSATIONS, ITEMS, DAYS, TIMES = 100_000, 10_000, 30, 7
 # The shares of the conversations that matched a lesson, that failed, and that were reported to go well.
@@ -51,8 +55,9 @@ QUESTIONS = [
 # Parents first.
 TABLES = (
     *(Conversation, Run, Call, Message, full_text.ConversationWords),
-    *(Retrieval, Serving, Enrolment, Reflection, LlmCall),
+    *(Retrieval, Serving, Enrolment, Reflection, LlmCall, Case),
 )
+REPLAYS = 10
 
 
 def items():
@@ -115,6 +120,26 @@ def rows_of(chance, number, lesson_ids, item_ids):
         done = {"status": "done", "reason": "", "findings": [finding], "finished_at": at}
         yield Reflection, of_run | done | {"id": call, "call_id": call, "outcome": outcome}
         yield LlmCall, spent | {"purpose": "reflection", "subject": call}
+        moment = numbered([Step("user", question), Step("assistant", answer)], 1).to_json()
+        mistake = {
+            "moment": moment,
+            "what_went_wrong": "It guessed.",
+            "lesson_ids": [finding["id"]],
+        }
+        yield Case, shared | mistake | {"id": call, "run_id": f"run {number}"}
+
+
+def add_replays(session, chance):
+    """Each has a result for every case."""
+    cases = session.scalars(sa.select(Case.id)).all()
+    ended = {"workspace_id": 1, "started_by": "ci", "status": "done", "finished_at": now()}
+    for _ in range(REPLAYS):
+        session.add(replay := Replay(**ended, with_knowledge=True, estimated_tokens=0))
+        session.flush()
+        judged = {"replay_id": replay.id, "step": record.prose(chance, "en", 200), "model": "m"}
+        results = chance.choices(("passed", "failed"), (9, 1), k=len(cases))
+        rows = [judged | {"case_id": id, "result": x} for id, x in zip(cases, results, strict=True)]
+        session.execute(sa.insert(CaseResult), rows)
 
 
 def fill(settings):
@@ -139,6 +164,7 @@ def fill(settings):
         with db.write(None) as session:
             measured = Lesson.id.in_(sa.select(Enrolment.subject))
             session.execute(sa.update(Lesson).where(measured).values(has_tallies=True))
+            add_replays(session, chance)
 
 
 def put_off_jobs(settings):
@@ -154,6 +180,8 @@ def measure(service, paths):
     ids = {
         "item": client.lessons(limit=1)[0]["id"],
         "conversation": client.read("/conversations", limit=1)["items"][0]["id"],
+        "replay": client.read("/replays", limit=1)["items"][0]["id"],
+        "app": client.send_json("/apps", name="app 1")["id"],
     }
     for path in paths:
         replies = (client.get(f"/console/{path.format(**ids)}") for _ in range(TIMES))

@@ -1,6 +1,6 @@
 """Times /retrieve over HTTP at 10,000 lessons. No query is asked twice.
 
-    python -m tests.support.postgres python benchmarks/speed.py [--first PATH] [--mem0-python PATH]
+    python -m tests.support.postgres python benchmarks/speed.py [--mem0-python PATH]
 
 Without the first three words it measures SQLite alone.
 """
@@ -10,7 +10,6 @@ import json
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from itertools import cycle
 from pathlib import Path
 
@@ -46,18 +45,14 @@ ASSISTANT = "I have looked that up, and it can be done from your account. Shall 
 ROUNDS, ROUND_SECONDS = 3, 5
 
 
-def latency(service, first):
-    """The first release is asked each query too, so that both meet the same machine."""
-    connections, times = [connect(x) for x in (service, first) if x], []
-    for _ in range(WARMING_QUERIES + TIMED_QUERIES):
-        query = next(QUERIES)
-        milliseconds, oks = zip(*(timed_retrieve(x, query) for x in connections), strict=True)
-        assert all(oks)
-        times.append(milliseconds)
-    times = np.array(times[WARMING_QUERIES:])
-    ours, *others = np.median(times, axis=0)
-    compared = {"first_ms": others[0], "times_first": ours / others[0]} if others else {}
-    return {"median_ms": ours, "p99_ms": np.percentile(times[:, 0], 99)} | compared
+def latency(service):
+    connection = connect(service)
+    timed = [
+        timed_retrieve(connection, next(QUERIES)) for _ in range(WARMING_QUERIES + TIMED_QUERIES)
+    ]
+    times, oks = zip(*timed[WARMING_QUERIES:], strict=True)
+    assert all(oks)
+    return {"median_ms": np.median(times), "p99_ms": np.percentile(times, 99)}
 
 
 def throughput(service):
@@ -121,39 +116,27 @@ def mem0(python, settings, our_ms):
     return figures | {"times_ours": figures["median_ms"] / our_ms}
 
 
-def measure(database, settings, first):
+def measure(database, settings):
     # With the hub at a closed port, a start that needed the network would fail.
     closed = {"HF_ENDPOINT": f"http://127.0.0.1:{harness.free_port()}"}
     with harness.in_process(settings, extra_environment=closed) as service:
         settle(service)
         report("32 clients", database=database, **throughput(service))
         report("turn 21", database=database, **conversations(service))
-        report("one client", database=database, **(figures := latency(service, first)))
+        report("one client", database=database, **(figures := latency(service)))
     return figures["median_ms"]
-
-
-def first_release(checkout, folder, provider):
-    if not checkout:
-        return nullcontext()
-    settings = harness.base_settings(folder / "first", None, provider)
-    return harness.in_process(settings, extra_environment={"PYTHONPATH": checkout})
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--first", help="the absolute path of a checkout of 8888dc0")
     parser.add_argument("--mem0-python", help="the Python of an environment that has Mem0")
     parser.add_argument("--keep", help="a folder that keeps the stores for later runs")
     args, provider = parser.parse_args(), Provider()
-    with stores_folder(args.keep) as folder, first_release(args.first, folder, provider) as first:
+    with stores_folder(args.keep) as folder:
         sqlite = harness.base_settings(folder / "sqlite", None, provider)
         with harness.in_process(sqlite) as service:
             report("import", lessons_a_second=fill(service, LESSONS))
-        if first:
-            body = "\n".join(map(json.dumps, LESSONS))
-            first.operator.ok("POST", "/import", content=body, timeout=7200)
-            settle(first)
-        median = measure("sqlite", sqlite, first)
+        median = measure("sqlite", sqlite)
         if args.mem0_python:
             report("mem0", **mem0(args.mem0_python, sqlite, median))
         with harness.new_database() as url:
@@ -162,7 +145,7 @@ def main():
                 postgres = harness.base_settings(folder / "postgres", url, provider)
                 harness.command(sqlite, "backup", folder / "backup.gz").check_returncode()
                 harness.command(postgres, "restore", folder / "backup.gz").check_returncode()
-                measure("postgresql", postgres, None)
+                measure("postgresql", postgres)
 
 
 if __name__ == "__main__":

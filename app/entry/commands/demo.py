@@ -11,7 +11,6 @@ import typer
 
 from app.core.workspaces import keys
 from app.entry.commands.serve import Port, reserve, run_until_stopped, web_server
-from app.entry.console import sign_ins
 from app.entry.demo import playing, provider
 from app.entry.demo.story import LANGUAGES, story_in
 from app.entry.wiring.application import create_app, running
@@ -54,7 +53,7 @@ def demo(
                     # Otherwise it would run on, with no address to open.
                     server.should_exit = True
                     raise
-                address = sign_ins.new_link(rt.db, settings, url)
+                address = f"{url}/console/sign-in#key={key}"
                 print(
                     f"\nThe shop is made up and its model is scripted. Ctrl+C ends it.\n\n    {address}\n",
                     flush=True,

@@ -8,6 +8,8 @@ from datetime import UTC, datetime, timedelta
 import sqlalchemy as sa
 
 from app.core.runs.gateway_usage import GatewayUsage
+from app.core.runs.models import Call
+from app.core.workspaces.models import App
 from app.kit.clock import now
 from app.kit.database.columns import Base, UtcDateTime
 from app.kit.database.engine import Database
@@ -59,6 +61,9 @@ class Timeline:
                     session.connection().execute(
                         update.values({column: sa.bindparam("told")}), moves
                     )
+            # A key notes its use once a minute, and the whole story is played in less.
+            last_call = sa.select(sa.func.max(Call.created_at)).where(Call.app == App.name)
+            session.execute(sa.update(App).values(last_used_at=last_call.scalar_subquery()))
             session.execute(sa.delete(GatewayUsage))
             session.add_all(
                 GatewayUsage(app_id=app_id, day=day, tokens=tokens)

@@ -62,7 +62,7 @@ def overview(
         overall=overall,
         headline=headline(overall, harmful, is_measuring=bool(actor.rules.holdout_rate)),
         mistakes=mistakes.most_frequent(db, searcher, actor, since),
-        often_asked=unanswered.often_asked(db, searcher, actor, since),
+        often_asked=unanswered.often_asked(db, searcher, actor, since, unanswered.OPENING),
     )
 
 

@@ -165,6 +165,7 @@ def insights(
         harmful = session.scalar(sa.select(_COUNT).where(*is_harmful(actor))) or 0
     opening = headline(measured.overall, harmful, is_measuring=bool(actor.rules.holdout_rate))
     ordered = sorted(periods.values(), key=lambda figures: (figures.start, figures.app or ""))
+    of_app = [Retrieval.app == request.app] if request.app else []
     return Insights(
         headline=opening,
         summary=f"{opening} {_summary(total, measured, request.days)}",
@@ -174,5 +175,5 @@ def insights(
         measured=measured,
         by_period=[figures for figures in ordered if figures.app is None],
         by_app_and_period=[figures for figures in ordered if figures.app is not None],
-        questions_without_a_lesson=unanswered.often_asked(db, searcher, actor, since, request.app),
+        questions_without_a_lesson=unanswered.often_asked(db, searcher, actor, since, *of_app),
     )

@@ -7,7 +7,9 @@ from itertools import islice
 from typing import NamedTuple
 
 import sqlalchemy as sa
+from sqlalchemy.orm import aliased
 
+from app.core.runs.models import Run
 from app.core.runs.retrievals import Retrieval
 from app.core.workspaces.actor import Actor
 from app.features.insights.schemas import Unanswered
@@ -29,6 +31,14 @@ MAX_CHECKED = 20
 MAX_LISTED = 10
 NEAREST = 3
 
+_earlier = aliased(Run)
+# A later message may be a correction, or make no sense by itself.
+OPENING = ~sa.exists().where(
+    Run.id == Retrieval.run_id,
+    _earlier.conversation_id == Run.conversation_id,
+    _earlier.created_at < Run.created_at,
+)
+
 
 class Asked(NamedTuple):
     question: str
@@ -37,10 +47,10 @@ class Asked(NamedTuple):
 
 
 def often_asked(
-    db: Database, searcher: Searcher, actor: Actor, since: datetime, app: str | None = None
+    db: Database, searcher: Searcher, actor: Actor, since: datetime, *among: sa.ColumnElement[bool]
 ) -> list[Unanswered]:
     """The most frequent come first. One drops out as soon as something would be served for it."""
-    frequent = _grouped(_without_a_lesson(db, actor, since, app)).most_common(MAX_CHECKED)
+    frequent = _grouped(_without_a_lesson(db, actor, since, *among)).most_common(MAX_CHECKED)
     still_open = (
         Unanswered(question=asked.question, count=count)
         for asked, count in frequent
@@ -49,9 +59,11 @@ def often_asked(
     return list(islice(still_open, MAX_LISTED))
 
 
-def _without_a_lesson(db: Database, actor: Actor, since: datetime, app: str | None) -> list[Asked]:
-    query = sa.select(Retrieval.query, Retrieval.app, Retrieval.domain).filter_by(
-        workspace_id=actor.workspace_id, relevant=0, **({"app": app} if app else {})
+def _without_a_lesson(
+    db: Database, actor: Actor, since: datetime, *among: sa.ColumnElement[bool]
+) -> list[Asked]:
+    query = sa.select(Retrieval.query, Retrieval.app, Retrieval.domain).where(
+        Retrieval.workspace_id == actor.workspace_id, Retrieval.relevant == 0, *among
     )
     latest = query.where(Retrieval.created_at >= since).order_by(Retrieval.created_at.desc())
     with db.read() as session:
