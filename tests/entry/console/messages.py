@@ -66,7 +66,7 @@ def formatted_in_place():
 
 
 def all_codes():
-    templates = extract_from_dir(SOURCE / "entry/console/templates", [("*.html", "jinja2")])
+    templates = extract_from_dir(SOURCE / "entry/console/templates", [("**.html", "jinja2")])
     names = [x for name, x in vars(labels).items() if name.isupper() and isinstance(x, dict)]
     return {
         *(message for _, _, message, *_ in templates),
