@@ -44,9 +44,9 @@ CODES = [
 ]
 
 
-def _arguments():
+def _arguments(leaving_out=()):
     for path in SOURCE.rglob("*.py"):
-        if not path.relative_to(SOURCE).as_posix().startswith(NOT_SHOWN):
+        if not path.relative_to(SOURCE).as_posix().startswith((*NOT_SHOWN, *leaving_out)):
             for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
                 if isinstance(node, ast.Call) and getattr(node.func, "id", "") in SPEAKERS:
                     for argument in node.args:
@@ -65,11 +65,16 @@ def formatted_in_place():
     return [ast.unparse(node) for node in _arguments() if isinstance(node, ast.JoinedStr)]
 
 
+def of_the_service(leaving_out=()):
+    """The messages in the source, but for the files whose paths begin with one of `leaving_out`."""
+    return {x.value for x in _arguments(leaving_out) if isinstance(x, ast.Constant) and x.value}
+
+
 def all_codes():
     templates = extract_from_dir(SOURCE / "entry/console/templates", [("**.html", "jinja2")])
     names = [x for name, x in vars(labels).items() if name.isupper() and isinstance(x, dict)]
     return {
         *(message for _, _, message, *_ in templates),
-        *(node.value for node in _arguments() if isinstance(node, ast.Constant) and node.value),
+        *of_the_service(),
         *_texts_in([*names, REASONS, list(labels.ADVANCED_RULES), CODES]),
     }

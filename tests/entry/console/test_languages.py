@@ -40,28 +40,29 @@ def test_a_users_words_stay_as_they_are_inside_a_message():
 @pytest.mark.parametrize(
     ("locale", "path", "typed", "words"),
     [
-        ("en-GB", "/rules", {"top_k": "11"}, "It must be at most 10."),
-        ("zh-CN", "/rules", {"top_k": "2.5"}, "请填写整数。"),
-        ("en-GB", "/rules", {"archive_below": "0.9"}, 'It is higher than "Review above".'),
+        ("en-GB", "/settings", {"top_k": "11"}, "It must be at most 10."),
+        ("zh-CN", "/settings", {"top_k": "2.5"}, "请填写整数。"),
+        ("en-GB", "/settings", {"archive_below": "0.9"}, "It is higher than “Review above”."),
         (
             "zh-CN",
-            "/library/new",
+            "/knowledge/new?kind=lesson",
             {"parameters": "limit=3", "problem": "<b>甲\n乙", "right_action": "丙"},
             "请填写 JSON 对象",
         ),
         (
             "zh-CN",
-            "/library/new",
+            "/knowledge/new?kind=lesson",
             {"problem": "长" * 2001, "right_action": "丙"},
             "最多 2000 个字符。",
         ),
-        ("zh-CN", "/playground", {"query": " ", "domain": "shop"}, "请填写用户说的话。"),
+        ("zh-CN", "/knowledge/try", {"query": " ", "domain": "shop"}, "请填写用户说的话。"),
     ],
 )
 def test_a_wrong_value_comes_back_marked_and_in_the_readers_words(
     visit, admin, locale, path, typed, words
 ):
     page = visit(admin, path, locale)
+    page.locator("details.advanced > summary").click()
     for name, value in typed.items():
         page.locator(f"[name={name}]").fill(value)
     page.locator("main form button.primary").click()
@@ -69,4 +70,5 @@ def test_a_wrong_value_comes_back_marked_and_in_the_readers_words(
     expect(page.get_by_role("alert")).to_contain_text(words)
     assert not re.search(r"_|POST|GET", page.get_by_role("alert").inner_text())
     expect(page.locator("[aria-invalid]")).to_have_attribute("name", next(iter(typed)))
+    expect(page.locator("[aria-invalid]")).to_be_visible()
     assert {name: page.locator(f"[name={name}]").input_value() for name in typed} == typed
