@@ -163,7 +163,7 @@ class Relay(Response):
         return {name: id for name, id in ids.items() if id and id.isascii() and id.isprintable()}
 
     def _store_nothing(self, why: str) -> None:
-        """The call was no run. The key's owner is told why, on the Set-up page."""
+        """The call was no run. The key's owner is told why, on its page in the console."""
         self._unsaved.clear()
         if self._passage.is_counted:
             self._gateway.spending.add(self._passage.actor, 0, why)
