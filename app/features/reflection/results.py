@@ -85,9 +85,9 @@ def _keep_case(
     trace = budget.fit(without_lessons(outcome.trace), actor.rules.trace_token_budget)
     complaint = complaints.last_in(trace)
     moment = cases.moment_at(trace, step or (complaint.number if complaint else None))
-    if moment and (why := worth.went_wrong(trace, reflection.outcome)):
+    if moment and worth.went_wrong(trace, reflection.outcome):
         reactions = [*trace.texts("evaluation", "feedback"), complaint.text if complaint else ""]
-        told = " ".join(filter(None, [redact(outcome.answer.cause or why), *reactions]))
+        told = " ".join(filter(None, [redact(outcome.answer.cause or ""), *reactions]))
         cases.at_moment(session, reflection.run, moment, shorten(told, 2000)).note_lesson(id)
     if gate.reason("untried") in session.get_one(Lesson, id).review_reasons:
         queue.enqueue(session, actor.workspace_id, "first_trial", id)

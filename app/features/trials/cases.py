@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, load_only
 
 from app.core.lessons import links
 from app.core.lessons.models import Lesson
@@ -90,11 +90,8 @@ def as_moment(case: Case, kind: MomentKind = "case") -> Moment:
 def learned_from(session: Session, cases: Sequence[Case]) -> dict[str, Lesson]:
     ids = list({id for case in cases for id in case.lesson_ids})
     batches = (ids[at : at + IDS_AT_ONCE] for at in range(0, len(ids), IDS_AT_ONCE))
-    return {
-        x.id: x
-        for some in batches
-        for x in session.scalars(sa.select(Lesson).where(Lesson.id.in_(some)))
-    }
+    states = sa.select(Lesson).options(load_only(Lesson.status, Lesson.links))
+    return {x.id: x for some in batches for x in session.scalars(states.where(Lesson.id.in_(some)))}
 
 
 def in_suite(session: Session, cases: Sequence[Case]) -> list[Case]:

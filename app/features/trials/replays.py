@@ -1,10 +1,10 @@
 """Starts replays, and reports on them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, load_only
 
 from app.core.lessons.models import Lesson
 from app.core.providers.llms import Llms
@@ -32,10 +32,16 @@ from app.kit.text import estimate_tokens
 
 # What a case takes besides its own text and the facts.
 LESSON_TOKENS, REPLY_TOKENS, JUDGE_TOKENS = 300, 150, 450
+# An estimate reads about this many cases, evenly spread.
+SAMPLED = 200
+_WORST_FIRST = ("failed", "unjudged", "passed", None)
+_WITHOUT_TEXT = load_only(Case.kept, Case.lesson_ids)
 
 
 def _suite(session: Session, actor: Actor) -> list[Case]:
-    return cases.in_suite(session, session.scalars(cases.of_workspace(actor)).all())
+    return cases.in_suite(
+        session, session.scalars(cases.of_workspace(actor).options(_WITHOUT_TEXT)).all()
+    )
 
 
 def _estimate(
@@ -48,11 +54,12 @@ def _estimate(
     )
     knowledge = min((letters or 0) // 2, actor.rules.fact_token_budget) + LESSON_TOKENS
     each = knowledge * request.with_knowledge + estimate_tokens(request.system_prompt or "")
-    sizes = [estimate_tokens(budget.render(Trace.from_json(case.moment))) for case in suite]
-    judged = sum(min(size, attempts.JUDGED_TOKENS) + JUDGE_TOKENS for size in sizes)
-    return Estimate(
-        total=len(suite), estimated_tokens=sum(sizes) + len(suite) * (each + REPLY_TOKENS) + judged
-    )
+    sample = Case.id.in_([case.id for case in suite[:: len(suite) // SAMPLED or 1]])
+    moments = session.scalars(sa.select(Case.moment).where(sample))
+    sizes = [estimate_tokens(budget.render(Trace.from_json(moment))) for moment in moments]
+    read = sum(size + min(size, attempts.JUDGED_TOKENS) for size in sizes) / (len(sizes) or 1)
+    tokens = len(suite) * (read + each + REPLY_TOKENS + JUDGE_TOKENS)
+    return Estimate(total=len(suite), estimated_tokens=round(tokens))
 
 
 def estimate(db: Database, llms: Llms, actor: Actor, request: ReplayRequest) -> Estimate:
@@ -105,10 +112,13 @@ def cancel(db: Database, actor: Actor, id: str) -> ReplayOut:
 
 
 def _summary(session: Session, replay: Replay) -> ReplaySummary:
-    rows = session.execute(
-        sa.select(CaseResult.result, CaseResult.model).filter_by(replay_id=replay.id)
-    ).all()
-    counts, models = Counter(row.result for row in rows), {row.model for row in rows} - {None}
+    kinds = sa.select(CaseResult.result, CaseResult.model, sa.func.count())
+    kinds = kinds.filter_by(replay_id=replay.id).group_by(CaseResult.result, CaseResult.model)
+    rows = session.execute(kinds).all()
+    counts: Counter[str | None] = Counter()
+    for result, _, count in rows:
+        counts[result] += count
+    models = {row.model for row in rows} - {None}
     figures = {name: counts[name] for name in ("passed", "failed", "unjudged")}
     told = say("Passed: {passed}. Failed: {failed}. Not judged: {unjudged}.", **figures)
     plain = (
@@ -123,8 +133,8 @@ def _summary(session: Session, replay: Replay) -> ReplaySummary:
     derived = {
         "summary": sentences(replay.reason, told if rows else say("There is no case to replay.")),
         "model": ", ".join(sorted(models)) or replay.model,
-        "total": len(rows),
-        "done": len(rows) - counts[None],
+        "total": counts.total(),
+        "done": counts.total() - counts[None],
     }
     return ReplaySummary.model_validate(
         {name: getattr(replay, name) for name in plain} | figures | derived
@@ -145,11 +155,13 @@ def _one_before(session: Session, replay: Replay) -> str | None:
     return session.scalar(alike.where(Replay.id < replay.id).order_by(Replay.id.desc()).limit(1))
 
 
-def _not_needed(session: Session, results: Mapping[Case, CaseResult]) -> list[str]:
+def _not_needed(session: Session, replay: Replay) -> list[str]:
+    own = sa.select(Case, CaseResult.result).join(CaseResult).filter_by(replay_id=replay.id)
+    results = dict(session.execute(own.options(_WITHOUT_TEXT)).all())
     outcomes = defaultdict(set)
-    for case, row in results.items():
+    for case, result in results.items():
         for id in case.lesson_ids:
-            outcomes[id].add(row.result)
+            outcomes[id].add(result)
     lessons = cases.learned_from(session, list(results))
     return [
         id
@@ -158,23 +170,35 @@ def _not_needed(session: Session, results: Mapping[Case, CaseResult]) -> list[st
     ]
 
 
-def get(db: Database, actor: Actor, id: str) -> ReplayOut:
+def _results(session: Session, replay_id: str | None) -> dict[str, str | None]:
+    """By case, the oldest first."""
+    own = sa.select(CaseResult.case_id, CaseResult.result).filter_by(replay_id=replay_id)
+    return dict(session.execute(own.order_by(CaseResult.case_id)).all())
+
+
+def get(db: Database, actor: Actor, id: str, worst_first: slice | None = None) -> ReplayOut:
+    """With `worst_first`, only that part of its cases is listed. Among equals, what changed leads."""
     with db.read() as session:
         replay = _find(session, actor, id)
         summary, earlier = _summary(session, replay), _one_before(session, replay)
+        results, before = _results(session, id), _results(session, earlier)
+        changes = {x: (before.get(x), result) for x, result in results.items()}
         own = sa.select(Case, CaseResult).join(CaseResult).where(CaseResult.replay_id == id)
-        results = dict(session.execute(own.order_by(Case.id)).all())
-        then = sa.select(CaseResult.case_id, CaseResult.result).filter_by(replay_id=earlier)
-        before = dict(session.execute(then).all())
-        listed = [_replayed(case, row, before.get(case.id)) for case, row in results.items()]
+        shown = list(results)
+        if worst_first:
+            shown.sort(
+                key=lambda x: (_WORST_FIRST.index(results[x]), before.get(x) in (None, results[x]))
+            )
+            own = own.where(Case.id.in_(shown := shown[worst_first]))
+        rows = {case.id: (case, row) for case, row in session.execute(own)}
         return ReplayOut(
             **dict(summary),
             usage=usage.usage_of(session, id),
             compared_with=earlier,
-            broke=[x.case_id for x in listed if (x.before, x.result) == ("passed", "failed")],
-            mended=[x.case_id for x in listed if (x.before, x.result) == ("failed", "passed")],
-            not_needed=[] if replay.with_knowledge else _not_needed(session, results),
-            cases=listed,
+            broke=[x for x, change in changes.items() if change == ("passed", "failed")],
+            mended=[x for x, change in changes.items() if change == ("failed", "passed")],
+            not_needed=[] if replay.with_knowledge else _not_needed(session, replay),
+            cases=[_replayed(*rows[x], before.get(x)) for x in shown if x in rows],
         )
 
 

@@ -28,8 +28,6 @@ FOR_PROGRAMS = r"(?-i:\b(?:GET|POST|PATCH|DELETE)\b|HINDSIGHT_)|(?<![\w/:.>])/[a
 BORROWED = ("LLM node",)
 # Their errors answer requests that no page of the console can make.
 FOR_THE_API = ("features/feedback/service", "features/curation/decay")
-# parts/results.html shows a test's `what_went_wrong` without looking it up in the catalogue.
-KNOWN = {("/tests", "The run failed.")}
 
 
 def jargon_in(text, language):
@@ -111,4 +109,4 @@ def test_no_everyday_page_has_jargon(visit, admin, everyday_pages):
                 page.locator("main form button.primary").click()
                 page.locator("#given").wait_for()
             found |= {(path, x) for x in page.evaluate(READ_PAGE) if jargon_in(x, language)}
-    assert sorted(found - KNOWN) == []
+    assert sorted(found) == []
