@@ -13,10 +13,12 @@ from app.core.workspaces.actor import Actor
 from app.entry.console import zones
 from app.entry.console.forms import Submission, Values, as_shown
 from app.kit.database.engine import Database
-from app.kit.inputs import join_names
+from app.kit.errors import Invalid
+from app.kit.inputs import is_blank, join_names
 from app.kit.text import as_text
 
 _OF_A_LESSON = ("problem", "wrong_action", "right_action", "source_query", "scene", "tool")
+_REQUIRED = ("text", "question", "answer", "problem", "right_action")
 
 
 def values_of(item: Lesson, zone: tzinfo) -> Values:
@@ -43,9 +45,21 @@ def stored(db: Database, actor: Actor, id: str) -> Lesson:
         return repository.get(session, actor, id, even_deleted=True)
 
 
+def _turns_off(form: Submission) -> bool:
+    return form.typed.get("decision", form.typed.get("status")) in (
+        "reject",
+        "rejected",
+        "archived",
+    )
+
+
 def edits(request: Request, item: Lesson, form: Submission, *, is_decision: bool) -> dict[str, Any]:
     """The fields of an `Edits`. Approving or refusing holds only for the version that was seen."""
     changes = form.changes_to(values_of(item, zones.zone_of(request)))
+    # The service takes a blank for "as it is", but here it has been typed over the words.
+    emptied = [name for name in _REQUIRED if name in changes and is_blank(changes[name])]
+    if emptied and not _turns_off(form):
+        raise Invalid("It is missing or empty.", "Give it a value.", field=emptied[0])
     about = {name: form.typed.get(name) for name in ("note", "keep_measurement")}
     version = form.typed.get("version") if is_decision else item.version
     return with_deadline(request, changes) | about | {"version": version}

@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from datetime import time
 from typing import Annotated
 
+import sqlalchemy as sa
 from fastapi import Query, Request, Response
 from sqlalchemy.orm import Session
 
+from app.core.runs import addresses
 from app.core.runs.models import Run
+from app.core.workspaces.actor import Actor
 from app.entry.console import zones
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
@@ -15,7 +18,9 @@ from app.features.api.dependencies import DatabaseDep, LlmsDep
 from app.features.api.routing import Reviewer
 from app.features.conversations import listing, reading
 from app.features.conversations.schemas import ConversationFilter, RunOut
+from app.features.hearing import taking_back
 from app.features.reflection import proposals
+from app.kit.database.engine import Database
 from app.kit.inputs import Input, Name, Names
 
 router = console_router()
@@ -50,13 +55,23 @@ class Turn:
     only_for: str | None
     # What a reviewer has said of its answer, if that still stands.
     taught: str | None
+    version: str
 
 
 def _turn(session: Session, run: RunOut) -> Turn:
     stored = session.get_one(Run, run.id)
     said = [verdict for verdict in run.verdicts if verdict.source == "reviewer"]
     taught = said[-1].outcome if said and not said[-1].withdrawn else None
-    return Turn(run, proposals.request_of(session, stored), stored.served_app, taught)
+    version = taking_back.version_of(session, stored) if taught else ""
+    return Turn(run, proposals.request_of(session, stored), stored.served_app, taught, version)
+
+
+def _start_of_page_with(db: Database, actor: Actor, id: str, run_id: str) -> int:
+    with db.read() as session:
+        found = addresses.get_conversation(session, actor, id)
+        theirs = sa.select(Run.id).filter_by(conversation_id=found.id)
+        ids = session.scalars(theirs.order_by(Run.created_at, Run.id)).all()
+    return ids.index(run_id) // TURNS_A_PAGE * TURNS_A_PAGE if run_id in ids else 0
 
 
 @router.get("/conversations/{id}")
@@ -67,7 +82,10 @@ def conversation(
     actor: Reviewer,
     id: str,
     start: Annotated[int, Query(ge=0, le=10**6)] = 0,
+    turn: str = "",
 ) -> Response:
+    """`turn` opens the page that has that run."""
+    start = _start_of_page_with(db, actor, id, turn) if turn else start
     found = reading.conversation(db, actor, id, slice(start, start + TURNS_A_PAGE))
     with db.read() as session:
         turns = [_turn(session, run) for run in found.runs]

@@ -2,9 +2,11 @@
 
 from fastapi import Request, Response
 
+from app.core.runs import addresses
+from app.core.workspaces.actor import Actor
 from app.entry.console import notices
 from app.entry.console.addresses import PageInReply, go_back
-from app.entry.console.forms import Form
+from app.entry.console.forms import Form, Overtaken, Submission
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import (
     DatabaseDep,
@@ -18,10 +20,18 @@ from app.features.hearing import taking_back, teaching
 from app.features.hearing.teaching import TeachRequest
 from app.features.serving.endpoints import RetrieverDep
 from app.features.trials import asking_again
+from app.kit.database.engine import Database
 from app.kit.errors import Invalid
 from app.kit.inputs import is_blank
 
 router = console_router()
+
+
+def _require_as_seen(db: Database, actor: Actor, id: str, form: Submission) -> None:
+    with db.read() as session:
+        version = taking_back.version_of(session, addresses.get_run(session, actor, id))
+    if version and version != form.typed.get("version"):
+        raise Overtaken([])
 
 
 @router.post("/answers/{id}/wrong")
@@ -39,6 +49,7 @@ def correct(
         if is_blank(said["comment"]):
             raise Invalid("Nothing was saved.", "Type what is right.", field="answer")
         del said["question"]
+    _require_as_seen(db, actor, id, form)
     taught = teaching.teach(db, writer, llms, actor, id, TeachRequest.model_validate(said))
     return go_back(request, _notice(taught, "corrected"))
 
@@ -54,6 +65,7 @@ def keep(
     form: Form,
 ) -> Response:
     wanted = TeachRequest.model_validate({x: form.typed.get(x) for x in ("question", "answer")})
+    _require_as_seen(db, actor, id, form)
     taught = teaching.teach(db, writer, llms, actor, id, wanted, was_right=True)
     return go_back(request, _notice(taught, "kept_answer"))
 
@@ -64,8 +76,9 @@ def _notice(taught: teaching.Taught, otherwise: str) -> str:
 
 @router.post("/answers/{id}/undo")
 def take_back(
-    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str
+    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
+    _require_as_seen(db, actor, id, form)
     ids = taking_back.take_back(db, writer, actor, id)
     return notices.report(request, "taken_back", list(dict.fromkeys(ids)))
 

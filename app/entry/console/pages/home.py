@@ -44,7 +44,7 @@ def home(
         Lesson.id.in_([id for x in seen.mistakes for id in x.experiences]), Lesson.kind != "lesson"
     )
     with db.read() as session:
-        kinds = dict(session.execute(fixes).tuples().all())
+        kinds = dict(session.execute(fixes).all())
         has_begun = session.scalar(any_conversation.limit(1)) is not None
         not_learned = session.scalar(failed)
     keys = access.list_apps(db, actor) if actor.can("admin") else []

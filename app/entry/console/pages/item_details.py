@@ -1,6 +1,6 @@
 """An item's advanced page: its trial, its measured effect, what finds it, and its links."""
 
-from urllib.parse import urlsplit
+import re
 
 import sqlalchemy as sa
 from fastapi import Request, Response
@@ -84,8 +84,8 @@ def link(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
     # People paste the address of one of the other's pages.
-    path = urlsplit(str(form.typed.get("other_id", "")).strip()).path.removesuffix("/advanced")
-    other_id = path.rpartition("/")[2]
+    pasted = str(form.typed.get("other_id", "")).strip()
+    other_id = re.sub(r"(/advanced|/related)?([?#].*)?$", "", pasted).rpartition("/")[2]
     wanted = LinkCreate.model_validate(form.typed | {"other_id": other_id})
     with db.read() as session:
         keepers = repository.in_workspace(actor).with_only_columns(Lesson.merged_into)

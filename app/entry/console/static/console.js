@@ -10,7 +10,10 @@ all("[data-focus]").forEach((field) => {
   const fold = field.closest("details");
   fold.addEventListener("toggle", () => fold.open && field.focus());
 });
-(document.querySelector("[aria-invalid], .theirs, #new-answer") ?? document.querySelector("[data-failed]"))?.scrollIntoView({ block: "center" });
+// Until the page has loaded, the browser keeps to the address's fragment.
+addEventListener("load", () =>
+  (document.querySelector("[aria-invalid], .theirs, #new-answer") ?? document.querySelector("[data-failed]"))?.scrollIntoView({ block: "center" }),
+);
 
 // The clipboard API is missing on plain HTTP, where many teams run this.
 all("[data-copy]").forEach((button) =>
@@ -27,6 +30,14 @@ document.cookie = `hindsight_zone=${Intl.DateTimeFormat().resolvedOptions().time
 // Behind a proxy, only the browser knows the service's address.
 const ownAddress = new URL(`${document.body.dataset.root}/..`, location).href.replace(/\/$/, "");
 all("[data-own-address]").forEach((one) => (one[one.matches("input") ? "value" : "textContent"] = ownAddress + one.dataset.ownAddress));
+
+// A page that answers a form takes its own address, or Back would lead to the browser's error page.
+if ("isReply" in document.body.dataset) {
+  for (const name of ["href", "action", "formaction", "data-page"]) {
+    all(`body[${name}], body [${name}]`).forEach((one) => one.setAttribute(name, new URL(one.getAttribute(name), location)));
+  }
+  history.replaceState(null, "", document.body.dataset.page + location.hash);
+}
 
 const typedIn = new Set();
 document.addEventListener("input", ({ target }) => target.form?.matches("[data-typed]") && typedIn.add(target.form));
