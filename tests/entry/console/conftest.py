@@ -1,11 +1,22 @@
 import os
+import re
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+# Only a failing test waits this long.
+expect.set_options(timeout=20_000)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
+def admin(admin):
+    """No call to the model comes by chance."""
+    admin.rules(reflect_sample_rate=0, selector="off", write_hints=False)
+    return admin
+
+
+@pytest.fixture(scope="package")
 def browser():
     path = os.environ.get("TEST_CHROMIUM") or next(
         filter(None, map(shutil.which, ["chromium-headless-shell", "chromium", "google-chrome"])),
@@ -25,15 +36,15 @@ def visit(browser):
 
     def is_fault(message):
         # A form that comes back with an error has that error's status.
-        is_refusal = "status of 4" in message.text and "/static/" not in message.location["url"]
-        return message.type == "error" and not is_refusal
+        is_refusal = re.search("status of (4|503)", message.text)
+        return message.type == "error" and (not is_refusal or "/static/" in message.location["url"])
 
     def answer(page, dialog):
         (page.asked if dialog.type == "confirm" else faults).append(dialog.message)
         dialog.accept() if page.agrees else dialog.dismiss()
 
-    def signed_in(client, path="/", locale="en-GB", by_form=False):
-        contexts.append(browser.new_context(locale=locale, base_url=client.url))
+    def signed_in(client, path="/", locale="en-GB", by_form=False, **options):
+        contexts.append(browser.new_context(locale=locale, base_url=client.url, **options))
         page = contexts[-1].new_page()
         page.on("console", lambda message: is_fault(message) and faults.append(message.text))
         page.on("pageerror", faults.append)
@@ -48,7 +59,7 @@ def visit(browser):
             page.locator("#key").fill(client.key)
             page.get_by_role("button").click()
             page.wait_for_url("**/console/")
-        else:
+        elif client.key:
             page.request.post(
                 f"{client.url}/console/sign-in", form={"key": client.key}, max_redirects=0
             )

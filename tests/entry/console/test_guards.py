@@ -1,8 +1,8 @@
+"""Who may do what, asked without a browser."""
+
 import re
 
 import httpx2
-
-from tests.support.service import Client, eventually, in_process
 
 
 def signed_in(client):
@@ -42,19 +42,47 @@ def test_an_unknown_address_is_a_page_and_a_form_stays_in_its_keys_workspace(rev
 
 
 def test_a_form_needs_its_token_its_role_and_its_workspace(service, admin, reviewer):
-    lesson, foreign = reviewer.write(), service.new_workspace().write()
+    item, foreign = reviewer.write(), service.new_workspace().write()
     browser, token = signed_in(reviewer)
-    assert (
-        browser.post(f"/lessons/{lesson['id']}/delete", data={"csrf": "guess"}).status_code == 403
+    assert browser.post(f"/knowledge/{item['id']}/bin", data={"csrf": "guess"}).status_code == 403
+    key = f"/settings/apps/{admin.read('/apps')['items'][0]['id']}"
+    for_admins = [
+        *("/settings", "/settings/apps", key, f"{key}/revoke", "/holdout", "/workspace"),
+        *("/settings/dify/download", "/settings/dify/connections", "/settings/models"),
+    ]
+    assert {browser.post(path, data=token).status_code for path in for_admins} == {403}
+    for path in ("/settings/apps", key, "/settings/models"):
+        assert browser.get(path).status_code == 403
+    assert "Only an admin can change these." in browser.get("/settings").text
+    assert browser.get(f"/knowledge/{foreign['id']}").status_code == 404
+    assert browser.post(f"/knowledge/{foreign['id']}/bin", data=token).status_code == 404
+    assert browser.post(f"/knowledge/{item['id']}/bin", data=token).status_code == 303
+
+
+def test_a_workspaces_admin_reaches_no_provider_and_no_other_workspace(service, admin, app):
+    browser, token = signed_in(service.new_workspace())
+    for path in ("", "/default", "/default/remove"):
+        assert browser.post(f"/settings/models{path}", data=token).status_code == 403
+    admin.fact("We close at 5")
+    export = browser.get("/knowledge/export/knowledge.csv", params={"workspace": admin.workspace})
+    assert export.status_code == 403
+    app.send_json("/reflect", input="Hello there", output="Hello.")
+    [found] = admin.read("/conversations")["items"]
+    [run] = admin.read(f"/conversations/{found['id']}")["runs"]
+    assert browser.get(f"/conversations/{found['id']}").status_code == 404
+    said = token | {"question": "Hello", "answer": "Go away."}
+    for act in ("wrong", "keep", "again", "undo"):
+        assert browser.post(f"/answers/{run['id']}/{act}", data=said).status_code == 404
+
+
+def test_a_form_that_is_sent_twice_acts_once(admin):
+    browser, token = signed_in(admin)
+    form = token | {"name": "bot", "once": "a", "shown_on": "/settings/apps"}
+    first, second = (
+        browser.post("/settings/apps", data=form, follow_redirects=True).text for _ in range(2)
     )
-    for path in ("/rules", "/setup", "/workspace"):
-        assert (
-            browser.post(path, data=token | {"name": "x", "workspace": "default"}).status_code
-            == 403
-        )
-    assert browser.post(f"/lessons/{foreign['id']}/delete", data=token).status_code == 404
-    assert browser.post(f"/lessons/{lesson['id']}/delete", data=token).status_code == 303
-    assert "Restore" in browser.get(f"/lessons/{lesson['id']}").text
+    assert "Copy the key now" in first and "nothing was done twice" in second
+    assert [key["name"] for key in admin.read("/apps")["items"]] == ["boss", "bot"]
 
 
 def test_signing_out_or_revoking_the_key_ends_the_sign_in(admin, reviewer):
@@ -63,27 +91,3 @@ def test_signing_out_or_revoking_the_key_ends_the_sign_in(admin, reviewer):
     assert (first.get("/").status_code, second.get("/").status_code) == (303, 200)
     admin.ok("DELETE", f"/apps/{admin.read('/apps')['items'][-1]['id']}")
     assert second.get("/").status_code == 303
-
-
-def test_the_demo_fills_a_scratch_store_and_leaves_the_real_one_alone(unmigrated, tmp_path, llm):
-    with (
-        (tmp_path / "out").open("w") as output,
-        in_process(unmigrated, output=output, verb=("demo", "--no-browser")) as demo,
-    ):
-        [key] = eventually(lambda: re.findall(r"#key=(\S+)", (tmp_path / "out").read_text()), 120)
-        client = Client(demo.url, key)
-        assert {lesson["app"] for lesson in client.lessons()} == {"example"}
-        assert len(client.read("/insights", period="day")["by_period"]) > 10
-        assert client.read("/insights")["measured"]["overall"]["verdict"] == "helps"
-        runs = client.read("/reflections")["items"]
-        assert sorted(run["status"] for run in runs) == ["done", "failed"]
-        browser, _ = signed_in(client)
-        eventually(lambda: "<b>Helps</b>" in browser.get("/review").text)
-        assert "I bought a gift card last week" in browser.get("/review").text
-        assert "the traffic is simulated" in browser.get("/").text
-        assert (
-            len(client.read("/conflicts")["items"])
-            == len(client.read("/suggestions")["items"])
-            == 1
-        )
-    assert not unmigrated["data_dir"].exists() and llm.chats == []

@@ -1,0 +1,56 @@
+"""The Tests page: starting, stopping, and what has changed since the time before."""
+
+import threading
+
+from playwright.sync_api import expect
+
+from tests.entry.console.steps import button, fill, follow, press, told
+from tests.features.trials.test_replays import ANSWERS, replayed, teach_both
+from tests.support.agent_model import says
+from tests.support.service import chat, eventually
+
+
+def test_the_results_say_what_broke_and_what_was_mended(visit, admin, agent, model):
+    teach_both(admin, agent, model)
+    replayed(admin, model="follows")
+    page = visit(admin, "/tests")
+    for name, counts, changed in (
+        ("ignores", "Failed 2", "Broke: 2. Mended: 0."),
+        ("follows", "Passed 2", "Broke: 0. Mended: 2."),
+    ):
+        page.goto("/console/tests/start")
+        expect(page.get_by_text("Tests to ask: 2.")).to_be_visible()
+        fill(page, model=name)
+        press(page, "Start")
+        expect(page.get_by_role("status")).to_have_text(counts)
+        expect(page.get_by_text(changed)).to_be_visible()
+    assert sorted(page.locator(".statement").all_inner_texts()) == sorted(ANSWERS.values())
+    follow(page, "Compared with the time before")
+    expect(page.get_by_text("Passed last time")).to_have_count(2)
+    follow(page.locator("nav.main"), "Home")
+    expect(page.locator("#figures b").last).to_have_text("2 / 2")
+
+
+def test_a_test_is_written_started_stopped_and_removed(visit, service, admin, agent, model):
+    agent.complete(chat("Hello"))
+    eventually(lambda: admin.read("/reflections")["items"])
+    released = threading.Event()
+    model.reply = lambda request: released.wait(60) and says("Late.")
+    page = visit(admin, "/tests")
+    fill(page, question="[Urgent] When do you close?", expected="At 5.")
+    press(page, "Add the test")
+    follow(page, "Start the tests")
+    press(page, "Start")
+    eventually(lambda: len(model.requests) > 1)
+    press(page, "Stop")
+    released.set()
+    told(page, "Stopped early")
+    assert [x["status"] for x in admin.read("/replays")["items"]] == ["cancelled"]
+
+    page.goto("/console/tests")
+    page.agrees = False
+    button(page, "Remove").click()
+    page.agrees = True
+    press(page, "Remove")
+    expect(page.get_by_text("No tests yet")).to_be_visible()
+    assert (len(page.asked), admin.read("/cases")["items"]) == (2, [])
