@@ -26,7 +26,8 @@ def browser():
         assert not os.environ.get("CI"), "CI needs Chromium"
         pytest.skip("install Chromium, or set TEST_CHROMIUM")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        # Emulating a graphics card takes a fifth of the time.
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
 
 
 @pytest.fixture

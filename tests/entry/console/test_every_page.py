@@ -51,7 +51,7 @@ def test_it_keeps_users_text_as_text_fits_a_phone_and_passes_axe(
     switch_to(page, admin.workspace)
     page.set_viewport_size({"width": 360, "height": 740})
     for path in with_text + OTHERS:
-        page.goto(f"/console{path}")
+        assert page.goto(f"/console{path}").status == (404 if path == "/nowhere" else 200), path
         assert page.get_attribute("html", "lang")[:2] == locale[:2]
         page.evaluate("""document.querySelectorAll("details").forEach(fold => {
             fold.removeAttribute("name");
