@@ -32,7 +32,7 @@ from tests.support.provider import Provider
 
 # Each name in braces stands for the id of one.
 PATHS = (
-    *("", "?days=90", "suggestions", "review"),
+    *("", "?days=90", "often-asked", "suggestions", "review"),
     *("conversations", "conversations?q=lease+overdue", "conversations?q=the"),
     *("conversations?outcome=failure&app=app+3", "conversations?user=7"),
     *("conversations?given={item}", "conversations/{conversation}"),

@@ -4,6 +4,7 @@ import json
 import re
 from datetime import datetime, timedelta
 
+import httpx2
 import pytest
 
 from app.entry.demo.story import LANGUAGES, story_in
@@ -101,6 +102,20 @@ def test_it_opens_on_mistakes_that_are_open_fixed_and_back(opening):
     assert len(opening["conflicts"]) == len(opening["suggestions"]) == 1
     assert {x["kind"] for x in opening["items"]} == {"fact", "example", "lesson"}
     assert opening["insights"]["total"]["tokens"] > 0
+
+
+def test_the_console_opens_on_the_readers_story_and_its_figures_agree(demo, opening, language):
+    url, key = demo
+    with httpx2.Client(base_url=f"{url}/console", headers={"Accept-Language": language}) as browser:
+        home = browser.post("/sign-in", data={"key": key}, follow_redirects=True).text
+    figures = re.findall(r'<a class="card[^>]*><b>([^<]*)</b>', home)
+    assert figures == [
+        str(len(opening["conversations"])),
+        "11",
+        str(len(opening["review"])),
+        "5 / 5",
+    ]
+    assert opening["insights"]["mistakes"][0]["title"] in home
 
 
 def test_a_case_was_mended_between_two_replays(visitor, opening):

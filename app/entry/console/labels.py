@@ -8,7 +8,7 @@ STATES = {
     "deleted": "In the bin",
 }
 LEARNING_STATES = {
-    "queued": "Waiting",
+    "queued": "In line",
     "running": "Under way",
     "done": "Done",
     "skipped": "Skipped",

@@ -18,6 +18,7 @@ from app.core.lessons import (
 )
 from app.core.lessons.models import Lesson
 from app.core.lessons.schemas import FIELDS_OF, ExperienceUpdate, ReviewDecision, TriggerCreate
+from app.core.runs import cases
 from app.core.workspaces.actor import Actor
 from app.features.curation import conflicts, versions
 from app.kit.clock import now
@@ -90,6 +91,7 @@ def apply_changes(session: Session, actor: Actor, lesson: Lesson, changes: dict[
     # The half-life goes with the layer, so a move must not apply the new one to the past.
     if changes.keys() & {"confidence", "domain", "pinned"}:
         confidence.anchor(lesson, changes.get("confidence", lesson.confidence), now())
+    cases.follow_answer(session, lesson, changes.get("right_action", lesson.right_action))
     for name, value in changes.items():
         setattr(lesson, name, value)
     if changes and lesson.status == "active":

@@ -20,6 +20,7 @@ from app.core.lessons import (
 )
 from app.core.lessons.models import Event, Exposure, Lesson
 from app.core.lessons.schemas import RestoreRequest
+from app.core.runs import cases
 from app.core.runs.retrievals import Enrolment
 from app.core.workspaces.actor import Actor
 from app.features.curation import editing, linking, versions
@@ -169,6 +170,7 @@ def undo(db: Database, writer: IndexWriter, actor: Actor, acts: Mapping[str, int
 
 
 def _revert(session: Session, actor: Actor, lesson: Lesson, before: Mapping[str, Any]) -> None:
+    cases.follow_answer(session, lesson, before.get("right_action", lesson.right_action))
     for name in before.keys() & _UNDOABLE:
         setattr(lesson, name, before[name])
     if measured := before.get("measurement"):

@@ -11,9 +11,9 @@ from app.core.runs.models import Conversation
 from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import Actor
 from app.features.feedback.effect import Overall, overall_effect
-from app.features.insights import mistakes, report, unanswered
+from app.features.insights import mistakes, report
 from app.features.insights.headline import headline
-from app.features.insights.schemas import Mistake, Unanswered
+from app.features.insights.schemas import Mistake
 from app.features.reflection import service as reflections
 from app.kit.clock import now
 from app.kit.database.engine import Database
@@ -33,7 +33,6 @@ class Overview:
     overall: Overall
     headline: str
     mistakes: list[Mistake]
-    often_asked: list[Unanswered]
 
 
 def overview(
@@ -62,7 +61,6 @@ def overview(
         overall=overall,
         headline=headline(overall, harmful, is_measuring=bool(actor.rules.holdout_rate)),
         mistakes=mistakes.most_frequent(db, searcher, actor, since),
-        often_asked=unanswered.often_asked(db, searcher, actor, since, unanswered.OPENING),
     )
 
 

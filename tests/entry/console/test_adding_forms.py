@@ -334,7 +334,7 @@ def test_a_second_try_loses_nothing_and_back_adds_nothing_twice(
     [
         (
             "/knowledge/try",
-            "Show what it is given",
+            "Show what the app is given",
             {"query": "Why?", "asked": "Hi", "answered": "Hello", "domain": "inn", "draft": "So."},
             {"domain": TOO_LONG},
             "What the app is given",

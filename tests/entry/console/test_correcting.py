@@ -69,12 +69,14 @@ def test_undo_turns_off_again_what_a_correction_had_turned_on(page, admin, app):
     assert (answers(app), admin.lesson(twin)["status"]) == ([], "archived")
 
 
-def test_a_correction_is_edited_from_beside_its_answer(page, app):
+def test_a_correction_is_edited_from_beside_its_answer_and_its_test_follows(page, admin, app):
     correct(page, answer=RIGHT)
     follow(page.locator("aside"), "Edit")
     page.get_by_label("Right answer").fill("In three days.")
     press(page, "Save")
-    assert answers(app) == ["In three days."]
+    assert answers(app) == expected(admin) == ["In three days."]
+    press(page, "Undo")
+    assert answers(app) == expected(admin) == [RIGHT]
 
 
 def test_a_comment_alone_is_learned_from_without_a_reload_and_is_undone(page, admin, app, llm):

@@ -1,5 +1,6 @@
 """What goes wrong, what has stopped, and what is suggested."""
 
+import re
 from datetime import timedelta
 
 import sqlalchemy as sa
@@ -106,14 +107,19 @@ def test_a_keys_error_is_shown_and_the_experiment_is_offered(visit, admin, agent
 
 def test_an_often_asked_question_leaves_the_list_once_it_is_answered(visit, admin, app):
     for number in range(3):
-        app.retrieve("Where can I park my bicycle?", run_id=str(number))
+        app.retrieve(
+            "Where can I park my bicycle?", run_id=str(number), conversation_id=str(number)
+        )
+        app.retrieve("Is the yard open at night?", run_id=f"{number}b", conversation_id=str(number))
     page = visit(admin)
-    expect(page.locator("#often-asked li")).to_contain_text("× 3")
+    follow(page, "Often asked")
+    expect(page.locator("#often-asked li")).to_have_text([re.compile("bicycle.*× 3")])
     follow(page, "Answer it")
     fill(page, answer="In the yard.")
     press(page, "Save")
     follow(page.locator("nav.main"), "Home")
-    expect(page.locator("#often-asked li")).to_have_count(0)
+    follow(page, "Often asked")
+    expect(page.locator("main")).to_contain_text("None so far")
 
 
 def test_a_suggestion_is_offered_once_and_follows_its_lessons(visit, admin, app, llm):

@@ -54,3 +54,14 @@ def test_a_test_is_written_started_stopped_and_removed(visit, service, admin, ag
     press(page, "Remove")
     expect(page.get_by_text("No tests yet")).to_be_visible()
     assert (len(page.asked), admin.read("/cases")["items"]) == (2, [])
+
+
+def test_long_results_come_in_pages_with_the_failed_first(visit, admin, agent, model, monkeypatch):
+    monkeypatch.setattr("app.entry.console.pages.tests.TESTS_A_PAGE", 2)
+    teach_both(admin, agent, model)
+    admin.send_json("/cases", messages=chat("Who won in 1966?"), expected="England.")
+    page = visit(admin, f"/tests/results/{replayed(admin, model='follows')['id']}")
+    expect(page.locator("li summary")).to_contain_text(["Who won in 1966?", "Passed"])
+    follow(page, "More")
+    expect(page.locator("li summary")).to_contain_text(["Passed"])
+    expect(page.get_by_role("link", name="More")).to_have_count(0)

@@ -11,7 +11,7 @@ from tests.support.service import REFUND, REFUND_QUESTION
 def tried(visit, client, **typed):
     page = visit(client, "/knowledge/try")
     fill(page, **{"query": REFUND_QUESTION} | typed)
-    press(page, "Show what it is given")
+    press(page, "Show what the app is given")
     return page
 
 

@@ -81,4 +81,3 @@ def test_the_overview_agrees_with_the_report_and_the_list(service, admin, app, l
     assert [bool(tokens) for tokens in found.tokens_by_day.values()] == [False, True, False]
     assert (found.headline, found.learning_stopped) == (report["headline"], None)
     assert [x.title for x in found.mistakes] == [REFUND["wrong_action"]]
-    assert [x.question for x in found.often_asked] == [BICYCLE, DOG]

@@ -1,5 +1,6 @@
 """What goes wrong, whether it stays fixed, what waits, and what it costs."""
 
+from datetime import timedelta
 from typing import Annotated
 
 import sqlalchemy as sa
@@ -14,15 +15,17 @@ from app.entry.console.routing import console_router
 from app.features.access import service as access
 from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep
 from app.features.api.routing import Admin, Reviewer
-from app.features.insights import suggestions
+from app.features.insights import suggestions, unanswered
 from app.features.insights.overview import overview
 from app.features.reflection.models import Reflection
 from app.features.trials import replays
+from app.kit.clock import now
 from app.kit.paging import PageRequest
 
 router = console_router()
 
 FIRST_HOLDOUT_RATE = 0.2
+USUAL_DAYS = 14
 
 
 @router.get("/")
@@ -32,7 +35,7 @@ def home(
     searcher: SearcherDep,
     llms: LlmsDep,
     actor: Reviewer,
-    days: Annotated[int, Query(ge=2, le=90)] = 14,
+    days: Annotated[int, Query(ge=2, le=90)] = USUAL_DAYS,
 ) -> Response:
     any_conversation = sa.select(Conversation.id).filter_by(workspace_id=actor.workspace_id)
     failed = sa.select(sa.func.count(Reflection.id)).filter_by(
@@ -62,6 +65,15 @@ def home(
         suggestions=[x for x in suggestions.listed(db, actor) if x.status == "open"],
         results=replays.page_of(db, actor, PageRequest(cursor=None, limit=10)).items,
     )
+
+
+@router.get("/often-asked")
+def often_asked(
+    request: Request, db: DatabaseDep, searcher: SearcherDep, actor: Reviewer
+) -> Response:
+    since = now() - timedelta(days=USUAL_DAYS)
+    questions = unanswered.often_asked(db, searcher, actor, since, unanswered.OPENING)
+    return page(request, "often_asked", questions=questions, days=USUAL_DAYS)
 
 
 @router.post("/holdout")

@@ -21,7 +21,7 @@ from app.kit.paging import PageRequest
 
 router = console_router()
 
-RESULTS_LISTED = 5
+RESULTS_LISTED, TESTS_A_PAGE, SPARE_LISTED = 5, 50, 200
 
 
 @router.get("/tests")
@@ -48,18 +48,29 @@ def start(
 
 
 @router.get("/tests/results/{id}")
-def results(request: Request, db: DatabaseDep, actor: Reviewer, id: str) -> Response:
-    replay = replays.get(db, actor, id)
-    changed = {*replay.broke, *replay.mended}
-    # What failed comes first and, among equals, what has changed.
-    finished = sorted(
-        (case for case in replay.cases if case.result),
-        key=lambda x: (x.result == "passed", x.result != "failed", x.case_id not in changed),
-    )
+def results(
+    request: Request,
+    db: DatabaseDep,
+    actor: Reviewer,
+    id: str,
+    cursor: Annotated[int, Query(ge=0, le=10**9)] = 0,
+) -> Response:
+    end = cursor + TESTS_A_PAGE
+    replay = replays.get(db, actor, id, worst_first=slice(cursor, end))
+    finished = [case for case in replay.cases if case.result]
     with db.read() as session:
-        spare = repository.in_workspace(actor).where(Lesson.id.in_(replay.not_needed))
+        spare = repository.in_workspace(actor).where(
+            Lesson.id.in_(replay.not_needed[:SPARE_LISTED])
+        )
         not_needed = session.scalars(spare).all()
-    return page(request, "results", replay=replay, cases=finished, not_needed=not_needed)
+    return page(
+        request,
+        "results",
+        replay=replay,
+        cases=finished,
+        not_needed=not_needed,
+        cursor=end if end < replay.done else None,
+    )
 
 
 @router.post("/tests/results/{id}/cancel")

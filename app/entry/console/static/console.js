@@ -81,6 +81,13 @@ const signInByLink = () => {
 signInByLink();
 addEventListener("hashchange", signInByLink);
 
+// The demo hands over its key. It is not sent unasked, since any link could hold a stranger's.
+const keyField = document.querySelector("#key");
+if (keyField && location.hash.startsWith("#key=")) {
+  keyField.value = location.hash.slice("#key=".length);
+  history.replaceState(null, "", location.pathname);
+}
+
 // Work that is under way: its part of the page is fetched again until it has ended.
 const refresh = async (pause) => {
   if (!all("[data-refresh]").length) return;
