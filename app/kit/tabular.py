@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from itertools import chain, count, islice, repeat
 from typing import IO, Any
 
@@ -53,11 +53,10 @@ def _noting(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
         yield line
 
 
-def _no_header(required: Collection[str]) -> Invalid:
-    remedy = say(
-        "Start with a row that names the columns, among them {columns}.",
-        columns=" and ".join(required),
-    )
+def _no_header(headers: Iterable[Iterable[str]]) -> Invalid:
+    each = (reduce(lambda a, b: say("{a} and {b}", a=a, b=b), map(say, x)) for x in headers)
+    columns = reduce(lambda a, b: say("{a}, or {b}", a=a, b=b), each)
+    remedy = say("Start with a row that names the columns, among them {columns}.", columns=columns)
     return Invalid("No header row was found.", remedy, field="file")
 
 
@@ -74,8 +73,9 @@ class Table:
         encoding: str = "utf-8-sig",
         alternatives: Collection[Collection[str]] = (),
     ) -> None:
-        self._headers = [set(names) for names in (required, *alternatives)]
-        self._stream, self._encoding, self._required = stream, encoding, required
+        self._wanted = (required, *alternatives)
+        self._headers = [set(names) for names in self._wanted]
+        self._stream, self._encoding = stream, encoding
         self._names = {
             _key(name): field
             for field, others in columns.items()
@@ -205,7 +205,7 @@ class Table:
                     ]
                     below = enumerate(rows[at + 1 :], at + 2)
                     return chain.from_iterable(self._under(header, cells, n) for n, cells in below)
-        raise _no_header(self._required)
+        raise _no_header(self._wanted)
 
     def _header(self, start: list[str]) -> tuple[int, str, list[str]]:
         for position, line in enumerate(start):
@@ -219,7 +219,7 @@ class Table:
                 "Remove the lines above it: JSON has no comments.",
                 field="file",
             )
-        raise _no_header(self._required)
+        raise _no_header(self._wanted)
 
     def _csv_rows(self, start: list[str], rest: Iterator[str]) -> Iterator[Row]:
         position, delimiter, header = self._header(start)

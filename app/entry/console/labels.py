@@ -73,7 +73,7 @@ STEPS = {
 }
 # Each takes the name of whoever did it.
 ACTIONS = {
-    "created": "It came from {}.",
+    "created": "{} added it.",
     "edited": "{} edited it.",
     "approved": "{} turned it on.",
     "rejected": "{} turned it off.",
@@ -151,8 +151,8 @@ NOTICES = {
     "undone": "Undone:",
     "deleted": "Moved to the bin:",
     "purged": "It is gone for good.",
-    "retired": "The first takes the place of the others, which are off now:",
-    "corrected": "Your correction is saved. What it teaches is shown beside the answer.",
+    "retired": "Replaced. This is what is on now, and what is off:",
+    "corrected": "Your correction is saved. Press “Ask again” to see the new answer.",
     "kept_answer": "The answer is kept as an example.",
     "taken_back": "Undone. What you said of this answer no longer counts.",
     "test_added": "The test is added.",

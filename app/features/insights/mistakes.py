@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
-from app.core.lessons import comparison
+from app.core.lessons import comparison, history
 from app.core.lessons.models import Event, Lesson
 from app.core.runs import retrievals
 from app.core.workspaces.actor import Actor
@@ -27,6 +27,8 @@ MAX_LISTED = 10
 MAX_LINKED = 20
 # Facts on one subject are near each other without being the same, so their likeness is marked down.
 FACT_DISCOUNT = 0.25
+# Approving what is served already changes none of these, and so mends nothing.
+_MENDING = {*history.CONTENT, *history.REACH, "status", "guards", "expires_at"}
 
 
 @dataclass(frozen=True)
@@ -132,12 +134,13 @@ def most_frequent(
 
 def _fixed_at(session: Session, live: Collection[str]) -> datetime | None:
     """When the first of them went live or, if that is later, when a person last mended one."""
-    versions = sa.select(Event.created_at, Event.action, Event.after).where(
+    versions = sa.select(Event.created_at, Event.action, Event.before, Event.after).where(
         Event.lesson_id.in_(live)
     )
     rows = session.execute(versions.where(Event.action.not_in(("feedback", "decayed")))).all()
     served = [row for row in rows if row.after["status"] == "active"]
-    mended = [row.created_at for row in served if row.action in ("edited", "approved", "restored")]
+    by_people = (row for row in served if row.action in ("edited", "approved", "restored"))
+    mended = [row.created_at for row in by_people if _MENDING & (row.before or {}).keys()]
     return max(mended, default=None) or min((row.created_at for row in served), default=None)
 
 

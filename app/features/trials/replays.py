@@ -148,6 +148,15 @@ def page_of(db: Database, actor: Actor, wanted: PageRequest) -> Page[ReplaySumma
         return Page(items=[_summary(session, replay) for replay in found], next_cursor=cursor)
 
 
+def failing_items(db: Database, replay_id: str) -> set[str]:
+    """What was learned from the cases that failed in it."""
+    failed = (
+        sa.select(Case.lesson_ids).join(CaseResult).filter_by(replay_id=replay_id, result="failed")
+    )
+    with db.read() as session:
+        return {id for ids in session.scalars(failed) for id in ids}
+
+
 def _one_before(session: Session, replay: Replay) -> str | None:
     alike = sa.select(Replay.id).filter_by(
         workspace_id=replay.workspace_id, with_knowledge=replay.with_knowledge, status="done"

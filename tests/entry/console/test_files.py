@@ -68,3 +68,10 @@ def test_past_conversations_are_imported_once_and_learned_from_on_request(visit,
     held.released.set()
     expect(page.locator("#learning")).to_contain_text("Nothing is left to read.")
     assert [x["text"] for x in eventually(admin.queue)] == [NET]
+
+
+def test_unknown_column_names_are_answered_with_all_that_would_do(visit, admin):
+    page = visit(admin, "/knowledge/files", "zh-CN")
+    fill(page, file=as_file("客户说,我们说\n几点关门？,五点\n"))
+    press(page, "导入")
+    refused(page, "问题和正确做法，或事实，或提问和回答")

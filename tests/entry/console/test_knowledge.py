@@ -78,7 +78,7 @@ def test_an_item_goes_off_on_into_the_bin_and_back_and_its_history_says_so(visit
             "reviewer moved it to the bin.",
             "reviewer turned it on.",
             "reviewer turned it off.",
-            "It came from reviewer.",
+            "reviewer added it.",
         ]
     )
 

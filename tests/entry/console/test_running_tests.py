@@ -25,7 +25,7 @@ def test_the_results_say_what_broke_and_what_was_mended(visit, admin, agent, mod
         expect(page.get_by_role("status")).to_have_text(counts)
         expect(page.get_by_text(changed)).to_be_visible()
     assert sorted(page.locator(".statement").all_inner_texts()) == sorted(ANSWERS.values())
-    follow(page, "Compared with the time before")
+    follow(page, "See last time's results")
     expect(page.get_by_text("Passed last time")).to_have_count(2)
     follow(page.locator("nav.main"), "Home")
     expect(page.locator("#figures b").last).to_have_text("2 / 2")
@@ -65,3 +65,16 @@ def test_long_results_come_in_pages_with_the_failed_first(visit, admin, agent, m
     follow(page, "More")
     expect(page.locator("li summary")).to_contain_text(["Passed"])
     expect(page.get_by_role("link", name="More")).to_have_count(0)
+
+
+def test_a_mistake_is_not_called_fixed_while_its_test_fails(visit, admin, agent, model):
+    replayed(admin, model="ignores")
+    teach_both(admin, agent, model)
+    page = visit(admin)
+    expect(page.locator("#mistakes .tag")).to_have_text(["Fixed"] * 2)
+    replayed(admin, model="ignores")
+    page.reload()
+    expect(page.locator("#mistakes .tag")).to_have_text(["Its fix is on, but a test fails"] * 2)
+    follow(page, "a test fails")
+    expect(page.get_by_text("New or still failing: 2.")).to_be_visible()
+    expect(page.locator(".given").first).to_contain_text("Example")

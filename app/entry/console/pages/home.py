@@ -50,6 +50,9 @@ def home(
         kinds = dict(session.execute(fixes).all())
         has_begun = session.scalar(any_conversation.limit(1)) is not None
         not_learned = session.scalar(failed)
+    results = replays.page_of(db, actor, PageRequest(cursor=None, limit=10)).items
+    latest = next((x for x in results if x.with_knowledge and x.status == "done"), None)
+    failing = replays.failing_items(db, latest.id) if latest else set()
     keys = access.list_apps(db, actor) if actor.can("admin") else []
     return page(
         request,
@@ -63,7 +66,8 @@ def home(
         apps=[key for key in keys if key.role == "app" and not key.revoked_at],
         not_learned=not_learned,
         suggestions=[x for x in suggestions.listed(db, actor) if x.status == "open"],
-        results=replays.page_of(db, actor, PageRequest(cursor=None, limit=10)).items,
+        latest=latest,
+        failing=failing,
     )
 
 

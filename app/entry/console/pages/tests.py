@@ -58,17 +58,17 @@ def results(
     end = cursor + TESTS_A_PAGE
     replay = replays.get(db, actor, id, worst_first=slice(cursor, end))
     finished = [case for case in replay.cases if case.result]
+    not_needed = replay.not_needed[:SPARE_LISTED]
+    named = {*not_needed, *(id for x in finished if x.result == "failed" for id in x.served)}
     with db.read() as session:
-        spare = repository.in_workspace(actor).where(
-            Lesson.id.in_(replay.not_needed[:SPARE_LISTED])
-        )
-        not_needed = session.scalars(spare).all()
+        items = session.scalars(repository.in_workspace(actor).where(Lesson.id.in_(named))).all()
     return page(
         request,
         "results",
         replay=replay,
         cases=finished,
         not_needed=not_needed,
+        items={item.id: item for item in items},
         cursor=end if end < replay.done else None,
     )
 

@@ -18,7 +18,7 @@ addEventListener("load", () =>
 // The clipboard API is missing on plain HTTP, where many teams run this.
 all("[data-copy]").forEach((button) =>
   button.addEventListener("click", () => {
-    button.parentElement.querySelector("input").select();
+    button.parentElement.querySelector("input, textarea").select();
     if (document.execCommand("copy")) button.textContent = button.dataset.copy;
   }),
 );
