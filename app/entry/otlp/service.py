@@ -104,8 +104,12 @@ def assemble(db: Database, settings: Settings, job: Job) -> None:
             return
 
         actor = on_behalf_of(session, job.workspace_id, stored[0].app, stored[0].app_id)
+        earlier = next((session.get(Run, row.run_id) for row in stored if row.run_id), None)
+        # They must not go with that run, should it give way to another.
+        for row in stored:
+            row.run_id = None
         try:
-            run_id = _take_in(session, actor, job.subject, pieces, trace).id
+            run_id = _take_in(session, actor, job.subject, pieces, trace, earlier).id
         except WasErased:
             run_id = None
         for row in stored:
@@ -116,7 +120,12 @@ def assemble(db: Database, settings: Settings, job: Job) -> None:
 
 
 def _take_in(
-    session: Session, actor: Actor, trace_id: str, pieces: Sequence[spans.Piece], trace: Trace
+    session: Session,
+    actor: Actor,
+    trace_id: str,
+    pieces: Sequence[spans.Piece],
+    trace: Trace,
+    earlier: Run | None,
 ) -> Run:
     frame = assembly.frame(pieces)
     last = frame or max(pieces, key=lambda piece: piece.start_nanos)
@@ -128,7 +137,11 @@ def _take_in(
         submission = intake.Submission(
             kept, "tracing", key, outcome, address.domain, asked_at=address.asked_at
         )
-        intake.submit(session, actor, run, submission)
+        # The span that names the run came late, and those before it went by the trace's id.
+        if earlier and earlier is not run and earlier.name == trace_id:
+            intake.submit_in_place_of(session, actor, run, submission, earlier)
+        else:
+            intake.submit(session, actor, run, submission)
     if outcome == "failure":
         feedback.judge(session, actor, run, "trace", Verdict(outcome="failure"))
     return run

@@ -7,7 +7,9 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from app.core.lessons.models import Lesson
 from app.core.runs import record, transcripts, verdicts
+from app.core.runs.cases import Case
 from app.core.runs.models import Call, Run, WayIn
 from app.core.traces import budget
 from app.core.traces.trace import Step, Trace, numbered
@@ -101,6 +103,23 @@ def submit(session: Session, actor: Actor, run: Run, given: Submission) -> Call:
     elif _list_as_skipped(session, call, UNDER_WAY):
         queue.put_off(session, actor.workspace_id, "close_run", run.id, given.open_seconds)
     return call
+
+
+def submit_in_place_of(
+    session: Session, actor: Actor, run: Run, given: Submission, fragment: Run
+) -> None:
+    """A part of the run was taken for a run of its own. What came of it passes to the whole."""
+    reflections = _reflections_on(session, fragment)
+    for reflection in reflections:
+        reflection.run = run
+    call = submit(session, actor, run, given)
+    for reflection in reflections:
+        reflection.call_id, call.skipped = call.id, None
+    for model in (Lesson, Case):
+        cites = sa.update(model).filter_by(workspace_id=run.workspace_id, run_id=fragment.citation)
+        session.execute(cites.values(run_id=run.citation))
+    session.flush()
+    record.delete_runs(session, [fragment])
 
 
 def close_abandoned(db: Database, job: Job) -> None:

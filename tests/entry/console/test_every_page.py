@@ -28,7 +28,7 @@ def pages_with_users_text(service, admin, model, llm):
     admin.send_json(f"/runs/{run}/teach", answer=f"{SCRIPT}!")
     eventually(lambda: len(admin.read("/conversations")["items"]) == 2)
     return [
-        *("/", "/often-asked", "/suggestions", "/review", "/knowledge", "/tests"),
+        *("/", "/suggestions", "/review", "/knowledge", "/tests"),
         *("/conversations", "/conversations/learning", latest_conversation(admin)),
         *(f"/knowledge/{item['id']}{part}" for part in ("", "/advanced", "/related")),
         f"/tests/results/{replayed(admin)['id']}",
@@ -38,7 +38,7 @@ def pages_with_users_text(service, admin, model, llm):
 
 OTHERS = [
     *("/knowledge/new?kind=lesson", "/knowledge/files", "/knowledge/try", "/conversations/import"),
-    *("/tests/start", "/settings", "/nowhere", "/sign-in"),
+    *("/often-asked", "/tests/start", "/settings", "/nowhere", "/sign-in"),
 ]
 
 

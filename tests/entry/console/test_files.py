@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-from tests.entry.console.steps import as_file, fill, follow, press, switch_to, told
+from tests.entry.console.steps import as_file, fill, follow, press, refused, switch_to, told
 from tests.features.hearing.conftest import NET, learns
 from tests.support.provider import Held
 from tests.support.service import eventually

@@ -67,7 +67,7 @@ def test_a_key_without_the_gateway_can_be_given_it_and_each_key_has_its_own_last
     expect(page.locator("#first-call")).to_contain_text("Waiting for the first call")
     expect(page.get_by_text("You can allow that below.")).to_be_visible()
     assert keys[0].complete(chat("Hi")).status_code == 403
-    page.get_by_label("It may get its answers").check()
+    page.get_by_label("Let it use your model").check()
     press(page, "Save")
     assert keys[0].complete(chat("Hi")).is_success
 

@@ -108,7 +108,10 @@ def test_a_dify_run_from_the_real_exporter_is_reflected_on_and_becomes_feedback(
     assert "13800138000" not in service.everything_stored()
 
 
-def test_spans_that_come_twice_or_late_make_one_reflection_and_one_verdict(app, llm):
+@pytest.mark.database
+def test_spans_that_come_twice_or_late_make_one_reflection_and_one_verdict(
+    service, admin, app, llm
+):
     lesson = app.write()
     app.retrieve(run_id="run")
     run = JsonTrace(app, dify_spans("failed"))
@@ -116,11 +119,12 @@ def test_spans_that_come_twice_or_late_make_one_reflection_and_one_verdict(app, 
     eventually(llm.prompts)
     run.send(3, 3, 2)
     eventually(lambda: app.lesson(lesson)["failed"])
-    assert (
-        len(llm.chats),
-        app.lesson(lesson)["failed"],
-        app.read("/reflections")["items"][0]["run_id"],
-    ) == (1, 1, "run")
+    run.send(2)
+    service.finish_learning()
+    assert (len(llm.chats), app.lesson(lesson)["failed"]) == (1, 1)
+    assert [x["run_id"] for x in app.read("/reflections")["items"]] == ["run"]
+    [conversation] = admin.read("/conversations")["items"]
+    assert (conversation["run_count"], conversation["outcome"]) == (1, "failure")
 
 
 def test_a_late_trace_does_not_undo_a_dislike(admin, app, llm):
