@@ -365,4 +365,4 @@ def test_a_form_that_only_asks_keeps_its_words_and_can_be_sent_after_back(
     page.go_back()
     fill(form, **typed)
     press(form, send)
-    expect(page.get_by_text(result)).to_be_visible()
+    expect(page.get_by_text(result).last).to_be_visible()
