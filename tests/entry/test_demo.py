@@ -15,12 +15,14 @@ from tests.support.service import Client, base_settings, chat, eventually, in_pr
 WORDS = {
     "en": {
         "answer": "Yes, about half as much as coffee.",
+        "reworded": "We ship to Canada and the United States.",
         "fact": ("Do you sell kettles?", "We sell two electric kettles."),
         "lesson": ("Are you hiring?", "Point them to the jobs page."),
         "past": ("Do you have a store?", "No.", "No, your store is in the market hall."),
     },
     "zh": {
         "answer": "含的，大约是咖啡的一半。",
+        "reworded": "新疆也可以发货，大约要一周。",
         "fact": ("有烧水壶卖吗？", "店里有两款烧水壶在卖。"),
         "lesson": ("你们还招人吗？", "请对方去看官网的职位页面。"),
         "past": ("有实体店吗？", "没有。", "不对，你们在老街有实体店。"),
@@ -183,6 +185,14 @@ def test_a_comment_is_learned_in_the_visitors_words(visitor, shop, language, kin
     if kind == "lesson":
         visitor.send_json(path := f"/experiences/{learned['id']}/trials")
         eventually(lambda: visitor.read(path)["items"][0]["verdict"] == "helps")
+
+
+def test_a_claim_that_is_reworded_and_approved_passes_its_tests(visitor, opening, language):
+    claim = opening["review"][0]
+    visitor.edit(claim, text=WORDS[language]["reworded"], status="active")
+    own = {x["id"] for x in opening["cases"] if claim["id"] in x["experiences"]}
+    results = [x["result"] for x in replayed(visitor)["cases"] if x["case_id"] in own]
+    assert results == ["passed"] * 4
 
 
 def test_imported_conversations_are_learned_from(visitor, language):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from app.core.lessons.prompt import inert
 from app.entry.demo import wording
-from app.entry.demo.story import Story, ToolCall, Turn, story_for
+from app.entry.demo.story import Story, ToolCall, Topic, Turn, story_for
 from app.features.feedback.complaints import is_courtesy
 
 _FACT = re.compile(r"^- (.+)", re.M)
@@ -52,13 +52,22 @@ def from_knowledge(
     return None
 
 
-def _from_story(story: Story, turn: Turn, prompt: str) -> Answer:
+def _reworded(story: Story, topic: Topic, prompt: str, scripted: Collection[str]) -> str | None:
+    """The topic's fact or lesson, if the visitor has put it in other words."""
+    for when, advice in _LESSON.findall(prompt):
+        if advice not in scripted and when == topic.item.get("problem"):
+            return story.phrases.following.format(advice)
+    theirs = (x for x in _FACT.findall(prompt) if x not in scripted)
+    return next((x for x in theirs if wording.share_of(topic.advice, x) >= wording.MAY_BEAR), None)
+
+
+def _from_story(story: Story, turn: Turn, prompt: str, scripted: Collection[str]) -> Answer:
     if turn.about is None:
         return Answer(turn.reply or story.phrases.sorry, turn.tool)
     topic = story.topics[turn.about]
     if turn.slips or inert(topic.advice) not in prompt:
         newer = (x for x in _FACT.findall(prompt) if wording.contradict(x, topic.advice))
-        return Answer(next(newer, topic.wrong))
+        return Answer(next(newer, None) or _reworded(story, topic, prompt, scripted) or topic.wrong)
     return Answer(turn.reply or topic.right or topic.advice, turn.tool)
 
 
@@ -69,7 +78,7 @@ def answer(prompt: str, question: str) -> Answer:
     if taught := from_knowledge(prompt, question, scripted, wording.BEARS):
         return Answer(taught)
     if turn := _turn_like(story, question):
-        return _from_story(story, turn, prompt)
+        return _from_story(story, turn, prompt, scripted)
     if wording.objects(question):
         return Answer(story.phrases.sorry)
     if is_courtesy(question):
