@@ -15,6 +15,7 @@ from tests.support.service import Client, base_settings, chat, eventually, in_pr
 WORDS = {
     "en": {
         "answer": "Yes, about half as much as coffee.",
+        "plainer": "Never cancel the order. Use edit_order.",
         "reworded": "We ship to Canada and the United States.",
         "fact": ("Do you sell kettles?", "We sell two electric kettles."),
         "lesson": ("Are you hiring?", "Point them to the jobs page."),
@@ -22,6 +23,7 @@ WORDS = {
     },
     "zh": {
         "answer": "含的，大约是咖啡的一半。",
+        "plainer": "不要取消订单，用 edit_order 修改。",
         "reworded": "新疆也可以发货，大约要一周。",
         "fact": ("有烧水壶卖吗？", "店里有两款烧水壶在卖。"),
         "lesson": ("你们还招人吗？", "请对方去看官网的职位页面。"),
@@ -165,6 +167,10 @@ def test_the_wrong_answer_is_put_right_and_stays_right(visitor, shop, opening, l
     assert not wrong["verdicts"] and ask(shop, wrong["question"])[1] == wrong["answer"]
     taught = visitor.send_json(f"/runs/{wrong['id']}/teach", answer=right)
     assert ask(shop, wrong["question"])[1] == right
+    # The mistake that came back has left two tests, which fail until its lesson is reworded.
+    assert replayed(visitor)["failed"] == 2
+    lesson = {"id": opening["insights"]["mistakes"][1]["experiences"][0]}
+    visitor.edit(lesson, right_action=WORDS[language]["plainer"])
     replay = replayed(visitor)
     assert replay["passed"] == replay["total"]
     assert taught["case_id"] in [case["case_id"] for case in replay["cases"]]

@@ -61,7 +61,12 @@ def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outco
             quotations[finding.id] = proposal.quotation
         if finding.id and finding.result != "dropped" and proposal.lesson:
             _keep_case(session, actor, reflection, outcome, finding.id, proposal.lesson.fault_step)
-    _judge_served(session, actor, reflection, outcome)
+    related = _judge_served(session, actor, reflection, outcome)
+    if reflection.outcome == "failure" and all(x.result == "dropped" for x in findings):
+        # The mistake came back. There is nothing new to learn, but a new moment to test.
+        repeated = [x.id for x in findings if x.id and x.id in outcome.queries]
+        for id in repeated or related:
+            _keep_case(session, actor, reflection, outcome, id, outcome.answer.step)
 
     answer = outcome.answer
     cause = answer.cause and shorten(redact(answer.cause), 1000)
@@ -116,8 +121,10 @@ def _taught_in_this_conversation(session: Session, reflection: Reflection) -> se
     return {finding["id"] for findings in lists for finding in findings if finding["id"]}
 
 
-def _judge_served(session: Session, actor: Actor, reflection: Reflection, outcome: Outcome) -> None:
-    """Apply the model's word on the lessons that the run was given."""
+def _judge_served(
+    session: Session, actor: Actor, reflection: Reflection, outcome: Outcome
+) -> list[str]:
+    """Apply the model's word on the lessons that the run was given. Returns those that bore on it."""
     numbered = dict(enumerate(outcome.served, 1))
     bearing = {
         numbered[v.lesson]: v.bearing for v in outcome.answer.served or () if v.lesson in numbered
@@ -134,6 +141,7 @@ def _judge_served(session: Session, actor: Actor, reflection: Reflection, outcom
                 session, actor, lesson, "trigger", say("Reflection"), run_id=run_id
             ):
                 triggers.learn(lesson, query, kind, cap=actor.rules.max_triggers, run_id=run_id)
+    return [id for id, word in bearing.items() if word == "related"]
 
 
 def _summary(dropped: list[str], written: int) -> str:

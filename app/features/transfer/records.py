@@ -92,7 +92,9 @@ class PlainRow(ExperienceCreate):
         for name, words in (("kind", kinds), ("pinned", flags)):
             if (word := fold(str(data.get(name)))) in words:
                 data = data | {name: words[word]}
-        return in_columns(data)
+        # Under a header of examples, a row with no answer is to be told of that column.
+        is_example = "answer" in data and not data.keys() & {"kind", "text", "right_action"}
+        return in_columns(data | {"kind": "example"} if is_example else data)
 
     @field_validator("status", mode="before")
     @classmethod

@@ -75,3 +75,7 @@ def test_unknown_column_names_are_answered_with_all_that_would_do(visit, admin):
     fill(page, file=as_file("客户说,我们说\n几点关门？,五点\n"))
     press(page, "导入")
     refused(page, "问题和正确做法，或事实，或提问和回答")
+
+    fill(page, file=as_file("问题,答案\n几点关门？,五点\n几点开门？,\n"))
+    press(page, "导入")
+    expect(page.locator("main li").first).to_contain_text("第 3 行 回答：")

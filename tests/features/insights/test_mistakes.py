@@ -71,6 +71,7 @@ def test_a_lesson_that_was_served_to_no_avail_has_come_back(admin, app, llm):
     app.reflect(run_id="b")
     assert states(admin) == [(2, "came_back", "not_followed")]
     assert mistakes(admin)[0]["title"] == REFUND["wrong_action"]
+    assert [x["run_id"] for x in admin.read("/cases")["items"]] == ["b", "a"]
     admin.edit(admin.lessons()[0], status="active")
     assert states(admin) == [(2, "came_back", "not_followed")]
 
