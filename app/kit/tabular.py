@@ -73,8 +73,7 @@ class Table:
         encoding: str = "utf-8-sig",
         alternatives: Collection[Collection[str]] = (),
     ) -> None:
-        self._wanted = (required, *alternatives)
-        self._headers = [set(names) for names in self._wanted]
+        self._headers = (required, *alternatives)
         self._stream, self._encoding = stream, encoding
         self._names = {
             _key(name): field
@@ -187,7 +186,7 @@ class Table:
 
     def _is_header(self, cells: Sequence[str]) -> bool:
         named = {self._names.get(_key(cell)) for cell in cells}
-        return any(header <= named for header in self._headers)
+        return any(set(header) <= named for header in self._headers)
 
     def _under(self, header: list[str], cells: list[str], number: int) -> Iterator[Row]:
         if any(map(str.strip, cells)) and cells != header:
@@ -205,7 +204,7 @@ class Table:
                     ]
                     below = enumerate(rows[at + 1 :], at + 2)
                     return chain.from_iterable(self._under(header, cells, n) for n, cells in below)
-        raise _no_header(self._wanted)
+        raise _no_header(self._headers)
 
     def _header(self, start: list[str]) -> tuple[int, str, list[str]]:
         for position, line in enumerate(start):
@@ -219,7 +218,7 @@ class Table:
                 "Remove the lines above it: JSON has no comments.",
                 field="file",
             )
-        raise _no_header(self._wanted)
+        raise _no_header(self._headers)
 
     def _csv_rows(self, start: list[str], rest: Iterator[str]) -> Iterator[Row]:
         position, delimiter, header = self._header(start)

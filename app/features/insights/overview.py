@@ -12,7 +12,6 @@ from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import Actor
 from app.features.feedback.effect import Overall, overall_effect
 from app.features.insights import mistakes, report
-from app.features.insights.headline import headline
 from app.features.insights.schemas import Mistake
 from app.features.reflection import service as reflections
 from app.kit.clock import now
@@ -51,7 +50,7 @@ def overview(
         tokens = {day: _tokens_on(session, actor, day, zone) for day in dates}
         stopped = reflections.why_stopped(session, actor, llms)
         overall = overall_effect(session, actor)
-        harmful = session.scalar(sa.select(sa.func.count()).where(*report.is_harmful(actor))) or 0
+        headline = report.headline_for(session, actor, overall)
     return Overview(
         since=since,
         conversations=conversations,
@@ -59,7 +58,7 @@ def overview(
         tokens_by_day=tokens,
         learning_stopped=stopped,
         overall=overall,
-        headline=headline(overall, harmful, is_measuring=bool(actor.rules.holdout_rate)),
+        headline=headline,
         mistakes=mistakes.most_frequent(db, searcher, actor, since),
     )
 

@@ -14,7 +14,7 @@ from app.core.runs.retrievals import Retrieval, Serving
 from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import Actor
 from app.features.feedback import measuring, statistics
-from app.features.feedback.effect import overall_effect
+from app.features.feedback.effect import Overall, overall_effect
 from app.features.insights import mistakes, unanswered
 from app.features.insights.headline import headline
 from app.features.insights.schemas import (
@@ -127,13 +127,15 @@ def _summary(total: Figures, measured: Measured, days: int) -> str:
     )
 
 
-def is_harmful(actor: Actor) -> list[sa.ColumnElement[bool]]:
-    """The lessons that were withdrawn for harm, and that a reviewer has yet to decide on."""
-    return [
+def headline_for(session: Session, actor: Actor, overall: Overall) -> str:
+    # Those that were withdrawn for harm, and that a reviewer has yet to decide on.
+    harmful = sa.select(_COUNT).where(
         Lesson.workspace_id == actor.workspace_id,
         Lesson.in_review == sa.true(),
         Lesson.verdict == "harms",
-    ]
+    )
+    count = session.scalar(harmful) or 0
+    return headline(overall, count, is_measuring=bool(actor.rules.holdout_rate))
 
 
 def insights(
@@ -162,8 +164,7 @@ def insights(
                     setattr(section, name, round(getattr(section, name) + (value or 0), 3))
         measured = _measured(session, actor, request.app)
         stopped = reflections.why_stopped(session, actor, llms)
-        harmful = session.scalar(sa.select(_COUNT).where(*is_harmful(actor))) or 0
-    opening = headline(measured.overall, harmful, is_measuring=bool(actor.rules.holdout_rate))
+        opening = headline_for(session, actor, measured.overall)
     ordered = sorted(periods.values(), key=lambda figures: (figures.start, figures.app or ""))
     of_app = [Retrieval.app == request.app] if request.app else []
     return Insights(

@@ -65,7 +65,7 @@ def home(
         has_model=bool(llms),
         apps=[key for key in keys if key.role == "app" and not key.revoked_at],
         not_learned=not_learned,
-        suggestions=[x for x in suggestions.listed(db, actor) if x.status == "open"],
+        suggestions=suggestions.listed(db, actor, only_open=True),
         latest=latest,
         failing=failing,
     )
