@@ -109,7 +109,16 @@ def supersede(
     edits = edits or Edits()
     why = say("{link} {lesson}", link=say("supersedes"), lesson=" ".join(request.other_ids))
     why = sentences(why, edits.note) if edits.note else why
-    with editing.editing(db, writer, actor, id, "linked", why, seen=edits.version) as (
+    with editing.editing(
+        db,
+        writer,
+        actor,
+        id,
+        "linked",
+        why,
+        seen=edits.version,
+        keep_measurement=edits.keep_measurement,
+    ) as (
         session,
         lesson,
     ):

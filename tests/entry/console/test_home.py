@@ -82,6 +82,17 @@ def test_when_every_reflection_fails_home_warns_and_one_click_retries_all(
     assert [x["status"] for x in admin.read("/reflections")["items"]] == ["done"] * 3
 
 
+def test_a_failure_that_can_no_longer_be_retried_leaves_home(visit, service, admin, llm):
+    llm.script(Http(400))
+    admin.reflect()
+    page = visit(admin)
+    expect(page.get_by_role("button", name="Try them all again")).to_be_visible()
+    service.expire(admin, days=20)
+    assert [x["status"] for x in admin.read("/reflections")["items"]] == ["failed"]
+    page.reload()
+    expect(page.get_by_role("button", name="Try them all again")).to_have_count(0)
+
+
 def test_a_retry_under_a_filter_says_where_it_went_and_ends_without_a_reload(visit, admin, llm):
     llm.script(Http(400))
     admin.reflect()

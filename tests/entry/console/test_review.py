@@ -1,8 +1,10 @@
 """The queue: its order, its keys, and each kind of decision."""
 
 import pytest
+import sqlalchemy as sa
 from playwright.sync_api import expect
 
+from app.core.lessons.models import Lesson
 from tests.entry.console.steps import (
     button,
     fill,
@@ -200,6 +202,19 @@ def test_a_conflict_is_one_decision_and_is_undone(visit, app, admin, choice, old
     press(page, "Undo")
     expect(page.get_by_text("These contradict each other")).to_be_visible()
     assert statuses(admin, items) == ["active", "pending"]
+
+
+def test_rewording_the_winner_of_a_conflict_can_keep_its_measurement(visit, service, app, admin):
+    admin.write(problem="Returns", right_action="Say that returns are taken for 7 days")
+    new = app.write(problem="Returns", right_action="Say that returns are taken for 15 days")
+    service.sql(sa.update(Lesson).filter_by(id=new["id"]).values(has_tallies=True))
+    experiment = sa.select(Lesson.experiment).filter_by(id=new["id"])
+    before = service.sql(experiment)
+    page = visit(admin, "/review")
+    fill(page, right_action="Say that we take returns for 15 days", keep_measurement=True)
+    press(page, "Save, and use it")
+    assert admin.lesson(new)["right_action"] == "Say that we take returns for 15 days"
+    assert service.sql(experiment) == before
 
 
 def test_undoing_the_refusal_of_a_replacement_leaves_one_fact(service, admin, llm, visit):

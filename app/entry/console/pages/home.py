@@ -17,6 +17,7 @@ from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep
 from app.features.api.routing import Admin, Reviewer
 from app.features.insights import suggestions, unanswered
 from app.features.insights.overview import overview
+from app.features.reflection import service as reflections
 from app.features.reflection.models import Reflection
 from app.features.trials import replays
 from app.kit.clock import now
@@ -38,9 +39,7 @@ def home(
     days: Annotated[int, Query(ge=2, le=90)] = USUAL_DAYS,
 ) -> Response:
     any_conversation = sa.select(Conversation.id).filter_by(workspace_id=actor.workspace_id)
-    failed = sa.select(sa.func.count(Reflection.id)).filter_by(
-        workspace_id=actor.workspace_id, status="failed"
-    )
+    failed = reflections.retriable(actor).with_only_columns(sa.func.count(Reflection.id))
     seen = overview(db, searcher, llms, actor, days, zones.zone_of(request))
     # These mistakes go by their fix or their question, which the page must say.
     fixes = sa.select(Lesson.problem, Lesson.kind).where(
