@@ -56,7 +56,11 @@ def test_logs_expire_and_the_lesson_stays(start, remote_embeddings):
 
 
 @pytest.mark.database
-def test_erasing_a_run_leaves_nothing_of_it(service, admin, app, llm):
+def test_erasing_a_run_leaves_nothing_of_it(start, llm):
+    # A store of its own, since the shared one holds other tests' words.
+    service = start()
+    admin = service.new_workspace()
+    app = admin.colleague("app", "shop")
     voucher = {"problem": "A voucher has expired", "right_action": "Offer the current promotion"}
     kept, supported = app.write(), app.write(**voucher)
     llm.script(
