@@ -218,11 +218,11 @@ def test_a_turn_that_is_traced_too_is_one_run(service, admin, agent):
 
 def test_erasing_a_run_erases_its_words_from_the_turns_after_it(service, admin, agent, model):
     [[first, _]] = replay(
-        agent, model, {"c": chat("I lost my tuba", "Where?", "On the bus", "Oh.")}
+        agent, model, {"c": chat("I lost my oboe", "Where?", "On the bus", "Oh.")}
     ).values()
     eventually(lambda: len(agent.read("/reflections")["items"]) == 2)
     admin.ok("DELETE", f"/runs/{first}")
-    assert "my tuba" not in service.everything_stored()
+    assert "my oboe" not in service.everything_stored()
 
 
 def test_a_prompt_around_each_message_hides_no_complaint_and_fakes_no_repeat(

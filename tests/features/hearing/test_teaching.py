@@ -62,9 +62,9 @@ def test_a_gateway_run_can_be_taught_as_soon_as_it_has_answered(admin, agent):
 
 
 def test_erasing_the_run_erases_what_it_taught(service, admin, app, run):
-    admin.send_json(f"{run}/teach", answer="By the kazoo post.")
+    admin.send_json(f"{run}/teach", answer="By the zither post.")
     admin.ok("DELETE", run)
-    assert (answers(app), "kazoo" in service.everything_stored()) == ([], False)
+    assert (answers(app), "zither" in service.everything_stored()) == ([], False)
 
 
 def test_what_cannot_be_taught_is_refused(admin, app, run):

@@ -27,14 +27,14 @@ def test_a_run_that_still_waits_to_be_stored_never_appears(
         done.set()
 
     monkeypatch.setattr(Learner, "record_run", late)
-    said = chat("I lost my narwhal", "Within 30 days.", "Do you sell hats?")
+    said = chat("I lost my sackbut", "Within 30 days.", "Do you sell hats?")
     agent.complete(said[:1], IDS, user="ann")
     admin.ok("DELETE", path)
     released.set()
     assert done.wait(30) and admin.read("/conversations")["items"] == []
     agent.complete(said, IDS | {"X-Run-Id": "next"}, user="ann", stream=True)
     assert admin.read("/runs/next")["question"] == "Do you sell hats?"
-    assert "narwhal" not in service.everything_stored()
+    assert "sackbut" not in service.everything_stored()
 
 
 @pytest.mark.parametrize("what", ["users", "conversations", "runs"])
