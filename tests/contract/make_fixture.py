@@ -1,4 +1,4 @@
-"""Has a released checkout serve mixed traffic, and keeps its backup, its export and its answers.
+"""Has the latest released checkout serve mixed traffic, and keeps its backup, its export and its answers.
 
 python -m tests.contract.make_fixture CHECKOUT FOLDER    with TEST_POSTGRES_URL, on PostgreSQL
 """
@@ -9,12 +9,17 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from datetime import datetime, timedelta
+from itertools import combinations
 from pathlib import Path
 
+import sqlalchemy as sa
+
 from tests.support.agent_model import KEY, AgentModel, calls, says
+from tests.support.backups import database_of
 from tests.support.fake_dify import KEY as DIFY_KEY
 from tests.support.fake_dify import FakeDify
-from tests.support.provider import Provider
+from tests.support.provider import Provider, verdicts
 from tests.support.service import (
     ADMIN_KEY,
     REFUND,
@@ -71,6 +76,8 @@ def _reported_runs(client, llm):
             outcome = ("success", "failure")[number % 2]
             client.send_json("/feedback", run_id=ids["run_id"], outcome=outcome, comment="Noted")
     client.run("success")
+    client.retrieve(run_id="expired")
+    client.send_json("/feedback", run_id="expired", outcome="success")
     client.retrieve("A question that nobody followed up")
     time.sleep(2)
     llm.script({"experiences": [TAUGHT]})
@@ -98,6 +105,47 @@ def _gateway_runs(service, model):
             agent.complete([SYSTEM, *said[:at]], user=user, stream=at == 3).raise_for_status()
 
 
+def _pairs_on(word, facts):
+    return list(combinations((int(n) for n, text in facts.items() if word in text), 2))
+
+
+def _knowledge(service, llm):
+    """Each kind, with a history, an open conflict and a claim."""
+    client, claim = service.operator, "Gift cards last three years"
+    client.edit(client.fact("Delivery takes two days"), text="Delivery takes three days")
+    client.example("Do you wrap presents?", "Yes, for free.")
+    client.write(problem="A customer asks for a discount", right_action="Offer none", pinned=True)
+    llm.compare = lambda facts: {"contradictions": _pairs_on("hotel", facts)}
+    for text in ("A hotel may cost 150 a night", "The most for a hotel room is 200"):
+        client.fact(text)
+    eventually(lambda: "hotel" in str(client.queue()))
+    llm.reader = lambda said: {"corrects": claim in str(said)}
+    llm.script({"experiences": [{"kind": "fact", "text": claim, "quote": claim}]})
+    llm.second_look = verdicts(basis="user_claim")
+    public, said = (
+        service.gateway_key(name="public"),
+        chat("Do gift cards last?", "Within 30 days.", claim),
+    )
+    for at in (1, 3):
+        public.complete(said[:at], user="dee", stream=True).raise_for_status()
+    eventually(lambda: claim in str(client.queue()))
+    llm.reset()
+
+
+def _what_providers_keep(service, model):
+    """A response, a conversation and a thread, and a user who was erased."""
+    client, agent = service.operator, service.gateway_key(name="keeper")
+    client.send_json("/providers", name="second", base_url=model.url, api_key=KEY, models=["two"])
+    agent.send_json("/v1/responses", model="m", input="Where is my harp?", conversation="conv_kept")
+    agent.send_json("/v1/responses", model="two", input="Where is my lute?")
+    agent.send_json("/v1/messages", model="m", messages=chat("Hi"), thread={"type": "create"})
+    agent.complete(chat("Forget me"), user="gone", stream=True)
+    client.ok("DELETE", "/users/gone")
+    client.send_json("/cases", messages=chat("Do you wrap presents?"), expected="Yes, for free.")
+    path = f"/replays/{client.send_json('/replays', model='m')['id']}"
+    eventually(lambda: client.read(path)["finished_at"])
+
+
 def _other_tables(client, llm, dify, settings):
     dify.rate(dify.say("Where is my voucher?"), "dislike", "It never came")
     connection = client.send_json("/dify/connections", base_url=dify.url, api_key=DIFY_KEY)
@@ -122,6 +170,18 @@ def _other_tables(client, llm, dify, settings):
     client.post("/console/sign-in", data={"key": ADMIN_KEY})
 
 
+def _make_old(settings, name):
+    """So that the next start expires the run, and keeps its part in the experiments' totals."""
+    then = {"name": name, "then": str(datetime.now() - timedelta(days=100))}
+    with closing(database_of(settings)) as db, db.write(None) as session:
+        for statement in (
+            "UPDATE runs SET created_at = :then, updated_at = :then WHERE name = :name",
+            "DELETE FROM timers WHERE kind = 'expire'",
+            "INSERT INTO timers VALUES ('expire', :then)",
+        ):
+            session.execute(sa.text(statement), then)
+
+
 def fill(settings, llm):
     """Leaves the store as a running one would be: with a holdout, and a reflection that waits."""
     with closing(AgentModel()) as model, closing(FakeDify()) as dify:
@@ -132,10 +192,14 @@ def fill(settings, llm):
             client.colleague("app", "shop")
             _lessons(client)
             _reported_runs(client, llm)
-            if client.get("/v1/models").is_success:
-                _gateway_runs(service, model)
+            _gateway_runs(service, model)
+            model.reset()
+            _knowledge(service, llm)
+            _what_providers_keep(service, model)
             _other_tables(client, llm, dify, settings)
+    _make_old(settings, "expired")
     with in_process(settings | {"llm_base_url": None}) as service:
+        eventually(lambda: service.operator.get("/runs/expired").status_code == 404, 120)
         service.operator.reflect(run_id="waiting", wait=False)
 
 

@@ -78,6 +78,9 @@ REPOINTED = {
 
 def assert_kept(before, db):
     """Every row that an older format held is in the database, as it was or in the record."""
+    if "conversations" in before:
+        assert contents(db, like=before) == before
+        return
     same = {
         name: [
             {key: x for key, x in row.items() if key not in REPOINTED.get(name, ())} for row in rows
