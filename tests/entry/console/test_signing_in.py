@@ -36,6 +36,9 @@ def test_the_console_works_behind_a_proxy_that_adds_a_prefix(visit, admin):
         for name in (" ", "bot"):
             fill(page.locator("#new-app"), name=name, trusted="false")
             press(page, "Add the app")
+            # The headless shell asks for no icon, and other browsers do once the address has changed.
+            icon = page.locator("[rel=icon]").evaluate("link => link.href")
+            assert icon == f"{url}/console/static/icon.svg"
         expect(page.get_by_label("Address", exact=True)).to_have_value(f"{url}/v1")
         expect(page.locator("[name=address]")).to_have_value(url)
         follow(page, "中文")

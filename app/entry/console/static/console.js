@@ -33,8 +33,9 @@ all("[data-own-address]").forEach((one) => (one[one.matches("input") ? "value" :
 
 // A page that answers a form takes its own address, or Back would lead to the browser's error page.
 if ("isReply" in document.body.dataset) {
+  // Relative addresses would then lead elsewhere. That includes the icon's, which is fetched late.
   for (const name of ["href", "action", "formaction", "data-page"]) {
-    all(`body[${name}], body [${name}]`).forEach((one) => one.setAttribute(name, new URL(one.getAttribute(name), location)));
+    all(`[${name}]:not([rel=stylesheet])`).forEach((one) => one.setAttribute(name, new URL(one.getAttribute(name), location)));
   }
   history.replaceState(null, "", document.body.dataset.page + location.hash);
 }
