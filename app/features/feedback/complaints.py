@@ -19,7 +19,7 @@ _COMPLAINT = re.compile(
 )
 _COURTESY = re.compile(
     r"(?:(?:ok(?:ay)?|yes|thanks?|thank you|thx|great|perfect|good|got it|bye|no problem|like|liked)\b"
-    r"|好的?|是的|嗯+|谢谢|多谢|收到|明白了?|再见|没问题|[👍🙏\s,.!。~])*"
+    r"|好的?|是的|嗯|谢谢|多谢|收到|明白了?|再见|没问题|[👍🙏\s,.!。~])*"
 )
 
 

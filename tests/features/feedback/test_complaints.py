@@ -15,7 +15,7 @@ from app.core.workspaces.rules import Rules
 from app.features.feedback import steps
 from app.features.feedback.complaints import is_complaint
 from app.kit.clock import now
-from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
+from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually, in_process
 
 COMPLAINTS = """不对！你搞错了|that's wrong|No, that is not what I asked.|You're wrong|Wrong!|错了，会员是三十天
 你理解错了，我问的是退款|答非所问|你說錯了|不对不对|Your answer is incorrect|Thanks, but that is not correct
@@ -70,6 +70,18 @@ def test_the_turn_before_a_complaint_fails_and_is_seen_with_its_conversation(
         in llm.prompts()[0]
     )
     assert (len(llm.chats), admin.read("/insights")["total"]["without_lessons"]["failed"]) == (1, 1)
+
+
+def test_a_long_hesitation_does_not_stall_the_service(own):
+    # Time that doubled with each 嗯 would never end, and only a process can be stopped then.
+    hesitation = "嗯" * 60 + "我想想"
+    with in_process(own) as service:
+        try:
+            say(service.operator, "c", "1", REFUND_QUESTION)
+            say(service.operator, "c", "2", hesitation)
+            assert hesitation in str(service.operator.read("/runs/2"))
+        finally:
+            service.process.kill()
 
 
 @pytest.mark.parametrize("run_id", ["1", "3"])
