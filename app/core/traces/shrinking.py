@@ -90,11 +90,11 @@ def _covers(words: Set[int], name: Set[int]) -> float:
 def ranked_passages(policy: str, tools: Set[str], request: str) -> list[tuple[int, str]]:
     """Each passage with its position. Those on the tools used, then on the request, come first."""
     names = [keywords(tool.replace("_", " ")).keys() for tool in tools]
-    asked, heading, has_sections, scored = keywords(request).keys(), "", False, []
+    asked, topic, has_sections, scored = keywords(request).keys(), keywords("").keys(), False, []
     for at, passage in enumerate(filter(str.strip, _PASSAGE_END.split(policy))):
         if _HEADING.match(passage):
-            heading, has_sections = passage, at > 0
-        words, topic = keywords(passage.replace("_", " ")).keys(), keywords(heading).keys()
+            topic, has_sections = keywords(passage).keys(), at > 0
+        words = keywords(passage.replace("_", " ")).keys()
         # A rule under "Cancel order" concerns cancel_order, whatever its own words.
         on_tool = max(
             (_covers(words, name) + 2 * _covers(topic, name) for name in names if name),

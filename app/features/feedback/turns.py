@@ -1,6 +1,5 @@
 """Hears what the user's next message says of a run."""
 
-import re
 from datetime import datetime, timedelta
 
 import sqlalchemy as sa
@@ -67,8 +66,9 @@ def beside(session: Session, run: Run, *, later: bool) -> Run | None:
 
 def _without_template(earlier: str, later: str) -> tuple[str, str]:
     """An app may wrap every message in one prompt, up to a colon. Only what follows is the user's."""
-    colons = (found.end() for found in re.finditer("[:：]", earlier))
-    start = max((end for end in colons if later.startswith(earlier[:end])), default=0)
+    pairs = enumerate(zip(earlier, later, strict=False))
+    shared = next((at for at, (ours, theirs) in pairs if ours != theirs), len(later))
+    start = max(earlier.rfind(colon, 0, shared) for colon in ":：") + 1
     return earlier[start:].strip(), later[start:].strip()
 
 
