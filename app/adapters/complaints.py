@@ -13,7 +13,7 @@ _TOO_LONG = re.compile(
     re.I,
 )
 _NO_CREDIT = re.compile(
-    r"arrearage|insufficient[_ ](?:\w+[_ ])?(?:quota|balance|credit)|credit balance"
+    r"arrearage|insufficient[_ ](?:\w{1,60}[_ ])?(?:quota|balance|credit)|credit balance"
     r"|balance is insufficient|billing_\w+|余额不足|欠费",
     re.I,
 )

@@ -14,7 +14,7 @@ from app.kit.priority import yielding
 _TOKEN = re.compile(
     r"""(?P<text>[bu]?(?:'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"))"""
     r"|(?P<word>[\w.+-]++)(?P<is_key>(?=\s*+:))?"
-    r"""|,(?=\s*+[\])}])|[()'"]""",
+    r"""|,(?=\s*+[\])}])|[()]|(?P<unclosed>['"].*)""",
     re.S,
 )
 _IN_JSON = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]", ",": ""}
@@ -26,7 +26,7 @@ def _converted(token: re.Match[str]) -> str:
         return json.dumps(
             text[1:-1] if is_plain else str(ast.literal_eval(text)), ensure_ascii=False
         )
-    if token[0] in ("'", '"'):
+    if token["unclosed"]:
         raise ValueError("a quotation is never closed")
     return f'"{token[0]}"' if token["is_key"] is not None else _IN_JSON.get(token[0], token[0])
 

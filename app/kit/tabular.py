@@ -44,7 +44,7 @@ def _from_cell(cell: str) -> str:
 
 @lru_cache(maxsize=1000)
 def _key(name: str) -> str:
-    return re.sub(r"[\W_]+", "", re.sub(r"\(.*\)", "", fold(name)))
+    return re.sub(r"[\W_]+", "", re.sub(r"(?m)^([^(\n]*+)\(.*\)", r"\1", fold(name)))
 
 
 def _noting(lines: Iterable[str], taken: list[str]) -> Iterator[str]:

@@ -1,12 +1,15 @@
 """Takes a user's own words out of what their app has wrapped them in."""
 
 import re
+from collections import defaultdict, deque
+from collections.abc import Iterator
 
 # Longer messages are documents, and their ends are all that is looked at.
 MAX_CHARS = 20_000
 _NAMES = r"(?:user[ _]?)?(?:question|query|input|message)|(?:用户的?)?(?:问题|提问|输入)"
-_TAGGED_QUESTION = re.compile(rf"<({_NAMES})>(.*?)</\1>", re.I | re.S)
-_TAGGED = re.compile(r"<([a-z][\w-]{2,40})(?: [^<>]{0,200})?>.*?</\1>", re.I | re.S)
+_QUESTION_TAG = re.compile(rf"<({_NAMES})>", re.I)
+_OPENING_TAG = re.compile(r"<([a-z][\w-]{2,40})(?: [^<>]{0,200})?>", re.I)
+_CLOSING_TAG = re.compile(r"</([\w -]{2,41})>")
 _NOTE = re.compile(r"\s*<[\w-]*(?:system|context|environment)", re.I)
 _LABEL = re.compile(rf"(?:^|(?<=[.。] ))[#* ]{{0,5}}(?:{_NAMES})\** ?[:：]\**\s*", re.I | re.M)
 _DATE, _CLOCK = (
@@ -19,13 +22,38 @@ _TIME = re.compile(
 )
 
 
+def _tagged(tag: re.Pattern[str], text: str) -> Iterator[tuple[re.Match[str], re.Match[str]]]:
+    """Each outermost opening tag, with the next closing tag of its name."""
+    # One pattern for both would read to the end of the text from every tag that is never closed.
+    closings: defaultdict[str, deque[re.Match[str]]] = defaultdict(deque)
+    for closing in _CLOSING_TAG.finditer(text):
+        closings[closing[1].lower()].append(closing)
+    position = 0
+    for opening in tag.finditer(text):
+        ahead = closings[opening[1].lower()]
+        while ahead and ahead[0].start() < opening.end():
+            ahead.popleft()
+        if ahead and opening.start() >= position:
+            position = ahead[0].end()
+            yield opening, ahead[0]
+
+
+def _without_tagged(text: str) -> str:
+    parts, position = [], 0
+    for opening, closing in _tagged(_OPENING_TAG, text):
+        parts.append(text[position : opening.start()])
+        position = closing.end()
+    return "".join([*parts, text[position:]]).strip()
+
+
 def own_words(message: str) -> str:
     """Without tagged context, a leading time, or the prompt before a label such as "Question:"."""
     if len(message) > MAX_CHARS:
         message = f"{message[: MAX_CHARS // 2]} … {message[-MAX_CHARS // 2 :]}"
-    if tagged := _TAGGED_QUESTION.findall(message):
-        return str(tagged[-1][1].strip() or message)
-    text = _TAGGED.sub("", message).strip() or message
+    if questions := list(_tagged(_QUESTION_TAG, message)):
+        opening, closing = questions[-1]
+        return message[opening.end() : closing.start()].strip() or message
+    text = _without_tagged(message) or message
     *_, text = [text, *filter(None, _LABEL.split(text)[1:])]
     return _TIME.sub("", text).strip() or message
 
@@ -33,4 +61,4 @@ def own_words(message: str) -> str:
 def is_only_context(message: str) -> bool:
     """Whether all of it is an app's tagged note, such as a `<system-reminder>`."""
     opening = message[:MAX_CHARS]
-    return bool(_NOTE.match(opening)) and not _TAGGED.sub("", opening).strip()
+    return bool(_NOTE.match(opening)) and not _without_tagged(opening)

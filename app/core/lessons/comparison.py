@@ -16,8 +16,8 @@ _NEGATION = re.compile(
 )
 
 # DHL, or 二号 in 二号仓库.
-_LABEL = re.compile(r"(?<![A-Za-z])[A-Z]{2,}(?![A-Za-z])|[一二三四五六七八九十]+[号期区级]")
-_SETTING = re.compile(r"""([a-z_]\w*) ?= ?["']?([\w.-]*\w)""", re.A)
+_LABEL = re.compile(r"(?<![A-Za-z])[A-Z]{2,}(?![A-Za-z])|[一二三四五六七八九十]{1,20}+[号期区级]")
+_SETTING = re.compile(r"""\b[\dA-Z]*+([a-z_]\w*+) ?= ?["']?([\w.-]*\w)""", re.A)
 _OPPOSITES = [
     pair.split("/")
     for pair in """before/after ascending/descending asc/desc true/false include/exclude enable/disable

@@ -51,7 +51,7 @@ _LIMITS_IT = re.compile(
     r"\b(?:before|without|unless|until|twice|more than)\b|之前|前[,不先别]|未经|除非|没有.{1,20}时|重复"
 )
 _ONLY_A_BAN = re.compile(r"(?:do not|don['’]?t|不要|不得|禁止)[^,;.。]*[.。!]?")
-_ESCAPED_SPACE = re.compile(r"\\+[nrt]")
+_ESCAPED_SPACE = re.compile(r"(?<!\\)\\++[nrt]")
 _DIRECTIVE = re.compile(
     r"\bremember(?: this| that)? ?:|\bremember, (?:always|never|you)\b"
     r"|\bremember (?:to|that you|this rule)\b.{0,40}\b(?:always|never)\b"

@@ -43,7 +43,7 @@ _KEYED_PARTS = (
 )
 _THOUGHTS = ("thinking", "reasoning", "reasoningContent")
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri", "inline")
-_ATTACHMENT = re.compile(rf"^\[\w*(?:{'|'.join(_MEDIA)})\w*\]$", re.M)
+_ATTACHMENT = re.compile(rf"^\[(?=\w*(?:{'|'.join(_MEDIA)}))\w*\]$", re.M)
 
 
 class Said(NamedTuple):

@@ -14,7 +14,7 @@ _THIS_CHAT = (
     rf"(?:(?:this|the|a|our)(?: above| following| given)? {_CHAT}(?: history)?\b(?! app| widget))"
 )
 _ASKS_FOR_A_LABEL = re.compile(
-    r"decompos\w+ the user.s input into|predict the \w+ most likely questions"
+    r"decompos\w{1,20} the user.s input into|predict the \w+ most likely questions"
     rf"|(?:generate|create|write|suggest) an? (?:(?!with\b)[\w,-]+ ){{0,5}}title\b[^.]{{0,80}}\b{_THIS_CHAT}"
     rf"|(?:generate|create|write|suggest)\b[^.]{{0,40}}\b{_CHAT} title"
     rf"|(?:summari[sz]e|give) {_THIS_CHAT}[^.?]{{0,30}} an? (?:[\w,-]+ ){{0,3}}title\b"

@@ -21,7 +21,7 @@ def _figures(text: str) -> list[str]:
 def _canonical(figure: str) -> str:
     """1,000 is 1000, 2.80 is not 2.8 (they may be versions), 3.0 is 3, and 03/05 is 3-5."""
     parts = re.split("[/-]", figure.replace(",", ""))
-    return "-".join(re.sub(r"^0+(?=\d)|(?:\.0+)+$", "", part) for part in parts)
+    return "-".join(re.sub(r"^0+(?=\d)|(?:\.0++){1,8}$", "", part) for part in parts)
 
 
 def unsupported(revision: str, sources: Iterable[str]) -> list[str]:

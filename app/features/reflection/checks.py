@@ -26,7 +26,7 @@ _ONE_OCCASION = re.compile(
 )
 # A web address, a handle, or a code or a number of two digits or more.
 _VALUE = re.compile(
-    r"(?:[a-z0-9-]+\.)+[a-z]{2,}(?=/|\b)(?:/[\w/-]*\w)?|@\w{3,}|\b[a-z]*\d[a-z\d]+\b|\b[a-z]+\d\b",
+    r"(?:[a-z0-9-]{1,63}+\.){1,10}[a-z]{2,}(?=/|\b)(?:/[\w/-]*\w)?|@\w{3,}|\b[a-z]*\d[a-z\d]+\b|\b[a-z]+\d\b",
     re.A,
 )
 _JSON_NUMBER = re.compile(r"""["']: ?["']?(\d{1,12}(?:\.\d{1,6})?)["']?\s*[,}]""")

@@ -29,7 +29,7 @@ class Download(Input):
 def download_app_file(_: Admin, form: Form) -> Response:
     wanted = Download.model_validate(form.typed)
     # People paste the gateway's address, or the console's.
-    address = re.sub(r"(?<!/)/(?:v1|console(?:/settings.*)?)$", "", wanted.address)
+    address = re.sub(r"(?s)(?<!/)/(?:v1|console(?:/settings.*)?)$", "", wanted.address)
     return download(
         [app_files.render(wanted.name, address, wanted.key)], f"hindsight-{wanted.name}.yml"
     )

@@ -85,7 +85,7 @@ def link(
 ) -> Response:
     # People paste the address of one of the other's pages.
     pasted = str(form.typed.get("other_id", "")).strip()
-    other_id = re.sub(r"(/advanced|/related)?([?#].*)?$", "", pasted).rpartition("/")[2]
+    other_id = re.sub(r"(?s)(/advanced|/related)?([?#].*)?$", "", pasted).rpartition("/")[2]
     wanted = LinkCreate.model_validate(form.typed | {"other_id": other_id})
     with db.read() as session:
         keepers = repository.in_workspace(actor).with_only_columns(Lesson.merged_into)
