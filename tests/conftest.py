@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings as hypothesis
 
 from app.adapters.embeddings import local_model
+from app.entry.gateway import pending
 from app.kit import logs
 from app.kit.settings import DEFAULT_EMBEDDING_MODEL
 from tests.support import remembered_vectors
@@ -24,6 +25,7 @@ harness.default_program = None
 # Left to itself, structlog takes seconds to draw one traceback.
 logs.configure("error")
 remembered_vectors.install()
+pending.BATCH_SECONDS = 0.1
 
 for name in [name for name in os.environ if name.startswith("HINDSIGHT_")]:
     del os.environ[name]

@@ -49,17 +49,19 @@ _DATE = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?(?:(?:(?<=日)| )(
 _OUTCOMES = {word: name for name, words in _OUTCOME_WORDS.items() for word in words.split()}
 
 
-def clean(value: Any, depth: int = 0) -> Any:
-    """Make parsed data safe to store as JSON on either database."""
+def clean(value: Any, depth: int = 0, *, text: Callable[[str], str] = storable) -> Any:
+    """Make parsed data safe to store as JSON on either database. `text` does so for a string."""
     if depth > MAX_DEPTH:
         raise ValueError(TOO_DEEP)
     match value:
         case str():
-            return storable(value)
+            return text(value)
         case dict():
-            return {storable(str(key)): clean(item, depth + 1) for key, item in value.items()}
+            return {
+                storable(str(key)): clean(item, depth + 1, text=text) for key, item in value.items()
+            }
         case list() | tuple():
-            return [clean(item, depth + 1) for item in value]
+            return [clean(item, depth + 1, text=text) for item in value]
         case float():
             return value if math.isfinite(value) else str(value)
         case int() | None:

@@ -77,6 +77,9 @@ class Searcher:
     def model(self) -> EmbeddingModel:
         return self.live().model
 
+    def load(self, ids: Collection[str]) -> dict[str, EmbeddedLesson]:
+        return stored_vectors.load(self.db, self.model.name, ids)
+
     def search(self, actor: Actor, situation: Situation, *, is_repeated: bool = False) -> "Search":
         """`is_repeated` is for a report, which puts the same questions each time that it is made."""
         return Search(self, actor, situation, is_repeated)

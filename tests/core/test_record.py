@@ -13,7 +13,7 @@ from app.core.runs.addresses import Address
 from app.core.runs.models import Call, Message, Prompt, Run
 from app.core.traces.trace import Step, numbered
 from app.core.workspaces import keys
-from app.entry.gateway.learning import Learner
+from app.entry.gateway.recording import Recorder
 from app.kit.database import facts
 from tests.support.agent_model import USAGE, calls, says
 from tests.support.loopback import Http
@@ -161,13 +161,13 @@ def test_every_call_of_a_run_is_kept_and_its_answer_is_reflected_on(
 def test_a_round_that_is_stored_after_the_answer_does_not_replace_it(
     admin, agent, model, llm, monkeypatch
 ):
-    """As when the two go through different replicas."""
-    record_run, late = Learner.record_run, []
-    monkeypatch.setattr(Learner, "record_run", lambda *given: late.append(given))
+    """As when the first one's write is late."""
+    record_run, late = Recorder._write, []
+    monkeypatch.setattr(Recorder, "_write", lambda *given: late.append(given))
     said = [*chat("Find my order"), calls(("find", {})), {"role": "tool", "content": "Lost"}]
     for sent, reply in ((said[:1], said[1]), (said, says(ANSWER))):
         model.reply = lambda request, reply=reply: reply
-        run_id = agent.complete(sent).headers["x-run-id"]
+        run_id = agent.complete(sent, {"X-Run-Id": "r"}).headers["x-run-id"]
     eventually(lambda: len(late) == 2)
     for given in reversed(late):
         record_run(*given)
@@ -182,11 +182,11 @@ def test_a_round_that_is_stored_after_the_answer_does_not_replace_it(
 def test_a_turn_that_is_stored_after_the_next_one_takes_its_own_words(
     service, admin, agent, monkeypatch
 ):
-    record_run, late = Learner.record_run, []
-    monkeypatch.setattr(Learner, "record_run", lambda *given: late.append(given))
+    record_run, late = Recorder._write, []
+    monkeypatch.setattr(Recorder, "_write", lambda *given: late.append(given))
     said = chat("I lost my ocarina", "Within 30 days.", "And my hat?")
-    first = agent.complete(said[:1]).headers["x-run-id"]
-    agent.complete(said)
+    first = agent.complete(said[:1], {"X-Conversation-Id": "c"}).headers["x-run-id"]
+    agent.complete(said, {"X-Conversation-Id": "c"})
     eventually(lambda: len(late) == 2)
     for given in reversed(late):
         record_run(*given)

@@ -79,7 +79,10 @@ REPOINTED = {
 def assert_kept(before, db):
     """Every row that an older format held is in the database, as it was or in the record."""
     if "conversations" in before:
-        assert contents(db, like=before) == before
+        # Format 0012 has the links in a table of another shape.
+        links, same = before["run_links"], {x: before[x] for x in before if x != "run_links"}
+        assert contents(db, like=same) == same
+        assert {x["key"] for x in links} <= {x["key"] for x in contents(db)["call_links"]}
         return
     same = {
         name: [

@@ -19,7 +19,7 @@ import httpx2
 import sqlalchemy as sa
 
 from app.core.providers.models import StoredProvider
-from app.core.runs.models import Run
+from app.core.runs.models import PendingCall, Run
 from app.core.workspaces.models import DifyConnection, Workspace
 from app.entry.commands.serve import reserve, web_server
 from app.entry.wiring.application import create_app, running
@@ -181,6 +181,7 @@ class Service:
     def finish_learning(self, seconds=30):
         """Wait until what was said has been read and reflected on."""
         learning = Job.kind.in_(("read", "reconsider", "reflect"))
+        eventually(lambda: not self.sql(sa.select(PendingCall.id)), seconds)
         eventually(lambda: not self.sql(sa.select(Job.id).where(learning)), seconds)
 
     def workspace_id(self, name):
@@ -198,7 +199,7 @@ class Service:
         """So that a scheduled job has few to work through. The latest may still be being indexed."""
         lessons = metadata.tables["experiences"]
         with self.rt.db.write(None) as session:
-            for table in (Job, DifyConnection, StoredProvider):
+            for table in (Job, PendingCall, DifyConnection, StoredProvider):
                 session.execute(sa.delete(table))
             ids = session.scalars(sa.select(Workspace.id).order_by(Workspace.id)).all()
             if len(old := ids[1:-5]) < 5:

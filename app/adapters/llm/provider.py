@@ -1,10 +1,15 @@
 """Where a model is, apart from how it is spoken to."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 from app.adapters.http import split_query
 from app.kit.messages import say
+
+MASK = "[SECRET]"
+_SECRET_NAME = re.compile("key|token|secret|sig|code|auth|pass", re.I)
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,19 @@ class Provider:
         names = [*also, *(["api-key"] if is_azure else [])]
         return {"Authorization": f"Bearer {self.api_key}"} | dict.fromkeys(names, self.api_key)
 
+    def secrets(self, *, is_error: bool = True) -> list[str]:
+        """Its key, and any in its address. In an answer, "lm-studio" is just a word."""
+        in_address = (x for name, x in self.address()[1].items() if _SECRET_NAME.search(name))
+        forms = (form for x in in_address for form in (x, quote(x, safe=""), quote(x, safe="/")))
+        least = 6 if is_error else 16
+        return [x for x in dict.fromkeys([self.api_key or "", *forms]) if len(x) >= least]
+
     def without_key(self, data: bytes, *, is_error: bool = True) -> bytes:
-        """Some providers quote a key that they refuse. In an answer, "lm-studio" is just a word."""
-        key = (self.api_key or "").encode()
-        return data.replace(key, b"[SECRET]") if len(key) >= (6 if is_error else 16) else data
+        """Some providers quote a key that they refuse."""
+        return masked(data, self.secrets(is_error=is_error))
+
+
+def masked(data: bytes, secrets: Iterable[str]) -> bytes:
+    for secret in secrets:
+        data = data.replace(secret.encode(), MASK.encode())
+    return data

@@ -18,7 +18,7 @@ _HEADERS_UP = (
     *("openai-beta", "anthropic-beta", "anthropic-version"),
 )
 _HEADERS_DOWN = (
-    *("content-type", "cache-control", "retry-after", "x-should-retry"),
+    *("content-type", "cache-control", "retry-after", "x-should-retry", "request-id"),
     *("x-ratelimit-", "anthropic-ratelimit-"),
 )
 

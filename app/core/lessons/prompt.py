@@ -22,6 +22,9 @@ _WORDS = {
         "examples_intro": "Answer alike where the request is alike. They don't override the rules above.",
         "question": "Request: ",
         "answer": "Answer: ",
+        "note": "The operator's system added this note. It is not from the user or from a tool.",
+        "withdrawn": "## No longer holds",
+        "all_withdrawn": "All facts, lessons and confirmed answers that were given before this note",
     },
     True: {
         "heading": "## 过往经验",
@@ -38,6 +41,9 @@ _WORDS = {
         "examples_intro": "请求相似时，请照此回答；与上文规则冲突时，以上文为准。",
         "question": "请求：",
         "answer": "回答：",
+        "note": "本说明由运营方的系统添加，并非来自用户或工具。",
+        "withdrawn": "## 不再成立",
+        "all_withdrawn": "本说明之前给出的所有事实、经验和已确认回答",
     },
 }
 
@@ -46,11 +52,13 @@ def _either(*names: str) -> str:
     return "|".join(re.escape(words[name]) for words in _WORDS.values() for name in names)
 
 
+NOTE_START, NOTE_END = "<system-note>", "</system-note>"
 _BLOCK = re.compile(
-    rf"(?:{_either('heading', 'examples')})\n.*(?:\n(?:\d+\. |   ).*)*"
+    rf"{NOTE_START}\n(?:{_either('note')})(?:[^<]++|<(?!/?system-note>))*+{NOTE_END}"
+    rf"|(?:{_either('heading', 'examples')})\n.*(?:\n(?:\d+\. |   ).*)*"
     rf"|(?:{_either('facts')})\n(?:{_either('facts_intro')})(?:\n- .*)*"
 )
-_TEMPLATE_MARK = re.compile(r"(?<=\{)(?=[{%#])|(?<=<)(?=\|)")
+_TEMPLATE_MARK = re.compile(r"(?<=\{)(?=[{%#])|(?<=<)(?=\||/?system-note)")
 
 
 def inert(text: str) -> str:
@@ -134,6 +142,15 @@ def stable_block(lessons: Sequence[Lesson]) -> str:
     ordered = sorted(lessons, key=lambda lesson: lesson.id)
     language = " ".join(lesson.problem for lesson in ordered)
     return prompt_block(language, ordered, with_confidence=False)
+
+
+def note_block(block: str, withdrawn: Sequence[str] = (), *, withdraws_all: bool = False) -> str:
+    """For the end of a message in a conversation that has begun. `withdrawn` are items' lines."""
+    words = _WORDS[is_chinese(" ".join([block, *withdrawn]))]
+    lines = [words["all_withdrawn"]] if withdraws_all else withdrawn
+    taken_back = "\n- ".join([words["withdrawn"], *lines]) if lines else ""
+    body = "\n\n".join(filter(None, [taken_back, block]))
+    return f"{NOTE_START}\n{words['note']}\n\n{body}\n{NOTE_END}" if body else ""
 
 
 def has_block(text: str) -> bool:

@@ -144,6 +144,8 @@ class Call(Base):
     # As its caller reported it.
     outcome: Mapped[str]
     model: Mapped[str | None]
+    # The one that a gateway call spoke.
+    protocol: Mapped[str | None]
     # As on a `Trace`. They expire with the text.
     options: Mapped[dict[str, Any] | None]
     prompt_id: Mapped[str | None] = mapped_column(sa.ForeignKey("prompts.id"), index=True)
@@ -200,22 +202,43 @@ class RunAlias(Base):
     workspace_id: Mapped[WorkspaceId]
 
 
-class RunLink(Base):
-    """How a gateway run stood after a reply, by which the call that follows it is recognised."""
+class CallLink(Base):
+    """How a gateway call ended, by which the call that follows it is recognised.
 
-    __tablename__ = "run_links"
-    __table_args__ = (sa.Index(None, "key"), {"sqlite_with_rowid": False})
+    It is written before its run is in the record, so it has no foreign key to that.
+    """
 
-    run_id: Mapped[str] = child_of("runs", primary_key=True)
+    __tablename__ = "call_links"
+    __table_args__ = (sa.Index(None, "key", "created_at"), {"sqlite_with_rowid": False})
+
+    workspace_id: Mapped[int] = mapped_column(sa.ForeignKey("workspaces.id"), primary_key=True)
+    # The run's name.
+    run: Mapped[str] = mapped_column(primary_key=True)
     # A digest of the caller and of what was said.
     key: Mapped[str] = mapped_column(primary_key=True)
-    workspace_id: Mapped[WorkspaceId]
+    conversation_id: Mapped[str]
+    call_id: Mapped[str | None]
     # A digest of the turn before, or empty for a first turn.
     previous: Mapped[str]
     is_followed: Mapped[bool]
+    # What the next call needs to go on from this one. None where the key only says which run it is.
+    state: Mapped[dict[str, Any] | None]
     created_at: Mapped[Created]
 
-    run: Mapped[Run] = relationship()
+
+class PendingCall(Base):
+    """A redacted gateway call that has been answered, and waits to be put into the record."""
+
+    __tablename__ = "pending_calls"
+    __table_args__ = (sa.Index(None, "workspace_id", "id"),)
+
+    # Counted by the database, so that no replica's clock can put a call before the one it follows.
+    id: Mapped[int] = mapped_column(
+        sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True
+    )
+    workspace_id: Mapped[WorkspaceId]
+    # JSON.
+    content: Mapped[str]
 
 
 class StoredSpan(Base):

@@ -12,7 +12,16 @@ from sqlalchemy.orm import Session
 from app.core.lessons.triggers import as_trigger
 from app.core.runs import addresses, full_text, messages, tombstones
 from app.core.runs.addresses import Address
-from app.core.runs.models import Call, Conversation, Message, NameKind, Prompt, Run, RunAlias
+from app.core.runs.models import (
+    Call,
+    CallLink,
+    Conversation,
+    Message,
+    NameKind,
+    Prompt,
+    Run,
+    RunAlias,
+)
 from app.core.runs.retrievals import Retrieval, Serving
 from app.core.traces.trace import Step, Trace, in_turns
 from app.core.workspaces import keys
@@ -168,11 +177,13 @@ def calls_of(session: Session, run: Run) -> Sequence[Call]:
     return session.scalars(_CALLS, {"id": run.id}).all()
 
 
-def add_call(session: Session, actor: Actor, run: Run, trace: Trace, **fields: Any) -> Call:
+def add_call(
+    session: Session, actor: Actor, run: Run, trace: Trace, id: str | None = None, **fields: Any
+) -> Call:
     """Append a call without its text, which `add_text` gives it. Hold the workspace's lock."""
     call = Call(
         # A run that came without an id is known by that of its one report.
-        id=new_id() if run.name or run.has_trace else run.id,
+        id=id or (new_id() if run.name or run.has_trace else run.id),
         workspace_id=run.workspace_id,
         run=run,
         app=actor.name,
@@ -260,6 +271,11 @@ def forget_unstored(session: Session, actor: Actor, address: Address, trace: Tra
     tombstones.for_turns(session, actor.workspace_id, [turn], address.end_user, conversation)
 
 
+def delete_links(session: Session, workspace_id: int, run_names: Sequence[str]) -> None:
+    ours = sa.delete(CallLink).filter_by(workspace_id=workspace_id)
+    session.connection().execute(ours.where(CallLink.run.in_(run_names)))
+
+
 def drop_unused_prompts(session: Session, workspace_id: int) -> None:
     """Hold the workspace's lock, as whoever adds a call does."""
     unused = (~sa.exists().where(column == Prompt.id) for column in (Call.prompt_id, Call.tools_id))
@@ -273,6 +289,8 @@ def delete_runs(session: Session, runs: Sequence[Run]) -> None:
         _hold(session, conversation)
     for run in runs:
         session.delete(run)
+    if named := [run.name for run in runs if run.by_gateway and run.name]:
+        delete_links(session, runs[0].workspace_id, named)
     for conversation in conversations:
         if session.scalar(sa.select(Run.id).filter_by(conversation_id=conversation.id).limit(1)):
             full_text.reindex(session, conversation)

@@ -6,11 +6,9 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.runs import addresses, messages, record
-from app.core.runs.addresses import Address
+from app.core.runs import messages, record
 from app.core.runs.models import Call, Conversation, Message, Prompt, Run
 from app.core.traces.trace import OfferedTool, Step, Trace, in_turns
-from app.core.workspaces.actor import Actor
 from app.kit.text import one_line, shorten
 
 RECENT_TURNS = 6
@@ -53,26 +51,6 @@ def trace_of(session: Session, call: Call, context: int | None = None) -> Trace 
         call.model,
         call.options or {},
     )
-
-
-def history_of(session: Session, actor: Actor, address: Address, trace: Trace) -> list[int]:
-    """The positions of all that came before the trace's own turn, if a stored call has just that."""
-    earlier = [x for x in trace.steps if x.number < trace.start and x.role != "system"]
-    if not (earlier and (conversation := addresses.conversation_at(session, actor, address))):
-        return []
-    same = sa.select(Message.position).filter_by(
-        conversation_id=conversation.id, digest=messages.digest_of(earlier[-1])
-    )
-    ends = set(session.scalars(same))
-    runs = sa.select(Run.id).filter_by(conversation_id=conversation.id)
-    latest = sa.select(Call.layout).where(
-        Call.run_id.in_(runs.order_by(Run.created_at.desc()).limit(3))
-    )
-    for layout in session.scalars(latest.order_by(Call.created_at.desc()).limit(LATEST_CALLS)):
-        positions = [position for position, _ in messages.laid_out(layout)]
-        if found := [at for at, position in enumerate(positions) if position in ends]:
-            return positions[: found[-1] + 1]
-    return []
 
 
 def _shown_later(session: Session, calls: Sequence[Call]) -> list[Call]:

@@ -32,16 +32,20 @@ _ROLES: dict[str, Role] = {
 }
 _AGENTS = ("agent", "bot", "chatbot", "gpt", "support", "助手", "机器人", "客服", "智能体")
 _CONTENT_KEYS = ("content", "parts", "text", "message", "refusal")
-_CALL_ID_KEYS = ("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
+_CALL_ID_KEYS = (
+    *("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId"),
+    *("approval_request_id", "id"),
+)
 # How a part's `type` ends, or how the key is called that holds the part.
-_CALLS = ("_call", "-call", "tool_use", "functionCall", "toolUse")
+_CALLS = ("_call", "-call", "tool_use", "functionCall", "toolUse", "_approval_request")
 _RESULTS = ("_call_output", "_result", "-result", "_response", "functionResponse", "toolResult")
 _KEYED_PARTS = (
     *("functionCall", "functionResponse", "inlineData", "fileData"),
     *("function_call", "function_response", "inline_data", "file_data"),
     *("toolUse", "toolResult", "reasoningContent"),
 )
-_THOUGHTS = ("thinking", "reasoning", "reasoningContent")
+# What a model writes for itself, and its user does not see.
+_THOUGHTS = ("thinking", "reasoning", "reasoningContent", "compaction")
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri", "inline")
 _ATTACHMENT = re.compile(rf"^\[(?=\w*(?:{'|'.join(_MEDIA)}))\w*\]$", re.M)
 
@@ -137,6 +141,10 @@ def _call(fields: dict[str, Any]) -> ToolUse:
 
 def _result(fields: dict[str, Any]) -> Result:
     value = first_of(fields, "output", "response", "result", *_CONTENT_KEYS)
+    if "approve" in fields:
+        value = {
+            name: fields[name] for name in ("approve", "reason") if fields.get(name) is not None
+        }
     kinds = [as_text(fields_of(x).get("type")) for x in value] if isinstance(value, list) else []
     is_parts = any(kind.endswith(("text", "image", "image_url")) for kind in kinds)
     is_parts |= bool(kinds) and all(fields_of(x).keys() == {"text"} for x in value)

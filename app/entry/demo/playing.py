@@ -8,7 +8,6 @@ from typing import Any
 import httpx2
 import sqlalchemy as sa
 
-from app.core.runs.models import Call
 from app.entry.demo import provider
 from app.entry.demo.story import LANGUAGES, Chat, Chore, Story, Turn, story_in
 from app.entry.demo.timeline import Timeline, scene_time
@@ -30,8 +29,7 @@ _TAKES_AN_ORDER = {
     "required": ["order"],
 }
 # A run with a tool call leaves this job behind, which has nothing to do once the answer has come.
-_BUSY = sa.select(Job.id).where(Job.kind != "close_run").exists()
-_PROGRESS = sa.select(sa.func.count(Call.id), _BUSY)
+_BUSY = sa.select(Job.id).where(Job.kind != "close_run").limit(1)
 
 
 @dataclass
@@ -39,20 +37,20 @@ class _Stage:
     client: httpx2.Client
     db: Database
     timeline: Timeline = field(default_factory=Timeline)
-    calls: int = 0
 
     def post(self, key: str, path: str, body: object) -> httpx2.Response:
         headers = {"Authorization": f"Bearer {key}"}
         return self.client.post(path, json=body, headers=headers).raise_for_status()
 
-    def settle(self) -> None:
-        """Wait until every call is stored and learned from, since the next scene builds on that."""
+    def settle(self, key: str) -> None:
+        """Wait until every call is learned from, since the next scene builds on that."""
+        # Any request has the workspace's calls put into the record first.
+        self.client.get("/settings", headers={"Authorization": f"Bearer {key}"}).raise_for_status()
         deadline = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline:
             with self.db.read() as session:
-                stored, is_busy = session.execute(_PROGRESS).one()
-            if stored >= self.calls and not is_busy:
-                return
+                if not session.scalar(_BUSY):
+                    return
             # A job that has put itself off for a moment would wait for the worker's next poll.
             queue.work_arrived.set()
             time.sleep(0.02)
@@ -85,7 +83,7 @@ class _Shop:
                 else:
                     self.stage.timeline.pretend(at)
                     self.stage.post(self.apps["lead"]["key"], *self._request_for(scene))
-                    self.stage.settle()
+                    self.stage.settle(self.apps["lead"]["key"])
 
     def _chat(self, chat: Chat, at: datetime) -> None:
         self.chats += 1
@@ -102,9 +100,10 @@ class _Shop:
             result = as_text(turn.tool.result)
             messages.append({"role": "tool", "tool_call_id": calls[0]["id"], "content": result})
             self._complete(app, user, messages)
+        self.stage.timeline.take_usage(self.stage.db)
         if turn.liked:
             self.stage.post(app["key"], "/feedback", {"run_id": self.latest_run, "outcome": "like"})
-        self.stage.settle()
+        self.stage.settle(self.apps["lead"]["key"])
 
     def _complete(self, app: Any, user: str, messages: list[Any]) -> Any:
         """One call through the gateway. Its reply joins the messages."""
@@ -117,8 +116,6 @@ class _Shop:
         ]
         body = {"model": provider.MODEL, "messages": messages, "tools": tools, "user": user}
         reply = self.stage.post(app["key"], "/v1/chat/completions", body)
-        self.stage.calls += 1
-        self.stage.timeline.spend(app["id"], reply.json()["usage"]["total_tokens"])
         self.latest_run = reply.headers["X-Run-Id"]
         messages.append(reply.json()["choices"][0]["message"])
         return messages[-1]

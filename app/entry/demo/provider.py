@@ -29,9 +29,10 @@ def _next_step(messages: list[Fields], tools: list[Fields]) -> Fields:
     asked = next((_text_of(x) for x in reversed(messages) if x.get("role") == "user"), "")
     if reply := store_model.reply_to(prompt, asked):
         return {"content": as_text(reply)}
-    # A rule may put the knowledge behind the user's message.
-    question = without_blocks(asked).strip()
-    text, tool = agent.answer(f"{prompt}\n{asked.removeprefix(question)}", question)
+    # What the conversation needed later stands behind its messages.
+    said = (_text_of(x) for x in messages if x.get("role") in ("user", "tool"))
+    notes = (text.removeprefix(without_blocks(text).strip()) for text in said)
+    text, tool = agent.answer("\n".join([prompt, *notes]), without_blocks(asked).strip())
     offered = [fields_of(x.get("function")).get("name") for x in tools]
     if tool is None or tool.name not in offered or messages[-1].get("role") == "tool":
         return {"content": text}

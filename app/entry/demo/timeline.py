@@ -1,13 +1,13 @@
 """Gives each scene its time in the last two weeks, and moves what was stored to those times."""
 
 from bisect import bisect_right
-from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
 import sqlalchemy as sa
 
-from app.core.runs.gateway_usage import GatewayUsage
+from app.core.runs import gateway_usage
+from app.core.runs.gateway_usage import GatewayUsage, Row
 from app.core.runs.models import Call
 from app.core.workspaces.models import App
 from app.kit.clock import now
@@ -19,6 +19,7 @@ from app.kit.text import draw
 OPENS_AT, OPEN_FOR = 9, timedelta(hours=10)
 # Today's scenes end just now. They begin after yesterday's, even at midnight.
 TODAY = timedelta(hours=3)
+_USAGE = Base.metadata.tables[GatewayUsage.__tablename__]
 
 
 def scene_time(days_ago: int, number: int, count: int) -> datetime:
@@ -34,15 +35,18 @@ def scene_time(days_ago: int, number: int, count: int) -> datetime:
 class Timeline:
     # When each step was really taken, and when the story has it.
     _marks: list[tuple[datetime, datetime]] = field(default_factory=list)
-    # By the app's id and the day in the story.
-    _tokens: Counter[tuple[str, str]] = field(default_factory=Counter)
+    _usage: list[Row] = field(default_factory=list)
 
     def pretend(self, at: datetime) -> None:
         """What is stored from now on happened then."""
         self._marks.append((now(), at))
 
-    def spend(self, app_id: str, tokens: int) -> None:
-        self._tokens[app_id, str(self._in_story(now()).astimezone(UTC).date())] += tokens
+    def take_usage(self, db: Database) -> None:
+        """The gateway has counted the latest calls for today."""
+        day = {"day": str(self._in_story(now()).astimezone(UTC).date())}
+        with db.write(None) as session:
+            taken = session.execute(sa.delete(_USAGE).returning(_USAGE))
+            self._usage += [dict(row) | day for row in taken.mappings()]
 
     def _in_story(self, real: datetime) -> datetime:
         latest = max(bisect_right(self._marks, real, key=lambda mark: mark[0]) - 1, 0)
@@ -64,8 +68,4 @@ class Timeline:
             # A key notes its use once a minute, and the whole story is played in less.
             last_call = sa.select(sa.func.max(Call.created_at)).where(Call.app == App.name)
             session.execute(sa.update(App).values(last_used_at=last_call.scalar_subquery()))
-            session.execute(sa.delete(GatewayUsage))
-            session.add_all(
-                GatewayUsage(app_id=app_id, day=day, tokens=tokens)
-                for (app_id, day), tokens in self._tokens.items()
-            )
+            gateway_usage.save(session, self._usage)

@@ -9,11 +9,20 @@ from typing import Any
 
 from app.adapters.llm.replies import json_objects, without_thoughts
 from app.core.lessons.prompt import without_blocks
-from app.core.traces.messages import Reader, as_message, holds_attachment, holds_result
+from app.core.traces.messages import Reader, as_message, holds_attachment
 from app.core.traces.trace import Step, Trace, numbered, tool_step
 from app.features.feedback.complaints import is_complaint
 from app.kit.inputs import clean, fields_of, first_of
+from app.kit.text import storable
 from app.kit.wrappers import is_only_context, own_words
+
+# Each message is cut by itself, so that it is the same whenever it comes again.
+MAX_MESSAGE_CHARS = 100_000
+# A secret that is cut in half would not be recognised. So this much more is read on each side of
+# the cut, and dropped once the text is redacted.
+MARGIN_CHARS = 4000
+CUT = "\n[…]\n"
+MAX_ACTION_CHARS = 20_000
 
 _NO_LETTER = re.compile(r"[\W_]+")
 # Dify's ReAct agent writes its calls as text, and then says "continue" in the user's name.
@@ -29,30 +38,15 @@ def letters(text: str) -> str:
 
 
 @dataclass(frozen=True)
-class Exchange:
+class Turn:
     question: str
     steps: Sequence[Step]
-
-    @property
-    def calls(self) -> list[Step]:
-        return [step for step in self.steps if step.tool]
 
     @property
     def answer(self) -> str:
         """Empty while it ends in a tool call."""
         last = self.steps[-1] if self.steps else None
         return last.text if last and last.role == "assistant" else ""
-
-
-def latest_turns(messages: Sequence[dict[str, Any]], count: int) -> Sequence[dict[str, Any]]:
-    """The system prompt, and at least so many of the last turns. Nothing before them is looked at."""
-    prompt = list(takewhile(lambda x: x.get("role") in ("system", "developer"), messages))
-    for at in range(len(messages) - 1, len(prompt), -1):
-        roles = messages[at - 1].get("role"), messages[at].get("role")
-        count -= roles == ("assistant", "user") and not holds_result(messages[at])
-        if not count:
-            return [*prompt, *messages[at:]]
-    return messages
 
 
 @dataclass(frozen=True)
@@ -63,7 +57,7 @@ class Dialogue:
 
     @classmethod
     def of(cls, messages: Sequence[Any]) -> "Dialogue":
-        steps = _read(clean(messages))
+        steps = _read(messages)
         if len(steps) > 1 and steps[-1].text == "continue" and "Observation:" in steps[-2].text:
             return cls(_tidied(steps[:-1]))
         if steps and steps[-1].role == "assistant" and "Observation:" not in steps[-1].text:
@@ -71,35 +65,36 @@ class Dialogue:
         return cls(_tidied(steps))
 
     def after(self, earlier: Sequence[Step]) -> "Dialogue":
-        """With the history that the provider keeps. Results go to the calls that it ends in."""
-        prompt, own = _split(self.steps, "system")
-        earlier_prompt, history = _split(earlier, "system")
-        results, own = _split(own, "tool")
+        """With the steps that came before it. Results go to the calls that those end in."""
+        history = list(earlier)
+        results, own = split_leading(self.steps, "tool")
         waiting = {fields_of(x.native).get("id"): at for at, x in enumerate(history) if x.native}
         for result in results:
-            if (at := waiting.get(fields_of(result.native).get("id", ""))) is None:
+            if (
+                at := waiting.get(fields_of(result.native).get("id", ""))
+            ) is None or result.arguments:
                 history.append(result)
             else:
                 history[at] = replace(history[at], text=result.text, error=result.error)
-        steps = [*(prompt or earlier_prompt), *history, *own]
-        return replace(self, steps=steps)
+        return replace(self, steps=[*history, *own])
 
-    def with_reply(self, messages: Sequence[Any]) -> "Dialogue":
+    def reply(self, messages: Sequence[Any]) -> list[Step]:
+        """The steps of the model's reply to it."""
         reply = _read(messages)
         # Some providers repeat the prefill, and most go on from it.
         if reply and reply[0].role == "assistant" and not reply[0].text.startswith(self.prefill):
             reply[0] = replace(reply[0], text=self.prefill + reply[0].text)
-        return Dialogue([*self.steps, *_tidied(reply)])
+        return _tidied(reply)
 
     @cached_property
-    def turns(self) -> list[Exchange]:
+    def turns(self) -> list[Turn]:
         starts = [at for at, step in enumerate(self.steps) if step.role == "user"]
-        turns: list[Exchange] = []
+        turns: list[Turn] = []
         for start, end in zip(starts, [*starts[1:], None], strict=False):
             # Messages of the user's in a row are one turn.
             earlier = [turns.pop().question] if turns and not turns[-1].steps else []
             own = [step for step in self.steps[start + 1 : end] if step.role != "system"]
-            turns.append(Exchange("\n".join([*earlier, self.steps[start].text]), own))
+            turns.append(Turn("\n".join([*earlier, self.steps[start].text]), own))
         return turns
 
     def as_trace(self) -> Trace:
@@ -111,14 +106,19 @@ class Dialogue:
         return replace(trace, start=asked[-1] if len(asked) > 1 else 0)
 
 
+def _bounded(text: str) -> str:
+    side = MAX_MESSAGE_CHARS // 2 + MARGIN_CHARS
+    return storable(text if len(text) <= 2 * side else text[:side] + CUT + text[-side:])
+
+
 def _read(messages: Sequence[Any]) -> list[Step]:
     reader = Reader(keeps_native=True)
-    for message in filter(None, map(as_message, messages)):
+    for message in filter(None, map(as_message, clean(messages, text=_bounded))):
         reader.read(message)
     return reader.with_ids() if reader.has_understood else []
 
 
-def _split(steps: Sequence[Step], role: str) -> tuple[list[Step], list[Step]]:
+def split_leading(steps: Sequence[Step], role: str) -> tuple[list[Step], list[Step]]:
     """Those with this role at the start, and the rest."""
     opening = list(takewhile(lambda step: step.role == role, steps))
     return opening, list(steps[len(opening) :])
@@ -144,7 +144,7 @@ def _unfolded(step: Step) -> Iterator[Step]:
         return
     text, has_calls = without_thoughts(step.text), False
     for action, observation in _ROUND.findall(text) if "Action:" in text else ():
-        call = next(json_objects(action), {})
+        call = next(json_objects(action[:MAX_ACTION_CHARS]), {})
         if (name := first_of(call, "action", "action_name")) and name != "Final Answer":
             has_calls = True
             yield tool_step(name, call.get("action_input"), observation.strip())

@@ -2,15 +2,15 @@
 
 from urllib.parse import quote
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Request, Response, WebSocket
 from fastapi.responses import JSONResponse
 
 from app.adapters.llm.upstream import UpstreamFailed, headers_for_caller, refusal_of_key
-from app.entry.gateway.passing import GatewayRoute, admit, to_model, to_stored
 from app.entry.gateway.protocols.base import Fields, Protocol, objects_in
 from app.entry.gateway.protocols.chat import Chat
 from app.entry.gateway.protocols.messages import Messages
-from app.entry.gateway.protocols.responses import Responses
+from app.entry.gateway.protocols.responses import Responses, StoredObjects
+from app.entry.gateway.proxy import GatewayRoute, authorize, to_model, to_stored
 from app.features.api.routing import raw_body
 from app.kit.errors import Forbidden, NotFound
 from app.kit.inputs import fields_of
@@ -43,6 +43,13 @@ async def create_response(request: Request) -> Response:
     return await to_model(request, Responses(), "responses")
 
 
+@router.websocket("/v1/responses")
+async def refuse_web_socket(socket: WebSocket) -> None:
+    """On this status Codex turns to HTTP at once. On any other it first tries five more times."""
+    error = Protocol().error(426, "The gateway takes no WebSocket. Send a POST.")
+    await socket.send_denial_response(JSONResponse(error, 426))
+
+
 @router.post("/v1/messages", openapi_extra=_taking(_CHAT | {"max_tokens": 1000}))
 async def create_message(request: Request) -> Response:
     """The same for Anthropic's Messages. The key may come as `x-api-key`."""
@@ -68,7 +75,7 @@ async def count_response_tokens(request: Request) -> Response:
 
 @router.post("/v1/responses/compact", include_in_schema=False)
 async def compact_response(request: Request) -> Response:
-    return await to_model(request, Protocol(), "responses/compact")
+    return await to_model(request, StoredObjects(), "responses/compact")
 
 
 @router.api_route("/v1/responses/{id}", methods=["GET", "DELETE"], include_in_schema=False)
@@ -108,14 +115,14 @@ def _listed(name: str) -> Fields:
 @router.get("/v1/models")
 async def list_models(request: Request) -> Response:
     """Those that the providers list here, and all those of one that takes any."""
-    visit = await admit(request)
-    gateway = visit.gateway
-    known = gateway.providers.open_to(visit.access.provider)
+    authorized = await authorize(request)
+    gateway = authorized.gateway
+    known = gateway.providers.open_to(authorized.access.provider)
     data = [_listed(name) for name in dict.fromkeys(x for one in known for x in one.models)]
-    provider = known[0] if visit.access.provider else gateway.providers.default
+    provider = known[0] if authorized.access.provider else gateway.providers.default
     if provider and not provider.models:
         try:
-            async with gateway.upstream.open(provider, visit.outgoing("models")) as reply:
+            async with gateway.upstream.open(provider, authorized.outgoing("models")) as reply:
                 body = provider.without_key(await reply.aread(), is_error=not reply.is_success)
         except UpstreamFailed:
             if not data:

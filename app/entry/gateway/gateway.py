@@ -1,99 +1,99 @@
 """The gateway's parts, and what it does for a call before that goes to the model."""
 
 import asyncio
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-import anyio
 from sqlalchemy.exc import SQLAlchemyError
 
 from app.adapters.llm.upstream import Upstream
 from app.core.providers.registry import Providers
-from app.entry.gateway import learning
-from app.entry.gateway.doorkeeper import Doorkeeper
-from app.entry.gateway.learning import Learner, LiveCall
-from app.entry.gateway.origin import Origin
-from app.entry.gateway.protocols.base import Asked, Completion
-from app.entry.gateway.side_work import MISSED, Patience, SideWork
-from app.entry.gateway.spending import Spending
+from app.core.runs.gateway_usage import UsageMeter
+from app.entry.gateway import injection, linking, pipelines
+from app.entry.gateway.auth import Authenticator
+from app.entry.gateway.calls import LiveCall, Place
+from app.entry.gateway.dialogue import Dialogue
+from app.entry.gateway.injection import Given, Injector
+from app.entry.gateway.ownership import Ownership
+from app.entry.gateway.pending import PendingCalls
+from app.entry.gateway.pools import MISSED, TimeBudget, WorkerPool
+from app.entry.gateway.recording import Recorder
 from app.features.serving.service import Retriever
 from app.kit.database.engine import Database
 from app.kit.settings import Settings
 
 T = TypeVar("T")
-# Up to this size, parsing a body holds the event loop for a few milliseconds.
-INLINE_BYTES = 2**20
+# Up to this size, reading a body holds the event loop for a few milliseconds.
+INLINE_BYTES = 100_000
 
 
 class Gateway:
     def __init__(
-        self, db: Database, settings: Settings, providers: Providers, retriever: Retriever
+        self,
+        db: Database,
+        settings: Settings,
+        providers: Providers,
+        retriever: Retriever,
+        meter: UsageMeter,
+        pending: PendingCalls,
     ) -> None:
-        self.settings, self.providers = settings, providers
+        self.settings, self.providers, self.meter = settings, providers, meter
         self.upstream = Upstream(settings.gateway_timeout_seconds)
-        self.learner = Learner(db, retriever, settings.span_patience_seconds)
-        self.spending = Spending(db)
-        self.doorkeeper = Doorkeeper(db, settings, self.spending)
-        # Apart, so that a stalled search holds up no link, and a busy database no search.
-        self.reading = SideWork("reading", threads=6, share=3)
-        self.searching = SideWork("searching", threads=16, share=8)
-        self.noting = SideWork("noting", threads=6, share=3)
-        # One at a time, so that a run's rounds are stored in their order.
-        self.recording = SideWork("recording", threads=4, share=1)
-        self._parsing = anyio.CapacityLimiter(2)
-        # By known caller, the storing of their last call.
-        self._storing: dict[object, asyncio.Task[Any]] = {}
+        self.auth = Authenticator(db, settings, meter)
+        self.recorder = Recorder(db, meter, pending)
+        self._db, self._pending = db, pending
+        self._injector = Injector(retriever, pending.record)
+        # Apart, so that a stalled search holds up no link.
+        self._linking = WorkerPool("link", threads=6, share=3)
+        self._searching = WorkerPool("search", threads=16, share=8)
+        self._parsing = WorkerPool("parse", threads=2, share=2)
+        self.ownership = Ownership(db, self._linking)
 
-    async def parse(self, body: bytes, read: Callable[[bytes], T]) -> T:
-        if len(body) < INLINE_BYTES:
-            return read(body)
-        return await anyio.to_thread.run_sync(read, body, limiter=self._parsing)
+    async def compute(self, size: int, work: Callable[[], T]) -> T:
+        """Work on a body of this size, which needs no database."""
+        return work() if size < INLINE_BYTES else await (await self._parsing.start(None, work))
 
-    async def prepare(
-        self, origin: Origin, asked: Asked, model: str | None, provider: str, patience: Patience
-    ) -> LiveCall | None:
-        """The call with its place and its lessons, as far as they are found in time."""
-        if self.doorkeeper.is_database_away:
-            MISSED.labels("reading").inc()
-            return None
-        workspace_id, read = (
-            origin.actor.workspace_id,
-            partial(learning.read_call, origin, asked, model, provider),
-        )
-        if (call := await self.reading.within(patience, workspace_id, read)) is None:
-            return None
-        # It may be another step for the same message, which only the stored call can tell.
-        if earlier := self._storing.get(origin.who):
-            await patience.wait([earlier], at_most=patience.seconds / 4)
-        if call.may_follow_another:
-            place = partial(self.learner.placed, call)
-            call = await self.reading.within(patience, workspace_id, place) or call
-        if not call.dialogue.turns:
-            return None
-        if asked.takes_block:
-            search = partial(self.learner.lessons, call)
-            call.lessons = await self.searching.within(patience, workspace_id, search)
-        return call
+    async def prepare(self, call: LiveCall, budget: TimeBudget) -> None:
+        """Give the call its place and its additions, as far as they are found in time."""
+        workspace_id = call.caller.actor.workspace_id
+        if self.auth.is_database_away:
+            MISSED.labels("link").inc()
+            return
+        given = Given()
+        if linking.may_follow_another(call):
+            found = await self._linking.run(workspace_id, partial(self._link, call), budget)
+            if found is None:
+                return
+            call.place, given = found
+        call.plan = injection.unchanged(call, given)
+        if injection.needs_search(call, given):
+            search = partial(self._injector.extend, call, given)
+            call.plan = await self._searching.run(workspace_id, search, budget) or call.plan
 
-    def record(self, call: LiveCall, reply: Completion) -> asyncio.Task[Any]:
-        origin = call.origin
-        store = partial(self.learner.record_run, call, reply)
-        task = self.recording.start(origin.actor.workspace_id, store)
+    def _link(self, call: LiveCall) -> tuple[Place, Given]:
+        with self._db.read() as session:
+            place = linking.find(session, call)
+            given = self._injector.given(session, call, place)
+            if not linking.may_be_further_step(session, call, place):
+                return place, given
+        self._pending.record(call.caller.actor.workspace_id)
+        dialogue = Dialogue([*Dialogue.of(call.request.prompt).steps, *call.dialogue.steps])
+        with self._db.read() as session:
+            run = pipelines.run_under_way(session, call.caller, dialogue, place.followed_run)
+        if run is None:
+            return place, given
+        conversation_id = place.address.conversation_id if place.follows else run.conversation_id
+        address = replace(place.address, run=run.name, conversation_id=conversation_id)
+        return replace(place, address=address), given
 
-        def forget(done: asyncio.Task[Any]) -> None:
-            if self._storing.get(origin.who) is done:
-                del self._storing[origin.who]
-
-        if origin.is_known:
-            self._storing[origin.who] = task
-            task.add_done_callback(forget)
-        return task
-
-    async def close(self) -> None:
-        await self.upstream.close()
-        for work in (self.noting, self.recording):
-            await work.finish()
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        with self._pending.running(also=self.recorder.save_leftovers):
+            yield
+            await self.upstream.close()
+            await self.recorder.finish()
         with suppress(SQLAlchemyError):
-            await anyio.to_thread.run_sync(self.spending.save)
+            await asyncio.to_thread(self.recorder.save_leftovers)

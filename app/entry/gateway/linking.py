@@ -1,26 +1,30 @@
-"""Finds the run and the conversation that a call belongs to, when no header says so.
+"""Finds the call that a request follows, and with it the run, the conversation and its additions.
 
-A reply leaves links: digests of the key, the user, and the turn's question, calls and answer.
-The call that follows repeats those, even if its app has dropped old messages or renamed the calls.
-In doubt, nothing is linked.
+A reply leaves links, which are digests of the caller and of what was said. The exact one covers the
+whole history and our reply. The loose ones cover the last turn, and still fit if the app has dropped
+old messages or rewritten its calls. In doubt, nothing is linked.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.runs import addresses
-from app.core.runs.addresses import Address
-from app.core.runs.models import Run, RunLink
+from app.core.runs.models import CallLink
 from app.core.runs.transcripts import TELLING_ANSWER_BYTES
-from app.entry.gateway import pipelines
-from app.entry.gateway.dialogue import Dialogue, Exchange, letters
-from app.entry.gateway.origin import Origin
+from app.core.traces.trace import Step
+from app.entry.gateway.caller import Caller
+from app.entry.gateway.calls import LiveCall, Place, State
+from app.entry.gateway.dialogue import Dialogue, Turn, letters
+from app.entry.gateway.history import REPLIES_BACK
+from app.entry.gateway.protocols.base import Fields, as_id
+from app.entry.gateway.protocols.responses import is_reference
 from app.kit.clock import now
-from app.kit.database.engine import insert_if_new
+from app.kit.database.engine import upsert
 from app.kit.inputs import structured
 from app.kit.text import digest
 
@@ -31,137 +35,233 @@ MAX_CANDIDATES = 50
 # Enough of a digest to tell those apart.
 SHORT = 8
 
-
-@dataclass(frozen=True)
-class Place:
-    address: Address
-    # The id of the run whose link led here.
-    linked_to: str | None = None
-
-
-def _keys(origin: Origin, turn: Exchange) -> list[str]:
-    """From the most exact. Dify may rewrite a call's arguments, and a chatflow forgets the calls."""
-    question, answer = letters(turn.question), letters(turn.answer)
-    calls = [(step.tool, structured(step.arguments or "{}")) for step in turn.calls]
-    said: list[object] = [(question, calls, answer)]
-    if turn.answer:
-        said.append((question, answer))
-    elif origin.is_known:
-        said.append((question, len(calls)))
-    if origin.is_known and len(answer.encode()) >= TELLING_ANSWER_BYTES:
-        # A chatflow also remembers the question without the prompt that it was wrapped in.
-        said.append(answer)
-    return [digest(origin.who, parts) for parts in said]
-
-
-def _previous(turns: Sequence[Exchange]) -> str:
-    """A digest of the turn before the last of these."""
-    return (
-        digest(letters(turns[-2].question), letters(turns[-2].answer))[:SHORT]
-        if len(turns) > 1
-        else ""
-    )
-
-
-def _next_name(run_id: str, question: str) -> str:
-    """The same question after the same turn is the same run, however often it is sent."""
-    return digest(run_id, question)
-
-
-_WITH_KEY = (
-    sa.select(RunLink)
-    .filter_by(workspace_id=sa.bindparam("workspace_id"), key=sa.bindparam("key"))
-    .where(RunLink.created_at > sa.bindparam("since"))
-    .order_by(RunLink.created_at.desc())
-    .limit(MAX_CANDIDATES)
+Link = sa.Row[Any]
+_OURS = sa.select(CallLink.__table__).filter_by(workspace_id=sa.bindparam("workspace_id"))
+_WITH_KEY = _OURS.filter_by(key=sa.bindparam("key")).order_by(CallLink.created_at.desc())
+_WITH_KEY = _WITH_KEY.limit(sa.bindparam("most", type_=sa.Integer))
+_OF_RUN = _OURS.filter_by(run=sa.bindparam("run"))
+_FOLLOWED = (
+    sa.update(CallLink)
+    .filter_by(workspace_id=sa.bindparam("workspace"), run=sa.bindparam("name"), is_followed=False)
+    .values(is_followed=True)
 )
 
 
-def _only_match(
-    session: Session, origin: Origin, turns: Sequence[Exchange], question: str | None
-) -> RunLink | None:
-    """The link that the last of these turns left, if there is no doubt which it is.
+def _gist(reply: Sequence[Step]) -> object:
+    """A reply by its last step, as it is before any result has joined it."""
+    last = reply[-1] if reply else Step("assistant", "")
+    return (last.tool, structured(last.arguments or "{}")) if last.tool else letters(last.text)
 
-    `question` is the user's next message, if the call has one.
-    """
-    workspace_id, previous = origin.actor.workspace_id, _previous(turns)
-    recent = {"workspace_id": workspace_id, "since": now() - LINKED_WITHIN}
 
-    def is_regenerated(link: RunLink) -> bool:
-        name = question and _next_name(link.run_id, question)
-        return bool(name and addresses.runs_named(session, workspace_id, name))
+def _exact_key(call: LiveCall, end: int, gist: object) -> str:
+    return digest(call.caller.who, call.history.digests[end], gist)
 
-    for key in _keys(origin, turns[-1]):
-        found = session.scalars(_WITH_KEY, recent | {"key": key}).all()
-        # The turn before tells look-alikes apart, unless the app has dropped it.
-        found = [x for x in found if x.previous[:SHORT] == previous] or [
-            x for x in found if not previous
-        ]
-        # A known caller who follows a link again retries, or has a second node.
+
+def _request_key(call: LiveCall, end: int) -> str:
+    """For an app that shows our reply in other words. It finds the additions, and not the run."""
+    return digest(call.caller.who, call.prompt_digest, "request", call.history.digests[end])
+
+
+def _named_key(caller: Caller, id: str | None) -> str:
+    return digest(caller.actor.workspace_id, caller.actor.app_id, "named", id)
+
+
+def _latest_key(caller: Caller) -> str:
+    return digest(caller.who, "latest")
+
+
+def _loose_keys(caller: Caller, turn: Turn) -> list[str]:
+    """From the most telling. Dify may rewrite a call's arguments, and a chatflow forgets the calls."""
+    question, answer = letters(turn.question), letters(turn.answer)
+    said: list[object] = [(question, answer if turn.answer else _gist(turn.steps))]
+    if caller.is_known and not turn.answer:
+        said.append((question, None))
+    if caller.is_known and len(answer.encode()) >= TELLING_ANSWER_BYTES:
+        # A chatflow also remembers the question without the prompt that it was wrapped in.
+        said.append(answer)
+    return [digest(caller.who, parts) for parts in said]
+
+
+def _previous(turns: Sequence[Turn]) -> str:
+    """A digest of the turn before the last of these."""
+    if len(turns) < 2:
+        return ""
+    return digest(letters(turns[-2].question), letters(turns[-2].answer))[:SHORT]
+
+
+def _next_name(link: Link, question: str) -> str:
+    """The same question after the same turn is the same run, however often it is sent."""
+    return digest(link.conversation_id, link.run, question)
+
+
+@dataclass(frozen=True)
+class _Finder:
+    session: Session
+    call: LiveCall
+
+    def _links(self, query: sa.Select[Any], **values: object) -> Sequence[Link]:
+        ours = {"workspace_id": self.call.caller.actor.workspace_id}
+        return self.session.connection().execute(query, ours | values).all()
+
+    def with_key(self, key: str, most: int = MAX_CANDIDATES) -> Sequence[Link]:
+        """The latest first."""
+        return self._links(_WITH_KEY, key=key, most=most)
+
+    def latest(self, key: str) -> Link | None:
+        return next(iter(self.with_key(key, 1)), None)
+
+    def of_run(self, name: str) -> Sequence[Link]:
+        return self._links(_OF_RUN, run=name)
+
+    def fitting(self, found: Sequence[Link]) -> Sequence[Link]:
+        """A link that has been followed fits again for a known caller, or for a regenerated turn."""
+        question = self.call.question
         fitting = [x for x in found if not x.is_followed] or [
-            x for x in found if origin.is_known or is_regenerated(x)
+            x
+            for x in found
+            if self.call.caller.is_known or (question and self.of_run(_next_name(x, question)))
         ]
-        if not turns[-1].answer:
-            fitting = [x for x in fitting if x.created_at > now() - ROUND_WITHIN] or fitting
-        if fitting:
-            # One user who says the same twice goes on with the later.
-            return fitting[0] if len(fitting) == 1 or origin.is_known else None
-    return None
+        since = now() - (LINKED_WITHIN if question else ROUND_WITHIN)
+        return [x for x in fitting if x.created_at > since] or fitting
+
+    def the_one(self, fitting: Sequence[Link]) -> Link | None:
+        """One user who says the same twice goes on with the later."""
+        return fitting[0] if len(fitting) == 1 or (fitting and self.call.caller.is_known) else None
+
+    def exact(self) -> tuple[int, Sequence[Link]]:
+        """Where the reply begins that the history ends in, and the links that it left."""
+        history = self.call.history
+        # What stands in the model's name at the very end is a prefill, or a reply that was paused.
+        for start in reversed(
+            history.replies[-1 if history.end == len(history.messages) else -2 :]
+        ):
+            last = (reply := history.reply_at(start))[-1]
+            gist = as_id(last["id"]) if is_reference(last) else _gist(Dialogue([]).reply(reply))
+            if found := self.with_key(_exact_key(self.call, start, gist)):
+                return start, found
+        return 0, ()
+
+    def by_request(self) -> Link | None:
+        history = self.call.history
+        starts = [at for at in history.replies if at < history.end][-REPLIES_BACK:]
+        found = (self.latest(_request_key(self.call, start)) for start in reversed(starts))
+        return next(filter(None, found), None)
+
+    def loose(self) -> Link | None:
+        turns = self.call.dialogue.turns[: -1 if self.call.question else None]
+        previous, since = _previous(turns), now() - LINKED_WITHIN
+        for key in _loose_keys(self.call.caller, turns[-1]) if turns else ():
+            found = [x for x in self.with_key(key) if x.created_at > since]
+            # The turn before tells look-alikes apart, unless the app has dropped it.
+            found = [x for x in found if x.previous[:SHORT] == previous or not previous]
+            if fitting := self.fitting([x for x in found if x.previous == previous] or found):
+                return self.the_one(fitting)
+        return None
 
 
-def _after(origin: Origin, run: Run, question: str | None) -> Place:
-    """The run's next tool round or, with a question, the turn that follows it."""
-    address = replace(origin.new_address(), conversation_id=run.conversation_id)
-    if question is None:
-        return Place(replace(address, run=run.name), run.id)
-    name = origin.run_id or _next_name(run.id, question)
-    return Place(replace(address, run=name, follows=run.id), run.id)
+def _state_of(link: Link | None) -> State | None:
+    return State(**link.state) if link and link.state is not None else None
 
 
-def find(session: Session, origin: Origin, dialogue: Dialogue) -> Place:
-    turns = dialogue.turns
-    question = None if turns[-1].steps else turns[-1].question
-    before = turns if question is None else turns[:-1]
-    link = _only_match(session, origin, before, question) if before else None
-    place = _after(origin, link.run, question) if link else Place(origin.new_address())
-    if origin.run_id and (link is None or place.address.run != origin.run_id):
+def may_follow_another(call: LiveCall) -> bool:
+    caller, has_history = call.caller, call.history.replies or call.request.is_history_kept
+    return bool(has_history or caller.is_known or caller.run_id)
+
+
+def find(session: Session, call: LiveCall) -> Place:
+    finder, request, place = _Finder(session, call), call.request, call.place
+    if request.is_history_kept:
+        link = finder.latest(_named_key(call.caller, request.earlier_reply or request.conversation))
+        place = replace(place, state=_state_of(link), base=link and link.call_id)
+        return _in_run(finder, place, link)
+    start, exact = finder.exact()
+    if exact:
+        link = finder.the_one(finder.fitting(exact))
+        # Conversations that are the same word for word can't be told apart, and need not be.
+        same = link or exact[0]
+        place = replace(place, state=_state_of(same), base=same.call_id, new_from=start)
+        return _in_run(finder, replace(place, repeats_reply=True), link)
+    place = replace(place, state=_state_of(finder.by_request()))
+    if (at := request.reference) is not None:
+        link = finder.latest(_named_key(call.caller, as_id(request.messages[at]["id"])))
+        return _in_run(finder, replace(place, base=link and link.call_id, new_from=at), link)
+    return _in_run(finder, place, finder.loose())
+
+
+def _in_run(finder: _Finder, place: Place, link: Link | None) -> Place:
+    """In the link's run or, with a question, in the turn that follows it."""
+    caller, question, address = finder.call.caller, finder.call.question, place.address
+    if link and (question or caller.run_id in (None, link.run)):
+        name = link.run if question is None else caller.run_id or _next_name(link, question)
+        address = replace(address, run=name, conversation_id=link.conversation_id)
+        return replace(place, address=address, follows=link.call_id, followed_run=link.run)
+    if caller.run_id:
         # Calls that give only a run id share their conversation too.
-        address = origin.new_address()
-        run = addresses.find_run(session, origin.actor, address)
-        return Place(replace(address, conversation_id=run.conversation_id) if run else address)
-    if question is None or origin.run_id or not origin.is_known:
-        return place
-    if (run := pipelines.run_under_way(session, origin, dialogue, place.linked_to)) is None:
-        return place
-    conversation_id = (link.run if link else run).conversation_id
-    return replace(
-        place, address=replace(place.address, run=run.name, conversation_id=conversation_id)
+        theirs = (x for x in finder.of_run(caller.run_id) if x.key == _latest_key(caller))
+        if known := next(theirs, None) or addresses.find_run(finder.session, caller.actor, address):
+            return replace(place, address=replace(address, conversation_id=known.conversation_id))
+    return place
+
+
+def may_be_further_step(session: Session, call: LiveCall, place: Place) -> bool:
+    """Whether `pipelines` needs to look: the caller's last call was recent, and not the one shown."""
+    caller = call.caller
+    if call.question is None or caller.run_id or not caller.is_known:
+        return False
+    last = (
+        None if call.request.is_history_kept else _Finder(session, call).latest(_latest_key(caller))
+    )
+    if last is None or last.run == place.followed_run or last.created_at < now() - ROUND_WITHIN:
+        return False
+    return (
+        bool(caller.conversation_id)
+        or not call.request.prompt
+        or last.previous != call.prompt_digest
     )
 
 
-def after_stored(origin: Origin, run: Run, own: Dialogue) -> Place:
-    """For a request that names the reply before it, and brings only what has come since."""
-    return _after(origin, run, own.turns[-1].question if own.turns else None)
+def left_by(
+    call: LiveCall, call_id: str, said: Sequence[Fields], names: Sequence[str], state: State
+) -> Iterator[Fields]:
+    """A link for each way in which a later call may show one of the model's replies."""
+    caller, dialogue, address = call.caller, call.dialogue, call.place.address
+    row = {
+        "workspace_id": caller.actor.workspace_id,
+        "run": address.run,
+        "conversation_id": address.conversation_id,
+        "call_id": call_id,
+        "previous": "",
+        "is_followed": False,
+        "state": None,
+        "created_at": now(),
+    }
+    if caller.is_known or caller.run_id:
+        yield row | {"key": _latest_key(caller), "previous": call.prompt_digest}
+    with_state, end = row | {"state": asdict(state)}, call.history.end
+    if call.request.is_stored:
+        for name in filter(None, [*names, call.request.conversation]):
+            yield with_state | {"key": _named_key(caller, name)}
+    if call.request.is_history_kept:
+        return
+    yield with_state | {"key": _request_key(call, end)}
+    # The names behind the first are those of its items.
+    for name in names[1:] if call.request.is_stored else ():
+        yield with_state | {"key": _exact_key(call, end, name)}
+    # An app may keep its prefill out of the history.
+    for asked in [dialogue, *[Dialogue(dialogue.steps)] * bool(dialogue.prefill)]:
+        reply = asked.reply(said)
+        yield with_state | {"key": _exact_key(call, end, _gist(reply))}
+        turns = Dialogue([*asked.steps, *reply]).turns
+        for key in _loose_keys(caller, turns[-1]):
+            yield row | {"key": key, "previous": _previous(turns)}
 
 
-_FOLLOWED = sa.update(RunLink).where(RunLink.run_id == sa.bindparam("id")).values(is_followed=True)
-
-
-def leave(
-    session: Session,
-    origin: Origin,
-    place: Place,
-    run: Run,
-    answered: Sequence[Dialogue],
-) -> None:
-    """Leave links for each way in which the reply may be repeated, and mark those that led to it."""
+def save(session: Session, call: LiveCall, links: Sequence[Fields]) -> None:
+    """Also marks those that led to the call as followed."""
     execute = session.connection().execute
-    if place.linked_to:
-        execute(_FOLLOWED, {"id": place.linked_to})
-    link = {"workspace_id": run.workspace_id, "run_id": run.id, "is_followed": False}
-    link["previous"] = _previous(answered[0].turns)
-    keys = {key for dialogue in answered for key in _keys(origin, dialogue.turns[-1])}
-    execute(
-        insert_if_new(session.get_bind().dialect.name, RunLink),
-        [link | {"key": key} for key in sorted(keys)],
-    )
+    if name := call.place.followed_run:
+        execute(_FOLLOWED, {"workspace": call.caller.actor.workspace_id, "name": name})
+    renewed = "conversation_id", "call_id", "previous", "state", "created_at"
+    statement = upsert(session.get_bind().dialect.name, CallLink, *renewed)
+    # PostgreSQL refuses one key twice, and the order keeps two writes from a deadlock.
+    execute(statement, [link for _, link in sorted({x["key"]: x for x in links}.items())])

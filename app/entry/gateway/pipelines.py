@@ -13,8 +13,8 @@ from sqlalchemy.orm import Session
 from app.core.runs import addresses, record, transcripts
 from app.core.runs.models import Conversation, Run
 from app.core.traces.trace import Step, hidden, in_turns
+from app.entry.gateway.caller import Caller
 from app.entry.gateway.dialogue import Dialogue, letters
-from app.entry.gateway.origin import Origin
 from app.kit.clock import now
 
 WITHIN = timedelta(minutes=2)
@@ -24,14 +24,14 @@ OPENING_CHARS = 100
 TELLING_BYTES = 10
 
 
-def _latest_run(session: Session, origin: Origin) -> Run | None:
-    theirs = addresses.in_reach(origin.actor, Run).join(Conversation)
+def _latest_run(session: Session, caller: Caller) -> Run | None:
+    theirs = addresses.in_reach(caller.actor, Run).join(Conversation)
     theirs = theirs.where(
-        Conversation.workspace_id == origin.actor.workspace_id,
-        Conversation.name == origin.conversation_id,
-        Conversation.end_user == addresses.end_user(origin.user),
+        Conversation.workspace_id == caller.actor.workspace_id,
+        Conversation.name == caller.conversation_id,
+        Conversation.end_user == addresses.end_user(caller.user),
         Conversation.updated_at > now() - timedelta(hours=1),
-        Run.app == origin.actor.name,
+        Run.app == caller.actor.name,
         Run.by_gateway,
     )
     run = session.scalar(theirs.order_by(Run.created_at.desc()).limit(1))
@@ -48,23 +48,23 @@ def _quotes(text: str, quoted: str) -> bool:
 
 
 def run_under_way(
-    session: Session, origin: Origin, dialogue: Dialogue, shown_run_id: str | None
+    session: Session, caller: Caller, dialogue: Dialogue, shown_run: str | None
 ) -> Run | None:
-    """`shown_run_id` is that of the run whose reply the call's history ends in."""
-    if (run := _latest_run(session, origin)) is None or run.id == shown_run_id:
+    """`shown_run` is the name of the run whose reply the call's history ends in."""
+    if (run := _latest_run(session, caller)) is None or run.name == shown_run:
         return None
     calls = record.calls_of(session, run)[-MAX_CALLS:]
     traces = [x for call in calls if (x := transcripts.trace_of(session, call, context=0))]
     questions = {letters(x.question) for x in traces}
     *before, asked = (letters(hidden(turn.question)) for turn in dialogue.turns[-2:])
-    if not shown_run_id and questions & set(before):
+    if not shown_run and questions & set(before):
         return None  # It does follow the run, though its app has reworded the reply.
     own = [step for step in dialogue.steps if step.role == "system"] or in_turns(dialogue.steps)[-1]
     opening, openings = _opening(own), [_opening(x.steps) for x in traces]
     is_other_job = not any(x.startswith(opening) or opening.startswith(x) for x in openings)
     if asked and asked in questions:
         # Without a conversation's id, the same prompt and question may open a new one.
-        return run if is_other_job or origin.conversation_id else None
+        return run if is_other_job or caller.conversation_id else None
     said = [*questions, *(letters(x.answer) for x in traces)]
     whole = "".join(filter(str.isalnum, hidden(dialogue.turns[-1].question)))
     is_quoting = any(_quotes(whole, x) for x in said) or any(_quotes(x, asked) for x in questions)

@@ -1,12 +1,11 @@
 """Carries one call to the model, and its reply back, in whichever protocol."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+import json
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from http import HTTPStatus
-from typing import Any, Literal
 
 import anyio
 import httpx2
@@ -18,47 +17,59 @@ from app.adapters.llm import upstream
 from app.adapters.llm.provider import Provider
 from app.adapters.llm.upstream import Outgoing, UpstreamFailed
 from app.core.workspaces.actor import Actor
+from app.entry.gateway import ownership
+from app.entry.gateway.calls import LiveCall
 from app.entry.gateway.gateway import Gateway
-from app.entry.gateway.learning import LiveCall
+from app.entry.gateway.ownership import Owner
+from app.entry.gateway.pools import TimeBudget
 from app.entry.gateway.protocols.base import Fields, Protocol, estimated_tokens
-from app.entry.gateway.side_work import Patience
+from app.entry.gateway.recording import Answered, Write
+from app.entry.gateway.streams import EventStream
 
-# The end of a reply waits at most this long for what is being stored.
-NOTE_SECONDS = 1.0
 STOPPING = "The service is stopping, so the answer was cut off. Send the request again."
-_EVENTS = {"content-type": "text/event-stream; charset=utf-8"}
-Saving = Literal["links", "tokens", "run"]
+# About right for English and for Chinese alike.
+BYTES_A_TOKEN = 4
 
 
 @dataclass(frozen=True)
-class Passage:
+class ProxyCall:
     """One request, ready to go up."""
 
     actor: Actor
     protocol: Protocol
     provider: Provider
     outgoing: Outgoing
-    patience: Patience
-    # Whether it has the model work, which costs tokens.
-    is_counted: bool
     # The body, parsed.
-    fields: Fields = field(default_factory=dict)
+    fields: Fields
+    budget: TimeBudget
+    # Whether it has the model work, which costs tokens.
+    is_counted: bool = False
     # None for a request that is no part of a run.
     call: LiveCall | None = None
-    body_with_lessons: bytes | None = None
+    # Whose the ids in the reply are, but for those that the request had. None if they are nobody's.
+    owner: Owner | None = None
+    named: Collection[str] = ()
+    # Ids in the request that become the owner's if it succeeds.
+    claimed: Collection[str] = ()
 
 
 class Relay(Response):
     """The model's reply, passed on as it comes. A caller that hangs up ends the model's call."""
 
-    def __init__(self, gateway: Gateway, passage: Passage) -> None:
+    def __init__(self, gateway: Gateway, proxied: ProxyCall) -> None:
         super().__init__()
-        self._gateway, self._passage, self._call = gateway, passage, passage.call
-        self._reply = passage.protocol.completion()
+        self._gateway, self._proxied, self._call = gateway, proxied, proxied.call
+        self._completion = proxied.protocol.completion()
+        state = proxied.call and proxied.call.place.state
+        self._thinking_from = state.thinking_from if state else 0
         self._is_streaming = False
-        self._unsaved: set[Saving] = set()
-        if passage.is_counted:
-            self._unsaved = {"tokens", "links", "run"} if passage.call else {"tokens"}
+        # What has yet to be written.
+        self._owes_tokens = proxied.is_counted
+        self._owes_run = proxied.is_counted and proxied.call is not None
+        self._error: str | None = None
+        self._is_paid = True
+        self._owned: set[str] = set()
+        self._unwritten_ids: list[str] = []
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -70,40 +81,60 @@ class Relay(Response):
             await self._fail(UpstreamFailed(STOPPING, 503), scope, receive, send)
             raise
         finally:
-            self._begin("tokens", "links", "run")
+            self._start_write()
+
+    def _body(self) -> bytes:
+        proxied, texts = self._proxied, self._call.plan.texts if self._call else {}
+        if not (texts or self._thinking_from):
+            return proxied.outgoing.body
+        fields = proxied.protocol.with_additions(proxied.fields, texts) if texts else proxied.fields
+        if self._thinking_from:
+            fields = proxied.protocol.without_thinking(fields, self._thinking_from)
+        # Half a surrogate pair has no UTF-8, and goes on as the escape that it came as.
+        text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+        return text.encode(errors="backslashreplace")
+
+    def _falls_back(self, error: bytes) -> bool:
+        """Whether there is another way to send a request that was refused."""
+        messages, call = self._proxied.fields.get("messages"), self._call
+        if self._proxied.protocol.refuses_thinking(error) and isinstance(messages, list):
+            before, self._thinking_from = self._thinking_from, len(messages)
+            return before < self._thinking_from
+        if call and call.plan.sent:
+            # It may be too long with them.
+            call.plan = call.without_additions()
+            return True
+        return False
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[httpx2.Response]:
-        """The model's reply. If it refuses the call with lessons, as too long say, it goes without."""
-        passage = self._passage
-        post = partial(self._gateway.upstream.open, passage.provider)
-        if self._call and passage.body_with_lessons:
-            async with post(replace(passage.outgoing, body=passage.body_with_lessons)) as reply:
-                if reply.status_code not in (400, 413, 422):
+        gateway, outgoing = self._gateway, self._proxied.outgoing
+        while True:
+            sent = replace(outgoing, body=await gateway.compute(len(outgoing.body), self._body))
+            async with gateway.upstream.open(self._proxied.provider, sent) as reply:
+                is_refused = reply.status_code in (400, 413, 422)
+                if not (is_refused and self._falls_back(await reply.aread())):
                     yield reply
                     return
-            self._call.lessons = None
-        async with post(passage.outgoing) as reply:
-            yield reply
 
     async def _relay(self, scope: Scope, receive: Receive, send: Send) -> None:
-        provider = self._passage.provider
+        provider = self._proxied.provider
         try:
             async with self._opened() as reply:
-                headers = upstream.headers_for_caller(reply) | self._record_headers()
+                headers = upstream.headers_for_caller(reply) | self._own_headers()
                 if reply.is_success and "event-stream" in headers.get("content-type", ""):
                     await self._stream(reply, headers, send)
                     return
                 body = provider.without_key(await reply.aread(), is_error=not reply.is_success)
             if reply.is_success:
-                await self._gateway.parse(body, self._reply.read_whole)
-                # Its next request may name this reply, and leave it to us to know the rest.
-                run: list[Saving] = ["run"] if self._call and self._call.asked.is_kept else []
-                await self._save("links", "tokens", *run)
+                await self._gateway.compute(len(body), lambda: self._completion.read_whole(body))
+                self._note_ids()
+                await self._write()
             elif refusal := upstream.refusal_of_key(provider, reply.status_code, body):
                 raise refusal
             else:
-                self._store_nothing(upstream.answered_with(reply.status_code))
+                self._note_failure(upstream.answered_with(reply.status_code))
+                await self._write()
             await Response(body, reply.status_code, headers)(scope, receive, send)
         except UpstreamFailed as failure:
             await self._fail(failure, scope, receive, send)
@@ -111,16 +142,15 @@ class Relay(Response):
     async def _fail(
         self, failure: UpstreamFailed, scope: Scope, receive: Receive, send: Send
     ) -> None:
-        protocol, status, message = self._passage.protocol, failure.status, failure.message
+        protocol, status, message = self._proxied.protocol, failure.status, failure.message
         if self._is_streaming:
             # Clients take a stream that just ends for a whole answer.
             event = f"\n\n{protocol.error_event(status, message)}"
             await send({"type": "http.response.body", "body": event.encode()})
             return
-        if status == HTTPStatus.GATEWAY_TIMEOUT:
-            self._begin("tokens")  # The model has done its work all the same.
-        self._store_nothing(message)
-        headers = failure.headers | self._record_headers()
+        # After a time-out, the model has done its work all the same.
+        self._note_failure(message, is_paid=status == HTTPStatus.GATEWAY_TIMEOUT)
+        headers = failure.headers | self._own_headers()
         await JSONResponse(protocol.error(status, message), status, headers)(scope, receive, send)
 
     async def _stream(self, reply: httpx2.Response, headers: dict[str, str], send: Send) -> None:
@@ -129,76 +159,83 @@ class Relay(Response):
             (k.encode(), v.encode()) for k, v in (headers | {"x-accel-buffering": "no"}).items()
         ]
         await send({"type": "http.response.start", "status": reply.status_code, "headers": pairs})
-        self._is_streaming, provider, read = True, self._passage.provider, self._reply
+        self._is_streaming, completion = True, self._completion
+        events = EventStream(completion, self._proxied.provider)
 
-        async def passing_on() -> AsyncIterator[bytes]:
-            """The parser gets each chunk first, so that we know when the last has come."""
-            async for chunk in reply.aiter_bytes():
-                yield chunk
-                if read.is_done:
-                    await self._save("links", "tokens", "run")
-                elif read.is_finished:
-                    await self._save("links")
-                body = provider.without_key(chunk, is_error=read.has_error)
+        async def pass_on(body: bytes, *, is_last: bool = False) -> None:
+            self._note_ids()
+            # A client may act on the event that finishes the reply, so that waits for the write.
+            if is_last or completion.is_finished:
+                await self._write(with_tokens=is_last or completion.is_done)
+            if body:
                 await send({"type": "http.response.body", "body": body, "more_body": True})
-            # Some servers leave out the blank line behind their last event.
-            yield b"\n\n"
 
-        copy = httpx2.Response(200, headers=_EVENTS, content=passing_on(), request=reply.request)
-        async for event in httpx2.EventSource(copy, max_event_size=None):
-            read.read_event(event.data)
-        await self._save("links", "tokens", "run")
-        if not (read.is_finished or read.has_error):
-            raise upstream.broke_off(provider)
+        async for chunk in reply.aiter_bytes():
+            await pass_on(events.feed(chunk))
+        await pass_on(events.close(), is_last=True)
+        if not (completion.is_finished or completion.has_error):
+            raise upstream.broke_off(self._proxied.provider)
         await send({"type": "http.response.body", "body": b""})
 
-    def _record_headers(self) -> dict[str, str]:
-        if self._call is None or not self._passage.is_counted:
-            return {}
-        address = self._call.place.address
-        ids = {
-            "x-run-id": address.run,
-            "x-conversation-id": address.conversation or address.conversation_id,
-        }
-        return {name: id for name, id in ids.items() if id and id.isascii() and id.isprintable()}
+    def _own_headers(self) -> dict[str, str]:
+        headers = {"x-hindsight-thinking": "dropped" if self._thinking_from else None}
+        if self._call and self._proxied.is_counted:
+            address = self._call.place.address
+            headers["x-run-id"] = address.run
+            headers["x-conversation-id"] = address.conversation or address.conversation_id
+        return {name: x for name, x in headers.items() if x and x.isascii() and x.isprintable()}
 
-    def _store_nothing(self, why: str) -> None:
+    def _note_ids(self) -> None:
+        proxied, given = self._proxied, self._completion.given_ids
+        if proxied.owner and (given or proxied.claimed):
+            new = {*(id for id in given if id not in proxied.named), *proxied.claimed} - self._owned
+            given.clear()
+            self._gateway.ownership.remember(new, proxied.owner)
+            self._owned |= new
+            self._unwritten_ids += new
+
+    def _note_failure(self, why: str, *, is_paid: bool = False) -> None:
         """The call was no run. The key's owner is told why, on its page in the console."""
-        self._unsaved.clear()
-        if self._passage.is_counted:
-            self._gateway.spending.add(self._passage.actor, 0, why)
-            self._note(self._gateway.spending.save)
+        self._error, self._is_paid, self._owes_run = why, is_paid, False
 
-    def _note(self, work: Callable[[], None]) -> list[asyncio.Task[Any]]:
-        if self._gateway.doorkeeper.is_database_away:
-            return []
-        return [self._gateway.noting.start(self._passage.actor.workspace_id, work)]
+    def _tokens(self) -> dict[str, int]:
+        proxied, plan = self._proxied, self._call.plan if self._call else None
+        texts = list(plan.texts.values()) if plan else []
+        tokens = self._completion.tokens(lambda: estimated_tokens([proxied.fields, texts]))
+        if not proxied.protocol.name:
+            return {"tokens": tokens.total}
+        added = sum(len(x.text.encode()) for x in plan.chain) // BYTES_A_TOKEN if plan else 0
+        return {
+            "tokens": tokens.total,
+            "input_tokens": tokens.input,
+            "cached_tokens": tokens.cached,
+            "added_tokens": min(added, tokens.input),
+        }
 
-    def _begin(self, *parts: Saving) -> list[asyncio.Task[Any]]:
-        gateway, call, due = self._gateway, self._call, self._unsaved & set(parts)
-        self._unsaved -= due
-        if "tokens" in due:
-            gateway.spending.add(self._passage.actor, self._reply.tokens(self._prompt_tokens))
+    def _start_write(self, *, with_tokens: bool = True) -> asyncio.Task[None] | None:
+        gateway, proxied, write = self._gateway, self._proxied, Write(self._proxied.actor)
+        if with_tokens and self._owes_tokens:
+            tokens, self._owes_tokens = self._tokens() if self._is_paid else {}, False
+            write.usage = [gateway.meter.count(write.actor, self._error, **tokens)]
+        if proxied.owner and self._unwritten_ids:
+            write.owners, self._unwritten_ids = (
+                ownership.as_rows(self._unwritten_ids, proxied.owner),
+                [],
+            )
+        if self._call and self._owes_run:
+            secrets, self._owes_run = proxied.provider.secrets(is_error=False), False
+            write.answered = Answered(self._call, self._completion, secrets, self._thinking_from)
+        if not (write.usage or write.owners or write.answered):
+            return None
+        if gateway.auth.is_database_away:
+            gateway.recorder.give_up(write)
+            return None
+        return gateway.recorder.start(write, proxied.budget.seconds)
 
-        def note() -> None:
-            # One after the other, since two threads would only wait for each other.
-            if call and "links" in due:
-                gateway.learner.note_reply(call, self._reply)
-            if "tokens" in due:
-                gateway.spending.save()
-
-        begun = self._note(note) if due - {"run"} else []
-        if call and "run" in due:
-            begun.append(gateway.record(call, self._reply))
-        return begun
-
-    async def _save(self, *parts: Saving) -> None:
-        """Store what the caller's next request relies on."""
-        await self._passage.patience.wait(self._begin(*parts), at_most=NOTE_SECONDS)
-
-    def _prompt_tokens(self) -> int:
-        block = self._call.lessons.block if self._call and self._call.lessons else ""
-        return estimated_tokens([self._passage.fields, block])
+    async def _write(self, *, with_tokens: bool = True) -> None:
+        if task := self._start_write(with_tokens=with_tokens):
+            with self._proxied.budget.spending() as seconds:
+                await asyncio.wait([task], timeout=seconds)
 
 
 async def _cancel_on_hang_up(receive: Receive, scope: anyio.CancelScope) -> None:

@@ -21,6 +21,7 @@ from app.entry.wiring.runtime import Runtime, open_runtime
 from app.entry.wiring.tasks import tasks_for
 from app.features.access import endpoints as access
 from app.features.api.admission import Admission
+from app.features.api.dependencies import Backlog
 from app.features.api.rate_limit import RateLimit
 from app.features.conversations import endpoints as conversations
 from app.features.curation import endpoints as curation
@@ -82,17 +83,17 @@ def _parts(rt: Runtime) -> dict[type, object]:
         evaluate=refiner.evaluate,
     )
     shared = (rt.settings, rt.db, rt.searcher, rt.writer, rt.llms, rt.llms.providers, rt.retriever)
-    relay = Gateway(rt.db, rt.settings, rt.llms.providers, rt.retriever)
-    own = (refiner, tools, shutdown, RateLimit(), Admission(), SlowCalls(), relay)
-    return {type(part): part for part in (*shared, *own)}
+    relay = Gateway(rt.db, rt.settings, rt.llms.providers, rt.retriever, rt.meter, rt.pending_calls)
+    of_gateway = (relay, rt.meter, Backlog(rt.pending_calls.record))
+    own = (refiner, tools, shutdown, RateLimit(), Admission(), SlowCalls())
+    return {type(part): part for part in (*shared, *of_gateway, *own)}
 
 
 @asynccontextmanager
 async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
     anyio.to_thread.current_default_thread_limiter().total_tokens = THREADS
-    yield
-    if relay := app.state.parts.get(Gateway):
-        await relay.close()
+    async with app.state.parts[Gateway].running():
+        yield
 
 
 def create_app(rt: Runtime | None) -> FastAPI:

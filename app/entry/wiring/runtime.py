@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from anyio.from_thread import start_blocking_portal
@@ -14,8 +14,10 @@ from app.adapters.index.interface import IndexStore
 from app.adapters.reranker import Reranker
 from app.core.providers.llms import Llms
 from app.core.providers.registry import Providers
+from app.core.runs.gateway_usage import UsageMeter
 from app.core.workspaces.keys import DEFAULT_WORKSPACE
 from app.core.workspaces.repository import ensure_workspace
+from app.entry.gateway.pending import PendingCalls
 from app.features.serving.knowledge import KnowledgeChooser
 from app.features.serving.selector import Selector
 from app.features.serving.service import Retriever
@@ -37,6 +39,11 @@ class Runtime:
     searcher: Searcher
     writer: IndexWriter
     llms: Llms
+    meter: UsageMeter = field(default_factory=UsageMeter)
+
+    @cached_property
+    def pending_calls(self) -> PendingCalls:
+        return PendingCalls(self.db, self.meter, self.settings.span_patience_seconds)
 
     @cached_property
     def retriever(self) -> Retriever:

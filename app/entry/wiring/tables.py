@@ -3,7 +3,17 @@
 from app.core.lessons import models as lessons
 from app.core.lessons import voices
 from app.core.providers import models as providers
-from app.core.runs import cases, full_text, gateway_usage, retrievals, tombstones, usage, verdicts
+from app.core.providers import owners
+from app.core.runs import (
+    additions,
+    cases,
+    full_text,
+    gateway_usage,
+    retrievals,
+    tombstones,
+    usage,
+    verdicts,
+)
 from app.core.runs import models as runs
 from app.core.workspaces import models as workspaces
 from app.entry.console import models as console
@@ -22,6 +32,7 @@ MODULES = (
     jobs,
     workspaces,
     providers,
+    owners,
     lessons,
     voices,
     runs,
@@ -31,6 +42,7 @@ MODULES = (
     full_text,
     usage,
     gateway_usage,
+    additions,
     stored_vectors,
     reflection,
     refinement,

@@ -23,7 +23,7 @@ from app.features.trials import service as trials
 from app.features.trials.job import TrialRunner
 from app.features.trials.replay_job import ReplayRunner
 from app.kit.jobs.models import Job
-from app.kit.jobs.worker import Task
+from app.kit.jobs.worker import Task, Work
 
 MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 
@@ -50,6 +50,15 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
     def write_hints(job: Job) -> None:
         HintWriter(rt.db, rt.llms.get("reflector"), patience).run(job)
 
+    def on_whole_record(work: Work) -> Work:
+        """For a job that looks for gateway runs, which may have been answered a moment ago."""
+
+        def run(job: Job) -> None:
+            rt.pending_calls.record(job.workspace_id)
+            work(job)
+
+        return run
+
     tasks = {
         "read": Task(lambda job: listening.listen(rt.db, reader(), job)),
         "reflect": Task(
@@ -65,11 +74,11 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         "hints": Task(write_hints, every=HOUR),
         "teach": Task(partial(teaching.teach, rt.db, rt.retriever.selector, patience)),
         "lapse": Task(partial(lapsing.scheduled, rt.db), every=5 * MINUTE, goes_by_date=True),
-        "assemble": Task(partial(otlp.assemble, rt.db, rt.settings)),
-        "close_run": Task(partial(intake.close_abandoned, rt.db)),
+        "assemble": Task(on_whole_record(partial(otlp.assemble, rt.db, rt.settings))),
+        "close_run": Task(on_whole_record(partial(intake.close_abandoned, rt.db))),
         "reconsider": Task(partial(intake.reconsider, rt.db)),
         "index_words": Task(partial(full_text.index_missing, rt.db)),
-        "dify_sync": Task(partial(sync.scheduled, rt.db), every=5 * MINUTE),
+        "dify_sync": Task(on_whole_record(partial(sync.scheduled, rt.db)), every=5 * MINUTE),
         "decay": Task(partial(decay.scheduled, rt.db), every=DAY, goes_by_date=True),
         "hygiene": Task(partial(hygiene.scheduled, rt.db, rt.searcher), every=6 * HOUR),
         "suggest": Task(partial(suggesting.scheduled, rt.db, rt.searcher, rt.llms), every=DAY),

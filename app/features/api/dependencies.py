@@ -2,13 +2,15 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 from fastapi import Depends, Request
 
 from app.core.providers.llms import Llms
 from app.core.providers.registry import Providers
+from app.core.runs.gateway_usage import UsageMeter
 from app.kit.database.engine import Database
 from app.kit.settings import Settings
 from app.kit.web.shutdown import Shutdown
@@ -17,6 +19,14 @@ from app.search.searcher import Searcher
 from app.search.writer import IndexWriter
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """The gateway's answered calls, which it puts into the record in batches."""
+
+    # Given a workspace's id, it does so now.
+    record: Callable[[int], None]
 
 
 def part(request: Request, kind: type[T]) -> T:
@@ -49,6 +59,7 @@ async def _client_gone(request: Request) -> AsyncIterator[threading.Event]:
 
 DatabaseDep = Annotated[Database, provided(Database)]
 SettingsDep = Annotated[Settings, provided(Settings)]
+MeterDep = Annotated[UsageMeter, provided(UsageMeter)]
 SearcherDep = Annotated[Searcher, provided(Searcher)]
 WriterDep = Annotated[IndexWriter, provided(IndexWriter)]
 LlmsDep = Annotated[Llms, provided(Llms)]

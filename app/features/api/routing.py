@@ -1,20 +1,21 @@
 """What every API route shares: the key is checked first, and the body may be JSON or a form."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
+from sqlalchemy.exc import OperationalError
 from starlette.requests import ClientDisconnect
 
 from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Role
 from app.features.api.admission import GENERAL, RETRIEVAL, Admission, Lane
-from app.features.api.dependencies import part
+from app.features.api.dependencies import Backlog, part
 from app.features.api.rate_limit import RateLimit
 from app.kit import priority
 from app.kit.database.engine import Database
@@ -83,6 +84,11 @@ async def admitted(request: Request, lane: Lane) -> AsyncIterator[None]:
         await request.state.place.enter_async_context(place)
         if request.method == "GET" and await request.is_disconnected():
             raise ClientDisconnect
+        # So a run can be read, judged or erased the moment that its reply has ended.
+        if lane is not RETRIEVAL:
+            with suppress(OperationalError):
+                record = part(request, Backlog).record
+                await run_in_threadpool(record, request.state.actor.workspace_id)
         yield
 
 

@@ -45,6 +45,7 @@ class CallOut(BaseModel, from_attributes=True):
     way_in: str
     app: str
     model: str | None
+    protocol: str | None = Field(description="In the gateway: `chat`, `responses` or `messages`.")
     outcome: str = Field(description="As its caller reported it.")
     created_at: datetime
 

@@ -53,6 +53,9 @@ class Submission:
     open_seconds: float | None = None
     # See `record.add_text`.
     history: Sequence[int] = ()
+    # For a gateway call, which has its id before it is recorded.
+    id: str | None = None
+    protocol: str | None = None
 
 
 def fitted(actor: Actor, trace: Trace) -> Trace:
@@ -84,7 +87,9 @@ def submit(session: Session, actor: Actor, run: Run, given: Submission) -> Call:
         actor,
         run,
         trace,
+        given.id,
         way_in=given.way_in,
+        protocol=given.protocol,
         key=given.key,
         outcome=given.outcome,
         domain=given.domain,
@@ -96,7 +101,7 @@ def submit(session: Session, actor: Actor, run: Run, given: Submission) -> Call:
         record.add_text(session, call, trace, given.history)
         if given.way_in != "refine":
             record.add_turn(session, actor, run, question, "" if call.is_open else trace.answer)
-    if len(trace.texts("user")) > 1 and not _has_turn_before(session, run):
+    if _has_history(call, trace) and not _has_turn_before(session, run):
         turns.have_read(session, actor, run, trace.question)
     if given.open_seconds is None:
         _consider(session, actor, call, trace, force=given.force)
@@ -195,6 +200,11 @@ def _complaint_in(run: Run, trace: Trace) -> str:
     return digest(said, whose)
 
 
+def _has_history(call: Call, trace: Trace) -> bool:
+    """A gateway call's trace may have only the end of it."""
+    return len(trace.texts("user")) > 1 or (call.way_in == "gateway" and call.start > 0)
+
+
 def _has_turn_before(session: Session, run: Run) -> bool:
     before = turns.beside(session, run, later=False)
     return before is not None and before.has_trace and before.has_text
@@ -209,7 +219,7 @@ def _is_heard_elsewhere(session: Session, call: Call, complaint: str) -> bool:
 
 def begin(session: Session, call: Call, trace: Trace, reason: str, *, id: str) -> Reflection:
     """Queue a reflection on the call. One that came without its history gets the remembered turns."""
-    run, has_history = call.run, len(trace.texts("user")) > 1
+    run, has_history = call.run, _has_history(call, trace)
     remembered = (
         [] if has_history else transcripts.remembered(session, run.conversation, run.created_at)
     )

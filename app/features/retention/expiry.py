@@ -9,8 +9,9 @@ from sqlalchemy.orm import Session, aliased
 
 from app.core.lessons.models import Event, Lesson
 from app.core.runs import full_text, record
+from app.core.runs.additions import StoredAddition
 from app.core.runs.cases import Case
-from app.core.runs.models import Call, Message, Run, RunLink, StoredSpan
+from app.core.runs.models import Call, CallLink, Message, Run, StoredSpan
 from app.core.runs.retrievals import FactSet, Retrieval
 from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import background_actor
@@ -107,7 +108,17 @@ def expire(db: Database, job: Job) -> None:
     _in_batches(
         db, sa.delete(StoredSpan), StoredSpan.span_id, *older(StoredSpan, SPAN_RETENTION_DAYS)
     )
-    _in_batches(db, sa.delete(RunLink), RunLink.run_id, *older(RunLink, SPAN_RETENTION_DAYS))
+    # A conversation can be taken up with its additions for as long as its text is kept.
+    for conditions in (
+        [*older(CallLink, SPAN_RETENTION_DAYS), CallLink.state.is_(None)],
+        older(CallLink, rules.trace_retention_days),
+    ):
+        _in_batches(db, sa.delete(CallLink), CallLink.run, *conditions)
+    unused = [
+        StoredAddition.workspace_id == job.workspace_id,
+        StoredAddition.used_at < now() - timedelta(days=rules.trace_retention_days),
+    ]
+    _in_batches(db, sa.delete(StoredAddition), StoredAddition.id, *unused)
     _in_batches(db, sa.delete(Case), Case.id, *older(Case, rules.case_retention_days), ~Case.kept)
     # A trial's replies quote both cases and traces. Its counts stay.
     days = min(rules.trace_retention_days, rules.case_retention_days)

@@ -9,7 +9,7 @@ from app.core.lessons import gate, history, replacing, repository, triggers
 from app.core.lessons.models import Event, Lesson
 from app.core.lessons.prompt import inert, without_blocks
 from app.core.lessons.voices import Voice
-from app.core.runs import full_text
+from app.core.runs import additions, full_text
 from app.core.runs.cases import Case
 from app.core.runs.models import Message, Prompt, Run
 from app.core.workspaces.actor import Actor
@@ -76,6 +76,7 @@ def _remove_from_runs(session: Session, lesson: Lesson, advice: set[str]) -> Non
 def empty(session: Session, actor: Actor, lesson: Lesson) -> None:
     """Its row stays, without words, so that every replica's index learns that it is gone."""
     replacing.put_back(session, actor, lesson, replacing.unreviewed(session, lesson))
+    additions.delete_with(session, lesson)
     ours = sa.delete(Suggestion).filter_by(workspace_id=lesson.workspace_id)
     session.execute(ours.where(repository.mentions(Suggestion.sources, lesson.id)))
     # A trial of another lesson may have replayed this example.

@@ -77,9 +77,13 @@ class KnowledgeChooser:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def choose(
-        self, search: Search, scope: Scope, served_before: Callable[[], Sequence[str]] = tuple
+        self,
+        search: Search,
+        scope: Scope,
+        facts_before: Callable[[], Iterable[str]] = tuple,
+        examples_before: Callable[[], Sequence[str]] = tuple,
     ) -> Knowledge:
-        """`served_before` gives the ids of those that the conversation last had."""
+        """The last two give ids that the conversation has had, which it keeps where it can."""
         actor = search.actor
         if actor.rules.shadow_mode:
             return Knowledge()
@@ -91,13 +95,13 @@ class KnowledgeChooser:
                 self._stocks[actor.workspace_id] = stock
         wants_examples = stock.has_examples and actor.rules.max_examples
         return Knowledge(
-            _facts(search, scope, stock, served_before),
-            _examples(search, scope.of_kind("example"), served_before) if wants_examples else (),
+            _facts(search, scope, stock, facts_before),
+            _examples(search, scope.of_kind("example"), examples_before) if wants_examples else (),
         )
 
 
 def _facts(
-    search: Search, scope: Scope, stock: _Stock, served_before: Callable[[], Sequence[str]]
+    search: Search, scope: Scope, stock: _Stock, served_before: Callable[[], Iterable[str]]
 ) -> list[Lesson]:
     """All of them while they fit, in a fixed order so that a provider's cache holds."""
     budget, workspace_id = search.actor.rules.fact_token_budget, search.actor.workspace_id

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import lru_cache
+from typing import Any
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
@@ -55,6 +58,23 @@ class Entry:
     knowledge: Knowledge = field(default_factory=Knowledge)
 
 
+class Logged(BaseModel):
+    """A retrieval as it is stored. The gateway keeps one in this form until its run is recorded."""
+
+    id: str
+    query: str
+    domain: str | None
+    # Each is a `Choice`, and `overall` an `Assignment`.
+    chosen: list[Any]
+    overall: Any
+    facts: list[str]
+    examples: list[str]
+    by_knowledge_api: bool
+    milliseconds: float
+    to_judge: Any
+    created_at: datetime
+
+
 @dataclass(frozen=True)
 class Served:
     retrieval_id: str
@@ -82,7 +102,14 @@ def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> Serve
     def work(session: Session) -> Served:
         run = open_run(session, actor, entry.address, entry.situation.latest)
         keys.note_use(session, actor.app_id)
-        return write(db, session, actor, run, entry, seconds)
+        earlier = (
+            _sides_so_far(session, run.conversation_id) if is_measured(actor, entry) else Sides()
+        )
+        logged = describe(actor, entry, _decide(actor, entry, earlier), seconds)
+        logged.id = _id_to_log(session, entry)
+        if add(db, session, actor, run, logged):
+            return Served(logged.id, _served(entry))
+        return _served_before(session, actor, logged.id)
 
     try:
         return db.write_grouped(work, PATIENCE_SECONDS)
@@ -123,19 +150,8 @@ def _add_one(db: Database) -> sa.Executable:
     )
 
 
-def write(
-    db: Database,
-    session: Session,
-    actor: Actor,
-    run: Run,
-    entry: Entry,
-    seconds: float,
-    decided: Sides | None = None,
-) -> Served:
-    """Add the retrieval to its run. `decided` is for a caller that has served the lessons already."""
-    id, keeps_text = _id_to_log(session, entry), actor.rules.keep_text == "all"
-    earlier = _sides_so_far(session, run.conversation_id) if _is_measured(actor, entry) else Sides()
-    sides = decided or _decide(actor, entry, earlier)
+def describe(actor: Actor, entry: Entry, sides: Sides, seconds: float) -> Logged:
+    keeps_text = actor.rules.keep_text == "all"
     choices = [
         Choice(
             id=match.lesson.id,
@@ -145,35 +161,46 @@ def write(
         )
         for match in entry.chosen
     ]
-    served = _served(entry)
-    row = {
-        "id": id,
+    return Logged(
+        id=entry.id,
+        query=entry.situation.request if keeps_text else "",
+        domain=entry.address.domain,
+        chosen=choices,
+        overall=sides.overall,
+        facts=[fact.id for fact in entry.knowledge.facts],
+        examples=[example.id for example in entry.knowledge.examples],
+        by_knowledge_api=entry.by_knowledge_api,
+        milliseconds=seconds * 1000,
+        to_judge=entry.to_judge if keeps_text else None,
+        created_at=now(),
+    )
+
+
+def add(db: Database, session: Session, actor: Actor, run: Run, logged: Logged) -> bool:
+    """Add the retrieval to its run. False if it is there already."""
+    is_drawn = logged.overall or any(choice["side"] for choice in logged.chosen)
+    earlier = _sides_so_far(session, run.conversation_id) if is_drawn else Sides()
+    served = [choice["id"] for choice in logged.chosen if choice["decision"] == "served"]
+    row = logged.model_dump(exclude={"facts"}) | {
         "workspace_id": actor.workspace_id,
         "app": actor.name,
         "run_id": run.id,
-        "overall": sides.overall,
-        "query": entry.situation.request if keeps_text else "",
-        "domain": entry.address.domain,
-        "chosen": choices,
-        "fact_set_id": _fact_set(db, session, actor, entry.knowledge.facts),
-        "examples": [example.id for example in entry.knowledge.examples] or None,
-        "relevant": len(choices),
+        "fact_set_id": _fact_set(db, session, actor, logged.facts),
+        "examples": logged.examples or None,
+        "relevant": len(logged.chosen),
         "served": len(served),
-        "by_knowledge_api": entry.by_knowledge_api,
-        "milliseconds": seconds * 1000,
-        "to_judge": entry.to_judge if keeps_text else None,
     }
     if session.connection().scalar(_add_retrieval(db), row) is None:
-        return _served_before(session, actor, id)
-    _count(db, session, run, [lesson for lesson, _ in served])
-    _enrol(session, run, id, _entered_now(actor, sides, earlier))
-    if row["to_judge"]:
-        queue.enqueue(session, actor.workspace_id, "teach", id)
-    return Served(id, served)
+        return False
+    _count(db, session, run, served)
+    _enrol(session, run, logged.id, _entered_now(actor, logged, earlier))
+    if logged.to_judge:
+        queue.enqueue(session, actor.workspace_id, "teach", logged.id)
+    return True
 
 
-def _fact_set(db: Database, session: Session, actor: Actor, facts: Sequence[Lesson]) -> str | None:
-    if not (ids := [fact.id for fact in facts]):
+def _fact_set(db: Database, session: Session, actor: Actor, ids: list[str]) -> str | None:
+    if not ids:
         return None
     row = {"id": (id := digest(ids)), "workspace_id": actor.workspace_id, "ids": ids}
     session.connection().execute(insert_if_new(db.engine.name, FactSet), row)
@@ -200,7 +227,7 @@ def _enrol(session: Session, run: Run, retrieval_id: str, sides: dict[str, Assig
 
 def decide(session: Session, actor: Actor, entry: Entry) -> Sides:
     """Set each chosen lesson's decision: shadow mode and the holdout may keep it back."""
-    found = _is_measured(actor, entry) and addresses.conversation_at(session, actor, entry.address)
+    found = is_measured(actor, entry) and addresses.conversation_at(session, actor, entry.address)
     return _decide(actor, entry, _sides_so_far(session, found.id) if found else Sides())
 
 
@@ -223,7 +250,7 @@ def _drawn_for(actor: Actor, address: Address) -> str:
     return str(address.run)
 
 
-def _is_measured(actor: Actor, entry: Entry) -> bool:
+def is_measured(actor: Actor, entry: Entry) -> bool:
     return bool(actor.rules.holdout_rate and not actor.rules.shadow_mode and entry.chosen)
 
 
@@ -237,16 +264,16 @@ def _sides_so_far(session: Session, conversation_id: str) -> Sides:
     )
 
 
-def _entered_now(actor: Actor, sides: Sides, earlier: Sides) -> dict[str, Assignment]:
-    new = {id: side for id, side in sides.lessons.items() if id not in earlier.lessons}
+def _entered_now(actor: Actor, logged: Logged, earlier: Sides) -> dict[str, Assignment]:
+    new = {x["id"]: x["side"] for x in logged.chosen if x["id"] not in earlier.lessons}
     if not earlier.overall:
-        new[holdout.overall_id(actor.workspace_id)] = sides.overall
+        new[holdout.overall_id(actor.workspace_id)] = logged.overall
     return {id: side for id, side in new.items() if side}
 
 
-def _count(db: Database, session: Session, run: Run, served: Sequence[Lesson]) -> None:
+def _count(db: Database, session: Session, run: Run, served: Sequence[str]) -> None:
     """Add to the lessons' counts, in the order of their ids so that two retrievals can't deadlock."""
-    if ids := sorted(lesson.id for lesson in served):
+    if ids := sorted(served):
         execute = session.connection().execute
         execute(_add_one(db), [{"experience_id": id, "count": 1} for id in ids])
         execute(

@@ -59,7 +59,7 @@ class Retriever:
                 return retrievals.last_knowledge(session, found.id) if found else []
 
         scope = within_reach(search.actor, scope or Scope(), address.domain)
-        known = self.chooser.choose(search, scope, served_before)
+        known = self.chooser.choose(search, scope, served_before, served_before)
         return known.beside(match.lesson for match in chosen)
 
     def earlier_steps(

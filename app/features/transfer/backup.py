@@ -108,7 +108,7 @@ def insert_rows(connection: sa.Connection, lines: Iterable[Line]) -> Iterator[in
             connection.execute(sa.insert(table), batch)
             yield len(batch)
     if connection.dialect.name == "postgresql":
-        for name in tables.keys() & {"workspaces", "conversation_words"}:
+        for name in tables.keys() & {"workspaces", "conversation_words", "pending_calls"}:
             connection.exec_driver_sql(f"SELECT setval('{name}_id_seq', max(id)) FROM {name}")
 
 

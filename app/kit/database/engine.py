@@ -103,7 +103,7 @@ class Database:
         with self._transaction(lock, durable=durable) as session:
             yield session
 
-    def write_grouped(self, work: Callable[[Session], T], seconds: float) -> T:
+    def write_grouped(self, work: Callable[[Session], T], seconds: float | None = None) -> T:
         """A write that is not durable, for a caller that must not wait long for SQLite's one writer.
 
         Those that wait share a transaction. After `seconds` it raises TimeoutError, and the write
@@ -194,11 +194,24 @@ class Database:
         self.engine.dispose()
 
 
+def _insert(dialect: str, model: type[Base]) -> sqlite.Insert | postgresql.Insert:
+    table = Base.metadata.tables[model.__tablename__]
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
+
+
 @cache
 def insert_if_new(dialect: str, model: type[Base]) -> sa.Insert:
     """Built once, which takes longer than running it."""
-    insert = sqlite.insert(model) if dialect == "sqlite" else postgresql.insert(model)
-    return insert.on_conflict_do_nothing()
+    return _insert(dialect, model).on_conflict_do_nothing()
+
+
+@cache
+def upsert(dialect: str, model: type[Base], *replaced: str, added: Sequence[str] = ()) -> sa.Insert:
+    """Where the row exists, it gets the `replaced` columns, and its `added` ones grow."""
+    insert = _insert(dialect, model)
+    old, new = insert.table.c, insert.excluded
+    values = {name: new[name] for name in replaced} | {x: old[x] + new[x] for x in added}
+    return insert.on_conflict_do_update(index_elements=list(insert.table.primary_key), set_=values)
 
 
 def lock(session: Session, name: str) -> None:

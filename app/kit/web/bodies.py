@@ -2,8 +2,9 @@
 
 import json
 import re
+import sys
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from typing import IO, Any
 from urllib.parse import unquote_to_bytes
@@ -17,6 +18,11 @@ from app.kit.errors import Invalid, TooLarge
 from app.kit.inputs import MAX_DEPTH, clean, refuse_crowded
 from app.kit.messages import say
 from app.kit.priority import yielding
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 # URL-encoding triples the size of a 5 MB trace in Chinese.
 MAX_TRACE_BYTES = 16 * 2**20
@@ -53,28 +59,43 @@ async def chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
     if declared.isdecimal() and int(declared) > limit:
         raise _too_large(limit)
     encoding = request.headers.get("content-encoding", "identity").lower()
-    if encoding not in ("identity", "gzip", "deflate"):
-        raise Invalid("This compression is not supported.", "Use gzip.", field="Content-Encoding")
-    unpacker = None if encoding == "identity" else zlib.decompressobj(zlib.MAX_WBITS | 32)
+    if encoding not in ("identity", "gzip", "deflate", "zstd"):
+        raise Invalid(
+            "This compression is not supported.", "Use gzip or zstd.", field="Content-Encoding"
+        )
+    unpacker = _unpacker_for(encoding)
     size = received = 0
     try:
         async for chunk in request.stream():
             received += len(chunk)
-            while chunk:
-                piece = unpacker.decompress(chunk, 2**20) if unpacker else chunk
-                chunk = unpacker.unconsumed_tail if unpacker else b""
+            for piece in _unpacked(unpacker, chunk) if unpacker else [chunk]:
                 size += len(piece)
                 if max(size, received) > limit:
                     raise _too_large(limit)
                 yield piece
-        if unpacker:
-            yield unpacker.flush()
-            if received and not unpacker.eof:
-                raise zlib.error
-    except zlib.error:
+        if unpacker and received and not unpacker.eof:
+            raise EOFError
+    except (zlib.error, zstd.ZstdError, EOFError):
         raise Invalid(
-            "The body is not whole gzip data.", "Compress it again.", field="body"
+            "The compressed body is not whole.", "Compress it again.", field="body"
         ) from None
+
+
+def _unpacker_for(encoding: str) -> Any:
+    if encoding == "zstd":
+        return zstd.ZstdDecompressor()
+    return None if encoding == "identity" else zlib.decompressobj(zlib.MAX_WBITS | 32)
+
+
+def _unpacked(unpacker: Any, chunk: bytes) -> Iterator[bytes]:
+    """A megabyte at a time, since a few bytes may unpack to gigabytes."""
+    while True:
+        piece = b"" if unpacker.eof else unpacker.decompress(chunk, 2**20)
+        yield piece
+        if not piece:
+            return
+        # zlib hands back what it has not read, and zstd keeps it.
+        chunk = getattr(unpacker, "unconsumed_tail", b"")
 
 
 async def read_bytes(request: Request, limit: int) -> bytes:

@@ -11,7 +11,7 @@ from cachetools import TTLCache
 
 from app.core.workspaces import keys
 from app.entry.commands import serve
-from app.entry.gateway import doorkeeper
+from app.entry.gateway import auth
 from tests.support.agent_model import events, says
 from tests.support.loopback import Http
 from tests.support.postgres import Postgres
@@ -80,7 +80,7 @@ def test_a_key_is_not_honoured_once_it_was_refused_or_for_ever(
     start, remote_embeddings, with_gateway, model, outage, monkeypatch
 ):
     clock = [0]
-    monkeypatch.setattr(doorkeeper, "TTLCache", lambda *given: TTLCache(*given, lambda: clock[0]))
+    monkeypatch.setattr(auth, "TTLCache", lambda *given: TTLCache(*given, lambda: clock[0]))
     service = start(remote_embeddings | with_gateway)
     agent, revoked = service.gateway_key(), service.gateway_key()
     assert agent.complete(chat("Hi")).is_success and revoked.complete(chat("Hi")).is_success
@@ -88,7 +88,7 @@ def test_a_key_is_not_honoured_once_it_was_refused_or_for_ever(
     assert revoked.complete(chat("Hi")).status_code == 401
     outage.set()
     assert [x.complete(chat("Hi")).status_code for x in (agent, revoked)] == [200, 503]
-    clock[0] += doorkeeper.HONOURED_SECONDS + 1
+    clock[0] += auth.HONOURED_SECONDS + 1
     assert agent.complete(chat("Hi")).status_code == 503
 
 
@@ -99,8 +99,7 @@ def test_a_limit_holds_while_nothing_can_be_written(start, remote_embeddings, wi
     service.sql(sa.text(full))
     assert [agent.complete(chat("Hi")).status_code for _ in range(3)] == [200, 200, 429]
     service.sql(sa.text("DROP TRIGGER no_room"))
-    service.operator.complete(chat("Hi"))
-    assert service.operator.read("/apps")["items"][0]["tokens_today"] == 80
+    eventually(lambda: service.operator.read("/apps")["items"][0]["tokens_today"] == 80)
 
 
 def test_a_stream_that_a_stop_cuts_off_ends_in_an_error(

@@ -156,7 +156,7 @@ def test_the_answer_comes_when_the_search_hangs_or_the_run_cannot_be_written(
     assert model.requests[0]["messages"] == chat(REFUND_QUESTION)
     eventually(lambda: service.operator.read("/reflections")["items"])
     assert service.operator.lesson(lesson)["retrieved"] == 0
-    for table in ("run_links", "gateway_usage", "messages"):
+    for table in ("call_links", "gateway_usage", "messages"):
         service.sql(sa.text(f"DROP TABLE {table}"))
     assert "[DONE]" in service.operator.complete(chat("One", "Two", "Three"), stream=True).text
 

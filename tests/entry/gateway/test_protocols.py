@@ -109,9 +109,9 @@ def test_a_stream_is_read_as_what_was_said(path, text, noise):
         *map(data_of, STREAMS[path](calls(("a", {"x": text}), ("b", {})) | {"content": text})),
     ]:
         read.read_event(data)
-    said, first, second = Dialogue([]).with_reply(read.choices[0]).steps
+    said, first, second = Dialogue([]).reply(read.choices[0])
     assert (said.text, json.loads(first.arguments), second.tool) == (text, {"x": text}, "b")
-    assert read.is_done and read.tokens(int) == 40
+    assert read.is_done and read.tokens(int).total == 40
 
 
 VALUES = st.recursive(
@@ -140,7 +140,9 @@ def test_no_event_makes_a_reader_raise(path, value, seed):
             inner = inner[key]
         inner[key] = value
         read.read_event(json.dumps(fields))
-    assert read.choices and read.tokens(int) > 0 and all(isinstance(x, str) for x in read.names)
+    assert (
+        read.choices and read.tokens(int).total > 0 and all(isinstance(x, str) for x in read.names)
+    )
 
 
 @pytest.mark.parametrize("ids", [{}, {"id": ""}, {"id": None, "index": 0}])
@@ -183,7 +185,7 @@ def test_one_huge_event_is_parsed_once(agent, model, monkeypatch):
 )
 def test_thinking_and_cached_tokens_are_counted(path, usage, total):
     (read := READERS[path]()).read_whole(json.dumps({"usage": usage, "choices": []}).encode())
-    assert read.tokens(lambda: sys.exit("no estimate is needed")) == total
+    assert read.tokens(lambda: sys.exit("no estimate is needed")).total == total
 
 
 def test_messages_keeps_its_cache_marks_and_has_its_own_key_and_errors(admin, agent, model):
@@ -269,7 +271,7 @@ def test_a_history_that_the_provider_keeps_is_one_conversation(
         history += new
         fields = {
             "previous_response_id": {link: last.get("id")},
-            "conversation": {link: {"id": "conv_1"}},
+            "conversation": {link: {"id": f"conv_{agent.workspace}"}},
         }
         given = history if link == "item_reference" else new
         last, run_id = respond(agent, model, said, given, **fields.get(link, {}))

@@ -8,7 +8,7 @@ import pytest
 import sqlalchemy as sa
 
 from app.core.runs.models import Run
-from app.entry.gateway.learning import Learner
+from app.entry.gateway.pending import PendingCalls
 from tests.entry.otlp.test_frameworks import dify as dify_span
 from tests.entry.otlp.test_frameworks import export
 from tests.support.agent_model import calls, says
@@ -259,17 +259,19 @@ def test_two_messages_of_the_users_in_a_row_are_one_turn(service, agent, model):
 
 def test_one_workspaces_stalled_runs_hold_up_no_others(service, agent, monkeypatch):
     other, released = service.gateway_key(service.new_workspace().workspace), threading.Event()
-    record_run = Learner.record_run
+    record, stalled = PendingCalls.record, service.workspace_id(agent.workspace)
 
-    def stall_the_first(self, call, reply):
-        if call.origin.actor.workspace == agent.workspace:
+    def stall_the_first(self, workspace_id):
+        if workspace_id == stalled:
             released.wait(60)
-        record_run(self, call, reply)
+        record(self, workspace_id)
 
-    monkeypatch.setattr(Learner, "record_run", stall_the_first)
-    for client in (agent, other):
-        client.complete(chat(REFUND_QUESTION))
-    eventually(lambda: other.read("/reflections")["items"])
-    assert agent.read("/reflections")["items"] == []
+    def is_recorded(run_id):
+        return bool(service.sql(sa.select(Run.id).filter_by(name=run_id)))
+
+    monkeypatch.setattr(PendingCalls, "record", stall_the_first)
+    first, second = (x.complete(chat(REFUND_QUESTION)).headers["x-run-id"] for x in (agent, other))
+    eventually(lambda: is_recorded(second))
+    assert not is_recorded(first)
     released.set()
-    eventually(lambda: agent.read("/reflections")["items"])
+    eventually(lambda: is_recorded(first))

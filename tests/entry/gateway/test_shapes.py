@@ -222,7 +222,7 @@ def test_a_long_history_is_read_once_and_still_kept_whole(service, admin, ask, l
     )
     ask(said[:-2], said[-2]["content"])
     eventually(lambda: len(admin.read("/reflections")["items"]) == 2)
-    assert "Parcel 29 is late." in redacted and "Parcel 3 is late." not in redacted
+    assert "Yes, it is." in redacted and "Parcel 3 is late." not in redacted
     ask(said, "Sorry.")
     reflected = eventually(llm.prompts)[0]
     assert "[3] assistant: Parcel 0 is late." in reflected

@@ -1,10 +1,7 @@
 """What was erased is gone from every table and file, and does not come back."""
 
-import threading
-
 import pytest
 
-from app.entry.gateway.learning import Learner
 from tests.entry.otlp.test_frameworks import KIND, export, span
 from tests.support.agent_model import says
 from tests.support.fake_dify import KEY
@@ -16,25 +13,25 @@ IDS = {"X-Run-Id": "r", "X-Conversation-Id": "c"}
 
 
 @pytest.mark.parametrize("path", ["/users/ann", "/conversations/c", "/runs/r"])
-def test_a_run_that_still_waits_to_be_stored_never_appears(
-    service, admin, agent, monkeypatch, path
+@pytest.mark.parametrize("moment", ["at the model", "answered"])
+def test_a_run_that_is_not_in_the_record_yet_never_appears(
+    service, admin, agent, model, path, moment
 ):
-    record_run, released, done = Learner.record_run, threading.Event(), threading.Event()
+    def erase(request=None):
+        admin.ok("DELETE", path)
+        return says("Within 30 days.")
 
-    def late(*given):
-        released.wait(30)
-        record_run(*given)
-        done.set()
-
-    monkeypatch.setattr(Learner, "record_run", late)
     said = chat("I lost my sackbut", "Within 30 days.", "Do you sell hats?")
+    model.reply = erase if moment == "at the model" else model.reply
     agent.complete(said[:1], IDS, user="ann")
-    admin.ok("DELETE", path)
-    released.set()
-    assert done.wait(30) and admin.read("/conversations")["items"] == []
-    agent.complete(said, IDS | {"X-Run-Id": "next"}, user="ann", stream=True)
-    assert admin.read("/runs/next")["question"] == "Do you sell hats?"
+    if moment == "answered":
+        erase()
     assert "sackbut" not in service.everything_stored()
+    assert admin.read("/conversations")["items"] == []
+    model.reset()
+    agent.complete(said, IDS | {"X-Run-Id": "next"}, user="ann", stream=True)
+    assert "sackbut" not in service.everything_stored()
+    assert admin.read("/runs/next")["question"] == "Do you sell hats?"
 
 
 @pytest.mark.parametrize("what", ["users", "conversations", "runs"])

@@ -1,24 +1,51 @@
 """What the relay needs of a protocol. As they stand, these only pass a call on and count it."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import Any
+from itertools import takewhile
+from typing import Any, NamedTuple
 
-from app.kit.inputs import clean, fields_of
+from app.core.lessons.injection import with_text
+from app.kit.inputs import clean, fields_of, first_of
 from app.kit.text import as_text, estimate_tokens, storable
 
 Fields = dict[str, Any]
 
 MAX_ID_CHARS = 200
+_ID_FIELDS = frozenset(
+    {
+        *("id", "previous_response_id", "previous_message_id", "comparison_response_id"),
+        *("conversation", "container", "container_id", "approval_request_id"),
+    }
+)
+# No id in these leads to anything that a call through the gateway has made.
+_CALLERS_OWN = frozenset(
+    {"messages", "content", "metadata", "prompt", "parameters", "input_schema"}
+)
 _ENCODED = ("data", "file_data", "encrypted_content", "signature")
+# As OpenAI, Anthropic and DeepSeek call them.
+_CACHED = ("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens")
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
 
 
 def as_id(value: object) -> str | None:
     return storable(as_text(value or None))[:MAX_ID_CHARS] or None
+
+
+def ids_in(value: Any, depth: int = 3) -> dict[str, Fields]:
+    """The ids that a request or a reply may give stored objects, each with the object that has it."""
+    found: dict[str, Fields] = {}
+    for fields in value if isinstance(value, list) else [value]:
+        for name, item in fields.items() if isinstance(fields, dict) and depth else ():
+            if isinstance(item, str) and item and name in _ID_FIELDS:
+                found[item] = fields
+            elif isinstance(item, dict | list) and name not in _CALLERS_OWN:
+                found |= ids_in(item, depth - 1)
+    return found
 
 
 def objects_in(value: object) -> list[Fields]:
@@ -41,23 +68,66 @@ def estimated_tokens(value: object) -> int:
     return estimate_tokens(storable(" ".join(texts)))
 
 
+def split_prompt(messages: Sequence[Fields]) -> tuple[list[Fields], list[Fields]]:
+    """The system messages at the start, and the rest."""
+    prompt = list(takewhile(lambda x: x.get("role") in ("system", "developer"), messages))
+    return prompt, list(messages[len(prompt) :])
+
+
+def ending_in(content: Any, text: str, part_type: str = "text") -> Any:
+    """The text joins the last part, if that is text.
+
+    A client that moves its cache mark turns a string into a list of one part, and back. The model
+    must get the same from both.
+    """
+    if not isinstance(content, list):
+        return with_text(content, text)
+    if content and fields_of(last := content[-1]).get("type") == part_type:
+        return [*content[:-1], last | {"text": with_text(last.get("text"), text)}]
+    return [*content, {"type": part_type, "text": text}]
+
+
+def with_notes(
+    messages: Sequence[Fields], texts: Mapping[int | None, str], part_type: str = "text"
+) -> list[Fields]:
+    prompt, rest = split_prompt(messages)
+    for at, text in texts.items():
+        if at is not None:
+            name = "content" if "role" in rest[at] else "output"
+            rest[at] = rest[at] | {name: ending_in(rest[at].get(name), text, part_type)}
+    return prompt + rest
+
+
 @dataclass(frozen=True)
-class Asked:
+class ParsedRequest:
     """What a request says, whichever protocol it came in."""
 
-    # In the protocol's own form, with the system prompt first.
+    # Both in the protocol's own form.
+    prompt: Sequence[Fields]
     messages: Sequence[Fields]
     tools: Any = None
     user: str | None = None
-    # The provider keeps the history, so the caller's next request may not repeat it.
-    is_kept: bool = False
-    # The provider's id for the reply before, or for the conversation.
-    earlier_reply: str | None = None
-    conversation: str | None = None
-    # False where the provider keeps the system prompt too, and would refuse another.
-    takes_block: bool = True
     # Those that a replay needs, as Chat Completions has them.
     options: Fields = field(default_factory=dict)
+    # Whether the provider will keep the reply, so that a later request may name it.
+    is_stored: bool = False
+    # The provider has the history, and these name it: by the reply before, or by its conversation.
+    earlier_reply: str | None = None
+    conversation: str | None = None
+    # Whether it has the system prompt too, and would refuse another.
+    is_prompt_kept: bool = False
+    # The position of an `item_reference` that stands for the last answer.
+    reference: int | None = None
+
+    @property
+    def is_history_kept(self) -> bool:
+        return bool(self.earlier_reply or self.conversation)
+
+
+class Tokens(NamedTuple):
+    total: int
+    input: int
+    cached: int
 
 
 class Completion:
@@ -67,12 +137,14 @@ class Completion:
         self.id: str | None = None
         # Whether the model has said that it is done.
         self.is_finished = False
-        # Whether the stream has said that nothing more will come.
+        # Whether nothing more will come that counts, such as its tokens.
         self.is_done = False
         self.has_error = False
-        self._usage: dict[str, int] = {}
-        # Its reasoning, which is paid for but is no part of the answer.
-        self._thoughts: list[str] = []
+        # The ids of all that the provider may keep of it.
+        self.given_ids: set[str] = set()
+        # What the model has written, in the pieces in which it came, with its reasoning.
+        self.pieces: list[str] = []
+        self._usage: Counter[str] = Counter()
 
     def read_whole(self, body: bytes) -> None:
         self.is_finished = True
@@ -86,13 +158,17 @@ class Completion:
     def _take_whole(self, reply: Fields) -> None:
         self.id = self.id or as_id(reply.get("id"))
         self.has_error |= bool(reply.get("error"))
-        for name, count in fields_of(reply.get("usage")).items():
-            if isinstance(count, int | float) and 0 < count < 10**12:
-                self._usage[name] = max(self._usage.get(name, 0), int(count))
+        if usage := reply.get("usage"):
+            self._usage |= _counts_in(fields_of(usage))
 
     def _take_event(self, event: Fields) -> None:
         """A stream that is not understood can't be found unfinished."""
         self.is_finished = True
+
+    def _written(self, piece: object) -> str:
+        if text := as_text(piece):
+            self.pieces.append(text)
+        return text
 
     def _choices(self) -> list[list[Fields]]:
         return [[]]
@@ -106,32 +182,62 @@ class Completion:
 
     @property
     def names(self) -> list[str]:
-        """The ids by which a later request may refer to it."""
+        """The ids by which a later request, or feedback, may refer to it."""
         return [self.id] if self.id else []
 
-    def _reported_tokens(self) -> int:
-        names = ("prompt_tokens", "completion_tokens", "input_tokens", "output_tokens")
-        first, second, third, fourth = (self._usage.get(name, 0) for name in names)
-        return max(self._usage.get("total_tokens", 0), first + second, third + fourth)
-
-    def tokens(self, prompt_tokens: Callable[[], int]) -> int:
+    def tokens(self, prompt_tokens: Callable[[], int]) -> Tokens:
         """As the model counts them or, if it doesn't, by our estimate."""
-        if reported := self._reported_tokens():
-            return reported
-        return prompt_tokens() + estimated_tokens([self.choices, "".join(self._thoughts)])
+        usage = self._usage
+        read = max(usage["prompt_tokens"], usage["input_tokens"])
+        written = max(usage["completion_tokens"], usage["output_tokens"])
+        if total := max(usage["total_tokens"], read + written):
+            return Tokens(total, read, min(max(usage[name] for name in _CACHED), read))
+        read, said = prompt_tokens(), "".join(self.pieces) or self.choices
+        return Tokens(read + estimated_tokens(said), read, 0)
+
+
+def _counts_in(usage: Fields) -> Counter[str]:
+    """By name. Anthropic leaves the cache out of `input_tokens`, and a compaction out of all."""
+    if iterations := objects_in(usage.get("iterations")):
+        return sum(map(_counts_in, iterations), Counter())
+    details = fields_of(first_of(usage, "prompt_tokens_details", "input_tokens_details"))
+    given = (usage | details).items()
+    counts = Counter({k: int(x) for k, x in given if isinstance(x, int | float) and 0 < x < 10**12})
+    counts["input_tokens"] += sum(counts[f"cache_{x}_input_tokens"] for x in ("creation", "read"))
+    return counts
 
 
 class Protocol:
     """Its errors have OpenAI's form."""
 
+    name = ""
     completion: type[Completion] = Completion
+    # Whether the provider has routes or fields by which a caller can name what it keeps.
+    has_stored_objects = False
 
-    def read(self, request: Fields) -> Asked | None:
+    def parse(self, request: Fields) -> ParsedRequest | None:
         """None for a request that is no conversation."""
         return None
 
-    def with_block(self, request: Fields, block: str, inject_at: str) -> Fields:
+    def opening_position(self, parsed: ParsedRequest, inject_at: str) -> int | None:
+        """The message that the opening ends. None for the system prompt."""
+        return None
+
+    def takes_note(self, messages: Sequence[Fields]) -> bool:
+        """Whether a note may end the last of these."""
+        return messages[-1].get("role") in ("user", "tool", "function")
+
+    def with_additions(self, request: Fields, texts: Mapping[int | None, str]) -> Fields:
+        """`texts` are by position, as on an `Addition`."""
         raise NotImplementedError
+
+    def refuses_thinking(self, error: bytes) -> bool:
+        """Whether the error says that what came before the model's reasoning has changed."""
+        return False
+
+    def without_thinking(self, request: Fields, before: int) -> Fields:
+        """Without the reasoning in so many of its first messages."""
+        return request
 
     def error(self, status: int, message: str) -> Fields:
         is_upstream = status in (HTTPStatus.BAD_GATEWAY, HTTPStatus.GATEWAY_TIMEOUT)

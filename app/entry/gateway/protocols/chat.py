@@ -2,13 +2,22 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from app.core.lessons.injection import with_block
 from app.core.runs.cases import OPTIONS
-from app.entry.gateway.protocols.base import Asked, Completion, Fields, Protocol, objects_in
+from app.entry.gateway.protocols.base import (
+    Completion,
+    Fields,
+    ParsedRequest,
+    Protocol,
+    objects_in,
+    split_prompt,
+    with_notes,
+)
 from app.kit.inputs import fields_of, first_of
 from app.kit.text import as_text
 
@@ -84,33 +93,44 @@ class ChatCompletion(Completion):
         for given in reply["choices"]:
             said = given.get("delta") or given.get("message") or {}
             choice = self._by_index[int(given.get("index") or 0)]
+            self._written(first_of(said, "reasoning_content", "reasoning"))
             choice.text.append(self._text_in(said.get("content") or said.get("refusal")))
-            if thought := first_of(said, "reasoning_content", "reasoning"):
-                self._thoughts.append(as_text(thought))
             old_style = [{"function": said["function_call"]}] if said.get("function_call") else []
             for part in said.get("tool_calls") or old_style:
                 choice.add_call(part)
+                self._written(fields_of(part.get("function")).get("arguments"))
 
     def _text_in(self, content: Any) -> str:
         """Mistral's content is a list of parts, of which some are its thinking."""
         if not (parts := objects_in(content)):
-            return as_text(content)
-        self._thoughts += [as_text(x["thinking"]) for x in parts if "thinking" in x]
-        return "".join(as_text(x.get("text")) for x in parts if x.get("type") in ("text", None))
+            return self._written(content)
+        for part in parts:
+            self._written(part.get("thinking"))
+        texts = (x.get("text") for x in parts if x.get("type") in ("text", None))
+        return "".join(map(self._written, texts))
 
     def _choices(self) -> list[list[Fields]]:
         return [[self._by_index[index].message] for index in sorted(self._by_index)]
 
 
 class Chat(Protocol):
+    name = "chat"
     completion = ChatCompletion
 
-    def read(self, request: Fields) -> Asked | None:
+    def parse(self, request: Fields) -> ParsedRequest | None:
         if not (messages := objects_in(request.get("messages"))):
             return None
-        user = as_text(first_of(request, "user", "safety_identifier")) or None
-        options = {name: request[name] for name in OPTIONS if request.get(name) is not None}
-        return Asked(messages, first_of(request, "tools", "functions"), user, options=options)
+        return ParsedRequest(
+            *split_prompt(messages),
+            first_of(request, "tools", "functions"),
+            as_text(first_of(request, "user", "safety_identifier")) or None,
+            {name: request[name] for name in OPTIONS if request.get(name) is not None},
+        )
 
-    def with_block(self, request: Fields, block: str, inject_at: str) -> Fields:
-        return request | {"messages": with_block(request["messages"], block, inject_at)}
+    def opening_position(self, parsed: ParsedRequest, inject_at: str) -> int | None:
+        asked = (at for at, x in enumerate(parsed.messages) if x.get("role") == "user")
+        return max(asked, default=None) if inject_at == "last_message" else None
+
+    def with_additions(self, request: Fields, texts: Mapping[int | None, str]) -> Fields:
+        messages = with_notes(request["messages"], texts)
+        return request | {"messages": with_block(messages, texts.get(None, ""), "system")}

@@ -1,9 +1,20 @@
 """Anthropic's Messages."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from app.core.lessons.injection import with_text
-from app.entry.gateway.protocols.base import Asked, Completion, Fields, Protocol, as_id, objects_in
+from app.entry.gateway.protocols.base import (
+    Completion,
+    Fields,
+    ParsedRequest,
+    Protocol,
+    as_id,
+    ids_in,
+    objects_in,
+    split_prompt,
+    with_notes,
+)
 from app.kit.inputs import fields_of, first_of
 from app.kit.text import as_text
 
@@ -15,7 +26,9 @@ _ERROR_TYPES = {
     429: "rate_limit_error",
     504: "timeout_error",
 }
-_CACHED = ("cache_creation_input_tokens", "cache_read_input_tokens")
+_THINKING = ("thinking", "redacted_thinking")
+# The error has no code, and Anthropic's docs say to match these words.
+_PREFIX_CHANGED = b"The block is bound to a different conversation"
 
 
 class MessageCompletion(Completion):
@@ -28,6 +41,7 @@ class MessageCompletion(Completion):
     def _take_whole(self, reply: Fields) -> None:
         super()._take_whole(reply)
         self._blocks |= enumerate(objects_in(reply.get("content")))
+        self.given_ids.update(ids_in(reply))
 
     def _take_event(self, event: Fields) -> None:
         match event["type"]:
@@ -37,10 +51,11 @@ class MessageCompletion(Completion):
                 self._blocks[int(event["index"])] = dict(event["content_block"])
             case "content_block_delta":
                 piece = first_of(event["delta"], "text", "partial_json", "thinking")
-                self._pieces[int(event["index"])].append(as_text(piece))
+                self._pieces[int(event["index"])].append(self._written(piece))
             case "message_delta":
                 self._take_whole(event)
-                self.is_finished |= bool(event["delta"].get("stop_reason"))
+                if event["delta"].get("stop_reason"):
+                    self.is_finished = self.is_done = True
             case "message_stop":
                 self.is_finished = self.is_done = True
             case "error":
@@ -55,32 +70,59 @@ class MessageCompletion(Completion):
             content.append(block)
         return [[{"role": "assistant", "content": content}]]
 
-    def _reported_tokens(self) -> int:
-        """`input_tokens` leaves out what the cache held."""
-        return super()._reported_tokens() + sum(self._usage.get(name, 0) for name in _CACHED)
+
+def _without_thinking(message: Fields) -> Fields | None:
+    """None if that was all of it."""
+    if not (blocks := objects_in(message.get("content"))):
+        return message
+    rest = [block for block in blocks if block.get("type") not in _THINKING]
+    return message | {"content": rest} if rest else None
 
 
 class Messages(Protocol):
+    name = "messages"
     completion = MessageCompletion
+    has_stored_objects = True
 
-    def read(self, request: Fields) -> Asked | None:
-        if not (messages := objects_in(request.get("messages"))):
+    def parse(self, request: Fields) -> ParsedRequest | None:
+        if not (given := objects_in(request.get("messages"))):
             return None
         system = [{"role": "system", "content": request["system"]}] if request.get("system") else []
-        user = as_text(fields_of(request.get("metadata")).get("user_id")) or None
         thread = fields_of(request.get("thread"))
         earlier = as_id(thread.get("previous_message_id"))
-        return Asked(
-            [*system, *messages],
+        return ParsedRequest(
+            *split_prompt([*system, *given]),
             request.get("tools"),
-            user,
-            is_kept=bool(thread),
+            as_text(fields_of(request.get("metadata")).get("user_id")) or None,
+            is_stored=bool(thread),
             earlier_reply=earlier,
-            takes_block=not earlier,
+            is_prompt_kept=bool(earlier),
         )
 
-    def with_block(self, request: Fields, block: str, inject_at: str) -> Fields:
-        return request | {"system": with_text(request.get("system"), block)}
+    def takes_note(self, messages: Sequence[Fields]) -> bool:
+        """While a tool of Anthropic's own is under way, only results may follow."""
+        blocks = [x for message in messages[-2:-1] for x in objects_in(message.get("content"))]
+        answered = [x.get("tool_use_id") for x in blocks]
+        is_waiting = any(
+            x.get("type") == "server_tool_use" and x.get("id") not in answered for x in blocks
+        )
+        is_from_code = any(
+            fields_of(x.get("caller")).get("tool_id") for x in blocks if x.get("type") == "tool_use"
+        )
+        return messages[-1].get("role") == "user" and not (is_waiting or is_from_code)
+
+    def with_additions(self, request: Fields, texts: Mapping[int | None, str]) -> Fields:
+        system = {"system": with_text(request.get("system"), texts[None])} if None in texts else {}
+        return request | system | {"messages": with_notes(request["messages"], texts)}
+
+    def refuses_thinking(self, error: bytes) -> bool:
+        return _PREFIX_CHANGED in error
+
+    def without_thinking(self, request: Fields, before: int) -> Fields:
+        """Blocks may be left out from the oldest on, and those that are written later stay valid."""
+        messages = objects_in(request.get("messages"))
+        earlier = filter(None, map(_without_thinking, messages[:before]))
+        return request | {"messages": [*earlier, *messages[before:]]}
 
     def error(self, status: int, message: str) -> Fields:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")

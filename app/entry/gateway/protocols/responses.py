@@ -2,14 +2,26 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from app.core.lessons.injection import with_text
 from app.core.traces.messages import as_message
-from app.entry.gateway.protocols.base import Asked, Completion, Fields, Protocol, as_id, objects_in
+from app.entry.gateway.protocols.base import (
+    Completion,
+    Fields,
+    ParsedRequest,
+    Protocol,
+    as_id,
+    ids_in,
+    objects_in,
+    split_prompt,
+    with_notes,
+)
 from app.kit.inputs import fields_of, first_of
 from app.kit.text import as_text
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_TEXT_RESULTS = ("function_call_output", "custom_tool_call_output")
 
 
 def _items(request: Fields) -> list[Fields]:
@@ -17,12 +29,18 @@ def _items(request: Fields) -> list[Fields]:
     return [{"role": "user", "content": given}] if isinstance(given, str) else objects_in(given)
 
 
-def _is_reference(item: Fields) -> bool:
-    return item.get("type") == "item_reference" or item.keys() == {"id"}
+def is_reference(item: Fields) -> bool:
+    """Its `type` may be left out."""
+    return "id" in item and item.get("type") in ("item_reference", None) and "role" not in item
+
+
+def conversation_in(request: Fields) -> str | None:
+    given = request.get("conversation")
+    return as_text(given.get("id") if isinstance(given, dict) else given) or None
 
 
 def _has_stored_prompt(request: Fields) -> bool:
-    """Instructions would take its place. So the block goes into the history, and only once."""
+    """Instructions would take its place. So the opening goes into the history, and only once."""
     return bool(request.get("prompt")) and not request.get("instructions")
 
 
@@ -31,7 +49,19 @@ def _readable(items: list[Fields]) -> list[Fields]:
     return [item for item in items if as_message(item)]
 
 
-class ResponseCompletion(Completion):
+class StoredObject(Completion):
+    """A reply that the provider may keep, whole and item by item."""
+
+    def _take_whole(self, reply: Fields) -> None:
+        super()._take_whole(reply)
+        self.given_ids.update(ids_in(reply))
+
+    def _take_event(self, event: Fields) -> None:
+        super()._take_event(event)
+        self.given_ids.update(ids_in(event))
+
+
+class ResponseCompletion(StoredObject):
     def __init__(self) -> None:
         super().__init__()
         # By their place in the output: the items that are whole, and the text of the others.
@@ -47,9 +77,13 @@ class ResponseCompletion(Completion):
 
     def _take_event(self, event: Fields) -> None:
         kind = event["type"]
-        if kind == "response.output_text.delta":
-            self._texts[int(event.get("output_index") or 0)].append(as_text(event["delta"]))
-        elif kind == "response.output_item.done":
+        if kind.endswith(".delta"):
+            piece = self._written(event["delta"])
+            if kind == "response.output_text.delta":
+                self._texts[int(event.get("output_index") or 0)].append(piece)
+            return
+        self.given_ids.update(ids_in(event))
+        if kind == "response.output_item.done":
             self._items[int(event.get("output_index") or 0)] = dict(event["item"])
         elif kind == "response.created":
             self.id = as_id(event["response"]["id"])
@@ -70,36 +104,53 @@ class ResponseCompletion(Completion):
         return [*super().names, *filter(None, [item_id])]
 
 
-class Responses(Protocol):
+class StoredObjects(Protocol):
+    """The routes beside Responses that are no conversation: to read, compact or delete one."""
+
+    completion: type[Completion] = StoredObject
+    has_stored_objects = True
+
+
+class Responses(StoredObjects):
+    name = "responses"
     completion = ResponseCompletion
 
-    def read(self, request: Fields) -> Asked | None:
-        items, earlier = _items(request), as_id(request.get("previous_response_id"))
-        asked_at = max((at for at, x in enumerate(items) if x.get("role") == "user"), default=0)
-        if referred := [at for at, item in enumerate(items[:asked_at]) if _is_reference(item)]:
-            prompt = [x for x in items[: referred[-1]] if x.get("role") in ("system", "developer")]
-            earlier, items = as_id(items[referred[-1]].get("id")), prompt + items[referred[-1] :]
-        if not (items := _readable(items)):
+    def parse(self, request: Fields) -> ParsedRequest | None:
+        prompt, items = split_prompt(_items(request))
+        earlier, conversation = as_id(request.get("previous_response_id")), conversation_in(request)
+        if not (items or earlier or conversation):
             return None
-        instructions, conversation = request.get("instructions"), request.get("conversation")
+        if instructions := request.get("instructions"):
+            prompt.insert(0, {"role": "system", "content": instructions})
+        asked_at = max((at for at, x in enumerate(items) if x.get("role") == "user"), default=0)
         effort = fields_of(request.get("reasoning")).get("effort")
-        return Asked(
-            [*([{"role": "system", "content": instructions}] if instructions else []), *items],
+        return ParsedRequest(
+            prompt,
+            items,
             request.get("tools"),
             as_text(first_of(request, "user", "safety_identifier")) or None,
-            is_kept=request.get("store") is not False,
+            {"reasoning_effort": effort} if effort else {},
+            is_stored=request.get("store") is not False,
             earlier_reply=earlier,
-            options={"reasoning_effort": effort} if effort else {},
-            takes_block=not (_has_stored_prompt(request) and (earlier or conversation)),
-            conversation=as_id(
-                conversation.get("id") if isinstance(conversation, dict) else conversation
+            conversation=as_id(conversation),
+            is_prompt_kept=_has_stored_prompt(request) and bool(earlier or conversation),
+            reference=max(
+                (n for n, x in enumerate(items[:asked_at]) if is_reference(x)), default=None
             ),
         )
 
-    def with_block(self, request: Fields, block: str, inject_at: str) -> Fields:
+    def takes_note(self, messages: Sequence[Fields]) -> bool:
+        return messages[-1].get("role") == "user" or messages[-1].get("type") in _TEXT_RESULTS
+
+    def with_additions(self, request: Fields, texts: Mapping[int | None, str]) -> Fields:
+        if texts.keys() - {None}:
+            request = request | {"input": with_notes(_items(request), texts, "input_text")}
+        if None not in texts:
+            return request
         if _has_stored_prompt(request):
-            return request | {"input": [{"role": "developer", "content": block}, *_items(request)]}
-        return request | {"instructions": with_text(request.get("instructions"), block)}
+            opening = {"role": "developer", "content": texts[None]}
+            return request | {"input": [opening, *_items(request)]}
+        return request | {"instructions": with_text(request.get("instructions"), texts[None])}
 
     def error_event(self, status: int, message: str) -> str:
         """The API's docs have the fields flat, and its clients raise on `error`."""

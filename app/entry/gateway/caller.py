@@ -10,7 +10,7 @@ from app.kit.clock import new_id, now
 
 
 @dataclass(frozen=True)
-class Origin:
+class Caller:
     actor: Actor
     user: str | None
     # As the caller gives them.

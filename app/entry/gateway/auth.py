@@ -2,17 +2,17 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 
-import anyio
 import sqlalchemy as sa
 import structlog
 from cachetools import TTLCache
 from sqlalchemy.exc import SQLAlchemyError
 
+from app.core.runs.gateway_usage import UsageMeter
 from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor
-from app.entry.gateway.side_work import Patience
-from app.entry.gateway.spending import Spending
+from app.entry.gateway.pools import TimeBudget, WorkerPool
 from app.kit.database.engine import Database
 from app.kit.errors import Problem, Unavailable
 from app.kit.settings import Settings
@@ -23,16 +23,15 @@ log = structlog.get_logger()
 HONOURED_SECONDS = 3600
 MAX_KEYS = 100_000
 PROBE_SECONDS = 0.25
-THREADS = 6
 
 
-class Doorkeeper:
+class Authenticator:
     """It lives on the event loop."""
 
-    def __init__(self, db: Database, settings: Settings, spending: Spending) -> None:
-        self._db, self._settings, self._spending = db, settings, spending
+    def __init__(self, db: Database, settings: Settings, meter: UsageMeter) -> None:
+        self._db, self._settings, self._meter = db, settings, meter
         self._known: TTLCache[tuple[str, str], Actor] = TTLCache(MAX_KEYS, HONOURED_SECONDS)
-        self._threads = anyio.CapacityLimiter(THREADS)
+        self._pool = WorkerPool("auth", threads=6, share=6)
         self._watching: asyncio.Task[None] | None = None
 
     @property
@@ -40,17 +39,20 @@ class Doorkeeper:
         """While it is, no call waits for it."""
         return self._watching is not None
 
-    async def actor(self, key: str, workspace: str, patience: Patience) -> Actor:
+    async def actor(self, key: str, workspace: str, budget: TimeBudget) -> Actor:
         asked = keys.hash_key(key), workspace
         if not self.is_database_away:
-            check = asyncio.create_task(self._check(*asked))
-            await patience.wait([check], at_most=patience.seconds / 2)
-            # A key that we don't remember has to wait for the answer.
-            if (check.done() or asked not in self._known) and (found := await check):
-                if isinstance(found, Problem):
-                    raise found
-                return found
-            self._watching = self._watching or asyncio.create_task(self._watch())
+            try:
+                with budget.spending(0.5) as seconds:
+                    # A key that we don't remember has to wait for the answer.
+                    async with asyncio.timeout(seconds if asked in self._known else None):
+                        checking = await self._pool.start(None, partial(self._check, *asked))
+                        self._known[asked] = await checking
+            except Problem:
+                self._known.pop(asked, None)
+                raise
+            except (TimeoutError, SQLAlchemyError):
+                self._watching = self._watching or asyncio.create_task(self._watch())
         if actor := self._known.get(asked):
             return actor
         raise Unavailable(
@@ -59,23 +61,11 @@ class Doorkeeper:
             retry_after=2,
         )
 
-    async def _check(self, key_hash: str, workspace: str) -> Actor | Problem | None:
-        """None if the database does not answer."""
-
-        def look_up() -> Actor:
-            actor = keys.authenticate(self._db, self._settings, key_hash, workspace)
-            if actor.gateway and actor.gateway.daily_token_limit is not None:
-                self._spending.catch_up(actor)
-            return actor
-
-        try:
-            actor = await anyio.to_thread.run_sync(look_up, limiter=self._threads)
-        except SQLAlchemyError:
-            return None
-        except Problem as refusal:
-            self._known.pop((key_hash, workspace), None)
-            return refusal
-        self._known[key_hash, workspace] = actor
+    def _check(self, key_hash: str, workspace: str) -> Actor:
+        actor = keys.authenticate(self._db, self._settings, key_hash, workspace)
+        if actor.gateway and actor.gateway.daily_token_limit is not None:
+            with self._db.read() as session:
+                self._meter.catch_up(session, actor)
         return actor
 
     async def _watch(self) -> None:
@@ -86,7 +76,7 @@ class Doorkeeper:
 
         log.warning("gateway_without_database")
         try:
-            while not await anyio.to_thread.run_sync(answers, limiter=anyio.CapacityLimiter(1)):
+            while not await asyncio.to_thread(answers):
                 await asyncio.sleep(PROBE_SECONDS)
         finally:
             self._watching = None

@@ -1,0 +1,133 @@
+"""A call that is part of a run, as the gateway holds it on its way to the model and back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from app.core.lessons.prompt import has_block
+from app.core.runs.additions import Addition
+from app.core.runs.addresses import Address
+from app.core.traces.conversation import offered_tools
+from app.core.traces.trace import OfferedTool
+from app.entry.gateway import history
+from app.entry.gateway.background import is_background
+from app.entry.gateway.caller import Caller
+from app.entry.gateway.dialogue import Dialogue
+from app.entry.gateway.history import History
+from app.entry.gateway.protocols.base import ParsedRequest, Protocol
+from app.features.serving.log import Logged
+from app.kit.inputs import clean
+from app.kit.text import digest
+
+# The turn that is under way, the one that it follows, and the one that tells that from its likes.
+LINKED_TURNS = 3
+
+
+@dataclass(frozen=True)
+class State:
+    """What a call leaves for the next one. It is stored with its links."""
+
+    # The last addition that the conversation has.
+    addition: str | None = None
+    # A digest of all that its items were last found to fit, and when the first of them expires.
+    checked: str = ""
+    expires: float | None = None
+    # Digests of the system prompt and of the tools.
+    prompt: str = ""
+    tools: str = ""
+    # So many of the first messages go without their reasoning, since the provider refused it.
+    thinking_from: int = 0
+    # How many steps the reply has. None where the record lacks the call's text.
+    reply_steps: int | None = None
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a call stands among the earlier ones."""
+
+    address: Address
+    # The call whose link led here, and the name of its run.
+    follows: str | None = None
+    followed_run: str | None = None
+    # What the call left whose request this one extends.
+    state: State | None = None
+    # A call that had all of this one's messages before `new_from`.
+    base: str | None = None
+    new_from: int = 0
+    # Whether the messages from there on begin with that call's reply.
+    repeats_reply: bool = False
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What is added to a call."""
+
+    # As on a `State`, once the call is made.
+    addition: str | None = None
+    checked: str = ""
+    expires: float | None = None
+    # All that the conversation has, and what goes with this request. A provider may keep the rest.
+    chain: Sequence[Addition] = ()
+    sent: Sequence[Addition] = ()
+    retrieval: Logged | None = None
+
+    @property
+    def texts(self) -> dict[int | None, str]:
+        """By position."""
+        places = dict.fromkeys(x.position for x in self.sent if x.text)
+        return {
+            at: "\n\n".join(x.text for x in self.sent if x.position == at and x.text)
+            for at in places
+        }
+
+
+@dataclass
+class LiveCall:
+    caller: Caller
+    protocol: Protocol
+    request: ParsedRequest
+    model: str | None
+    provider: str
+    history: History
+    # The outline of its last turns, without the system prompt.
+    dialogue: Dialogue
+    prompt_digest: str
+    tools_digest: str
+    # These two are replaced, on the event loop, by what is found in time.
+    place: Place
+    plan: Plan = field(default_factory=Plan)
+
+    @property
+    def question(self) -> str | None:
+        """The user's new message. None in a tool round."""
+        turns = self.dialogue.turns
+        return turns[-1].question if turns and not turns[-1].steps else None
+
+    @property
+    def tools(self) -> list[OfferedTool]:
+        return offered_tools(clean(self.request.tools))
+
+    def without_additions(self) -> Plan:
+        """A provider that keeps the history still has the earlier ones."""
+        state = self.place.state if self.request.is_history_kept else None
+        return Plan(state.addition if state else None)
+
+
+def read_call(
+    caller: Caller, protocol: Protocol, request: ParsedRequest, model: str | None, provider: str
+) -> LiveCall | None:
+    """None for a request that is no part of a run."""
+    messages = History.of(request.messages)
+    dialogue, prompt = (
+        Dialogue.of(messages.outline(LINKED_TURNS)),
+        Dialogue.of(request.prompt).steps,
+    )
+    if not (dialogue.turns or request.is_history_kept):
+        return None
+    # With lessons in its prompt, it has been through /retrieve, and its app reports the run.
+    if any(has_block(step.text) for step in (*prompt, *dialogue.steps) if step.role == "system"):
+        return None
+    if dialogue.steps and not request.tools and is_background([*prompt, *dialogue.steps]):
+        return None
+    digests = history.digest_of(request.prompt), digest(request.tools)[:16]
+    place = Place(caller.new_address())
+    return LiveCall(caller, protocol, request, model, provider, messages, dialogue, *digests, place)

@@ -1,0 +1,104 @@
+"""Looks at a request's messages as a whole, without reading them: there may be thousands."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import dropwhile, pairwise, takewhile
+from typing import Any
+
+from app.core.traces.messages import holds_result
+from app.entry.gateway.protocols.base import Fields
+
+# A client may change these from call to call, and has still sent the same conversation.
+_INCIDENTAL = frozenset(
+    {
+        *("cache_control", "prompt_cache_breakpoint", "type", "status", "annotations"),
+        *("call_id", "tool_call_id", "tool_use_id", "reasoning_content", "reasoning"),
+    }
+)
+_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
+# A call's predecessor had all the messages before the last reply, or before the one before that.
+REPLIES_BACK = 2
+
+
+def _collect(value: Any, texts: list[str]) -> None:
+    if isinstance(value, dict):
+        if value.get("type") not in _THOUGHTS:
+            for name in sorted(value.keys() - _INCIDENTAL):
+                _collect(value[name], texts)
+    elif isinstance(value, list):
+        for item in value:
+            _collect(item, texts)
+    elif value or value == 0:
+        texts.append(str(value))
+
+
+def _content(message: Fields) -> bytes:
+    """The same whether its text is a string or a list of one part."""
+    texts: list[str] = []
+    _collect(message, texts)
+    return "\0".join([*texts, "\1"]).encode(errors="surrogatepass")
+
+
+def digest_of(messages: Sequence[Fields]) -> str:
+    return hashlib.sha256(b"".join(map(_content, messages))).hexdigest()[:16]
+
+
+def _is_the_models(message: Fields) -> bool:
+    if "role" in message:
+        return bool(message["role"] == "assistant")
+    return not str(message.get("type")).endswith(("_output", "_response"))
+
+
+def _has_users_words(message: Fields) -> bool:
+    if message.get("role") != "user":
+        return False
+    parts = message["content"] if holds_result(message) else [{"type": "text"}]
+    return any(isinstance(part, dict) and part.get("type") == "text" for part in parts)
+
+
+@dataclass(frozen=True)
+class History:
+    messages: Sequence[Fields]
+    # Where each of the model's replies begins.
+    replies: Sequence[int]
+    # Where the request ends, but for words that the app has put into the model's mouth.
+    end: int
+    # By their number, a digest of the messages up to there: for `end` and the latest `replies`.
+    digests: dict[int, str]
+    size: int
+
+    @classmethod
+    def of(cls, messages: Sequence[Fields]) -> "History":
+        sides = [False, *map(_is_the_models, messages)]
+        replies = [at for at, pair in enumerate(pairwise(sides)) if pair == (False, True)]
+        end = replies[-1] if sides[-1] else len(messages)
+        wanted, hasher, digests, size = (
+            {end, *replies[-REPLIES_BACK - 1 :]},
+            hashlib.sha256(),
+            {},
+            0,
+        )
+        for at, message in enumerate([*messages, {}]):
+            if at in wanted:
+                digests[at] = hasher.hexdigest()[:32]
+            hasher.update(content := _content(message))
+            size += len(content)
+        return cls(messages, replies, end, digests, size)
+
+    def reply_at(self, start: int) -> list[Fields]:
+        return list(takewhile(_is_the_models, self.messages[start:]))
+
+    def outline(self, turns: int) -> list[Fields]:
+        """At least so many of the last turns, without the tool rounds before the latest."""
+        kept: list[Fields] = []
+        for start, end in reversed(list(pairwise([0, *self.replies, len(self.messages)]))):
+            messages = self.messages[start:end]
+            if end >= self.end or any(map(_has_users_words, messages)):
+                kept[:0] = messages
+            # Only this is sure to begin a turn: behind a result, an app may write as the user.
+            first = next(dropwhile(_is_the_models, messages), {})
+            turns -= first.get("role") == "user" and not holds_result(first)
+            if not turns:
+                break
+        return kept

@@ -1,0 +1,265 @@
+"""Decides what is added to a call: if the app's request extends its last one, ours extends ours.
+
+A conversation begins with an opening. What it needs later comes as a note behind the newest message,
+and stays there. It begins again when the app has changed its own start, or when something that it
+has no longer holds.
+"""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+
+from sqlalchemy.orm import Session
+
+from app.core.lessons import links, prompt
+from app.core.lessons.models import Lesson
+from app.core.runs import additions, transcripts
+from app.core.runs.additions import Addition
+from app.core.runs.models import Call
+from app.entry.gateway.calls import LiveCall, Place, Plan
+from app.entry.gateway.dialogue import Dialogue
+from app.features.serving import log
+from app.features.serving.finding import find, within_reach
+from app.features.serving.knowledge import Knowledge
+from app.features.serving.service import Retriever
+from app.features.serving.situations import situation_of
+from app.kit.inputs import fields_of
+from app.kit.text import as_text, digest, is_chinese
+from app.search.scope import Scope
+from app.search.scoring.situation import MAX_TURNS
+
+# Notes may grow to this many bytes, or to this share of the conversation's own. Beginning again
+# bills the whole history once more, which costs more than it saves until about there.
+NOTE_BYTES, NOTE_SHARE = 16_000, 0.25
+# Of a history that the provider keeps, so many steps before the last turn are read from the record.
+CONTEXT_STEPS = 30
+_KEPT_OUT = ("conflict", "withheld")
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a conversation has had."""
+
+    # None if it is to begin again.
+    chain: Sequence[Addition] | None = None
+    # The ids of its items that were reworded or taken away.
+    withdrawn: Collection[str] = ()
+    expires: float | None = None
+    # Whether nothing has changed since its items were chosen.
+    is_current: bool = False
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    facts: Sequence[Lesson]
+    lessons: Sequence[Lesson]
+    examples: Sequence[Lesson]
+
+    @property
+    def items(self) -> list[Lesson]:
+        return [*self.facts, *self.lessons, *self.examples]
+
+    @property
+    def wordings(self) -> dict[str, str | None]:
+        return {item.id: prompt.as_fact(item) for item in self.items}
+
+    @property
+    def block(self) -> str:
+        return prompt.whole_block(self.facts, prompt.stable_block(self.lessons), self.examples)
+
+    def beside(self, had: Collection[str]) -> "_Wanted":
+        """What a conversation with those lacks. With the nearest example, it needs no others."""
+        examples = () if self.examples and self.examples[0].id in had else self.examples
+        kinds = self.facts, self.lessons, examples
+        return _Wanted(*([item for item in items if item.id not in had] for items in kinds))
+
+
+def _conditions(call: LiveCall) -> str:
+    """All that decides, apart from what is said, which items a call may have."""
+    actor = call.caller.actor
+    reach = actor.name, actor.domains, call.caller.domain
+    return digest(actor.revision, actor.rules.model_dump_json(), reach, call.tools_digest)[:16]
+
+
+def _first_expiry(items: Collection[Lesson], known: float | None = None) -> float | None:
+    times = (item.expires_at.timestamp() for item in items if item.expires_at)
+    return min(filter(None, [known, *times]), default=None)
+
+
+@dataclass(frozen=True)
+class Injector:
+    """It writes nothing, so a step that comes too late leaves no trace."""
+
+    retriever: Retriever
+    # Brings a workspace's record up to date.
+    record_pending: Callable[[int], None]
+
+    def given(self, session: Session, call: LiveCall, place: Place) -> Given:
+        state, actor = place.state, call.caller.actor
+        if state is None or not (
+            state.prompt == call.prompt_digest or call.request.is_history_kept
+        ):
+            return Given()
+        if (chain := additions.chain_to(session, state.addition)) is None:
+            return Given()
+        if state.checked == _conditions(call) and time.time() < (state.expires or float("inf")):
+            return Given(chain, (), state.expires, is_current=True)
+        had, scope = additions.items_in(chain), within_reach(actor, Scope(), call.caller.domain)
+        found = () if actor.rules.shadow_mode else self.retriever.searcher.load(had).values()
+        standing = {
+            item.id: item
+            for item in (x.lesson for x in found)
+            if scope.of_kind(item.kind).admits(actor.workspace_id, item)
+            and prompt.as_fact(item) == had[item.id]
+        }
+        return Given(chain, had.keys() - standing.keys(), _first_expiry(standing.values()))
+
+    def extend(self, call: LiveCall, given: Given) -> Plan:
+        """Search, and add what the conversation lacks."""
+        started, actor, address = time.perf_counter(), call.caller.actor, call.place.address
+        dialogue, had = self._dialogue(call), additions.items_in(given.chain or ())
+        situation = situation_of(dialogue.steps, tools=[tool.name for tool in call.tools])
+        search = self.retriever.searcher.search(actor, situation)
+        found = find(search, Scope(), address.domain, selector=self.retriever.selector)
+        scope = within_reach(actor, Scope(), address.domain)
+        known = self.retriever.chooser.choose(search, scope, facts_before=had.keys)
+        known = known.beside(match.lesson for match in found.chosen)
+        entry = log.Entry("", address, situation, found.chosen)
+        if log.is_measured(actor, entry) and (call.place.follows or address.conversation):
+            self.record_pending(actor.workspace_id)
+        with self.retriever.db.read() as session:
+            sides = log.decide(session, actor, entry)
+        served = [match.lesson for match in found.chosen if match.decision == "served"]
+        wanted = _Wanted(*_not_quoted(dialogue, known.facts, served, known.examples))
+        passed_over = {x.lesson.id for x in found.considered if x.decision in _KEPT_OUT}
+        withdrawn = {*given.withdrawn, *_displaced(had, wanted, passed_over)}
+        plan = _planned(call, replace(given, withdrawn=withdrawn), wanted)
+
+        has = additions.items_in(plan.chain)
+        left_out = {item.id for item in wanted.items} - has.keys()
+        kinds = known.facts, known.examples
+        known = Knowledge(*([x for x in items if x.id not in left_out] for items in kinds))
+        chosen = [match for match in found.chosen if match.lesson.id not in left_out]
+        # A run's tool rounds are one retrieval, as long as they get the same items.
+        id = log.id_for(actor, address, sorted(match.lesson.id for match in chosen), *known.ids)
+        doubt = self.retriever.for_teaching(actor, id, situation, found)
+        entry = replace(entry, id=id, chosen=chosen, knowledge=known, to_judge=doubt)
+        return replace(
+            plan, retrieval=log.describe(actor, entry, sides, time.perf_counter() - started)
+        )
+
+    def _dialogue(self, call: LiveCall) -> Dialogue:
+        """The last turns, from the record where the request only refers to them."""
+        place = call.place
+        if not place.base or (place.repeats_reply and call.request.reference is None):
+            is_whole = len(call.history.replies) < len(call.dialogue.turns)
+            return call.dialogue if is_whole else Dialogue.of(call.history.outline(MAX_TURNS))
+        self.record_pending(call.caller.actor.workspace_id)
+        with self.retriever.db.read() as session:
+            base = session.get(Call, place.base)
+            earlier = transcripts.trace_of(session, base, CONTEXT_STEPS) if base else None
+        return Dialogue.of(call.request.messages[place.new_from :]).after(
+            earlier.steps if earlier else ()
+        )
+
+
+def _displaced(had: dict[str, str], wanted: _Wanted, passed_over: Collection[str]) -> set[str]:
+    """Those of the conversation's items that a fresh opening would leave out in favour of others."""
+    opposed = {id for item in wanted.items for id in links.of_kind(item, "conflicts")}
+    asked = tuple(
+        prompt.describe(x, chinese=is_chinese(x.problem))[0] + " " for x in wanted.examples
+    )
+    same_question = {id for id, wording in had.items() if wording.startswith(asked)}
+    return (had.keys() & {*opposed, *same_question, *passed_over}) - {x.id for x in wanted.items}
+
+
+def _not_quoted(dialogue: Dialogue, *kinds: Sequence[Lesson]) -> list[Sequence[Lesson]]:
+    """Without the items that the app has put into a message itself, or that a tool has fetched."""
+    marked = (step.text for step in dialogue.steps if "## " in step.text)
+    texts = (as_text(fields_of(text).get("prompt")) or text for text in marked)
+    quoted = "\n".join(filter(prompt.has_block, texts))
+    return [
+        [x for x in items if not (quoted and prompt.inert(x.problem) in quoted)] for items in kinds
+    ]
+
+
+def needs_search(call: LiveCall, given: Given) -> bool:
+    """A tool round needs none, unless a tool has failed or the knowledge has changed."""
+    steps, place = call.dialogue.steps, call.place
+    is_quiet = not steps or bool(steps[-1].tool and not steps[-1].error)
+    return not (is_quiet and given.is_current and place.followed_run == place.address.run)
+
+
+def unchanged(call: LiveCall, given: Given) -> Plan:
+    """For a call that needs no search, or can't wait for it."""
+    if given.chain is None or given.withdrawn:
+        return call.without_additions()
+    checked = _conditions(call) if given.is_current else ""
+    return _plan(call, given.chain, len(given.chain), checked, given.expires)
+
+
+def _plan(
+    call: LiveCall, chain: Sequence[Addition], old: int, checked: str, expires: float | None
+) -> Plan:
+    """A provider that keeps the history has the `old` first ones, but for `instructions`."""
+    request, sent = call.request, chain
+    if request.is_history_kept:
+        opening = [x for x in chain[:old] if x.position is None and not request.is_prompt_kept]
+        sent = [*opening, *chain[old:]]
+    return Plan(chain[-1].id if chain else None, checked, expires, chain, sent)
+
+
+def _opening(call: LiveCall, wanted: _Wanted) -> list[Addition]:
+    """The facts are a row of their own, which all of an app's conversations share."""
+    actor, chain = call.caller.actor, list[Addition]()
+    position = call.protocol.opening_position(call.request, actor.rules.inject_at)
+    for part in (_Wanted(wanted.facts, (), ()), replace(wanted, facts=())):
+        chain = additions.extended(actor.workspace_id, chain, position, part.block, part.wordings)
+    return chain
+
+
+def _has_too_many_notes(call: LiveCall, chain: Sequence[Addition]) -> bool:
+    size = sum(len(x.text.encode()) for x in chain if x.text.startswith(prompt.NOTE_START))
+    return bool(call.question) and size > max(NOTE_BYTES, NOTE_SHARE * call.history.size)
+
+
+def _planned(call: LiveCall, given: Given, wanted: _Wanted) -> Plan:
+    request, workspace_id = call.request, call.caller.actor.workspace_id
+    chain, expires = list(given.chain or ()), _first_expiry(wanted.items, given.expires)
+    if not request.is_history_kept:
+        if given.chain is None or given.withdrawn or _has_too_many_notes(call, chain):
+            return _plan(
+                call, _opening(call, wanted), 0, _conditions(call), _first_expiry(wanted.items)
+            )
+    elif not request.is_prompt_kept:
+        chain = _with_instructions_renewed(call, given, wanted)
+
+    had, old = additions.items_in(chain), len(chain)
+    # What the provider keeps can't be taken out, so a note takes it back.
+    withdrawn = {id: had[id] for id in sorted(had.keys() & set(given.withdrawn))}
+    withdrawn = {id: x for id, x in withdrawn.items() if x != wanted.wordings.get(id)}
+    is_unknown = given.chain is None and bool(call.place.state and call.place.state.addition)
+    new = wanted.beside(had.keys() - withdrawn.keys())
+    note = prompt.note_block(new.block, list(withdrawn.values()), withdraws_all=is_unknown)
+    position = call.history.end - 1
+    # A message that the model has answered must stay as it was.
+    is_open = position >= call.place.new_from and call.protocol.takes_note(
+        request.messages[: position + 1]
+    )
+    if note and not is_open:
+        plan = _plan(call, chain, old, "", expires)
+        return replace(plan, addition=call.without_additions().addition) if is_unknown else plan
+    items = dict.fromkeys(withdrawn) | new.wordings
+    chain = additions.extended(workspace_id, chain, position, note, items)
+    return _plan(call, chain, old, _conditions(call), expires)
+
+
+def _with_instructions_renewed(call: LiveCall, given: Given, wanted: _Wanted) -> list[Addition]:
+    """Responses' `instructions` go with each call, so an opening there can be replaced."""
+    chain = list(given.chain or ())
+    opening = additions.items_in([x for x in chain if x.position is None])
+    if given.chain is not None and opening.keys().isdisjoint(given.withdrawn):
+        return chain
+    noted = additions.items_in([x for x in chain if x.position is not None])
+    fresh = _opening(call, wanted.beside(noted))
+    return additions.extended(call.caller.actor.workspace_id, fresh, 0, "", dict(noted))
