@@ -24,6 +24,19 @@ class Batcher(Generic[T, R]):
         self._waiting: dict[Hashable, list[tuple[T, Future[R]]]] = {}
 
     def submit(self, item: T, group: Hashable = None) -> Future[R]:
+        future, is_idle = self._add(item, group)
+        if is_idle:
+            self._threads.submit(self._take_turn, group)
+        return future
+
+    def result(self, item: T, group: Hashable = None) -> R:
+        """For a caller that would only wait: if no batch is under way, its own thread does the work."""
+        future, is_idle = self._add(item, group)
+        if is_idle:
+            self._take_turn(group)
+        return future.result()
+
+    def _add(self, item: T, group: Hashable) -> tuple[Future[R], bool]:
         future: Future[R] = Future()
         with self._lock:
             is_idle = group not in self._waiting
@@ -31,9 +44,7 @@ class Batcher(Generic[T, R]):
             if len(waiting) >= MAX_WAITING:
                 raise Full
             waiting.append((item, future))
-        if is_idle:
-            self._threads.submit(self._take_turn, group)
-        return future
+        return future, is_idle
 
     def _take_turn(self, group: Hashable) -> None:
         with self._lock:

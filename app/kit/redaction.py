@@ -6,8 +6,9 @@ are spelled out in ASCII, because `\\b` sees none between a Chinese character an
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from string import digits
+from typing import Any, NamedTuple
 
 from app.kit import windows
 from app.kit.priority import yielding
@@ -30,6 +31,16 @@ _SECRET_NAME = f"(?=[abprst密秘口令凭])(?:{_SECRET_NAMES})"
 _USER_NAMES = (
     "(?:user|customer|member|employee|account|open|union)[_ -]?id|user_?name|(?<![a-z])uid"
     "|用户 ?id|用户名|用户编号|会员号|工号|微信号"
+)
+_SECRET_CLUES = ("passw", "pwd", "secret", "token", "key", "密", "钥", "令", "凭证")
+_USER_CLUES = (
+    *(
+        f"{whose}{between}id"
+        for whose in ("er", "employee", "account", "open", "union")
+        for between in ("", "_", " ", "-")
+    ),
+    "uid",
+    *("username", "user_name", "用户", "号"),
 )
 _SECRET_KEY = re.compile(f"(?:{_SECRET_NAMES})$", re.I)
 _USER_KEY = re.compile(f"(?:{_USER_NAMES})$", re.I)
@@ -88,56 +99,82 @@ def _is_value(match: re.Match[str]) -> bool:
     return bool(is_assigned) or not before.isascii() or any(map(str.isdigit, value))
 
 
+class Rule(NamedTuple):
+    label: str
+    pattern: re.Pattern[str]
+    # Every match has one of these, in lower case. Looking for them takes a twentieth of the time.
+    clues: Sequence[str]
+    confirm: Callable[[re.Match[str]], bool]
+
+
 def _rule(
-    label: str, pattern: str, confirm: Callable[[re.Match[str]], bool] = _always, flags: int = 0
-) -> tuple[str, re.Pattern[str], Callable[[re.Match[str]], bool]]:
-    return f"[{label}]", re.compile(pattern, re.A | flags), confirm
+    label: str,
+    clues: Sequence[str],
+    pattern: str,
+    confirm: Callable[[re.Match[str]], bool] = _always,
+    flags: int = 0,
+) -> Rule:
+    return Rule(f"[{label}]", re.compile(pattern, re.A | flags), clues, confirm)
 
 
-_RULES = [
+def _has_any(lowered: str, clues: Iterable[str]) -> bool:
+    return any(clue in lowered for clue in clues)
+
+
+RULES = [
     _rule(
         "SECRET",
+        ["-----begin"],
         r"(?P<it>-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----[\w+/=\s\\]{0,8000}(?:-----END [A-Z ]{0,30}-----)?)",
     ),
-    _rule("SECRET", r"://[^\s/:@]{0,64}:(?P<it>[^\s/@]{1,128})@"),
+    _rule("SECRET", ["://"], r"://[^\s/:@]{0,64}:(?P<it>[^\s/@]{1,128})@"),
     _rule(
         "SECRET",
+        ["_", "k-", "app-", "dataset-", "xox", "akia", "asia", "ltai", "akid", "aiza", "eyj"],
         rf"{_START}(?P<it>(?:sk|pk|rk)[-_](?:live_|test_)[\w-]{{8,}}|sk-[\w-]{{12,}}|hs_[\w-]{{40,}}"
         r"|(?:app|dataset)-[A-Za-z0-9]{24,}|(?:gh[pousr]|hf)_\w{20,}|github_pat_\w{20,}|xox[abprs]-[\w-]{10,}"
         r"|(?:AKIA|ASIA|LTAI|AKID)[A-Za-z0-9]{12,}|AIza[\w-]{30,}|eyJ[\w.-]{24,})",
     ),
     _rule(
         "SECRET",
+        ["bearer ", "basic "],
         rf"{_START}(?:Bearer|Basic) (?P<it>(?=[a-z._-]{{0,24}}[A-Z0-9=])[\w.~+/=-]{{12,}})",
     ),
     _rule(
         "SECRET",
+        _SECRET_CLUES,
         rf"""{_SECRET_NAME}{_QUOTE} ?[:=] ?\\{{0,3}}["']"""
         rf"""(?P<it>(?![\[<{{]|\$\{{)[^"'\\\n]{{1,200}})\\{{0,3}}["']""",
         flags=re.I,
     ),
     _rule(
         "SECRET",
+        _SECRET_CLUES,
         rf"{_SECRET_NAME}{_IS}(?P<it>(?![\[<{{$])[!#-&(*+\--:<-\[^-z|~]{{4,500}})",
         _is_value,
         re.I,
     ),
     _rule(
-        "EMAIL", r"(?<![\w.+%-])(?P<it>[\w.+%-]{1,64}@(?:[A-Za-z0-9-]{1,63}\.){1,6}[A-Za-z]{2,24})"
+        "EMAIL",
+        ["@"],
+        r"(?<![\w.+%-])(?P<it>[\w.+%-]{1,64}@(?:[A-Za-z0-9-]{1,63}\.){1,6}[A-Za-z]{2,24})",
     ),
     _rule(
         "ID_NUMBER",
+        digits,
         rf"{_NUMBER_START}(?P<it>[1-8]\d{{5}} ?(?:19|20)\d\d(?:0[1-9]|1[0-2])(?:[0-2]\d|3[01]) ?\d{{3}}[\dXx]"
         rf"|\d{{3}}-\d\d-\d{{4}}){_NUMBER_END}",
     ),
     _rule(
         "CARD",
+        digits,
         rf"{_NUMBER_START}(?P<it>[3-6]\d{{12,18}}|[2-6]\d{{3}}(?:[ -]\d{{4}}){{3}}(?:[ -]\d{{3}})?"
         rf"|3\d{{3}}[ -]\d{{6}}[ -]\d{{5}}){_NUMBER_END}",
         _is_card,
     ),
     _rule(
         "PHONE",
+        digits,
         rf"{_NUMBER_START}(?P<it>(?:(?:\+|00)?86[ -]?)?1[3-9]\d[ -]?\d{{4}}[ -]?\d{{4}}"
         r"|0\d{2,3}[ -]\d{3,4}[ -]?\d{4}|\(0\d{2,3}\) ?\d{7,8}"
         r"|(?:\+?1[ .-])?(?:\(\d{3}\) ?|\d{3}[ .-])\d{3}[ .-]\d{4}"
@@ -146,10 +183,11 @@ _RULES = [
     ),
     _rule(
         "PHONE",
+        ["phone", "mobile", "tel", "电话", "手机"],
         rf"(?:phone(?:[_ ]number)?|mobile|(?<![a-z])tel|电话|手机号?)(?:{_IS}| ?)(?P<it>\d{{7,15}})(?!\d)",
         flags=re.I,
     ),
-    ("[USER_ID]", _USER, _is_value),
+    Rule("[USER_ID]", _USER, _USER_CLUES, _is_value),
 ]
 
 
@@ -158,14 +196,13 @@ def redact(
     known_identifiers: frozenset[str] = frozenset(),
     replacement: Callable[[str, str], str] = lambda label, value: label,
 ) -> str:
-    rules = (
-        [*_RULES, ("[USER_ID]", _TOKEN, lambda m: m["it"] in known_identifiers)]
-        if known_identifiers
-        else _RULES
-    )
+    known = Rule("[USER_ID]", _TOKEN, [""], lambda match: match["it"] in known_identifiers)
     # Full-width digits are matched in their ASCII form, which has the same offsets.
     plain = windows.translate(text, _WIDE)
-    for label, pattern, confirm in rules:
+    lowered = plain.lower()
+    for label, pattern, clues, confirm in [*RULES, known] if known_identifiers else RULES:
+        if not _has_any(lowered, clues):
+            continue
         parts, position = [], 0
         for start, end in (
             match.span("it") for match in windows.finditer(pattern, plain) if confirm(match)
@@ -175,6 +212,7 @@ def redact(
         if parts:
             text = "".join(parts) + text[position:]
             plain = windows.translate(text, _WIDE)
+            lowered = plain.lower()
     return text
 
 
@@ -196,6 +234,7 @@ def user_identifiers(texts: Iterable[str]) -> frozenset[str]:
     found = (
         match["it"]
         for text in yielding(texts)
+        if _has_any(text.lower(), _USER_CLUES)
         for match in windows.finditer(_USER, text)
         if _is_value(match)
     )

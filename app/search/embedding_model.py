@@ -38,6 +38,7 @@ class EmbeddingModel:
     def __init__(self, db: Database, embedder: Embedder) -> None:
         self.name = embedder.model
         self.embedder = embedder
+        self.lessons = stored_vectors.LessonCache(db, self.name)
         self._db = db
         self._calibration: Calibration | None = None
         self._was_replaced = False

@@ -55,7 +55,7 @@ class Scope:
 
     def admits(self, workspace_id: int, lesson: Lesson) -> bool:
         # A job holds an expired lesson for review within minutes. It counts as held at once.
-        is_held = lesson.status == "active" and lesson.has_expired(now())
+        is_held = lesson.expires_at and lesson.status == "active" and lesson.has_expired(now())
         return (
             lesson.workspace_id == workspace_id
             and lesson.kind == self.kind

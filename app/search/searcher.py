@@ -17,7 +17,7 @@ from app.kit.batching import Batcher
 from app.kit.database.engine import Database
 from app.kit.messages import say, sentences
 from app.kit.terms import keywords
-from app.search import backlog, lookups, stored_vectors
+from app.search import backlog, lookups
 from app.search.embedding_model import EmbeddingModel
 from app.search.generations import Generation
 from app.search.scope import Scope
@@ -77,9 +77,6 @@ class Searcher:
     def model(self) -> EmbeddingModel:
         return self.live().model
 
-    def load(self, ids: Collection[str]) -> dict[str, EmbeddedLesson]:
-        return stored_vectors.load(self.db, self.model.name, ids)
-
     def search(self, actor: Actor, situation: Situation, *, is_repeated: bool = False) -> "Search":
         """`is_repeated` is for a report, which puts the same questions each time that it is made."""
         return Search(self, actor, situation, is_repeated)
@@ -95,7 +92,7 @@ class Search:
         self.situation = situation
         # What was missing, in words for the caller.
         self.degraded: list[str] = []
-        self._db, self._reranker = searcher.db, searcher.reranker
+        self._reranker = searcher.reranker
         self._scoring, self._is_repeated = searcher.scoring, is_repeated
         self._indexes = searcher.live()
         self.model = self._indexes.model
@@ -165,7 +162,7 @@ class Search:
         return [found[id] for id in sorted(admitted[:limit])]
 
     def load(self, ids: Collection[str]) -> dict[str, EmbeddedLesson]:
-        return stored_vectors.load(self._db, self.model.name, ids)
+        return self.model.lessons.load(ids)
 
     def _propose(self, sync: IndexSync, vector: Vector, where: Filter, limit: int) -> list[str]:
         pending = sync.pending(self.actor.workspace_id, self.actor.revision)
@@ -185,7 +182,7 @@ class Search:
     def matches(self, scope: Scope) -> list[Match]:
         """Each candidate, with its relevance."""
         proposal = _Proposal(self, scope, self._proposed(scope, CANDIDATES))
-        return self._scoring.submit(proposal, (self.actor.workspace_id, self.model.name)).result()
+        return self._scoring.result(proposal, (self.actor.workspace_id, self.model.name))
 
     def scored(self, candidates: Sequence[EmbeddedLesson]) -> list[Match]:
         embedded, waiting = [], []

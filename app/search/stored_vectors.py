@@ -3,12 +3,14 @@
 Scoring reads them, and an index is rebuilt from them without calling the model.
 """
 
+import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from zlib import crc32
 
 import numpy as np
 import sqlalchemy as sa
+from cachetools import LRUCache
 from sqlalchemy.orm import Mapped, lazyload, mapped_column
 
 from app.adapters.vectors import Matrix
@@ -19,6 +21,7 @@ from app.kit.database.columns import Base
 from app.kit.database.engine import STORE_LOCK, Database
 
 DELETED_AT_ONCE = 500
+CACHED_LESSONS = 2000
 _ONLY_MODEL = "only_stored_model"
 
 
@@ -77,6 +80,36 @@ def load(db: Database, model: str, ids: Collection[str]) -> dict[str, EmbeddedLe
         lesson.id: EmbeddedLesson(lesson, unpack(packed, triggers.all_texts(lesson)))
         for lesson, packed in rows
     }
+
+
+_VERSIONS = sa.select(Lesson.id, Lesson.version, Lesson.revision).where(
+    Lesson.id.in_(sa.bindparam("ids"))
+)
+
+
+class LessonCache:
+    """Like `load`, which it spares for the lessons that the database says are unchanged.
+
+    Searches share what it gives, and must not change it. Counts that make no version may be old.
+    """
+
+    def __init__(self, db: Database, model: str) -> None:
+        self._db, self._model, self._lock = db, model, threading.Lock()
+        self._kept: LRUCache[tuple[object, ...], EmbeddedLesson] = LRUCache(CACHED_LESSONS)
+
+    def load(self, ids: Collection[str]) -> dict[str, EmbeddedLesson]:
+        if not ids:
+            return {}
+        with self._db.engine.connect() as connection:
+            versions = connection.execute(_VERSIONS, {"ids": list(ids)}).all()
+        with self._lock:
+            found = {row.id: x for row in versions if (x := self._kept.get(tuple(row)))}
+        read = load(self._db, self._model, [row.id for row in versions if row.id not in found])
+        with self._lock:
+            for id, item in read.items():
+                if item.vectors.keys() >= set(triggers.all_texts(item.lesson)):
+                    self._kept[id, item.lesson.version, item.lesson.revision] = item
+        return found | read
 
 
 def by_text(db: Database, model: str, lessons: Sequence[Lesson]) -> dict[str, Matrix]:

@@ -30,7 +30,8 @@ log = structlog.get_logger()
 
 # With two, a batch that waits on a slow embedder leaves room for the next write.
 THREADS = 2
-POLL_SECONDS = 0.5
+# A search and a write queue their own changes, so this only spares the first search a wait.
+POLL_SECONDS = 2
 WARN_EVERY_SECONDS = 60
 PAGE_SIZE = 2000
 AUDIT_PAGES = 5

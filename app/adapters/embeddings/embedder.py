@@ -62,7 +62,7 @@ class LocalEmbedder:
             raise EmbeddingsUnavailable(self.trouble)
         if asker is None:
             return self._loaded.embed(texts)
-        return self._loaded.requests.submit(texts, asker).result()
+        return self._loaded.requests.result(texts, asker)
 
 
 def open_embedder(settings: Settings, model: str) -> Embedder:

@@ -7,7 +7,7 @@ import platform
 import shutil
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
+from itertools import accumulate, groupby
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,6 +26,7 @@ from app.kit.priority import yielding
 T = TypeVar("T")
 BATCH_SIZE = 16
 REQUESTS_AT_ONCE = 8
+ALIKE_TOKENS = 48
 # So that a request need not queue behind an import's batches, or another workspace's.
 SPARE_WORKERS = 2
 
@@ -35,6 +36,7 @@ class LocalModel:
         self._encode = tokenizer.load(folder)
         self._workers = workers
         self._threads = ThreadPoolExecutor(workers)
+        self._beside = ThreadPoolExecutor(SPARE_WORKERS)
         self._encoder = ctranslate2.Encoder(
             str(folder), compute_type="int8", inter_threads=workers + SPARE_WORKERS, intra_threads=1
         )
@@ -54,8 +56,14 @@ class LocalModel:
         return unit(pooled[np.argsort(order)])
 
     def _embed_together(self, requests: Sequence[Sequence[str]]) -> list[Matrix]:
-        vectors = unit(self._pool([self._encode(text) for texts in requests for text in texts]))
-        return np.split(vectors, list(accumulate(map(len, requests)))[:-1])
+        tokens = [self._encode(text) for texts in requests for text in texts]
+        order = sorted(range(len(tokens)), key=lambda i: len(tokens[i]))
+        # A batch is padded to its longest text, so a long message goes apart from its sentences.
+        by_size = groupby((tokens[i] for i in order), key=lambda ids: len(ids) // ALIKE_TOKENS)
+        first, *others = (list(batch) for _, batch in by_size)
+        beside = [self._beside.submit(self._pool, batch) for batch in others]
+        pooled = np.concatenate([self._pool(first), *(future.result() for future in beside)])
+        return np.split(unit(pooled[np.argsort(order)]), list(accumulate(map(len, requests)))[:-1])
 
     def _pool(self, tokens: list[list[int]]) -> Matrix:
         states = np.asarray(self._encoder.forward_batch(tokens).last_hidden_state)

@@ -1,11 +1,16 @@
 """The models behind the gateway. Their requests and replies pass as bytes."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from http.cookiejar import DefaultCookiePolicy
+from functools import lru_cache
+from http import HTTPStatus
+from io import BytesIO
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
 
-import httpx2
+import aiohttp
 
 from app.adapters import complaints
 from app.adapters.http import tls
@@ -13,6 +18,8 @@ from app.adapters.llm.provider import Provider
 from app.kit.messages import say, sentences
 
 CONNECT_SECONDS = 10
+# Less than the 5 s after which uvicorn, and so vLLM, closes a connection.
+KEEP_ALIVE_SECONDS = 4
 _HEADERS_UP = (
     *("accept", "user-agent", "idempotency-key"),
     *("openai-beta", "anthropic-beta", "anthropic-version"),
@@ -64,18 +71,36 @@ class Outgoing:
     body: bytes = b""
 
 
+Reply = aiohttp.ClientResponse
+
+
+@lru_cache(maxsize=100)
+def _proxy_for(url: str) -> str | None:
+    """By HTTPS_PROXY and its kin. aiohttp would look again for each call, and read .netrc too."""
+    parts, proxies = urlsplit(url), getproxies()
+    return None if proxy_bypass(parts.netloc) else proxies.get(parts.scheme) or proxies.get("all")
+
+
 class Upstream:
+    """On aiohttp, which takes a third of httpx's time for a call. It lives on one event loop."""
+
     def __init__(self, seconds: float) -> None:
-        self._client = httpx2.AsyncClient(
-            verify=tls(),
-            timeout=httpx2.Timeout(seconds, connect=CONNECT_SECONDS),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
+        self._seconds = seconds
+        self._client: aiohttp.ClientSession | None = None
+
+    def _session(self) -> aiohttp.ClientSession:
+        self._client = self._client or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                ssl=tls(), limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS
+            ),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=self._seconds),
+            # One caller's cookie must not go up with another's call.
+            cookie_jar=aiohttp.DummyCookieJar(),
         )
-        # One caller's cookie must not go up with another's call.
-        self._client.cookies.jar.set_policy(DefaultCookiePolicy(allowed_domains=[]))
+        return self._client
 
     @asynccontextmanager
-    async def open(self, provider: Provider, call: Outgoing) -> AsyncIterator[httpx2.Response]:
+    async def open(self, provider: Provider, call: Outgoing) -> AsyncIterator[Reply]:
         """Leaving the block closes the connection, which cancels the model's work."""
         given = call.headers
         sent = {k: given[k] for k in _HEADERS_UP if k in given and given[k].isascii()}
@@ -84,24 +109,41 @@ class Upstream:
         is_anthropic = call.path.startswith("messages") or "anthropic-version" in sent
         url, query = provider.address(call.path, is_anthropic=is_anthropic)
         sent |= provider.key_headers(*["x-api-key"] * is_anthropic)
-        params = (*((k, x) for k, x in call.query if k not in query), *query.items())
+        params = [*((k, x) for k, x in call.query if k not in query), *query.items()]
         try:
-            async with self._client.stream(
-                call.method, url, params=params, content=call.body or None, headers=sent
-            ) as reply:
+            # The client's own time-out begins only once the body is sent.
+            async with asyncio.timeout(self._seconds):
+                reply = await self._session().request(
+                    call.method,
+                    url,
+                    params=params,
+                    data=BytesIO(call.body) if len(call.body) > 2**20 else call.body or None,
+                    headers=sent,
+                    proxy=_proxy_for(provider.base_url),
+                    allow_redirects=False,
+                )
+            async with reply:
                 yield reply
-        except (httpx2.ReadTimeout, httpx2.WriteTimeout):
+        except aiohttp.ConnectionTimeoutError:
+            raise broke_off(provider) from None
+        except TimeoutError:
             slow = say("The model did not answer in time. See HINDSIGHT_GATEWAY_TIMEOUT_SECONDS.")
             raise UpstreamFailed(slow, 504) from None
-        except httpx2.HTTPError:
+        except aiohttp.ClientError:
             raise broke_off(provider) from None
 
     async def close(self) -> None:
-        await self._client.aclose()
+        if self._client:
+            await self._client.close()
 
 
-def headers_for_caller(reply: httpx2.Response) -> dict[str, str]:
-    passed = {k: v for k, v in reply.headers.items() if k.startswith(_HEADERS_DOWN)}
-    if id := reply.headers.get("x-request-id") or reply.headers.get("request-id"):
+def is_success(reply: Reply) -> bool:
+    return HTTPStatus.OK <= reply.status < HTTPStatus.MULTIPLE_CHOICES
+
+
+def headers_for_caller(reply: Reply) -> dict[str, str]:
+    given = {name.lower(): value for name, value in reply.headers.items()}
+    passed = {k: v for k, v in given.items() if k.startswith(_HEADERS_DOWN)}
+    if id := given.get("x-request-id") or given.get("request-id"):
         passed["x-upstream-request-id"] = id
     return {name: value for name, value in passed.items() if value.isascii()}

@@ -63,7 +63,8 @@ _TEMPLATE_MARK = re.compile(r"(?<=\{)(?=[{%#])|(?<=<)(?=\||/?system-note)")
 
 def inert(text: str) -> str:
     """The text on one line and with template marks broken up, so that it is only text in a prompt."""
-    return _TEMPLATE_MARK.sub(" ", one_line(text))
+    line = one_line(text)
+    return _TEMPLATE_MARK.sub(" ", line) if "{" in line or "<" in line else line
 
 
 def describe(lesson: Lesson, *, chinese: bool, with_confidence: bool = True) -> list[str]:
@@ -109,7 +110,9 @@ def _numbered(
 
 
 def as_fact(item: Lesson) -> str:
-    """A fact's line, or a pinned lesson's."""
+    """A fact's line, or any other item on one line."""
+    if item.kind == "fact":
+        return inert(item.problem)
     return " ".join(describe(item, chinese=is_chinese(item.problem), with_confidence=False))
 
 

@@ -5,7 +5,7 @@ that began alike share a row.
 """
 
 from collections.abc import Sequence
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cache
 from typing import NamedTuple
 
@@ -18,9 +18,6 @@ from app.kit.clock import now
 from app.kit.database.columns import JSON, Base, WorkspaceId
 from app.kit.database.engine import upsert
 from app.kit.text import digest
-
-# Noting each use would rewrite all of a conversation's rows at every call.
-USE_NOTED_EVERY = timedelta(hours=1)
 
 
 class StoredAddition(Base):
@@ -45,8 +42,6 @@ class Addition(NamedTuple):
     text: str
     # By id, each item's wording. None takes back one that an earlier addition gave.
     items: dict[str, str | None]
-    # None until it is stored.
-    used_at: datetime | None = None
 
 
 def extended(
@@ -89,9 +84,9 @@ def chain_to(session: Session, last_id: str | None) -> list[Addition] | None:
 
 
 def save(session: Session, workspace_id: int, chain: Sequence[Addition]) -> None:
+    """Add these, or note that they are still in use."""
     used = {"workspace_id": workspace_id, "used_at": now()}
-    since = now() - USE_NOTED_EVERY
-    if rows := [x._asdict() | used for x in chain if not (x.used_at and x.used_at > since)]:
+    if rows := [addition._asdict() | used for addition in chain]:
         statement = upsert(session.get_bind().dialect.name, StoredAddition, "used_at")
         session.connection().execute(statement, rows)
 

@@ -56,10 +56,11 @@ def words_in(messages: Iterable[Message]) -> list[str]:
     return _checksums(term for text in texts for term in search_terms(text, for_index=True))
 
 
-def add(session: Session, conversation: Conversation, messages: Iterable[Message]) -> None:
-    last = (
-        None if conversation in session.new else session.scalar(_LAST_ROW, {"id": conversation.id})
-    )
+def add(
+    session: Session, conversation: Conversation, messages: Iterable[Message], *, are_all: bool
+) -> None:
+    """`are_all` says that the conversation has no words yet."""
+    last = None if are_all else session.scalar(_LAST_ROW, {"id": conversation.id})
     words = list(dict.fromkeys([*(last.words.split() if last else ()), *words_in(messages)]))
     mark = [SPLIT] if len(words) > WORDS_A_ROW else []
     first, *more = (
@@ -75,7 +76,7 @@ def add(session: Session, conversation: Conversation, messages: Iterable[Message
 def reindex(session: Session, conversation: Conversation) -> None:
     session.execute(sa.delete(ConversationWords).filter_by(conversation_id=conversation.id))
     query = sa.select(Message).filter_by(conversation_id=conversation.id).order_by(Message.position)
-    add(session, conversation, session.scalars(query).all())
+    add(session, conversation, session.scalars(query).all(), are_all=True)
 
 
 def index_missing(db: Database, job: Job) -> None:

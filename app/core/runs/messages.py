@@ -17,6 +17,13 @@ from app.kit.text import digest
 
 # The most values to list in one query.
 MAX_LISTED = 50
+_STORED = (
+    sa.select(Message.digest, Message.position, Message.run_id, Message.is_history, Run.created_at)
+    .join(Run)
+    .where(Message.conversation_id == sa.bindparam("id"))
+    .order_by(Message.position)
+)
+_STORED_AMONG = _STORED.where(Message.digest.in_(sa.bindparam("wanted", expanding=True)))
 
 
 class _Stored(NamedTuple):
@@ -65,19 +72,16 @@ def next_message(
 def _add(session: Session, conversation: Conversation, new: Sequence[Message]) -> None:
     if new:
         session.add_all(new)
-        full_text.add(session, conversation, new)
+        full_text.add(session, conversation, new, are_all=len(new) == conversation.message_count)
 
 
 def _by_digest(
     session: Session, conversation: Conversation, wanted: Sequence[str] | None
 ) -> dict[str, list[_Stored]]:
     found: dict[str, list[_Stored]] = defaultdict(list)
-    columns = Message.position, Message.run_id, Message.is_history, Run.created_at
-    query = sa.select(Message.digest, *columns).join(Run).order_by(Message.position)
-    if wanted is not None and len(wanted) < MAX_LISTED:
-        query = query.where(Message.digest.in_(wanted))
+    query = _STORED_AMONG if wanted is not None and len(wanted) < MAX_LISTED else _STORED
     if conversation.message_count:
-        for row in session.execute(query.where(Message.conversation_id == conversation.id)):
+        for row in session.connection().execute(query, {"id": conversation.id, "wanted": wanted}):
             found[row.digest].append(_Stored._make(row[1:]))
     return found
 
@@ -145,6 +149,16 @@ def as_stretches(placed: Iterable[tuple[int, int]]) -> list[list[int]]:
 def laid_out(layout: Sequence[Sequence[int]] | None) -> list[tuple[int, int]]:
     """Each message's position, with its step's number."""
     return [(at + n, number + n) for at, number, count in layout or () for n in range(count)]
+
+
+def mark_new(session: Session, run: Run, steps: Sequence[Step]) -> bool:
+    """`mark_turn` with no query, if all of these are among the messages that wait for a flush."""
+    new = {x.digest: x for x in session.new if isinstance(x, Message) and x.run_id == run.id}
+    if not all(digest_of(step) in new for step in steps):
+        return False
+    for step in steps:
+        new[digest_of(step)].is_turn = True
+    return True
 
 
 def mark_turn(session: Session, run: Run, steps: Sequence[Step]) -> None:

@@ -84,7 +84,7 @@ def add(session: Session, actor: Actor, past: PastConversation) -> int:
         else:
             writer.add(name, turn)
     if writer.new:
-        full_text.add(session, conversation, writer.new)
+        full_text.add(session, conversation, writer.new, are_all=conversation in session.new)
     return len({message.run_id for message in writer.new})
 
 

@@ -1,7 +1,7 @@
 """Writes the record. Every way in comes through here, and nothing that is written is replaced."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import datetime
 from itertools import takewhile
 from typing import Any
@@ -202,34 +202,51 @@ def add_call(
     return call
 
 
-def add_text(session: Session, call: Call, trace: Trace, history: Sequence[int] = ()) -> None:
+def add_text(
+    session: Session,
+    call: Call,
+    trace: Trace,
+    history: Sequence[int] = (),
+    turn: Sequence[Step] = (),
+) -> None:
     """Store what is new in a redacted trace. Hold the workspace's lock.
 
     `history` has the positions of stored messages, which then stand for the trace's earlier turns.
+    `turn` is the question and the answer of a run that has no messages yet.
     """
-    prompt = list(takewhile(lambda step: step.role == "system", trace.steps))
-    call.prompt_id = shared(session, call.workspace_id, [step.to_json() for step in prompt])
-    call.options = trace.options or None
-    call.tools_id = shared(session, call.workspace_id, list(map(asdict, trace.offered)))
-    messages.hide_user_ids(session, call.run.conversation, trace.user_ids)
+    run, prompt = call.run, list(takewhile(lambda step: step.role == "system", trace.steps))
+    messages.hide_user_ids(session, run.conversation, trace.user_ids)
     before = [(position, number) for number, position in enumerate(history, len(prompt) + 1)]
     steps = trace.steps[len(prompt) :]
     if history:
         call.start = before[-1][1] + 1
         steps = [replace(x, number=n) for n, x in enumerate(trace.own_steps, call.start)]
-    call.layout = messages.as_stretches([*before, *messages.store(session, call.run, steps)])
-    call.run.question = call.run.question or as_trigger(own_words(trace.question)) or None
-    call.run.has_text = True
+    # One flush writes it all, where each query would have one of its own.
+    with session.no_autoflush:
+        call.prompt_id = shared(session, call.workspace_id, [step.to_json() for step in prompt])
+        call.tools_id = shared(session, call.workspace_id, list(map(vars, trace.offered)))
+        call.options = trace.options or None
+        call.layout = messages.as_stretches([*before, *messages.store(session, run, steps)])
+        run.question = run.question or as_trigger(own_words(trace.question)) or None
+        run.has_text = True
+        is_marked = messages.mark_new(session, run, turn)
+    session.flush()
+    if not is_marked:
+        messages.mark_turn(session, run, turn)
 
 
 def shared(session: Session, workspace_id: int, content: list[Any]) -> str | None:
     """The id of this system prompt or list of tools, which is stored if it is new."""
     if not content:
         return None
-    id = digest(workspace_id, content)
-    if session.scalar(_PROMPT, {"id": id}) is None:
-        session.execute(sa.insert(Prompt).values(id=id, workspace_id=workspace_id, content=content))
+    row = {"id": (id := digest(workspace_id, content)), "workspace_id": workspace_id}
+    if session.connection().scalar(_PROMPT, {"id": id}) is None:
+        session.connection().execute(sa.insert(Prompt), row | {"content": content})
     return id
+
+
+def turn_of(question: str, answer: str = "") -> list[Step]:
+    return [x for x in (Step("user", question), Step("assistant", answer)) if x.text.strip()]
 
 
 def add_turn(session: Session, actor: Actor, run: Run, question: str, answer: str = "") -> None:
@@ -237,8 +254,7 @@ def add_turn(session: Session, actor: Actor, run: Run, question: str, answer: st
     if actor.rules.keep_text != "all":
         return
     run.question = run.question or as_trigger(own_words(question)) or None
-    said = [Step("user", question), Step("assistant", answer)]
-    messages.mark_turn(session, run, [step for step in said if step.text.strip()])
+    messages.mark_turn(session, run, turn_of(question, answer))
     run.has_text = True
 
 

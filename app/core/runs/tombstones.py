@@ -56,7 +56,9 @@ def refuse_if_erased(session: Session, workspace_id: int, address: Address) -> N
         ("user", address.end_user),
     ]
     keys = [digest(workspace_id, kind, name) for kind, name in names if name]
-    if keys and session.scalar(_ERASED_SINCE, {"keys": keys, "since": address.asked_at}):
+    if keys and session.connection().scalar(
+        _ERASED_SINCE, {"keys": keys, "since": address.asked_at}
+    ):
         raise WasErased
 
 

@@ -17,6 +17,11 @@ MAX_TEXT_CHARS = 2000
 TELLING_ANSWER_BYTES = 20
 QUOTED_CHARS = 100
 LATEST_CALLS = 8
+_BETWEEN = sa.select(Message).where(
+    Message.conversation_id == sa.bindparam("id"),
+    Message.position.between(sa.bindparam("first"), sa.bindparam("last")),
+    Message.text.is_not(None),
+)
 
 
 def _readable(conversation_id: str) -> sa.Select[Message]:
@@ -35,10 +40,8 @@ def trace_of(session: Session, call: Call, context: int | None = None) -> Trace 
     if context is not None:
         placed = [(at, number) for at, number in placed if number >= call.start - context]
     positions = [position for position, _ in placed] or [0]
-    within = Message.position.between(min(positions), max(positions))
-    found = {
-        x.position: x for x in session.scalars(_readable(call.run.conversation_id).where(within))
-    }
+    within = {"id": call.run.conversation_id, "first": min(positions), "last": max(positions)}
+    found = {x.position: x for x in session.scalars(_BETWEEN, within)}
     prompt, tools = (
         session.get_one(Prompt, id).content if id else [] for id in (call.prompt_id, call.tools_id)
     )

@@ -49,7 +49,8 @@ def _named(encoded: re.Match[str]) -> str:
 
 
 def without_attachments(text: str) -> str:
-    return windows.sub(_ENCODED, _named, text)
+    is_prose = max(map(len, text.split()), default=0) < 200
+    return text if is_prose else windows.sub(_ENCODED, _named, text)
 
 
 def _fingerprint(text: str, *rest: object) -> tuple[object, ...]:

@@ -107,30 +107,10 @@ def scene_slug(name: str) -> str:
     return fold(name).replace(" ", "_").replace("-", "_")
 
 
-def actor_in(
-    workspace: Workspace,
-    *,
-    name: str,
-    role: Role,
-    app_id: str | None = None,
-    is_operator: bool = False,
-    gateway: GatewayAccess | None = None,
-    domains: Sequence[str] | None = None,
-    trusted: bool = False,
-) -> Actor:
+def actor_in(workspace: Workspace, *, name: str, role: Role) -> Actor:
+    rules = Rules.model_validate(workspace.rules)
     return Actor(
-        name=name,
-        role=role,
-        workspace_id=workspace.id,
-        workspace=workspace.name,
-        rules=Rules.model_validate(workspace.rules),
-        scenes=workspace.scenes,
-        revision=workspace.revision,
-        app_id=app_id,
-        is_operator=is_operator,
-        gateway=gateway,
-        domains=domains,
-        trusted=trusted,
+        name, role, workspace.id, workspace.name, rules, workspace.scenes, workspace.revision
     )
 
 

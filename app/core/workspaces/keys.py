@@ -1,8 +1,11 @@
 """Makes keys and finds out whose they are."""
 
 import hashlib
+import json
 import secrets
+from dataclasses import replace
 from datetime import timedelta
+from functools import lru_cache
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -10,6 +13,7 @@ from sqlalchemy.orm import Session
 from app.core.workspaces import repository
 from app.core.workspaces.actor import OPERATOR, Actor, GatewayAccess, actor_in
 from app.core.workspaces.models import App, Workspace
+from app.core.workspaces.rules import Rules
 from app.kit.clock import now
 from app.kit.database import facts
 from app.kit.database.engine import STORE_LOCK, Database
@@ -21,10 +25,18 @@ DEFAULT_WORKSPACE = "default"
 ADMIN_KEY_FACT = "admin_key_hash"
 
 _APP_BY_KEY = (
-    sa.select(App, Workspace)
+    sa.select(
+        App.__table__,
+        Workspace.name.label("workspace"),
+        sa.cast(Workspace.rules, sa.Text).label("rules"),
+        Workspace.scenes,
+        Workspace.revision,
+    )
     .join_from(App, Workspace)
     .where(App.key_hash == sa.bindparam("key_hash"), App.revoked_at.is_(None))
 )
+# Every request reads them, and they seldom change.
+_rules_in = lru_cache(1000)(lambda text: Rules.model_validate(json.loads(text)))
 _NOTE_USE = (
     sa.update(App)
     .where(App.id == sa.bindparam("app_id"))
@@ -79,26 +91,30 @@ def authenticate(db: Database, settings: Settings, key_hash: str, workspace: str
     )
     if is_configured:
         return operator_in(db, workspace)
-    with db.read() as session:
-        for app, own in session.execute(_APP_BY_KEY, {"key_hash": key_hash}).all():
-            if workspace and fold(workspace) != own.name:
-                raise Forbidden(
-                    "This key belongs to another workspace.",
-                    "Leave the header out, or use the admin key.",
-                    field="X-Workspace",
-                )
-            access = GatewayAccess(app.daily_token_limit, app.domain, app.provider)
-            return actor_in(
-                own,
-                name=app.name,
-                role=app.role,
-                app_id=app.id,
-                gateway=access if app.gateway else None,
-                domains=app.domains,
-                trusted=app.trusted,
-            )
-        admin_hash = "" if settings.admin_key else facts.get(session, ADMIN_KEY_FACT)
-    if not secrets.compare_digest(key_hash, admin_hash):
+    with db.engine.connect() as connection:
+        app = connection.execute(_APP_BY_KEY, {"key_hash": key_hash}).first()
+    if app and workspace and fold(workspace) != app.workspace:
+        raise Forbidden(
+            "This key belongs to another workspace.",
+            "Leave the header out, or use the admin key.",
+            field="X-Workspace",
+        )
+    if app:
+        access = GatewayAccess(app.daily_token_limit, app.domain, app.provider)
+        return Actor(
+            name=app.name,
+            role=app.role,
+            workspace_id=app.workspace_id,
+            workspace=app.workspace,
+            rules=_rules_in(app.rules),
+            scenes=app.scenes,
+            revision=app.revision,
+            app_id=app.id,
+            gateway=access if app.gateway else None,
+            domains=app.domains,
+            trusted=app.trusted,
+        )
+    if not secrets.compare_digest(key_hash, admin_key_hash(db, settings)):
         raise Unauthorized(
             "The key is unknown or was revoked.",
             "Ask an admin for one: POST /apps, or `hindsight-store keys create`.",
@@ -116,4 +132,5 @@ def operator_in(db: Database, workspace: str | None) -> Actor:
             "Check the spelling, or create it with its first key.",
             field="X-Workspace",
         )
-    return actor_in(found, name=OPERATOR, role="admin", is_operator=True, gateway=GatewayAccess())
+    admin = actor_in(found, name=OPERATOR, role="admin")
+    return replace(admin, is_operator=True, gateway=GatewayAccess())

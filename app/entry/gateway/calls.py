@@ -1,7 +1,8 @@
 """A call that is part of a run, as the gateway holds it on its way to the model and back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 from app.core.lessons.prompt import has_block
 from app.core.runs.additions import Addition
@@ -11,7 +12,7 @@ from app.core.traces.trace import OfferedTool
 from app.entry.gateway import history
 from app.entry.gateway.background import is_background
 from app.entry.gateway.caller import Caller
-from app.entry.gateway.dialogue import Dialogue
+from app.entry.gateway.dialogue import Dialogue, letters
 from app.entry.gateway.history import History
 from app.entry.gateway.protocols.base import ParsedRequest, Protocol
 from app.features.serving.log import Logged
@@ -95,6 +96,8 @@ class LiveCall:
     # These two are replaced, on the event loop, by what is found in time.
     place: Place
     plan: Plan = field(default_factory=Plan)
+    # `dialogue.letters`, which several of its links need of one long answer.
+    letters: Callable[[str], str] = field(default_factory=lambda: cache(letters))
 
     @property
     def question(self) -> str | None:

@@ -5,7 +5,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response, WebSocket
 from fastapi.responses import JSONResponse
 
-from app.adapters.llm.upstream import UpstreamFailed, headers_for_caller, refusal_of_key
+from app.adapters.llm.upstream import UpstreamFailed, headers_for_caller, is_success, refusal_of_key
 from app.entry.gateway.protocols.base import Fields, Protocol, objects_in
 from app.entry.gateway.protocols.chat import Chat
 from app.entry.gateway.protocols.messages import Messages
@@ -16,6 +16,8 @@ from app.kit.errors import Forbidden, NotFound
 from app.kit.inputs import fields_of
 
 router = APIRouter(route_class=GatewayRoute, tags=["Gateway"])
+# It answers whatever else begins with /v1.
+elsewhere = APIRouter(route_class=GatewayRoute)
 
 _QUESTION = "Where is my refund?"
 _CHAT = {"model": "your-model", "messages": [{"role": "user", "content": _QUESTION}]}
@@ -123,21 +125,21 @@ async def list_models(request: Request) -> Response:
     if provider and not provider.models:
         try:
             async with gateway.upstream.open(provider, authorized.outgoing("models")) as reply:
-                body = provider.without_key(await reply.aread(), is_error=not reply.is_success)
+                body = provider.without_key(await reply.read(), is_error=not is_success(reply))
         except UpstreamFailed:
             if not data:
                 raise
             body = b""
         if not data:
-            if refusal := refusal_of_key(provider, reply.status_code, body):
+            if refusal := refusal_of_key(provider, reply.status, body):
                 raise refusal
-            return Response(body, reply.status_code, headers_for_caller(reply))
+            return Response(body, reply.status, headers_for_caller(reply))
         theirs = objects_in(fields_of(body.decode(errors="replace")).get("data"))
         data += [x for x in theirs if all(x.get("id") != ours["id"] for ours in data)]
     return JSONResponse({"object": "list", "data": data, "has_more": False})
 
 
-@router.api_route(
+@elsewhere.api_route(
     "/v1/{route:path}", methods=[*_METHODS, "PUT", "PATCH", "OPTIONS"], include_in_schema=False
 )
 async def no_such_route(request: Request, route: str) -> Response:

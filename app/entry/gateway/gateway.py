@@ -56,22 +56,28 @@ class Gateway:
         """Work on a body of this size, which needs no database."""
         return work() if size < INLINE_BYTES else await (await self._parsing.start(None, work))
 
-    async def prepare(self, call: LiveCall, budget: TimeBudget) -> None:
-        """Give the call its place and its additions, as far as they are found in time."""
-        workspace_id = call.caller.actor.workspace_id
+    async def link(self, call: LiveCall, budget: TimeBudget) -> Given | None:
+        """Give the call its place. None if that is not found in time."""
         if self.auth.is_database_away:
             MISSED.labels("link").inc()
-            return
-        given = Given()
-        if linking.may_follow_another(call):
-            found = await self._linking.run(workspace_id, partial(self._link, call), budget)
-            if found is None:
-                return
-            call.place, given = found
+            return None
+        if not linking.may_follow_another(call):
+            return Given()
+        work = partial(self._link, call)
+        if not (found := await self._linking.run(call.caller.actor.workspace_id, work, budget)):
+            return None
+        call.place, given = found
+        return given
+
+    async def inject(self, call: LiveCall, given: Given, budget: TimeBudget) -> None:
+        """Give the call its additions. It keeps those that it has if the search is late."""
         call.plan = injection.unchanged(call, given)
         if injection.needs_search(call, given):
-            search = partial(self._injector.extend, call, given)
-            call.plan = await self._searching.run(workspace_id, search, budget) or call.plan
+            work, workspace_id = (
+                partial(self._injector.extend, call, given),
+                call.caller.actor.workspace_id,
+            )
+            call.plan = await self._searching.run(workspace_id, work, budget) or call.plan
 
     def _link(self, call: LiveCall) -> tuple[Place, Given]:
         with self._db.read() as session:

@@ -22,14 +22,16 @@ REPLIES_BACK = 2
 
 
 def _collect(value: Any, texts: list[str]) -> None:
-    if isinstance(value, dict):
+    if isinstance(value, str):
+        texts += [value] if value else []
+    elif isinstance(value, dict):
         if value.get("type") not in _THOUGHTS:
             for name in sorted(value.keys() - _INCIDENTAL):
                 _collect(value[name], texts)
     elif isinstance(value, list):
         for item in value:
             _collect(item, texts)
-    elif value or value == 0:
+    elif value is not None:
         texts.append(str(value))
 
 
@@ -66,25 +68,26 @@ class History:
     end: int
     # By their number, a digest of the messages up to there: for `end` and the latest `replies`.
     digests: dict[int, str]
-    size: int
+    # Likewise, how many bytes of text those have. It has the number of all messages too.
+    sizes: dict[int, int]
 
     @classmethod
     def of(cls, messages: Sequence[Fields]) -> "History":
         sides = [False, *map(_is_the_models, messages)]
         replies = [at for at, pair in enumerate(pairwise(sides)) if pair == (False, True)]
         end = replies[-1] if sides[-1] else len(messages)
-        wanted, hasher, digests, size = (
-            {end, *replies[-REPLIES_BACK - 1 :]},
-            hashlib.sha256(),
-            {},
-            0,
-        )
-        for at, message in enumerate([*messages, {}]):
-            if at in wanted:
-                digests[at] = hasher.hexdigest()[:32]
-            hasher.update(content := _content(message))
-            size += len(content)
-        return cls(messages, replies, end, digests, size)
+        hasher, digests, sizes, size = hashlib.sha256(), {}, {}, 0
+        for start, stop in pairwise([0, *replies[-REPLIES_BACK - 1 :], len(messages)]):
+            hasher.update(content := b"".join(map(_content, messages[start:stop])))
+            digests[stop], sizes[stop] = hasher.hexdigest()[:32], (size := size + len(content))
+        return cls(messages, replies, end, digests, sizes)
+
+    @property
+    def size(self) -> int:
+        return self.sizes[len(self.messages)]
+
+    def size_from(self, start: int) -> int:
+        return self.size - self.sizes.get(start, 0)
 
     def reply_at(self, start: int) -> list[Fields]:
         return list(takewhile(_is_the_models, self.messages[start:]))

@@ -105,7 +105,11 @@ class Injector:
         if state.checked == _conditions(call) and time.time() < (state.expires or float("inf")):
             return Given(chain, (), state.expires, is_current=True)
         had, scope = additions.items_in(chain), within_reach(actor, Scope(), call.caller.domain)
-        found = () if actor.rules.shadow_mode else self.retriever.searcher.load(had).values()
+        found = (
+            ()
+            if actor.rules.shadow_mode
+            else self.retriever.searcher.model.lessons.load(had).values()
+        )
         standing = {
             item.id: item
             for item in (x.lesson for x in found)

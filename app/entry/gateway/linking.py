@@ -19,7 +19,7 @@ from app.core.runs.transcripts import TELLING_ANSWER_BYTES
 from app.core.traces.trace import Step
 from app.entry.gateway.caller import Caller
 from app.entry.gateway.calls import LiveCall, Place, State
-from app.entry.gateway.dialogue import Dialogue, Turn, letters
+from app.entry.gateway.dialogue import Dialogue, Turn
 from app.entry.gateway.history import REPLIES_BACK
 from app.entry.gateway.protocols.base import Fields, as_id
 from app.entry.gateway.protocols.responses import is_reference
@@ -47,10 +47,10 @@ _FOLLOWED = (
 )
 
 
-def _gist(reply: Sequence[Step]) -> object:
+def _gist(call: LiveCall, reply: Sequence[Step]) -> object:
     """A reply by its last step, as it is before any result has joined it."""
     last = reply[-1] if reply else Step("assistant", "")
-    return (last.tool, structured(last.arguments or "{}")) if last.tool else letters(last.text)
+    return (last.tool, structured(last.arguments or "{}")) if last.tool else call.letters(last.text)
 
 
 def _exact_key(call: LiveCall, end: int, gist: object) -> str:
@@ -70,10 +70,10 @@ def _latest_key(caller: Caller) -> str:
     return digest(caller.who, "latest")
 
 
-def _loose_keys(caller: Caller, turn: Turn) -> list[str]:
+def _loose_keys(call: LiveCall, turn: Turn) -> list[str]:
     """From the most telling. Dify may rewrite a call's arguments, and a chatflow forgets the calls."""
-    question, answer = letters(turn.question), letters(turn.answer)
-    said: list[object] = [(question, answer if turn.answer else _gist(turn.steps))]
+    caller, question, answer = call.caller, call.letters(turn.question), call.letters(turn.answer)
+    said: list[object] = [(question, answer if turn.answer else _gist(call, turn.steps))]
     if caller.is_known and not turn.answer:
         said.append((question, None))
     if caller.is_known and len(answer.encode()) >= TELLING_ANSWER_BYTES:
@@ -82,11 +82,11 @@ def _loose_keys(caller: Caller, turn: Turn) -> list[str]:
     return [digest(caller.who, parts) for parts in said]
 
 
-def _previous(turns: Sequence[Turn]) -> str:
+def _previous(call: LiveCall, turns: Sequence[Turn]) -> str:
     """A digest of the turn before the last of these."""
     if len(turns) < 2:
         return ""
-    return digest(letters(turns[-2].question), letters(turns[-2].answer))[:SHORT]
+    return digest(call.letters(turns[-2].question), call.letters(turns[-2].answer))[:SHORT]
 
 
 def _next_name(link: Link, question: str) -> str:
@@ -136,7 +136,11 @@ class _Finder:
             history.replies[-1 if history.end == len(history.messages) else -2 :]
         ):
             last = (reply := history.reply_at(start))[-1]
-            gist = as_id(last["id"]) if is_reference(last) else _gist(Dialogue([]).reply(reply))
+            gist = (
+                as_id(last["id"])
+                if is_reference(last)
+                else _gist(self.call, Dialogue([]).reply(reply))
+            )
             if found := self.with_key(_exact_key(self.call, start, gist)):
                 return start, found
         return 0, ()
@@ -149,8 +153,8 @@ class _Finder:
 
     def loose(self) -> Link | None:
         turns = self.call.dialogue.turns[: -1 if self.call.question else None]
-        previous, since = _previous(turns), now() - LINKED_WITHIN
-        for key in _loose_keys(self.call.caller, turns[-1]) if turns else ():
+        previous, since = _previous(self.call, turns), now() - LINKED_WITHIN
+        for key in _loose_keys(self.call, turns[-1]) if turns else ():
             found = [x for x in self.with_key(key) if x.created_at > since]
             # The turn before tells look-alikes apart, unless the app has dropped it.
             found = [x for x in found if x.previous[:SHORT] == previous or not previous]
@@ -250,10 +254,10 @@ def left_by(
     # An app may keep its prefill out of the history.
     for asked in [dialogue, *[Dialogue(dialogue.steps)] * bool(dialogue.prefill)]:
         reply = asked.reply(said)
-        yield with_state | {"key": _exact_key(call, end, _gist(reply))}
+        yield with_state | {"key": _exact_key(call, end, _gist(call, reply))}
         turns = Dialogue([*asked.steps, *reply]).turns
-        for key in _loose_keys(caller, turns[-1]):
-            yield row | {"key": key, "previous": _previous(turns)}
+        for key in _loose_keys(call, turns[-1]):
+            yield row | {"key": key, "previous": _previous(call, turns)}
 
 
 def save(session: Session, call: LiveCall, links: Sequence[Fields]) -> None:

@@ -80,6 +80,10 @@ class Entry(BaseModel):
     names: list[str] = []
     retrieval: Logged | None = None
 
+    @property
+    def has_question(self) -> bool:
+        return any(step.role == "user" for step in self.steps)
+
 
 _OURS = PendingCall.workspace_id == sa.bindparam("workspace_id")
 _LAST = sa.select(sa.func.max(PendingCall.id)).where(_OURS)
@@ -107,6 +111,7 @@ class PendingCalls:
         try:
             with self._db.write(workspace_id, durable=False) as session:
                 connection, deadline = session.connection(), time.monotonic() + TRANSACTION_SECONDS
+                _keep_loaded(session)
                 actor, was_erased = background_actor(session, workspace_id, ""), False
                 for id in connection.scalars(_NEXT, {"workspace_id": workspace_id}).all()[:most]:
                     taken.append((id, connection.scalar(_TAKE, {"taken": id}) or ""))
@@ -167,6 +172,7 @@ class PendingCalls:
                 history=history,
                 id=reply.id,
                 protocol=entry.protocol,
+                is_round=bool(entry.base) and not entry.has_question,
             )
             intake.submit(session, actor, run, submission)
         return True
@@ -196,6 +202,13 @@ class PendingCalls:
             finally:
                 stopping.set()
                 watcher.join()
+
+
+def _keep_loaded(session: Session) -> None:
+    """A session forgets the rows that nothing refers to, and the batch's next call needs them again."""
+    kept: list[object] = []
+    for event in ("loaded_as_persistent", "pending_to_persistent"):
+        sa.event.listen(session, event, lambda _, row: kept.append(row))
 
 
 def _caller(actor: Actor, entry: Entry) -> Actor:
@@ -230,9 +243,8 @@ def _whole(
         steps = [Step("user", NOT_KEPT), *steps]
     trace = Dialogue([*(prompt if entry.prompt is None else entry.prompt), *steps]).as_trace()
     tools = earlier.offered if entry.tools is None else entry.tools
-    is_new_turn = any(step.role == "user" for step in entry.steps)
     placed = messages.laid_out(base.layout) if base and is_near else []
-    history = [at for at, number in placed if is_new_turn or number < earlier.start]
+    history = [at for at, number in placed if entry.has_question or number < earlier.start]
     return replace(trace, offered=tools, model=entry.model, options=entry.options), history
 
 

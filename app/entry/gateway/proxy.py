@@ -164,15 +164,17 @@ async def to_model(
     provider = gateway.providers.choose(access.provider, fields.get("model"))
     run_id, conversation_id = _header(request, "X-Run-Id"), _header(request, "X-Conversation-Id")
     domain, named = authorized.domain, ownership.named_in(fields)
-    owners, call = await authorized.owners_of(named), None
+    owners, call, redacting = await authorized.owners_of(named), None, None
     if not _is_switched_off(request) and (parsed := protocol.parse(fields)):
         user = parsed.user and storable(parsed.user)
         caller = Caller(actor, user, run_id, conversation_id or parsed.conversation, domain)
         read = partial(
             read_call, caller, protocol, parsed, as_id(fields.get("model")), provider.name
         )
-        if call := await gateway.compute(len(body), read):
-            await gateway.prepare(call, authorized.budget)
+        call = await gateway.compute(len(body), read)
+    if call and (given := await gateway.link(call, authorized.budget)):
+        redacting = gateway.recorder.redact_early(call) if is_counted else None
+        await gateway.inject(call, given, authorized.budget)
     proxied = ProxyCall(
         actor,
         protocol,
@@ -182,6 +184,7 @@ async def to_model(
         authorized.budget,
         is_counted,
         call,
+        redacting,
         authorized.as_owner(provider) if protocol.has_stored_objects and is_counted else None,
         named,
         # One that was made straight at the provider belongs to the first who adds to it.

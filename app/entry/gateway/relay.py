@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from http import HTTPStatus
 
 import anyio
-import httpx2
+import pydantic_core
 from fastapi import Response
 from fastapi.responses import JSONResponse
 from starlette.types import Receive, Scope, Send
@@ -19,6 +19,7 @@ from app.adapters.llm.upstream import Outgoing, UpstreamFailed
 from app.core.workspaces.actor import Actor
 from app.entry.gateway import ownership
 from app.entry.gateway.calls import LiveCall
+from app.entry.gateway.entries import RedactedRequest
 from app.entry.gateway.gateway import Gateway
 from app.entry.gateway.ownership import Owner
 from app.entry.gateway.pools import TimeBudget
@@ -46,6 +47,7 @@ class ProxyCall:
     is_counted: bool = False
     # None for a request that is no part of a run.
     call: LiveCall | None = None
+    redacting: asyncio.Task[RedactedRequest | None] | None = None
     # Whose the ids in the reply are, but for those that the request had. None if they are nobody's.
     owner: Owner | None = None
     named: Collection[str] = ()
@@ -90,9 +92,7 @@ class Relay(Response):
         fields = proxied.protocol.with_additions(proxied.fields, texts) if texts else proxied.fields
         if self._thinking_from:
             fields = proxied.protocol.without_thinking(fields, self._thinking_from)
-        # Half a surrogate pair has no UTF-8, and goes on as the escape that it came as.
-        text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
-        return text.encode(errors="backslashreplace")
+        return _as_json(fields)
 
     def _falls_back(self, error: bytes) -> bool:
         """Whether there is another way to send a request that was refused."""
@@ -107,13 +107,13 @@ class Relay(Response):
         return False
 
     @asynccontextmanager
-    async def _opened(self) -> AsyncIterator[httpx2.Response]:
+    async def _opened(self) -> AsyncIterator[upstream.Reply]:
         gateway, outgoing = self._gateway, self._proxied.outgoing
         while True:
             sent = replace(outgoing, body=await gateway.compute(len(outgoing.body), self._body))
             async with gateway.upstream.open(self._proxied.provider, sent) as reply:
-                is_refused = reply.status_code in (400, 413, 422)
-                if not (is_refused and self._falls_back(await reply.aread())):
+                is_refused = reply.status in (400, 413, 422)
+                if not (is_refused and self._falls_back(await reply.read())):
                     yield reply
                     return
 
@@ -122,20 +122,22 @@ class Relay(Response):
         try:
             async with self._opened() as reply:
                 headers = upstream.headers_for_caller(reply) | self._own_headers()
-                if reply.is_success and "event-stream" in headers.get("content-type", ""):
+                if upstream.is_success(reply) and "event-stream" in headers.get("content-type", ""):
                     await self._stream(reply, headers, send)
                     return
-                body = provider.without_key(await reply.aread(), is_error=not reply.is_success)
-            if reply.is_success:
+                body = provider.without_key(
+                    await reply.read(), is_error=not upstream.is_success(reply)
+                )
+            if upstream.is_success(reply):
                 await self._gateway.compute(len(body), lambda: self._completion.read_whole(body))
                 self._note_ids()
                 await self._write()
-            elif refusal := upstream.refusal_of_key(provider, reply.status_code, body):
+            elif refusal := upstream.refusal_of_key(provider, reply.status, body):
                 raise refusal
             else:
-                self._note_failure(upstream.answered_with(reply.status_code))
+                self._note_failure(upstream.answered_with(reply.status))
                 await self._write()
-            await Response(body, reply.status_code, headers)(scope, receive, send)
+            await Response(body, reply.status, headers)(scope, receive, send)
         except UpstreamFailed as failure:
             await self._fail(failure, scope, receive, send)
 
@@ -153,12 +155,12 @@ class Relay(Response):
         headers = failure.headers | self._own_headers()
         await JSONResponse(protocol.error(status, message), status, headers)(scope, receive, send)
 
-    async def _stream(self, reply: httpx2.Response, headers: dict[str, str], send: Send) -> None:
+    async def _stream(self, reply: upstream.Reply, headers: dict[str, str], send: Send) -> None:
         # nginx would otherwise collect the stream before it passes it on.
         pairs = [
             (k.encode(), v.encode()) for k, v in (headers | {"x-accel-buffering": "no"}).items()
         ]
-        await send({"type": "http.response.start", "status": reply.status_code, "headers": pairs})
+        await send({"type": "http.response.start", "status": reply.status, "headers": pairs})
         self._is_streaming, completion = True, self._completion
         events = EventStream(completion, self._proxied.provider)
 
@@ -170,7 +172,7 @@ class Relay(Response):
             if body:
                 await send({"type": "http.response.body", "body": body, "more_body": True})
 
-        async for chunk in reply.aiter_bytes():
+        async for chunk in reply.content.iter_any():
             await pass_on(events.feed(chunk))
         await pass_on(events.close(), is_last=True)
         if not (completion.is_finished or completion.has_error):
@@ -224,7 +226,9 @@ class Relay(Response):
             )
         if self._call and self._owes_run:
             secrets, self._owes_run = proxied.provider.secrets(is_error=False), False
-            write.answered = Answered(self._call, self._completion, secrets, self._thinking_from)
+            write.answered = Answered(
+                self._call, self._completion, secrets, self._thinking_from, proxied.redacting
+            )
         if not (write.usage or write.owners or write.answered):
             return None
         if gateway.auth.is_database_away:
@@ -236,6 +240,15 @@ class Relay(Response):
         if task := self._start_write(with_tokens=with_tokens):
             with self._proxied.budget.spending() as seconds:
                 await asyncio.wait([task], timeout=seconds)
+
+
+def _as_json(fields: Fields) -> bytes:
+    """In UTF-8, since escapes would double the size of Chinese."""
+    try:
+        return pydantic_core.to_json(fields)
+    except pydantic_core.PydanticSerializationError:
+        # Half an emoji, which a client has cut, has no UTF-8. It goes on as the escape that it was.
+        return json.dumps(fields, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 async def _cancel_on_hang_up(receive: Receive, scope: anyio.CancelScope) -> None:

@@ -48,7 +48,9 @@ from app.kit.web.slow_calls import SlowCalls
 
 # Enough for several workspaces to fill their lanes and leave threads for the others.
 THREADS = 200
+# Routes are tried in turn, so those come first that a user waits for at every call.
 ROUTES = (
+    gateway,
     serving,
     reflection,
     feedback,
@@ -66,8 +68,6 @@ ROUTES = (
     retention,
     metrics,
     health,
-    # Last, since it answers whatever else begins with /v1.
-    gateway,
 )
 
 
@@ -112,6 +112,7 @@ def create_app(rt: Runtime | None) -> FastAPI:
     app.state.parts = _parts(rt) if rt else {}
     for module in ROUTES:
         app.include_router(module.router)
+    app.include_router(gateway.elsewhere)
     app.router.routes.append(mcp.route)
     if rt and (origins := [site.rstrip("/") for site in rt.settings.allowed_origins]):
         # Without credentials, so no other site can act with the console's cookie.

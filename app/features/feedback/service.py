@@ -1,5 +1,7 @@
 """Applies a run's outcome to the lessons that were served in it."""
 
+from datetime import timedelta
+
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
@@ -19,6 +21,15 @@ from app.kit.database.engine import Database
 from app.kit.errors import Invalid, NotFound
 from app.kit.jobs import leaps, queue
 from app.kit.messages import say
+
+# Decay takes months, so a lesson in constant use need not be rewritten for each run.
+RENEWED_EVERY = timedelta(hours=1)
+_DUE_FOR_RENEWAL = (
+    sa.select(Lesson)
+    .join(Serving, Serving.lesson_id == Lesson.id)
+    .where(Serving.run_id == sa.bindparam("id"), Lesson.status == "active")
+    .where(Lesson.anchored_at < sa.bindparam("since"))
+)
 
 
 def _as_reason(verdict: Verdict) -> str:
@@ -105,9 +116,8 @@ def _has_counted(session: Session, run: Run, lesson: Lesson) -> bool:
 
 def note_use(session: Session, actor: Actor, run: Run) -> None:
     """A run that is handed in keeps its lessons from decaying, since most runs are never rated."""
-    served = retrievals.served_in(retrievals.of_run(session, run.id))
-    in_use = repository.in_workspace(actor).filter_by(status="active").where(Lesson.id.in_(served))
-    for lesson in session.scalars(in_use) if served and run.outcome == "unknown" else ():
+    wanted = {"id": run.id, "since": now() - RENEWED_EVERY}
+    for lesson in session.scalars(_DUE_FOR_RENEWAL, wanted) if run.outcome == "unknown" else ():
         confidence.renew(lesson, now())
 
 

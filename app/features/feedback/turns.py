@@ -39,7 +39,8 @@ def note(session: Session, actor: Actor, run: Run, question: str, asked_at: date
     if not run.has_trace:
         # Feedback may have begun the run, and a trace comes after its question.
         record.backdate(run, asked_at)
-        joining.claim_retrieval(session, actor, run, question)
+        if not run.by_gateway:
+            joining.claim_retrieval(session, actor, run, question)
     if actor.rules.keep_text == "all":
         run.question, run.has_text = question, True
     if earlier := beside(session, run, later=False):
@@ -58,7 +59,10 @@ def beside(session: Session, run: Run, *, later: bool) -> Run | None:
         return session.get(Run, run.follows_id)
     here = {"id": run.conversation_id, "at": run.created_at}
     if not later:
-        return session.scalar(_BEFORE, here)
+        is_first = run.created_at <= run.conversation.created_at
+        return None if is_first else session.scalar(_BEFORE, here)
+    if run.created_at >= run.conversation.updated_at:
+        return None
     nearest = session.scalars(_AFTER, here).all()
     following = (other for other in reversed(nearest) if other.follows_id == run.id)
     return next(following, None) or next((x for x in nearest[:1] if not x.follows_id), None)

@@ -82,11 +82,11 @@ async def _send(
     upstream: Upstream, provider: Provider, call: Outgoing, *, may_refuse: bool = False
 ) -> tuple[int, str]:
     async with upstream.open(provider, call) as reply:
-        body = await reply.aread()
-    refusal = refusal_of_key(provider, reply.status_code, body)
-    if refusal and not (may_refuse and reply.status_code == 401):
+        body = await reply.read()
+    refusal = refusal_of_key(provider, reply.status, body)
+    if refusal and not (may_refuse and reply.status == 401):
         raise refusal
-    return reply.status_code, provider.without_key(body).decode(errors="replace")
+    return reply.status, provider.without_key(body).decode(errors="replace")
 
 
 async def _ask(upstream: Upstream, provider: Provider, model: str, listed: list[str]) -> Check:

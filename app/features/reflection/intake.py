@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons.models import Lesson
-from app.core.runs import record, transcripts, verdicts
+from app.core.runs import messages, record, transcripts, verdicts
 from app.core.runs.cases import Case
 from app.core.runs.models import Call, Run, WayIn
 from app.core.traces import budget
@@ -56,6 +56,8 @@ class Submission:
     # For a gateway call, which has its id before it is recorded.
     id: str | None = None
     protocol: str | None = None
+    # It brings tools' results, and no new message of the user's.
+    is_round: bool = False
 
 
 def fitted(actor: Actor, trace: Trace) -> Trace:
@@ -79,8 +81,11 @@ def submit(session: Session, actor: Actor, run: Run, given: Submission) -> Call:
         if given.force and call.skipped:
             _consider(session, actor, call, trace, force=True)
         return call
-    turns.note(session, actor, run, question, given.asked_at)
-    if not run.has_trace:
+    is_first, had_text = not run.has_trace, run.has_text
+    # A tool round's question has been heard with the run's first call.
+    if not (is_heard := given.is_round and not is_first):
+        turns.note(session, actor, run, question, given.asked_at)
+    if is_first:
         feedback.note_use(session, actor, run)
     call = record.add_call(
         session,
@@ -98,15 +103,20 @@ def submit(session: Session, actor: Actor, run: Run, given: Submission) -> Call:
         created_at=given.asked_at if given.way_in == "gateway" else now(),
     )
     if actor.rules.keep_text == "all":
-        record.add_text(session, call, trace, given.history)
-        if given.way_in != "refine":
-            record.add_turn(session, actor, run, question, "" if call.is_open else trace.answer)
-    if _has_history(call, trace) and not _has_turn_before(session, run):
+        answer = "" if call.is_open else trace.answer
+        turn = (
+            [] if given.way_in == "refine" else record.turn_of("" if is_heard else question, answer)
+        )
+        record.add_text(session, call, trace, given.history, () if had_text else turn)
+        if had_text and turn:
+            messages.mark_turn(session, run, turn)
+    if not is_heard and _has_history(call, trace) and not _has_turn_before(session, run):
         turns.have_read(session, actor, run, trace.question)
     if given.open_seconds is None:
-        _consider(session, actor, call, trace, force=given.force)
-    elif _list_as_skipped(session, call, UNDER_WAY):
-        queue.put_off(session, actor.workspace_id, "close_run", run.id, given.open_seconds)
+        _consider(session, actor, call, trace, force=given.force, is_first=is_first)
+    elif _list_as_skipped(session, call, UNDER_WAY, [] if is_first else _siblings(session, call)):
+        wait = given.open_seconds
+        queue.enqueue(session, actor.workspace_id, "close_run", run.id, delay=wait, waits_anew=True)
     return call
 
 
@@ -146,9 +156,15 @@ def _reflections_on(session: Session, run: Run) -> list[Reflection]:
 
 
 def _consider(
-    session: Session, actor: Actor, call: Call, trace: Trace, *, force: bool = False
+    session: Session,
+    actor: Actor,
+    call: Call,
+    trace: Trace,
+    *,
+    force: bool = False,
+    is_first: bool = False,
 ) -> None:
-    run = call.run
+    run, siblings = call.run, [] if is_first else _siblings(session, call)
     wanted, reason = worth.decide(
         trace, call.outcome, actor.rules, sample_key=run.name or call.key or run.id, force=force
     )
@@ -157,18 +173,18 @@ def _consider(
     complaint = _complaint_in(run, trace) if reason == worth.COMPLAINED else None
     if complaint and _is_heard_elsewhere(session, call, complaint):
         wanted, reason = False, COMPLAINT_HEARD
-    elif call.way_in in _PIECEMEAL and _reflections_on(session, run):
+    elif (wanted or not is_first) and call.way_in in _PIECEMEAL and _reflections_on(session, run):
         wanted, reason = False, REFLECTED_ALREADY
     if wanted:
         if call.layout is None:
             record.add_text(session, call, trace)
-        for other in (call, *_siblings(session, call)):
+        for other in (call, *siblings):
             other.skipped = None
         reflection = begin(session, call, trace, reason, id=call.id)
         reflection.complaint = complaint
         reflection.is_routine = not (force or worth.went_wrong(trace, call.outcome))
     else:
-        _list_as_skipped(session, call, reason)
+        _list_as_skipped(session, call, reason, siblings)
     if verdicts.has_displeased(session, run):
         queue.enqueue(session, run.workspace_id, "reconsider", run.id)
 
@@ -178,9 +194,8 @@ def _siblings(session: Session, call: Call) -> list[Call]:
     return [other for other in calls if other is not call and other.way_in == call.way_in]
 
 
-def _list_as_skipped(session: Session, call: Call, reason: str) -> bool:
+def _list_as_skipped(session: Session, call: Call, reason: str, siblings: Sequence[Call]) -> bool:
     """A run that comes in several calls is listed once, by its latest."""
-    siblings = _siblings(session, call)
     reflected = {x.id for x in _reflections_on(session, call.run)} if siblings else set()
     if any(x.id in reflected or (x.skipped and x.created_at > call.created_at) for x in siblings):
         return False

@@ -8,7 +8,7 @@ from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from functools import cache
 from queue import Full
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from zlib import crc32
 
 import sqlalchemy as sa
@@ -113,14 +113,17 @@ class Database:
             with self._transaction(None, durable=False) as session:
                 return work(session)
         try:
-            future: Future[T | Exception] = self._grouped.submit(work)
+            if seconds is None:
+                result = self._grouped.result(work)
+            else:
+                self._unwritten.add(future := self._grouped.submit(work))
+                future.add_done_callback(self._unwritten.discard)
+                result = future.result(seconds)
         except Full:
             raise _busy() from None
-        self._unwritten.add(future)
-        future.add_done_callback(self._unwritten.discard)
-        if isinstance(result := future.result(seconds), Exception):
+        if isinstance(result, Exception):
             raise result
-        return result
+        return cast(T, result)
 
     def _write_all(self, works: Sequence[Callable[[Session], Any]]) -> list[Any]:
         """Each one's result, or its error. If one fails, the others are written without it."""
@@ -194,7 +197,7 @@ class Database:
         self.engine.dispose()
 
 
-def _insert(dialect: str, model: type[Base]) -> sqlite.Insert | postgresql.Insert:
+def insert_into(dialect: str, model: type[Base]) -> sqlite.Insert | postgresql.Insert:
     table = Base.metadata.tables[model.__tablename__]
     return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
 
@@ -202,13 +205,13 @@ def _insert(dialect: str, model: type[Base]) -> sqlite.Insert | postgresql.Inser
 @cache
 def insert_if_new(dialect: str, model: type[Base]) -> sa.Insert:
     """Built once, which takes longer than running it."""
-    return _insert(dialect, model).on_conflict_do_nothing()
+    return insert_into(dialect, model).on_conflict_do_nothing()
 
 
 @cache
 def upsert(dialect: str, model: type[Base], *replaced: str, added: Sequence[str] = ()) -> sa.Insert:
     """Where the row exists, it gets the `replaced` columns, and its `added` ones grow."""
-    insert = _insert(dialect, model)
+    insert = insert_into(dialect, model)
     old, new = insert.table.c, insert.excluded
     values = {name: new[name] for name in replaced} | {x: old[x] + new[x] for x in added}
     return insert.on_conflict_do_update(index_elements=list(insert.table.primary_key), set_=values)

@@ -13,9 +13,12 @@ class Fact(Base):
     value: Mapped[str]
 
 
+_VALUE = sa.select(Fact.value).where(Fact.name == sa.bindparam("name"))
+
+
 def get(session: Session, name: str) -> str:
     """The value, or an empty string if it was never set."""
-    return session.scalar(sa.select(Fact.value).where(Fact.name == name)) or ""
+    return session.scalar(_VALUE, {"name": name}) or ""
 
 
 def put(session: Session, name: str, value: str) -> None:

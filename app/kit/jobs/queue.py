@@ -3,12 +3,13 @@
 import threading
 from collections.abc import Collection
 from datetime import datetime, timedelta
+from functools import cache
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.kit.clock import new_id, now
-from app.kit.database.engine import Database
+from app.kit.database.engine import Database, insert_into
 from app.kit.jobs.models import Job
 
 # Only its id is needed here, and its model belongs to a higher layer.
@@ -32,26 +33,38 @@ class LeaseLost(Exception):
     """Another worker has the job now, so this one's result must not be kept."""
 
 
-def enqueue(
-    session: Session, workspace_id: int, kind: str, subject: str = "", *, delay: float = 0
-) -> None:
-    """Add a job, unless the same one waits already. Call it under the workspace's lock."""
-    same = sa.select(Job).filter_by(workspace_id=workspace_id, kind=kind, subject=subject)
-    run_at = now() + timedelta(seconds=delay)
-    if (job := session.scalar(same)) is None:
-        session.add(Job(workspace_id=workspace_id, kind=kind, subject=subject, run_at=run_at))
-    elif job.lease is None:
-        job.run_at = min(job.run_at, run_at)
-    sa.event.listen(session, "after_commit", lambda _: work_arrived.set())
-
-
-def put_off(session: Session, workspace_id: int, kind: str, subject: str, delay: float) -> None:
-    """Like `enqueue`, but a job that waits already begins its wait anew."""
-    enqueue(session, workspace_id, kind, subject, delay=delay)
-    waiting = sa.update(Job).filter_by(
-        workspace_id=workspace_id, kind=kind, subject=subject, lease=None
+@cache
+def _add_job(dialect: str, *, waits_anew: bool) -> sa.Insert:
+    insert = insert_into(dialect, Job)
+    run_at = insert.excluded.run_at
+    return insert.on_conflict_do_update(
+        index_elements=[Job.workspace_id, Job.kind, Job.subject],
+        set_={"run_at": run_at},
+        where=Job.lease.is_(None) if waits_anew else Job.lease.is_(None) & (run_at < Job.run_at),
     )
-    session.execute(waiting.values(run_at=now() + timedelta(seconds=delay)))
+
+
+def enqueue(
+    session: Session,
+    workspace_id: int,
+    kind: str,
+    subject: str = "",
+    *,
+    delay: float = 0,
+    waits_anew: bool = False,
+) -> None:
+    """Add a job, unless the same one waits already. Call it under the workspace's lock.
+
+    One that waits keeps the earlier of the two times, unless it `waits_anew`.
+    """
+    run_at = now() + timedelta(seconds=delay)
+    job = {"workspace_id": workspace_id, "kind": kind, "subject": subject, "run_at": run_at}
+    session.connection().execute(
+        _add_job(session.get_bind().dialect.name, waits_anew=waits_anew), job
+    )
+    if not session.info.get("has_jobs"):
+        session.info["has_jobs"] = True
+        sa.event.listen(session, "after_commit", lambda _: work_arrived.set())
 
 
 def hurry(session: Session, workspace_id: int, kind: str) -> None:
