@@ -1,7 +1,10 @@
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.kit import redaction
 from app.kit.redaction import redact, redact_data
 from tests.support.service import REFUND
 
@@ -108,3 +111,16 @@ def test_nothing_private_reaches_the_model_the_database_or_the_log(service, app,
     for place in (llm.prompts()[0], service.everything_stored(), "".join(capfd.readouterr())):
         assert not [secret for secret in ("13800138000", KEY, "mia_li_3668") if secret in place]
     assert "订单20260305001" in llm.prompts()[0]
+
+
+@pytest.mark.parametrize("rule", redaction.RULES, ids=lambda rule: rule.label)
+@given(data=st.data())
+def test_whatever_a_rule_matches_has_one_of_its_clues(rule, data):
+    # Without its look-arounds a pattern matches more, and examples of it are quick to draw.
+    text = data.draw(st.from_regex(without_look_arounds(rule.pattern), fullmatch=True))
+    assert any(clue in text.lower() for clue in rule.clues)
+
+
+def without_look_arounds(pattern):
+    inside = r"(?:\\.|\[(?:\\.|[^\]\\])*\]|[^()\\\[])*"
+    return re.compile(re.sub(rf"\(\?<?[=!]{inside}\)", "(?:)", pattern.pattern), pattern.flags)

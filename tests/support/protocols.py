@@ -73,8 +73,8 @@ def response_events(whole):
     return _framed(x | {"sequence_number": n} for n, x in enumerate(events))
 
 
-def anthropic(message):
-    content = [{"type": "thinking", "thinking": "Let me see.", "signature": "x"}]
+def anthropic(message, signature="x"):
+    content = [{"type": "thinking", "thinking": "Let me see.", "signature": signature}]
     content += [{"type": "text", "text": message["content"]}] if message.get("content") else []
     for id, function in _functions(message):
         given = json.loads(function["arguments"])
@@ -104,6 +104,9 @@ def anthropic_events(whole):
                 {kind: ""},
                 [{"type": f"{kind}_delta", kind: x} for x in _pieces(block[kind])],
             )
+        if kind == "thinking":
+            empty["signature"] = ""
+            deltas.append({"type": "signature_delta", "signature": block["signature"]})
         events.append(
             {"type": "content_block_start", "index": index, "content_block": block | empty}
         )

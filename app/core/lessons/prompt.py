@@ -156,6 +156,10 @@ def note_block(block: str, withdrawn: Sequence[str] = (), *, withdraws_all: bool
     return f"{NOTE_START}\n{words['note']}\n\n{body}\n{NOTE_END}" if body else ""
 
 
+def has_withdrawal(note: str) -> bool:
+    return any(f"\n{words['withdrawn']}\n" in note for words in _WORDS.values())
+
+
 def has_block(text: str) -> bool:
     return bool(_BLOCK.search(text))
 

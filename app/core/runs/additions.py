@@ -37,7 +37,7 @@ class StoredAddition(Base):
 class Addition(NamedTuple):
     id: str
     parent_id: str | None
-    # The message that it ends, counted from behind the system prompt. None for the system prompt.
+    # The message that it ends, counted among the user's and the tools'. None for the system prompt.
     position: int | None
     text: str
     # By id, each item's wording. None takes back one that an earlier addition gave.

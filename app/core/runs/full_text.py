@@ -73,8 +73,14 @@ def add(
         session.add(ConversationWords(conversation_id=conversation.id, words=text))
 
 
+def remove(session: Session, conversation_id: str) -> bool:
+    """Whether it had any words."""
+    theirs = sa.delete(ConversationWords).filter_by(conversation_id=conversation_id)
+    return bool(session.scalars(theirs.returning(ConversationWords.id)).all())
+
+
 def reindex(session: Session, conversation: Conversation) -> None:
-    session.execute(sa.delete(ConversationWords).filter_by(conversation_id=conversation.id))
+    remove(session, conversation.id)
     query = sa.select(Message).filter_by(conversation_id=conversation.id).order_by(Message.position)
     add(session, conversation, session.scalars(query).all(), are_all=True)
 

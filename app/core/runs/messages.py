@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from app.core.runs import full_text, tombstones
 from app.core.runs.models import Conversation, Message, Run
+from app.core.runs.retrievals import Retrieval
 from app.core.traces.trace import Step, in_turns
 from app.kit.redaction import redact
 from app.kit.text import digest
@@ -198,3 +199,13 @@ def hide_user_ids(session: Session, conversation: Conversation, ids: Collection[
             message.digest, has_changed = digest_of(hidden), True
     if has_changed:
         full_text.reindex(session, conversation)
+        _hide_in_copies(session, conversation, frozenset(ids))
+
+
+def _hide_in_copies(session: Session, conversation: Conversation, ids: frozenset[str]) -> None:
+    """A run and its retrievals have the user's question too."""
+    theirs = Run.conversation_id == conversation.id
+    for run in session.scalars(sa.select(Run).where(theirs)).all():
+        run.question = run.question and redact(run.question, ids)
+    for retrieval in session.scalars(sa.select(Retrieval).join(Run).where(theirs)).all():
+        retrieval.query, retrieval.to_judge = redact(retrieval.query, ids), None

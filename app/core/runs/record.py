@@ -309,7 +309,8 @@ def delete_runs(session: Session, runs: Sequence[Run]) -> None:
         delete_links(session, runs[0].workspace_id, named)
     for conversation in conversations:
         if session.scalar(sa.select(Run.id).filter_by(conversation_id=conversation.id).limit(1)):
-            full_text.reindex(session, conversation)
+            if full_text.remove(session, conversation.id):
+                full_text.reindex(session, conversation)
             refresh_outcome(session, conversation)
         else:
             session.delete(conversation)

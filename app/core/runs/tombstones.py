@@ -10,6 +10,7 @@ from app.core.runs.addresses import Address
 from app.core.runs.models import Conversation, NameKind
 from app.kit.clock import now
 from app.kit.database.columns import Base, WorkspaceId
+from app.kit.database.engine import upsert
 from app.kit.errors import Conflict
 from app.kit.text import digest
 
@@ -37,8 +38,9 @@ _ERASED_SINCE = _ERASED.where(Tombstone.erased_at >= sa.bindparam("since"))
 
 
 def _leave(session: Session, workspace_id: int, key: str, end_user: str | None = None) -> None:
-    session.merge(
-        Tombstone(key=key, end_user=end_user or "", workspace_id=workspace_id, erased_at=now())
+    row = {"key": key, "end_user": end_user or "", "workspace_id": workspace_id, "erased_at": now()}
+    session.connection().execute(
+        upsert(session.get_bind().dialect.name, Tombstone, "erased_at"), row
     )
 
 

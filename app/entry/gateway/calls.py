@@ -1,5 +1,6 @@
 """A call that is part of a run, as the gateway holds it on its way to the model and back."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -35,6 +36,9 @@ class State:
     # Digests of the system prompt and of the tools.
     prompt: str = ""
     tools: str = ""
+    # How many messages the app has sent that are not the model's, and a digest of those.
+    sent_count: int = 0
+    sent_digest: str = ""
     # So many of the first messages go without their reasoning, since the provider refused it.
     thinking_from: int = 0
     # How many steps the reply has. None where the record lacks the call's text.
@@ -71,15 +75,6 @@ class Plan:
     sent: Sequence[Addition] = ()
     retrieval: Logged | None = None
 
-    @property
-    def texts(self) -> dict[int | None, str]:
-        """By position."""
-        places = dict.fromkeys(x.position for x in self.sent if x.text)
-        return {
-            at: "\n\n".join(x.text for x in self.sent if x.position == at and x.text)
-            for at in places
-        }
-
 
 @dataclass
 class LiveCall:
@@ -91,8 +86,8 @@ class LiveCall:
     history: History
     # The outline of its last turns, without the system prompt.
     dialogue: Dialogue
-    prompt_digest: str
-    tools_digest: str
+    # Of the request's own system prompt and tools.
+    digests: tuple[str, str]
     # These two are replaced, on the event loop, by what is found in time.
     place: Place
     plan: Plan = field(default_factory=Plan)
@@ -106,13 +101,42 @@ class LiveCall:
         return turns[-1].question if turns and not turns[-1].steps else None
 
     @property
+    def _kept(self) -> State | None:
+        """What the call before left, if the provider keeps what that had."""
+        return self.place.state if self.request.is_history_kept else None
+
+    @property
+    def prompt_digest(self) -> str:
+        return self._kept.prompt if self._kept and self.request.is_prompt_kept else self.digests[0]
+
+    @property
+    def tools_digest(self) -> str:
+        return self._kept.tools if self._kept and not self.request.tools else self.digests[1]
+
+    @property
+    def kept_count(self) -> int:
+        """How many of the app's messages only the provider has."""
+        return self._kept.sent_count if self._kept else 0
+
+    def position_of(self, index: int) -> int:
+        """An addition's `position` at the end of this message of the request's."""
+        return self.kept_count + self.history.from_app.index(index)
+
+    def texts(self) -> dict[int | None, str]:
+        """What is added to the request, by the index of the message that it ends."""
+        texts: dict[int | None, list[str]] = defaultdict(list)
+        for x in (addition for addition in self.plan.sent if addition.text):
+            at = None if x.position is None else self.history.from_app[x.position - self.kept_count]
+            texts[at].append(x.text)
+        return {at: "\n\n".join(parts) for at, parts in texts.items()}
+
+    @property
     def tools(self) -> list[OfferedTool]:
         return offered_tools(clean(self.request.tools))
 
     def without_additions(self) -> Plan:
         """A provider that keeps the history still has the earlier ones."""
-        state = self.place.state if self.request.is_history_kept else None
-        return Plan(state.addition if state else None)
+        return Plan(self._kept.addition if self._kept else None)
 
 
 def read_call(
@@ -133,4 +157,4 @@ def read_call(
         return None
     digests = history.digest_of(request.prompt), digest(request.tools)[:16]
     place = Place(caller.new_address())
-    return LiveCall(caller, protocol, request, model, provider, messages, dialogue, *digests, place)
+    return LiveCall(caller, protocol, request, model, provider, messages, dialogue, digests, place)

@@ -97,13 +97,13 @@ class Dialogue:
             turns.append(Turn("\n".join([*earlier, self.steps[start].text]), own))
         return turns
 
-    def as_trace(self) -> Trace:
-        """The last turn is the run, and the others are its context."""
+    def as_trace(self, *, is_cut: bool = False) -> Trace:
+        """The last turn is the run, and the others are its context, which may be cut anywhere."""
         trace = numbered(list(self.steps), len(self.turns[-1].steps))
         said = [step for step in trace.steps if step.role != "system"]
         pairs = pairwise([Step("assistant", ""), *said])
         asked = [step.number for before, step in pairs if step.role == "user" != before.role]
-        return replace(trace, start=asked[-1] if len(asked) > 1 else 0)
+        return replace(trace, start=asked[-1] if len(asked) > 1 or is_cut else 0)
 
 
 def _bounded(text: str) -> str:

@@ -11,11 +11,12 @@ from cachetools import LRUCache
 from app.adapters.llm.provider import masked
 from app.core.providers.registry import DEFAULT
 from app.core.runs import addresses, messages
-from app.core.traces.trace import OfferedTool, Step, Trace, in_turns, user_ids_in
+from app.core.traces.trace import OfferedTool, Step, Trace, hidden, in_turns, user_ids_in
 from app.entry.gateway.calls import LiveCall
 from app.entry.gateway.dialogue import CUT, MARGIN_CHARS, MAX_MESSAGE_CHARS, Dialogue
 from app.entry.gateway.pending import Base, Entry, PendingCalls, Reply
 from app.entry.gateway.protocols.base import Completion, Fields
+from app.features.serving.log import Logged
 from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.inputs import clean
@@ -48,10 +49,8 @@ class EntryMaker:
     def redact_request(self, call: LiveCall) -> RedactedRequest:
         request, state = call.request, call.place.state
         base, steps = _new_steps(call)
-        is_same_prompt = request.is_prompt_kept or (state and state.prompt == call.prompt_digest)
-        are_same_tools = (state and state.tools == call.tools_digest) or (
-            request.is_history_kept and not request.tools
-        )
+        is_same_prompt = state and state.prompt == call.prompt_digest
+        are_same_tools = state and state.tools == call.tools_digest
         prompt = None if base and is_same_prompt else Dialogue.of(request.prompt).steps
         tools = None if base and are_same_tools else call.tools
         # An id that was labelled as a user's long ago may come again without its label.
@@ -60,9 +59,9 @@ class EntryMaker:
         ids = known | _ids_in([*(prompt or ()), *steps])
         return RedactedRequest(
             base,
-            None if prompt is None else _hidden(prompt, ids),
+            None if prompt is None else _stored_form(prompt, ids),
             tools and Trace(offered=tools).redacted(ids).offered,
-            _hidden(steps, ids),
+            _stored_form(steps, ids),
             ids,
             known,
         )
@@ -108,10 +107,10 @@ class EntryMaker:
             else asked.prompt and Trace(asked.prompt).redacted(ids).steps,
             tools=asked.tools,
             steps=asked.steps if is_complete else Trace(asked.steps).redacted(ids).steps,
-            replies=[Reply(id=id, steps=_hidden(steps, ids)) for id, steps in replies.items()],
+            replies=[Reply(id=id, steps=_stored_form(steps, ids)) for id, steps in replies.items()],
             is_finished=completion.is_finished and not completion.has_error,
             names=completion.names,
-            retrieval=call.plan.retrieval,
+            retrieval=_without_ids(call.plan.retrieval, ids),
         )
 
     def _hide_in_record(self, call: LiveCall, user_ids: Collection[str]) -> None:
@@ -153,11 +152,21 @@ def _new_steps(call: LiveCall) -> tuple[Base | None, Sequence[Step]]:
     return None, Dialogue.of(messages).steps[-MAX_STEPS:]
 
 
+def _without_ids(retrieval: Logged | None, user_ids: frozenset[str]) -> Logged | None:
+    """Its query was redacted by itself, where nothing may have said what an id is."""
+    if not (retrieval and user_ids):
+        return retrieval
+    doubt = None if any(id in str(retrieval.to_judge) for id in user_ids) else retrieval.to_judge
+    return retrieval.model_copy(
+        update={"query": hidden(retrieval.query, user_ids), "to_judge": doubt}
+    )
+
+
 def _ids_in(steps: Sequence[Step]) -> frozenset[str]:
     return user_ids_in(Trace(list(steps)).texts())
 
 
-def _hidden(steps: Sequence[Step], user_ids: Collection[str]) -> list[Step]:
+def _stored_form(steps: Sequence[Step], user_ids: Collection[str]) -> list[Step]:
     def cut(text: str) -> str:
         head, mark, tail = text.partition(CUT)
         if mark and len(text) > 2 * MARGIN_CHARS:

@@ -82,7 +82,7 @@ class Gateway:
     def _link(self, call: LiveCall) -> tuple[Place, Given]:
         with self._db.read() as session:
             place = linking.find(session, call)
-            given = self._injector.given(session, call, place)
+            given = self._injector.given(session, replace(call, place=place))
             if not linking.may_be_further_step(session, call, place):
                 return place, given
         self._pending.record(call.caller.actor.workspace_id)

@@ -3,7 +3,8 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import dropwhile, pairwise, takewhile
+from functools import cached_property
+from itertools import dropwhile, filterfalse, pairwise, takewhile
 from typing import Any
 
 from app.core.traces.messages import holds_result
@@ -88,6 +89,17 @@ class History:
 
     def size_from(self, start: int) -> int:
         return self.size - self.sizes.get(start, 0)
+
+    @cached_property
+    def from_app(self) -> list[int]:
+        """The positions of the messages that are not the model's."""
+        return [at for at, message in enumerate(self.messages) if not _is_the_models(message)]
+
+    def digest_from_app(self, start: int, end: int, earlier: str = "") -> str:
+        """Of those alone. It goes on from the digest of `earlier` ones, which a provider may keep."""
+        for message in filterfalse(_is_the_models, self.messages[start:end]):
+            earlier = hashlib.sha256(earlier.encode() + _content(message)).hexdigest()[:32]
+        return earlier
 
     def reply_at(self, start: int) -> list[Fields]:
         return list(takewhile(_is_the_models, self.messages[start:]))

@@ -16,7 +16,7 @@ from app.core.lessons.models import Lesson
 from app.core.runs import additions, transcripts
 from app.core.runs.additions import Addition
 from app.core.runs.models import Call
-from app.entry.gateway.calls import LiveCall, Place, Plan
+from app.entry.gateway.calls import LiveCall, Plan
 from app.entry.gateway.dialogue import Dialogue
 from app.features.serving import log
 from app.features.serving.finding import find, within_reach
@@ -81,6 +81,10 @@ def _conditions(call: LiveCall) -> str:
     return digest(actor.revision, actor.rules.model_dump_json(), reach, call.tools_digest)[:16]
 
 
+def _takes_back(addition: Addition) -> bool:
+    return not addition.text or prompt.has_withdrawal(addition.text)
+
+
 def _first_expiry(items: Collection[Lesson], known: float | None = None) -> float | None:
     times = (item.expires_at.timestamp() for item in items if item.expires_at)
     return min(filter(None, [known, *times]), default=None)
@@ -94,13 +98,16 @@ class Injector:
     # Brings a workspace's record up to date.
     record_pending: Callable[[int], None]
 
-    def given(self, session: Session, call: LiveCall, place: Place) -> Given:
-        state, actor = place.state, call.caller.actor
+    def given(self, session: Session, call: LiveCall) -> Given:
+        state, actor = call.place.state, call.caller.actor
         if state is None or not (
             state.prompt == call.prompt_digest or call.request.is_history_kept
         ):
             return Given()
         if (chain := additions.chain_to(session, state.addition)) is None:
+            return Given()
+        # What a provider had kept was only taken back. An app that sends it all again can lose it.
+        if not call.request.is_history_kept and any(map(_takes_back, chain)):
             return Given()
         if state.checked == _conditions(call) and time.time() < (state.expires or float("inf")):
             return Given(chain, (), state.expires, is_current=True)
@@ -216,7 +223,8 @@ def _plan(
 def _opening(call: LiveCall, wanted: _Wanted) -> list[Addition]:
     """The facts are a row of their own, which all of an app's conversations share."""
     actor, chain = call.caller.actor, list[Addition]()
-    position = call.protocol.opening_position(call.request, actor.rules.inject_at)
+    index = call.protocol.opening_position(call.request, actor.rules.inject_at)
+    position = None if index is None else call.position_of(index)
     for part in (_Wanted(wanted.facts, (), ()), replace(wanted, facts=())):
         chain = additions.extended(actor.workspace_id, chain, position, part.block, part.wordings)
     return chain
@@ -245,16 +253,17 @@ def _planned(call: LiveCall, given: Given, wanted: _Wanted) -> Plan:
     is_unknown = given.chain is None and bool(call.place.state and call.place.state.addition)
     new = wanted.beside(had.keys() - withdrawn.keys())
     note = prompt.note_block(new.block, list(withdrawn.values()), withdraws_all=is_unknown)
-    position = call.history.end - 1
+    newest = call.history.end - 1
     # A message that the model has answered must stay as it was.
-    is_open = position >= call.place.new_from and call.protocol.takes_note(
-        request.messages[: position + 1]
+    is_open = newest >= call.place.new_from and call.protocol.takes_note(
+        request.messages[: newest + 1]
     )
     if note and not is_open:
         plan = _plan(call, chain, old, "", expires)
         return replace(plan, addition=call.without_additions().addition) if is_unknown else plan
-    items = dict.fromkeys(withdrawn) | new.wordings
-    chain = additions.extended(workspace_id, chain, position, note, items)
+    if note:
+        items = dict.fromkeys(withdrawn) | new.wordings
+        chain = additions.extended(workspace_id, chain, call.position_of(newest), note, items)
     return _plan(call, chain, old, _conditions(call), expires)
 
 

@@ -6,7 +6,7 @@ old messages or rewritten its calls. In doubt, nothing is linked.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any
 
@@ -57,9 +57,14 @@ def _exact_key(call: LiveCall, end: int, gist: object) -> str:
     return digest(call.caller.who, call.history.digests[end], gist)
 
 
-def _request_key(call: LiveCall, end: int) -> str:
+def _request_key(call: LiveCall, sent_digest: str) -> str:
     """For an app that shows our reply in other words. It finds the additions, and not the run."""
-    return digest(call.caller.who, call.prompt_digest, "request", call.history.digests[end])
+    return digest(call.caller.who, call.prompt_digest, "request", sent_digest)
+
+
+def _resent_key(call: LiveCall, sent_digest: str, gist: object) -> str:
+    """For an app that sends whole what the provider had kept, as Anthropic's SDK does at each turn."""
+    return digest(call.caller.who, "resent", sent_digest, gist)
 
 
 def _named_key(caller: Caller, id: str | None) -> str:
@@ -145,11 +150,19 @@ class _Finder:
                 return start, found
         return 0, ()
 
-    def by_request(self) -> Link | None:
-        history = self.call.history
+    def by_sent_messages(self) -> tuple[Link | None, Link | None]:
+        """The link that has the conversation's additions, and the same if it tells the run too."""
+        call, history = self.call, self.call.history
         starts = [at for at in history.replies if at < history.end][-REPLIES_BACK:]
-        found = (self.latest(_request_key(self.call, start)) for start in reversed(starts))
-        return next(filter(None, found), None)
+        for start in reversed(starts):
+            sent = history.digest_from_app(0, start)
+            if start == starts[-1]:
+                gist = _gist(call, Dialogue([]).reply(history.reply_at(start)))
+                if link := self.the_one(self.fitting(self.with_key(_resent_key(call, sent, gist)))):
+                    return link, link
+            if link := self.latest(_request_key(call, sent)):
+                return link, None
+        return None, None
 
     def loose(self) -> Link | None:
         turns = self.call.dialogue.turns[: -1 if self.call.question else None]
@@ -185,11 +198,12 @@ def find(session: Session, call: LiveCall) -> Place:
         same = link or exact[0]
         place = replace(place, state=_state_of(same), base=same.call_id, new_from=start)
         return _in_run(finder, replace(place, repeats_reply=True), link)
-    place = replace(place, state=_state_of(finder.by_request()))
+    with_additions, link = finder.by_sent_messages()
+    place = replace(place, state=_state_of(with_additions))
     if (at := request.reference) is not None:
         link = finder.latest(_named_key(call.caller, as_id(request.messages[at]["id"])))
         return _in_run(finder, replace(place, base=link and link.call_id, new_from=at), link)
-    return _in_run(finder, place, finder.loose())
+    return _in_run(finder, place, link or finder.loose())
 
 
 def _in_run(finder: _Finder, place: Place, link: Link | None) -> Place:
@@ -224,6 +238,17 @@ def may_be_further_step(session: Session, call: LiveCall, place: Place) -> bool:
     )
 
 
+def _sent_digest(call: LiveCall) -> str:
+    """Of all the app's messages so far. It goes on from the last call's, where that is known."""
+    request, place, history = call.request, call.place, call.history
+    earlier = place.state.sent_digest if place.state else ""
+    if request.is_history_kept:
+        unknown = str(request.earlier_reply or request.conversation)
+        return history.digest_from_app(0, history.end, earlier or unknown)
+    start = place.new_from if place.repeats_reply else 0
+    return history.digest_from_app(start, history.end, earlier if start else "")
+
+
 def left_by(
     call: LiveCall, call_id: str, said: Sequence[Fields], names: Sequence[str], state: State
 ) -> Iterator[Fields]:
@@ -241,13 +266,16 @@ def left_by(
     }
     if caller.is_known or caller.run_id:
         yield row | {"key": _latest_key(caller), "previous": call.prompt_digest}
-    with_state, end = row | {"state": asdict(state)}, call.history.end
+    end, sent = call.history.end, _sent_digest(call)
+    count = call.kept_count + sum(at < end for at in call.history.from_app)
+    with_state = row | {"state": vars(replace(state, sent_count=count, sent_digest=sent))}
     if call.request.is_stored:
         for name in filter(None, [*names, call.request.conversation]):
             yield with_state | {"key": _named_key(caller, name)}
+    yield with_state | {"key": _request_key(call, sent)}
     if call.request.is_history_kept:
+        yield with_state | {"key": _resent_key(call, sent, _gist(call, dialogue.reply(said)))}
         return
-    yield with_state | {"key": _request_key(call, end)}
     # The names behind the first are those of its items.
     for name in names[1:] if call.request.is_stored else ():
         yield with_state | {"key": _exact_key(call, end, name)}

@@ -241,10 +241,11 @@ def _whole(
     steps = Dialogue([*entry.steps, *reply.steps]).after(before).steps
     if not any(step.role == "user" for step in steps):
         steps = [Step("user", NOT_KEPT), *steps]
-    trace = Dialogue([*(prompt if entry.prompt is None else entry.prompt), *steps]).as_trace()
-    tools = earlier.offered if entry.tools is None else entry.tools
     placed = messages.laid_out(base.layout) if base and is_near else []
     history = [at for at, number in placed if entry.has_question or number < earlier.start]
+    prompt = prompt if entry.prompt is None else entry.prompt
+    trace = Dialogue([*prompt, *steps]).as_trace(is_cut=bool(history))
+    tools = earlier.offered if entry.tools is None else entry.tools
     return replace(trace, offered=tools, model=entry.model, options=entry.options), history
 
 

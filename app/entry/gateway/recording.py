@@ -97,7 +97,7 @@ class Recorder:
                 )
             except Exception:
                 log.exception("gateway_step_failed", step="write")
-                self.give_up(write)
+                self._give_up(write)
 
         return self._started(attempt())
 
@@ -120,7 +120,7 @@ class Recorder:
     async def finish(self) -> None:
         await asyncio.gather(*self._under_way)
 
-    def give_up(self, write: Write) -> None:
+    def _give_up(self, write: Write) -> None:
         """The run is lost, and counted. Its tokens and owners wait for `save_leftovers`."""
         MISSED.labels("write").inc()
         lost = [self._meter.count(write.actor, unrecorded=1)] if write.answered else []

@@ -86,7 +86,7 @@ class Relay(Response):
             self._start_write()
 
     def _body(self) -> bytes:
-        proxied, texts = self._proxied, self._call.plan.texts if self._call else {}
+        proxied, texts = self._proxied, self._call.texts() if self._call else {}
         if not (texts or self._thinking_from):
             return proxied.outgoing.body
         fields = proxied.protocol.with_additions(proxied.fields, texts) if texts else proxied.fields
@@ -202,7 +202,7 @@ class Relay(Response):
 
     def _tokens(self) -> dict[str, int]:
         proxied, plan = self._proxied, self._call.plan if self._call else None
-        texts = list(plan.texts.values()) if plan else []
+        texts = [addition.text for addition in plan.sent] if plan else []
         tokens = self._completion.tokens(lambda: estimated_tokens([proxied.fields, texts]))
         if not proxied.protocol.name:
             return {"tokens": tokens.total}
@@ -231,13 +231,11 @@ class Relay(Response):
             )
         if not (write.usage or write.owners or write.answered):
             return None
-        if gateway.auth.is_database_away:
-            gateway.recorder.give_up(write)
-            return None
         return gateway.recorder.start(write, proxied.budget.seconds)
 
     async def _write(self, *, with_tokens: bool = True) -> None:
-        if task := self._start_write(with_tokens=with_tokens):
+        task = self._start_write(with_tokens=with_tokens)
+        if task and not self._gateway.auth.is_database_away:
             with self._proxied.budget.spending() as seconds:
                 await asyncio.wait([task], timeout=seconds)
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 from sqlalchemy.exc import SQLAlchemyError
 
-from app.features.api.dependencies import DatabaseDep, LlmsDep, SettingsDep, WriterDep
+from app.features.api.dependencies import DatabaseDep, LlmsDep, MeterDep, SettingsDep, WriterDep
 from app.kit.clock import new_id
 from app.kit.database import facts
 from app.kit.database.engine import Database
@@ -18,6 +18,7 @@ PROBE_SECONDS = 3
 LEAST_FREE_BYTES = 8 * 2**20
 NO_DATABASE = "The database does not answer."
 DISK_FULL = "The disk of HINDSIGHT_DATA_DIR is full."
+UNRECORDED = "Gateway calls that were answered in the last hour and could not be stored: {}."
 INDEX = {
     "building": "Lessons are being indexed.",
     "unavailable": "The index does not answer, or is being checked. The log has the cause.",
@@ -30,6 +31,11 @@ class Readiness(BaseModel):
     index: str
     embeddings: str
     llm: str
+    unrecorded: int = Field(
+        0,
+        exclude_if=lambda count: not count,
+        description="Gateway calls that this replica answered in the last hour, and could not store.",
+    )
     reasons: list[str] = Field([], exclude_if=lambda reasons: not reasons)
 
 
@@ -53,7 +59,12 @@ def _probe(db: Database) -> tuple[str, str]:
 
 @router.get("/readyz", responses={503: {"model": Readiness}})
 async def is_ready(
-    db: DatabaseDep, settings: SettingsDep, writer: WriterDep, llms: LlmsDep, response: Response
+    db: DatabaseDep,
+    settings: SettingsDep,
+    writer: WriterDep,
+    llms: LlmsDep,
+    meter: MeterDep,
+    response: Response,
 ) -> Readiness:
     """503 without the database, the disk or the index. Providers are judged by their last call."""
     database, clock = NO_DATABASE, ""
@@ -63,7 +74,9 @@ async def is_ready(
     embeddings = writer.live.model.embedder.trouble
     llm = next((x.trouble for role, x in llms.items() if x.trouble and role != "selector"), "")
     index = writer.state
-    reasons = list(filter(None, [database, disk, embeddings, llm, clock, INDEX.get(index)]))
+    unrecorded = meter.unrecorded_lately
+    lost = UNRECORDED.format(unrecorded) if unrecorded else ""
+    reasons = list(filter(None, [database, disk, embeddings, llm, clock, INDEX.get(index), lost]))
     is_down = database or disk or index == "unavailable"
     response.status_code = 503 if is_down else 200
     return Readiness(
@@ -72,5 +85,6 @@ async def is_ready(
         index=index,
         embeddings="unavailable" if embeddings else "ok",
         llm="unavailable" if llm else "ok" if llms else "off",
+        unrecorded=unrecorded,
         reasons=reasons,
     )

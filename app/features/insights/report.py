@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons.models import Lesson
 from app.core.providers.llms import Llms
+from app.core.runs.gateway_usage import GatewayUsage
 from app.core.runs.models import Run
 from app.core.runs.retrievals import Retrieval, Serving
 from app.core.runs.usage import LlmCall
@@ -19,6 +20,7 @@ from app.features.insights import mistakes, unanswered
 from app.features.insights.headline import headline
 from app.features.insights.schemas import (
     Figures,
+    InputTokens,
     Insights,
     InsightsRequest,
     Measured,
@@ -34,15 +36,29 @@ from app.search.searcher import Searcher
 _COUNT = sa.func.count()
 
 
+def _total(column: Any) -> Any:
+    """PostgreSQL would give a decimal."""
+    return sa.cast(sa.func.coalesce(sa.func.sum(column), 0), sa.BigInteger)
+
+
+_INPUT = {
+    "tokens": _total(GatewayUsage.input_tokens),
+    "cached": _total(GatewayUsage.cached_tokens),
+    "added": _total(GatewayUsage.added_tokens),
+}
+
+
 def _how_many(condition: Any) -> Any:
     return sa.func.sum(sa.case((condition, 1), else_=0))
 
 
-def _daily(source: Any, measures: dict[str, Any], *, part: Any = "") -> sa.Select[Any, Any, Any]:
+def _daily(
+    source: Any, measures: dict[str, Any], *, part: Any = "", day: Any = None
+) -> sa.Select[Any, Any, Any]:
     """`part` names the section of the figures to which the measures are added."""
     keys = [
         source.app,
-        sa.func.date(source.created_at),
+        sa.func.date(source.created_at) if day is None else day,
         sa.literal(part) if isinstance(part, str) else part,
     ]
     labelled = [key.label(f"key_{i}") for i, key in enumerate(keys)]
@@ -85,6 +101,18 @@ def _queries(workspace_id: int, since: datetime) -> Iterator[sa.Select[Any, Any,
     yield _daily(
         Refinement, {"answers_refined": _COUNT, "answers_improved": _how_many(Refinement.improved)}
     ).where(within(Refinement))
+    used = GatewayUsage.workspace_id == workspace_id, GatewayUsage.day >= str(since.date())
+    yield _daily(GatewayUsage, _INPUT, part="input", day=GatewayUsage.day).where(*used)
+    lost = {"unrecorded": _total(GatewayUsage.unrecorded)}
+    yield _daily(GatewayUsage, lost, day=GatewayUsage.day).where(*used)
+
+
+def input_of_key(db: Database, app_id: str, days: int) -> InputTokens:
+    since = str((now() - timedelta(days=days)).date())
+    sums = sa.select(*(measure.label(name) for name, measure in _INPUT.items()))
+    with db.read() as session:
+        row = session.execute(sums.where(GatewayUsage.app_id == app_id, GatewayUsage.day >= since))
+        return InputTokens(**row.one()._asdict())
 
 
 def _period_start(day: date, period: str) -> date:

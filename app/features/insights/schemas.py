@@ -48,6 +48,24 @@ class Cost(BaseModel):
     seconds: float = 0
 
 
+class InputTokens(BaseModel):
+    """What the agents sent to their model through the gateway."""
+
+    tokens: int = 0
+    cached: int = Field(0, description="As the provider reported them.")
+    added: int = Field(0, description="Our facts, lessons and examples. An estimate.")
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def cached_share(self) -> float | None:
+        return _share(self.cached, self.tokens)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def added_share(self) -> float | None:
+        return _share(self.added, self.tokens)
+
+
 class Figures(BaseModel):
     with_lessons: Outcomes = Field(default_factory=Outcomes)
     without_lessons: Outcomes = Field(default_factory=Outcomes)
@@ -64,6 +82,8 @@ class Figures(BaseModel):
     comparison: Cost = Field(default_factory=Cost, description="Facts checked for conflicts.")
     trial: Cost = Field(default_factory=Cost, description="Trials and replays.")
     past_reading: Cost = Field(default_factory=Cost, description="The reader, on imports.")
+    input: InputTokens = Field(default_factory=InputTokens)
+    unrecorded: int = Field(0, description="Gateway calls that were answered and not stored.")
     answers_refined: int = 0
     answers_improved: int = 0
 

@@ -1,6 +1,8 @@
 """Erases a run, a conversation or an end user. The record's keys take along what hangs on them."""
 
-from collections.abc import Callable, Sequence
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
@@ -21,6 +23,9 @@ from app.kit.errors import Invalid
 from app.kit.text import as_text
 from app.search.writer import IndexWriter
 
+RUNS_AT_ONCE = 10
+# Between two batches. Python's locks are not fair, and would go to the same thread again.
+PAUSE_SECONDS = 0.005
 _SPAN_FIELDS = {"run": "run_id", "conversation": "conversation_id", "user": "end_user"}
 
 
@@ -69,32 +74,70 @@ def _erase(
     name: str,
     find: Callable[[Session], Sequence[Run]],
 ) -> Erased:
-    workspace_id, erased = actor.workspace_id, Erased()
+    """In short transactions, so that nobody waits. If it is cut off, the same request ends it."""
+    workspace_id, erased, touched = actor.workspace_id, Erased(), set[str]()
     with db.write(workspace_id) as session:
         tombstones.for_name(session, workspace_id, kind, name)
         _delete_waiting_spans(session, workspace_id, kind, name)
-        runs = list({*find(session), *addresses.runs_aliased(session, workspace_id, kind, name)})
-        for run in runs:
-            _count(session, run, erased)
-            _leave_tombstones(session, run)
-        marks = unlearning.Unlearning(session, actor)
-        for run in runs:
-            feedback.take_back(session, actor, run)
-            marks.of_run(run)
-            _delete_later_quotations(session, run)
-        if kind == "run":
-            # What a run taught outlives it, and a lesson may name a run that never came.
-            marks.of_citation(name)
-        spent = sa.update(LlmCall).filter_by(workspace_id=workspace_id, person=name)
-        session.execute(spent.values(person=None))
-        record.delete_runs(session, runs)
-        record.drop_unused_prompts(session, workspace_id)
-        full_text.forget_deleted(session)
-    erased.experiences = marks.lessons
-    erased.reflections += sum(run not in runs for run in marks.reflected_on)
-    writer.wait_for(workspace_id, list(marks.touched))
+        runs = {*find(session), *addresses.runs_aliased(session, workspace_id, kind, name)}
+        whole = _whole_conversations(session, runs)
+        # They would be indexed again after each batch.
+        for conversation_id in whole:
+            full_text.remove(session, conversation_id)
+    ids = {run.id for run in runs}
+    # The newest first, so that no run's words are left behind as a later one's history.
+    waiting = [run.id for run in sorted(runs, key=lambda run: run.created_at, reverse=True)]
+    while True:
+        batch, waiting = waiting[:RUNS_AT_ONCE], waiting[RUNS_AT_ONCE:]
+        with db.write(workspace_id) as session:
+            marks = unlearning.Unlearning(session, actor)
+            _erase_runs(marks, batch, whole, erased)
+            if not waiting:
+                _erase_rest(marks, kind, name)
+            erased.reflections += sum(run.id not in ids for run in marks.reflected_on)
+        erased.experiences += marks.lessons
+        touched |= marks.touched
+        if not waiting:
+            break
+        time.sleep(PAUSE_SECONDS)
+    writer.wait_for(workspace_id, list(touched))
     db.forget_deleted()
     return erased
+
+
+def _whole_conversations(session: Session, runs: Collection[Run]) -> set[str]:
+    """The ids of those that have no other run."""
+    count = sa.select(sa.func.count()).where(Run.conversation_id == sa.bindparam("id"))
+    erased = Counter(run.conversation_id for run in runs)
+    return {id for id in erased if erased[id] == session.scalar(count, {"id": id})}
+
+
+def _erase_runs(
+    marks: unlearning.Unlearning, ids: Sequence[str], whole: Collection[str], erased: Erased
+) -> None:
+    session = marks.session
+    runs = session.scalars(sa.select(Run).where(Run.id.in_(ids))).all()
+    for run in runs:
+        _count(session, run, erased)
+        _leave_tombstones(session, run)
+    for run in runs:
+        feedback.take_back(session, marks.actor, run)
+        marks.of_citation(run.citation)
+        if run.conversation_id not in whole:
+            marks.of_other_turns(run)
+            _delete_later_quotations(session, run)
+    record.delete_runs(session, runs)
+
+
+def _erase_rest(marks: unlearning.Unlearning, kind: NameKind, name: str) -> None:
+    session, workspace_id = marks.session, marks.actor.workspace_id
+    if kind == "run":
+        # What a run taught outlives it, and a lesson may name a run that never came.
+        marks.of_citation(name)
+    spent = sa.update(LlmCall).filter_by(workspace_id=workspace_id, person=name)
+    session.execute(spent.values(person=None))
+    record.drop_unused_prompts(session, workspace_id)
+    full_text.forget_deleted(session)
 
 
 def _delete_waiting_spans(session: Session, workspace_id: int, kind: NameKind, name: str) -> None:

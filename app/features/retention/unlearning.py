@@ -42,8 +42,8 @@ class Unlearning:
     # The ids of the lessons that the index has to follow.
     touched: set[str] = field(default_factory=set)
 
-    def of_run(self, run: Run) -> None:
-        self.of_citation(run.citation)
+    def of_other_turns(self, run: Run) -> None:
+        """What the rest of its conversation took from it."""
         self._of_reflections_that_read(run)
         self._of_later_retrievals(run)
 

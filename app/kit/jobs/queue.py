@@ -59,9 +59,7 @@ def enqueue(
     """
     run_at = now() + timedelta(seconds=delay)
     job = {"workspace_id": workspace_id, "kind": kind, "subject": subject, "run_at": run_at}
-    session.connection().execute(
-        _add_job(session.get_bind().dialect.name, waits_anew=waits_anew), job
-    )
+    session.execute(_add_job(session.get_bind().dialect.name, waits_anew=waits_anew), job)
     if not session.info.get("has_jobs"):
         session.info["has_jobs"] = True
         sa.event.listen(session, "after_commit", lambda _: work_arrived.set())

@@ -6,11 +6,13 @@ from datetime import timedelta
 import sqlalchemy as sa
 from playwright.sync_api import expect
 
+from app.core.runs.gateway_usage import GatewayUsage
 from app.core.runs.models import Conversation
 from app.kit.clock import now
 from tests.entry.console.steps import RIGHT, fill, follow, go, press, refused, report, told
 from tests.features.hearing.conftest import NET, learns
 from tests.features.insights.test_insights import ONE_MISTAKE
+from tests.support.prompts import PrefixCache
 from tests.support.provider import Held, Http
 from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
 
@@ -163,3 +165,23 @@ def test_a_suggestion_is_offered_once_and_follows_its_lessons(visit, admin, app,
     admin.edit(items[1], right_action="Use the exchange rate on the payment date")
     page.reload()
     expect(page.get_by_text("No suggestions yet")).to_be_visible()
+
+
+def test_it_says_how_many_answers_were_not_saved_and_an_apps_page_what_it_sends(
+    service, admin, agent, model, visit
+):
+    model.cache = PrefixCache()
+    admin.fact("Delivery takes three days")
+    for said in (chat("Hello there"), chat("Hello there", "Within 30 days.", "Where is it?")):
+        agent.complete(said)
+    page = visit(admin)
+    expect(page.locator("#unrecorded")).to_have_count(0)
+    ours = sa.update(GatewayUsage).filter_by(workspace_id=service.workspace_id(admin.workspace))
+    service.sql(ours.values(unrecorded=3))
+    page.reload()
+    expect(page.locator("#unrecorded")).to_contain_text("could not be saved: 3.")
+    sent = admin.read("/insights")["total"]["input"]
+    page.goto(f"{admin.url}/console/settings/apps/{admin.read('/apps')['items'][-1]['id']}")
+    shares = (f"{sent[name]:.0%}" for name in ("cached_share", "added_share"))
+    expect(page.locator("#input b")).to_have_text([str(sent["tokens"]), *shares])
+    assert sent["cached"] and sent["added"]

@@ -1,7 +1,6 @@
 """Nothing of ours keeps an answer from the agent."""
 
 import json
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,7 +8,6 @@ import pytest
 import sqlalchemy as sa
 from cachetools import TTLCache
 
-from app.core.workspaces import keys
 from app.entry.commands import serve
 from app.entry.gateway import auth
 from tests.support.agent_model import events, says
@@ -60,20 +58,6 @@ def test_a_key_in_use_is_answered_while_postgres_is_stopped_or_frozen(
             eventually(gets_its_lesson)
             spent = 40 * len(model.requests)
             eventually(lambda: service.operator.read("/apps")["items"][0]["tokens_today"] == spent)
-
-
-@pytest.fixture
-def outage(monkeypatch):
-    """While it is set, the check of a key fails as it does without a database."""
-    is_on, authenticate = threading.Event(), keys.authenticate
-
-    def check(*arguments):
-        if is_on.is_set():
-            raise sa.exc.OperationalError(None, None, OSError())
-        return authenticate(*arguments)
-
-    monkeypatch.setattr(keys, "authenticate", check)
-    return is_on
 
 
 def test_a_key_is_not_honoured_once_it_was_refused_or_for_ever(

@@ -5,9 +5,18 @@ import time
 import pytest
 import sqlalchemy as sa
 
+from app.kit.web import bodies
 from tests.support.agent_model import KEY, events, says
 from tests.support.loopback import Http
-from tests.support.service import REFUND, REFUND_QUESTION, chat, command, eventually, free_port
+from tests.support.service import (
+    REFUND,
+    REFUND_QUESTION,
+    chat,
+    command,
+    eventually,
+    free_port,
+    in_process,
+)
 
 PATH = "/v1/chat/completions"
 SYSTEM = {"role": "system", "content": "Be kind."}
@@ -173,3 +182,40 @@ def test_a_call_that_is_too_long_with_lessons_goes_without(agent, model):
     model.reply = lambda request: Http(400) if len(request["messages"]) > 1 else says("Soon.")
     assert agent.complete(chat(REFUND_QUESTION)).json()["choices"][0]["message"] == says("Soon.")
     assert (len(model.requests), agent.lesson(lesson)["retrieved"]) == (2, 0)
+
+
+def test_chinese_goes_up_at_its_own_size_and_half_an_emoji_as_it_came(admin, agent, model):
+    admin.fact("退款五天内到账")
+    for text in ("退款" * 2500, "退款" * 2500 + "\ud83d"):
+        body = json.dumps({"messages": chat(text), "big": 10**30})
+        assert agent.post(PATH, content=body).is_success
+        sent = model.requests[-1]
+        assert (sent["messages"][1:], sent["big"]) == (chat(text), 10**30)
+        assert 15_000 < len(model.last_body) < 15_400
+
+
+def test_what_codex_and_anthropics_clients_expect_of_the_transport(agent, model):
+    upgrade = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "13"}
+    upgrade["Sec-WebSocket-Key"] = "dGhlIHNhbXBsZSBub25jZQ=="
+    assert agent.get("/v1/responses", headers=upgrade).status_code == 426
+    model.reply = lambda request: Http(body={}, headers={"Request-Id": "req_1"})
+    body, packed = {"input": "Hello " * 500_000}, {"Content-Encoding": "zstd"}
+    content = bodies.zstd.compress(json.dumps(body).encode())
+    reply = agent.post("/v1/responses", content=content, headers=packed)
+    assert (model.requests, reply.headers["request-id"]) == ([body], "req_1")
+    assert agent.post("/v1/responses", content=content[:-4], headers=packed).status_code == 422
+    bomb = bodies.zstd.compress(b" " * 60 * 2**20)
+    assert agent.post("/v1/responses", content=bomb, headers=packed).status_code == 413
+
+
+def test_a_redirect_is_not_followed(agent, model):
+    model.reply = lambda request: Http(307, headers={"Location": f"{model.url}/elsewhere"})
+    assert (agent.complete(chat("Hi")).status_code, len(model.visits)) == (307, 1)
+
+
+def test_the_operators_proxy_is_used(remote_embeddings, model):
+    settings = {"gateway_base_url": "http://provider.test/v1", "gateway_api_key": KEY}
+    proxy = {"http_proxy": model.url.removesuffix("/v1"), "no_proxy": "127.0.0.1"}
+    with in_process(remote_embeddings | settings, extra_environment=proxy) as service:
+        assert service.operator.complete(chat("Hi")).is_success
+    assert model.headers["Host"] == "provider.test"

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.agent_model import calls, says
+from tests.support.prompts import PrefixCache
 
 SDK_PYTHON = os.environ.get("TEST_SDK_PYTHON")
 FACT = "Revenue is net of refunds"
@@ -16,7 +17,13 @@ CORRECTION = "no, revenue is net of refunds"
 NO_TELEMETRY = {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false"}
 
 
-def analyst(requests, request):
+LATE_FACT = "The books close on the fifth"
+
+
+def analyst(admin, requests, request):
+    if len(requests) == 1:
+        # So the rest of the first conversation has a note.
+        admin.fact(LATE_FACT)
     # A thread keeps the system prompt that it began with.
     is_told = FACT in json.dumps(requests[-2:] if "thread" in request else request)
     last = json.dumps((request.get("messages") or request["input"])[-1])
@@ -32,8 +39,9 @@ def is_corrected_once(service, admin, model, llm, command):
     admin.rules(reflect_sample_rate=0, selector="off")
     staff, model.reply = (
         service.gateway_key(admin.workspace, trusted=True),
-        partial(analyst, model.requests),
+        partial(analyst, admin, model.requests),
     )
+    model.cache = PrefixCache()
     llm.reader = lambda said: {"corrects": CORRECTION in str(said)}
     llm.script({"experiences": [{"kind": "fact", "text": FACT, "quote": CORRECTION}]})
     settings = {"OPENAI_BASE_URL": f"{staff.url}/v1", "OPENAI_API_KEY": staff.key}
@@ -46,10 +54,13 @@ def is_corrected_once(service, admin, model, llm, command):
             return json.loads(agent.stdout.readline())
 
         assert converse("What was our revenue in May?", CORRECTION) == ["120,000 in all.", "Sorry."]
+        assert (model.cache.extended(), model.refusals) == ([True, True], [])
+        assert [prompt.count(LATE_FACT) for prompt in model.cache.prompts] == [0, 1, 1]
         service.finish_learning()
         assert converse("And June's revenue?") == ["110,000, net of refunds."]
     assert all(request["stream"] for request in model.requests)
     [reflected] = llm.prompts()
+    assert "system-note" not in reflected
     assert '"May"}) -> 120000\n[4] assistant: 120,000 in all.\n[5] feedback: no,' in reflected
     talks = [admin.read(f"/conversations/{x['id']}") for x in admin.read("/conversations")["items"]]
     outcomes = [[run["outcome"] for run in talk["runs"]] for talk in talks]

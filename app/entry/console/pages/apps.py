@@ -12,9 +12,12 @@ from app.features.access import service as access
 from app.features.access.schemas import AppCreate, AppOut, AppUpdate
 from app.features.api.dependencies import DatabaseDep, ProvidersDep, SettingsDep
 from app.features.api.routing import Admin
+from app.features.insights import report
 from app.kit.inputs import join_names
 
 router = console_router()
+
+COST_DAYS = 30
 
 
 def _values(app: AppOut) -> Values:
@@ -66,6 +69,8 @@ def app_page(
         "app",
         app=app,
         values=_values(app),
+        sent=report.input_of_key(db, id, COST_DAYS),
+        days=COST_DAYS,
         address=settings.public_url or str(request.base_url).rstrip("/"),
         address_is_set=bool(settings.public_url),
         has_provider=bool(providers.all),

@@ -13,7 +13,7 @@ from app.entry.console.addresses import go_back
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.access import service as access
-from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep
+from app.features.api.dependencies import DatabaseDep, LlmsDep, MeterDep, SearcherDep
 from app.features.api.routing import Admin, Reviewer
 from app.features.insights import suggestions, unanswered
 from app.features.insights.overview import overview
@@ -35,6 +35,7 @@ def home(
     db: DatabaseDep,
     searcher: SearcherDep,
     llms: LlmsDep,
+    meter: MeterDep,
     actor: Reviewer,
     days: Annotated[int, Query(ge=2, le=90)] = USUAL_DAYS,
 ) -> Response:
@@ -49,6 +50,9 @@ def home(
         kinds = dict(session.execute(fixes).all())
         has_begun = session.scalar(any_conversation.limit(1)) is not None
         not_learned = session.scalar(failed)
+        unrecorded = meter.unrecorded_since(
+            session, actor.workspace_id, now() - timedelta(days=days)
+        )
     results = replays.page_of(db, actor, PageRequest(cursor=None, limit=10)).items
     latest = next((x for x in results if x.with_knowledge and x.status == "done"), None)
     failing = replays.failing_items(db, latest.id) if latest else set()
@@ -64,6 +68,7 @@ def home(
         has_model=bool(llms),
         apps=[key for key in keys if key.role == "app" and not key.revoked_at],
         not_learned=not_learned,
+        unrecorded=unrecorded,
         suggestions=suggestions.listed(db, actor, only_open=True),
         latest=latest,
         failing=failing,

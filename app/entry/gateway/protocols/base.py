@@ -228,7 +228,7 @@ class Protocol:
         return messages[-1].get("role") in ("user", "tool", "function")
 
     def with_additions(self, request: Fields, texts: Mapping[int | None, str]) -> Fields:
-        """`texts` are by position, as on an `Addition`."""
+        """`texts` are by their place among the parsed `messages`. None is the system prompt."""
         raise NotImplementedError
 
     def refuses_thinking(self, error: bytes) -> bool:
