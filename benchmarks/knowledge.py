@@ -3,14 +3,16 @@
     python -m benchmarks.knowledge speed
     python -m benchmarks.knowledge cache CONVERSATIONS.jsonl LESSONS.jsonl
 
-`cache` replays each row's `traj` through the gateway. Its examples are the users' messages in the
-other half of the rows, with the replies that they got.
+`cache` replays the `traj` of half of the rows, with and without knowledge, to a provider whose cached
+tokens cost a tenth: each by itself, and then all as one conversation. Its examples are the users'
+messages in the other half, with the replies that they got.
 """
 
 import argparse
 import json
 import sys
 import tempfile
+import uuid
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -23,9 +25,10 @@ from timing import QUERIES, connect, fill, report, timed_retrieve
 
 from benchmarks import replies
 from tests.support import service as harness
+from tests.support.prompts import PrefixCache
 
 FACTS = [{"kind": "fact", "text": f"The code of region {n} is R{n * 7}"} for n in range(50)]
-EXAMPLES = "## Confirmed answers"
+CACHED_PRICE = 0.1
 WARMING, TIMED = 20, 400
 
 
@@ -64,33 +67,50 @@ def examples_in(conversations):
     ]
 
 
+def bill(agent, model, conversations, headers=None):
+    """What their input costs, and for each later call whether it began with the one before."""
+    model.cache, cost, extended = PrefixCache(), 0, []
+    for said in conversations:
+        user, moments = (
+            uuid.uuid4().hex,
+            [n for n, x in enumerate(said) if x["role"] == "assistant"],
+        )
+        for at in moments:
+            model.reply = lambda request, message=said[at]: message
+            usage = agent.complete(said[:at], headers, user=user).json()["usage"]
+            cached = usage["prompt_tokens_details"]["cached_tokens"]
+            cost += usage["prompt_tokens"] - (1 - CACHED_PRICE) * cached
+        extended += model.cache.extended()[len(model.cache.prompts) - len(moments) :]
+    return cost, extended
+
+
+def up_to_last_answer(said):
+    return said[
+        : 1
+        + max(n for n, x in enumerate(said) if x["role"] == "assistant" and not x.get("tool_calls"))
+    ]
+
+
 def cache(conversations, lessons):
-    recorded = [row["traj"] for row in replies.rows(conversations)]
+    recorded = [up_to_last_answer(row["traj"]) for row in replies.rows(conversations)]
     lessons = [{k: x[k] for k in x.keys() - {"id"}} for x in replies.rows(lessons)]
-    same, same_before_examples, with_examples = [], [], []
+    short = recorded[::2]
+    long = short[0][:1] + [message for said in short for message in said[1:]]
     with replies.service_for(SimpleNamespace(replies=None, llm=None)) as (service, model):
-        for half in (0, 1):
-            admin = service.new_workspace()
-            rows = lessons + FACTS + examples_in(recorded[1 - half :: 2])
-            admin.ok("POST", "/import", content="\n".join(map(json.dumps, rows)))
-            agent = service.gateway_key(admin.workspace)
-            for said in recorded[half::2]:
-                model.reset()
-                for at in (at for at, x in enumerate(said) if x["role"] == "assistant"):
-                    model.reply = lambda request, message=said[at]: message
-                    agent.complete(said[:at])
-                prompts = [request["messages"][0]["content"] for request in model.requests]
-                same += [before == after for before, after in pairwise(prompts)]
-                heads = [prompt.partition(EXAMPLES)[0].strip() for prompt in prompts]
-                same_before_examples += [before == after for before, after in pairwise(heads)]
-                with_examples += [EXAMPLES in prompt for prompt in prompts]
-    report(
-        "cache",
-        calls=len(same),
-        same=np.mean(same),
-        same_before_examples=np.mean(same_before_examples),
-        with_examples=np.mean(with_examples),
-    )
+        admin = service.new_workspace()
+        rows = lessons + FACTS + examples_in(recorded[1::2])
+        admin.ok("POST", "/import", content="\n".join(map(json.dumps, rows)))
+        agent = service.gateway_key(admin.workspace)
+        for name, talks in (("short", short), ("long", [long])):
+            without, _ = bill(agent, model, talks, {"X-Hindsight": "off"})
+            through, extended = bill(agent, model, talks)
+            report(
+                name,
+                items=len(rows),
+                calls=len(model.cache.prompts),
+                bill=through / without,
+                extended=np.mean(extended),
+            )
 
 
 def main():

@@ -6,6 +6,7 @@ Scoring reads them, and an index is rebuilt from them without calling the model.
 import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from zlib import crc32
 
 import numpy as np
@@ -82,7 +83,9 @@ def load(db: Database, model: str, ids: Collection[str]) -> dict[str, EmbeddedLe
     }
 
 
-_VERSIONS = sa.select(Lesson.id, Lesson.version, Lesson.revision).where(
+# The last three say whether it is served, so they count even where no version was made.
+_STAMP = ("id", "version", "revision", "status", "confidence", "expires_at")
+_VERSIONS = sa.select(*(getattr(Lesson, name) for name in _STAMP)).where(
     Lesson.id.in_(sa.bindparam("ids"))
 )
 
@@ -106,9 +109,9 @@ class LessonCache:
             found = {row.id: x for row in versions if (x := self._kept.get(tuple(row)))}
         read = load(self._db, self._model, [row.id for row in versions if row.id not in found])
         with self._lock:
-            for id, item in read.items():
+            for item in read.values():
                 if item.vectors.keys() >= set(triggers.all_texts(item.lesson)):
-                    self._kept[id, item.lesson.version, item.lesson.revision] = item
+                    self._kept[attrgetter(*_STAMP)(item.lesson)] = item
         return found | read
 
 

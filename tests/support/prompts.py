@@ -3,6 +3,7 @@
 import hashlib
 import json
 import uuid
+from bisect import bisect
 
 THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
 BOUND_ELSEWHERE = (
@@ -45,8 +46,8 @@ def start_of(request):
 
 
 def _shared(first, second):
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((at for at, (x, y) in pairs if x != y), min(len(first), len(second)))
+    """How many characters they begin with alike."""
+    return bisect(range(len(second)), False, key=lambda n: not first.startswith(second[: n + 1]))
 
 
 class PrefixCache:

@@ -198,8 +198,10 @@ class Service:
     def drop_workspaces(self):
         """So that a scheduled job has few to work through. The latest may still be being indexed."""
         lessons = metadata.tables["experiences"]
+        for (id,) in self.sql(sa.select(PendingCall.workspace_id).distinct()):
+            self.rt.pending_calls.record(id)
         with self.rt.db.write(None) as session:
-            for table in (Job, PendingCall, DifyConnection, StoredProvider):
+            for table in (Job, DifyConnection, StoredProvider):
                 session.execute(sa.delete(table))
             ids = session.scalars(sa.select(Workspace.id).order_by(Workspace.id)).all()
             if len(old := ids[1:-5]) < 5:

@@ -1,7 +1,9 @@
 """Runs the service."""
 
 import asyncio
+import ctypes
 import gc
+import platform
 import signal
 import socket
 import sys
@@ -21,6 +23,8 @@ from app.kit.web.shutdown import Shutdown
 SHUTDOWN_SECONDS = 20
 # Then a request that waits on a model answers with what it has.
 FINISH_SECONDS = 5
+# glibc's numbers for the sizes from which it gives freed memory back.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535)]
@@ -66,6 +70,11 @@ def run_until_stopped(server: uvicorn.Server, listener: socket.socket) -> None:
     gc.freeze()
     # A retrieval lets go of Python's lock many times, and each time waits this long for a busy thread.
     sys.setswitchinterval(0.001)
+    if platform.libc_ver()[0] == "glibc":
+        # It would otherwise raise this limit by itself, and each thread would keep a large body's memory.
+        libc = ctypes.CDLL(None)
+        libc.mallopt(M_MMAP_THRESHOLD, 2**20)
+        libc.mallopt(M_TRIM_THRESHOLD, 8 * 2**20)
     server.run(sockets=[listener])
 
 

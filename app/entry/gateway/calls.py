@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import takewhile
 
 from app.core.lessons.prompt import has_block
 from app.core.runs.additions import Addition
 from app.core.runs.addresses import Address
 from app.core.traces.conversation import offered_tools
-from app.core.traces.trace import OfferedTool
+from app.core.traces.trace import OfferedTool, Step
 from app.entry.gateway import history
 from app.entry.gateway.background import is_background
 from app.entry.gateway.caller import Caller
@@ -22,6 +23,8 @@ from app.kit.text import digest
 
 # The turn that is under way, the one that it follows, and the one that tells that from its likes.
 LINKED_TURNS = 3
+# In place of an addition's id, where a provider keeps notes that we could not look up.
+UNKNOWN = "unknown"
 
 
 @dataclass(frozen=True)
@@ -84,13 +87,13 @@ class LiveCall:
     model: str | None
     provider: str
     history: History
-    # The outline of its last turns, without the system prompt.
+    # Its last turns, without the system prompt and the tool rounds before the latest.
     dialogue: Dialogue
     # Of the request's own system prompt and tools.
     digests: tuple[str, str]
     # These two are replaced, on the event loop, by what is found in time.
     place: Place
-    plan: Plan = field(default_factory=Plan)
+    plan: Plan
     # `dialogue.letters`, which several of its links need of one long answer.
     letters: Callable[[str], str] = field(default_factory=lambda: cache(letters))
 
@@ -99,6 +102,12 @@ class LiveCall:
         """The user's new message. None in a tool round."""
         turns = self.dialogue.turns
         return turns[-1].question if turns and not turns[-1].steps else None
+
+    @property
+    def failed_call(self) -> Step | None:
+        """Of the tools that have just answered, which may be several."""
+        latest = takewhile(lambda step: step.role != "user", reversed(self.dialogue.steps))
+        return next((step for step in latest if step.error), None)
 
     @property
     def _kept(self) -> State | None:
@@ -145,7 +154,7 @@ def read_call(
     """None for a request that is no part of a run."""
     messages = History.of(request.messages)
     dialogue, prompt = (
-        Dialogue.of(messages.outline(LINKED_TURNS)),
+        Dialogue.of(messages.last_turns(LINKED_TURNS, with_all_rounds=False)),
         Dialogue.of(request.prompt).steps,
     )
     if not (dialogue.turns or request.is_history_kept):
@@ -156,5 +165,7 @@ def read_call(
     if dialogue.steps and not request.tools and is_background([*prompt, *dialogue.steps]):
         return None
     digests = history.digest_of(request.prompt), digest(request.tools)[:16]
-    place = Place(caller.new_address())
-    return LiveCall(caller, protocol, request, model, provider, messages, dialogue, digests, place)
+    place, plan = Place(caller.new_address()), Plan(UNKNOWN if request.is_history_kept else None)
+    return LiveCall(
+        caller, protocol, request, model, provider, messages, dialogue, digests, place, plan
+    )

@@ -49,7 +49,10 @@ class EntryMaker:
     def redact_request(self, call: LiveCall) -> RedactedRequest:
         request, state = call.request, call.place.state
         base, steps = _new_steps(call)
-        is_same_prompt = state and state.prompt == call.prompt_digest
+        state = state if state and state.reply_steps is not None else None
+        is_same_prompt = request.is_prompt_kept or (
+            request.prompt and state and state.prompt == call.prompt_digest
+        )
         are_same_tools = state and state.tools == call.tools_digest
         prompt = None if base and is_same_prompt else Dialogue.of(request.prompt).steps
         tools = None if base and are_same_tools else call.tools
@@ -149,7 +152,8 @@ def _new_steps(call: LiveCall) -> tuple[Base | None, Sequence[Step]]:
             return Base(call=place.base, without_last=replied), new
         if replied == len(repeated) and repeated and not repeated[-1].tool:
             return Base(call=place.base), new[replied:]
-    return None, Dialogue.of(messages).steps[-MAX_STEPS:]
+    # Without the answers that they refer to, earlier turns would read as one.
+    return None, Dialogue.of(messages[call.request.reference :]).steps[-MAX_STEPS:]
 
 
 def _without_ids(retrieval: Logged | None, user_ids: frozenset[str]) -> Logged | None:

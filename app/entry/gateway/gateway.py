@@ -45,7 +45,7 @@ class Gateway:
         self.auth = Authenticator(db, settings, meter)
         self.recorder = Recorder(db, meter, pending)
         self._db, self._pending = db, pending
-        self._injector = Injector(retriever, pending.record)
+        self._injector = Injector(retriever, pending)
         # Apart, so that a stalled search holds up no link.
         self._linking = WorkerPool("link", threads=6, share=3)
         self._searching = WorkerPool("search", threads=16, share=8)

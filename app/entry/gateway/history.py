@@ -1,6 +1,7 @@
 """Looks at a request's messages as a whole, without reading them: there may be thousands."""
 
 import hashlib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,7 +29,9 @@ def _collect(value: Any, texts: list[str]) -> None:
     elif isinstance(value, dict):
         if value.get("type") not in _THOUGHTS:
             for name in sorted(value.keys() - _INCIDENTAL):
-                _collect(value[name], texts)
+                # A tool's arguments may have any names.
+                is_data = name == "input" and isinstance(value[name], dict)
+                _collect(json.dumps(value[name], sort_keys=True) if is_data else value[name], texts)
     elif isinstance(value, list):
         for item in value:
             _collect(item, texts)
@@ -104,12 +107,12 @@ class History:
     def reply_at(self, start: int) -> list[Fields]:
         return list(takewhile(_is_the_models, self.messages[start:]))
 
-    def outline(self, turns: int) -> list[Fields]:
-        """At least so many of the last turns, without the tool rounds before the latest."""
+    def last_turns(self, turns: int, *, with_all_rounds: bool) -> list[Fields]:
+        """At least so many. Of their tool rounds, which may be hundreds, only the latest may do."""
         kept: list[Fields] = []
         for start, end in reversed(list(pairwise([0, *self.replies, len(self.messages)]))):
             messages = self.messages[start:end]
-            if end >= self.end or any(map(_has_users_words, messages)):
+            if with_all_rounds or end >= self.end or any(map(_has_users_words, messages)):
                 kept[:0] = messages
             # Only this is sure to begin a turn: behind a result, an app may write as the user.
             first = next(dropwhile(_is_the_models, messages), {})

@@ -6,7 +6,7 @@ has no longer holds.
 """
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
@@ -18,6 +18,8 @@ from app.core.runs.additions import Addition
 from app.core.runs.models import Call
 from app.entry.gateway.calls import LiveCall, Plan
 from app.entry.gateway.dialogue import Dialogue
+from app.entry.gateway.pending import PendingCalls
+from app.features.feedback.holdout import Sides
 from app.features.serving import log
 from app.features.serving.finding import find, within_reach
 from app.features.serving.knowledge import Knowledge
@@ -95,8 +97,7 @@ class Injector:
     """It writes nothing, so a step that comes too late leaves no trace."""
 
     retriever: Retriever
-    # Brings a workspace's record up to date.
-    record_pending: Callable[[int], None]
+    pending: PendingCalls
 
     def given(self, session: Session, call: LiveCall) -> Given:
         state, actor = call.place.state, call.caller.actor
@@ -127,9 +128,11 @@ class Injector:
 
     def extend(self, call: LiveCall, given: Given) -> Plan:
         """Search, and add what the conversation lacks."""
+        self.pending.wait_if_behind(call.caller.actor.workspace_id)
         started, actor, address = time.perf_counter(), call.caller.actor, call.place.address
         dialogue, had = self._dialogue(call), additions.items_in(given.chain or ())
-        situation = situation_of(dialogue.steps, tools=[tool.name for tool in call.tools])
+        steps = [*dialogue.steps, *filter(None, [call.failed_call])]
+        situation = situation_of(steps, tools=[tool.name for tool in call.tools])
         search = self.retriever.searcher.search(actor, situation)
         found = find(search, Scope(), address.domain, selector=self.retriever.selector)
         scope = within_reach(actor, Scope(), address.domain)
@@ -137,7 +140,7 @@ class Injector:
         known = known.beside(match.lesson for match in found.chosen)
         entry = log.Entry("", address, situation, found.chosen)
         if log.is_measured(actor, entry) and (call.place.follows or address.conversation):
-            self.record_pending(actor.workspace_id)
+            self.pending.record(actor.workspace_id)
         with self.retriever.db.read() as session:
             sides = log.decide(session, actor, entry)
         served = [match.lesson for match in found.chosen if match.decision == "served"]
@@ -150,7 +153,10 @@ class Injector:
         left_out = {item.id for item in wanted.items} - has.keys()
         kinds = known.facts, known.examples
         known = Knowledge(*([x for x in items if x.id not in left_out] for items in kinds))
-        chosen = [match for match in found.chosen if match.lesson.id not in left_out]
+        chosen = found.chosen
+        if any(lesson.id in left_out for lesson in served):
+            # There was no place for a note. To count only the withheld would tilt an experiment.
+            chosen, sides = [], Sides()
         # A run's tool rounds are one retrieval, as long as they get the same items.
         id = log.id_for(actor, address, sorted(match.lesson.id for match in chosen), *known.ids)
         doubt = self.retriever.for_teaching(actor, id, situation, found)
@@ -163,9 +169,9 @@ class Injector:
         """The last turns, from the record where the request only refers to them."""
         place = call.place
         if not place.base or (place.repeats_reply and call.request.reference is None):
-            is_whole = len(call.history.replies) < len(call.dialogue.turns)
-            return call.dialogue if is_whole else Dialogue.of(call.history.outline(MAX_TURNS))
-        self.record_pending(call.caller.actor.workspace_id)
+            latest = call.history.last_turns(MAX_TURNS, with_all_rounds=True)
+            return Dialogue.of(latest) if call.history.replies else call.dialogue
+        self.pending.record(call.caller.actor.workspace_id)
         with self.retriever.db.read() as session:
             base = session.get(Call, place.base)
             earlier = transcripts.trace_of(session, base, CONTEXT_STEPS) if base else None
@@ -197,7 +203,7 @@ def _not_quoted(dialogue: Dialogue, *kinds: Sequence[Lesson]) -> list[Sequence[L
 def needs_search(call: LiveCall, given: Given) -> bool:
     """A tool round needs none, unless a tool has failed or the knowledge has changed."""
     steps, place = call.dialogue.steps, call.place
-    is_quiet = not steps or bool(steps[-1].tool and not steps[-1].error)
+    is_quiet = not steps or bool(steps[-1].tool and not call.failed_call)
     return not (is_quiet and given.is_current and place.followed_run == place.address.run)
 
 
@@ -235,35 +241,40 @@ def _has_too_many_notes(call: LiveCall, chain: Sequence[Addition]) -> bool:
     return bool(call.question) and size > max(NOTE_BYTES, NOTE_SHARE * call.history.size)
 
 
+def _place_for_note(call: LiveCall) -> int | None:
+    """The newest message that takes one. Those that the model has answered must stay as they were."""
+    history = call.history
+    answered = max([call.place.new_from, *(at for at in history.replies[-2:] if at < history.end)])
+    new = (at for at in reversed(history.from_app) if answered <= at < history.end)
+    return next((at for at in new if call.protocol.takes_note(history.messages[: at + 1])), None)
+
+
 def _planned(call: LiveCall, given: Given, wanted: _Wanted) -> Plan:
-    request, workspace_id = call.request, call.caller.actor.workspace_id
-    chain, expires = list(given.chain or ()), _first_expiry(wanted.items, given.expires)
+    request, chain = call.request, list(given.chain or ())
+    # The provider has notes that we have lost, as after a purge.
+    is_lost = given.chain is None and call.without_additions().addition is not None
     if not request.is_history_kept:
         if given.chain is None or given.withdrawn or _has_too_many_notes(call, chain):
-            return _plan(
-                call, _opening(call, wanted), 0, _conditions(call), _first_expiry(wanted.items)
-            )
-    elif not request.is_prompt_kept:
+            opening = _opening(call, wanted)
+            return _plan(call, opening, 0, _conditions(call), _first_expiry(wanted.items))
+    elif not (request.is_prompt_kept or is_lost):
         chain = _with_instructions_renewed(call, given, wanted)
 
-    had, old = additions.items_in(chain), len(chain)
+    had, old, wordings = additions.items_in(chain), len(chain), wanted.wordings
     # What the provider keeps can't be taken out, so a note takes it back.
-    withdrawn = {id: had[id] for id in sorted(had.keys() & set(given.withdrawn))}
-    withdrawn = {id: x for id, x in withdrawn.items() if x != wanted.wordings.get(id)}
-    is_unknown = given.chain is None and bool(call.place.state and call.place.state.addition)
-    new = wanted.beside(had.keys() - withdrawn.keys())
-    note = prompt.note_block(new.block, list(withdrawn.values()), withdraws_all=is_unknown)
-    newest = call.history.end - 1
-    # A message that the model has answered must stay as it was.
-    is_open = newest >= call.place.new_from and call.protocol.takes_note(
-        request.messages[: newest + 1]
+    withdrawn = {id: x for id, x in had.items() if id in given.withdrawn and x != wordings.get(id)}
+    new, expires = (
+        wanted.beside(had.keys() - withdrawn.keys()),
+        _first_expiry(wanted.items, given.expires),
     )
-    if note and not is_open:
-        plan = _plan(call, chain, old, "", expires)
-        return replace(plan, addition=call.without_additions().addition) if is_unknown else plan
-    if note:
-        items = dict.fromkeys(withdrawn) | new.wordings
-        chain = additions.extended(workspace_id, chain, call.position_of(newest), note, items)
+    if note := prompt.note_block(new.block, list(withdrawn.values()), withdraws_all=is_lost):
+        if (index := _place_for_note(call)) is None:
+            return call.without_additions() if is_lost else _plan(call, chain, old, "", expires)
+        items, workspace_id = (
+            dict.fromkeys(withdrawn) | new.wordings,
+            call.caller.actor.workspace_id,
+        )
+        chain = additions.extended(workspace_id, chain, call.position_of(index), note, items)
     return _plan(call, chain, old, _conditions(call), expires)
 
 

@@ -24,7 +24,7 @@ from app.entry.gateway.history import REPLIES_BACK
 from app.entry.gateway.protocols.base import Fields, as_id
 from app.entry.gateway.protocols.responses import is_reference
 from app.kit.clock import now
-from app.kit.database.engine import upsert
+from app.kit.database.engine import lock, upsert
 from app.kit.inputs import structured
 from app.kit.text import digest
 
@@ -197,6 +197,8 @@ def find(session: Session, call: LiveCall) -> Place:
         # Conversations that are the same word for word can't be told apart, and need not be.
         same = link or exact[0]
         place = replace(place, state=_state_of(same), base=same.call_id, new_from=start)
+        if is_reference((reply := call.history.reply_at(start))[-1]):
+            return _in_run(finder, replace(place, new_from=start + len(reply)), link)
         return _in_run(finder, replace(place, repeats_reply=True), link)
     with_additions, link = finder.by_sent_messages()
     place = replace(place, state=_state_of(with_additions))
@@ -292,7 +294,10 @@ def save(session: Session, call: LiveCall, links: Sequence[Fields]) -> None:
     """Also marks those that led to the call as followed."""
     execute = session.connection().execute
     if name := call.place.followed_run:
-        execute(_FOLLOWED, {"workspace": call.caller.actor.workspace_id, "name": name})
+        workspace_id = call.caller.actor.workspace_id
+        # Parallel calls of one run would lock its links in different orders.
+        lock(session, digest(workspace_id, "links", name))
+        execute(_FOLLOWED, {"workspace": workspace_id, "name": name})
     renewed = "conversation_id", "call_id", "previous", "state", "created_at"
     statement = upsert(session.get_bind().dialect.name, CallLink, *renewed)
     # PostgreSQL refuses one key twice, and the order keeps two writes from a deadlock.

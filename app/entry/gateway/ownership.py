@@ -38,10 +38,13 @@ class Owner(NamedTuple):
 
 def named_in(request: Fields) -> dict[str, bool]:
     """Each id in it, and whether that asks the provider for something that the request lacks."""
-    return {
-        id: holder is request or is_reference(holder) or not any(map(holder.get, _CONTENTS))
-        for id, holder in ids_in(request).items()
-    }
+    named: dict[str, bool] = {}
+    for id, holder, _ in ids_in(request):
+        is_asked_for = (
+            holder is request or is_reference(holder) or not any(map(holder.get, _CONTENTS))
+        )
+        named[id] = named.get(id, False) or is_asked_for
+    return named
 
 
 def as_rows(ids: Iterable[str], owner: Owner) -> list[Fields]:
@@ -66,7 +69,13 @@ class Ownership:
         """Refuses what is another's, and gives the owners. Without a budget, only memory is asked."""
         keys = {id: digest(id) for id in named}
         owners = {key: self._known[key] for key in keys.values() if key in self._known}
-        unsure = [key for key in keys.values() if not ((x := owners.get(key)) and x.admits(actor))]
+
+        def is_settled(id: str) -> bool:
+            """Another replica may since have given it an owner, or another owner."""
+            owner = owners.get(keys[id])
+            return owner.admits(actor) if owner else keys[id] in owners and not named[id]
+
+        unsure = [key for id, key in keys.items() if not is_settled(id)]
         if unsure and budget:
             found = await self._pool.run(actor.workspace_id, partial(self._read, unsure), budget)
             if found is not None:

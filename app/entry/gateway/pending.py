@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
@@ -12,13 +12,14 @@ import sqlalchemy as sa
 import structlog
 from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError, SQLAlchemyError
+from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
 from app.core.lessons.models import Lesson
 from app.core.runs import additions, messages, record, transcripts
 from app.core.runs.addresses import Address
 from app.core.runs.gateway_usage import UsageMeter
-from app.core.runs.models import Call, PendingCall
+from app.core.runs.models import Call, CallLink, PendingCall, Run
 from app.core.runs.tombstones import WasErased
 from app.core.traces.trace import OfferedTool, Step, Trace
 from app.core.workspaces.actor import Actor, background_actor
@@ -36,6 +37,7 @@ BATCH_SIZE = 50
 # A batch ends after this long, since SQLite's other writers wait for it.
 TRANSACTION_SECONDS = 0.05
 THREADS = 3
+BEHIND_SECONDS = 0.5
 # Enough of the turns before its own for a run to be judged.
 CONTEXT_STEPS = 4
 NOT_KEPT = "[not kept]"
@@ -96,6 +98,14 @@ class PendingCalls:
     def __init__(self, db: Database, meter: UsageMeter, open_seconds: float) -> None:
         """`open_seconds` is how long a run that waits for a tool is left open."""
         self._db, self._meter, self._open_seconds = db, meter, open_seconds
+        # By workspace, the latest round of `running`, and when it began.
+        self._rounds: dict[int, tuple[Future[None], float]] = {}
+
+    def wait_if_behind(self, workspace_id: int) -> None:
+        """Under a flood, calls would otherwise come faster than they are recorded, without end."""
+        work, started = self._rounds.get(workspace_id, (None, 0))
+        if work and time.monotonic() > started + BEHIND_SECONDS:
+            wait([work], BEHIND_SECONDS)
 
     def record(self, workspace_id: int) -> None:
         """Every call that has been answered by now."""
@@ -120,17 +130,16 @@ class PendingCalls:
                     )
                     if time.monotonic() > deadline:
                         break
-        except OperationalError:
-            raise
-        except Exception:
-            if not taken:
+        except Exception as error:
+            if not taken or _is_the_databases_fault(error):
                 raise
             if len(taken) > 1:
                 return max(self._record_batch(workspace_id, 1) for _ in taken)
             log.exception("gateway_step_failed", step="record")
             self._drop(actor, *taken[0])
             return taken[0][0]
-        if was_erased:
+        # Their text may have been stored only for this moment.
+        if was_erased or actor.rules.keep_text != "all":
             self._db.forget_deleted()
         return taken[-1][0] if taken else float("inf")
 
@@ -161,7 +170,7 @@ class PendingCalls:
             retrieval_log.add(self._db, session, actor, run, entry.retrieval)
         # The first choice goes last, since a run's last reply is its answer until we know better.
         for reply in reversed(entry.replies):
-            trace, history = _whole(session, run.conversation_id, entry, reply)
+            trace, history = _whole(session, run, entry, reply)
             is_answer = entry.is_finished and trace.steps[-1].role == "assistant"
             submission = intake.Submission(
                 trace,
@@ -180,18 +189,20 @@ class PendingCalls:
     @contextmanager
     def running(self, also: Callable[[], None]) -> Iterator[None]:
         """Any replica's calls, also those from before a crash. `also` is done at each round."""
-        stopping, busy = threading.Event(), dict[int, Future[None]]()
+        stopping = threading.Event()
 
         def record_one(workspace_id: int) -> None:
-            with suppress(SQLAlchemyError):
+            try:
                 self.record(workspace_id)
+            except Exception:
+                log.exception("gateway_step_failed", step="record")
 
         def watch() -> None:
             while not stopping.wait(BATCH_SECONDS):
                 with suppress(SQLAlchemyError), self._db.engine.connect() as connection:
                     for id in connection.scalars(_WAITING).all():
-                        if id not in busy or busy[id].done():
-                            busy[id] = threads.submit(record_one, id)
+                        if id not in self._rounds or self._rounds[id][0].done():
+                            self._rounds[id] = threads.submit(record_one, id), time.monotonic()
                 with suppress(SQLAlchemyError):
                     also()
 
@@ -202,6 +213,12 @@ class PendingCalls:
             finally:
                 stopping.set()
                 watcher.join()
+
+
+def _is_the_databases_fault(error: Exception) -> bool:
+    """PostgreSQL's class 54 is for a value past one of its limits, which no later try would mend."""
+    state = getattr(getattr(error, "orig", None), "sqlstate", None) or ""
+    return isinstance(error, OperationalError | PoolTimeout) and not state.startswith("54")
 
 
 def _keep_loaded(session: Session) -> None:
@@ -227,12 +244,10 @@ def _address(session: Session, entry: Entry) -> Address:
     )
 
 
-def _whole(
-    session: Session, conversation_id: str, entry: Entry, reply: Reply
-) -> tuple[Trace, list[int]]:
+def _whole(session: Session, run: Run, entry: Entry, reply: Reply) -> tuple[Trace, list[int]]:
     """The call's trace, and the positions of the stored messages that come before its own turn."""
     base = session.get(Call, entry.base.call) if entry.base else None
-    is_near = base is not None and base.run.conversation_id == conversation_id
+    is_near = base is not None and base.run.conversation_id == run.conversation_id
     earlier = (
         base and transcripts.trace_of(session, base, CONTEXT_STEPS if is_near else None)
     ) or Trace()
@@ -243,10 +258,19 @@ def _whole(
         steps = [Step("user", NOT_KEPT), *steps]
     placed = messages.laid_out(base.layout) if base and is_near else []
     history = [at for at, number in placed if entry.has_question or number < earlier.start]
+    if entry.base and not (before and (prompt or entry.prompt is not None)):
+        _have_next_call_stored_whole(session, run)
     prompt = prompt if entry.prompt is None else entry.prompt
     trace = Dialogue([*prompt, *steps]).as_trace(is_cut=bool(history))
     tools = earlier.offered if entry.tools is None else entry.tools
     return replace(trace, offered=tools, model=entry.model, options=entry.options), history
+
+
+def _have_next_call_stored_whole(session: Session, run: Run) -> None:
+    """This one's base was erased meanwhile. Later ones would each inherit the gap."""
+    theirs = sa.select(CallLink).filter_by(workspace_id=run.workspace_id, run=run.name)
+    for link in session.scalars(theirs).all():
+        link.state = link.state and link.state | {"reply_steps": None}
 
 
 def forget(session: Session, actor: Actor, entry: Entry) -> None:

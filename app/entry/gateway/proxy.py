@@ -7,6 +7,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Any
 
+import structlog
 from fastapi import Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.routing import APIRoute
@@ -20,7 +21,7 @@ from app.entry.gateway.caller import Caller
 from app.entry.gateway.calls import read_call
 from app.entry.gateway.gateway import Gateway
 from app.entry.gateway.ownership import Owner
-from app.entry.gateway.pools import TimeBudget
+from app.entry.gateway.pools import MISSED, TimeBudget
 from app.entry.gateway.protocols.base import MAX_ID_CHARS, Fields, Protocol, as_id
 from app.entry.gateway.protocols.messages import Messages
 from app.entry.gateway.protocols.responses import StoredObjects, conversation_in
@@ -33,6 +34,8 @@ from app.kit.errors import Forbidden, Invalid, Problem, TooManyRequests
 from app.kit.inputs import refuse_crowded
 from app.kit.text import fold, storable
 from app.kit.web import bodies
+
+log = structlog.get_logger()
 
 # A conversation may hold several pictures.
 MAX_BODY_BYTES = 50 * 2**20
@@ -171,7 +174,12 @@ async def to_model(
         read = partial(
             read_call, caller, protocol, parsed, as_id(fields.get("model")), provider.name
         )
-        call = await gateway.compute(len(body), read)
+        try:
+            call = await gateway.compute(len(body), read)
+        except Exception:
+            # The model may well be able to read it.
+            log.exception("gateway_step_failed", step="read")
+            MISSED.labels("read").inc()
     if call and (given := await gateway.link(call, authorized.budget)):
         redacting = gateway.recorder.redact_early(call) if is_counted else None
         await gateway.inject(call, given, authorized.budget)

@@ -173,6 +173,9 @@ class Recorder:
         entry = self._entries.entry(
             call, asked or self._entries.redact_request(call), completion, choices
         )
+        if call.request.is_history_kept and (completion.has_error or not completion.is_finished):
+            # The provider may have kept nothing of this call, so its note has to come again.
+            plan = call.without_additions() if call.place.state else plan
         state = State(
             addition=plan.addition,
             checked=plan.checked,

@@ -167,7 +167,7 @@ class Relay(Response):
         async def pass_on(body: bytes, *, is_last: bool = False) -> None:
             self._note_ids()
             # A client may act on the event that finishes the reply, so that waits for the write.
-            if is_last or completion.is_finished:
+            if is_last or completion.is_whole(self._proxied.fields):
                 await self._write(with_tokens=is_last or completion.is_done)
             if body:
                 await send({"type": "http.response.body", "body": body, "more_body": True})
@@ -190,7 +190,9 @@ class Relay(Response):
     def _note_ids(self) -> None:
         proxied, given = self._proxied, self._completion.given_ids
         if proxied.owner and (given or proxied.claimed):
-            new = {*(id for id in given if id not in proxied.named), *proxied.claimed} - self._owned
+            keeps_all = proxied.protocol.keeps_reply(proxied.fields)
+            kept = (x.id for x in given if keeps_all or x.is_container)
+            new = {*(id for id in kept if id not in proxied.named), *proxied.claimed} - self._owned
             given.clear()
             self._gateway.ownership.remember(new, proxied.owner)
             self._owned |= new

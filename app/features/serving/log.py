@@ -1,5 +1,6 @@
 """Records what each run was served, which feedback later refers to."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -32,7 +33,7 @@ from app.features.feedback import holdout
 from app.features.feedback.holdout import Sides
 from app.features.serving.knowledge import Knowledge
 from app.kit.clock import new_id, now
-from app.kit.database.engine import Database, insert_if_new
+from app.kit.database.engine import Database, insert_if_new, upsert
 from app.kit.jobs import queue
 from app.kit.messages import say
 from app.kit.text import digest
@@ -141,13 +142,6 @@ def _served(entry: Entry) -> list[tuple[Lesson, float]]:
 @lru_cache(maxsize=1)
 def _add_retrieval(db: Database) -> sa.Executable:
     return db.insert(Retrieval).on_conflict_do_nothing().returning(Retrieval.id)
-
-
-@lru_cache(maxsize=1)
-def _add_one(db: Database) -> sa.Executable:
-    return db.insert(RetrievedCount).on_conflict_do_update(
-        index_elements=[RetrievedCount.lesson_id], set_={"count": RetrievedCount.count + 1}
-    )
 
 
 def describe(actor: Actor, entry: Entry, sides: Sides, seconds: float) -> Logged:
@@ -272,14 +266,20 @@ def _entered_now(actor: Actor, logged: Logged, earlier: Sides) -> dict[str, Assi
 
 
 def _count(db: Database, session: Session, run: Run, served: Sequence[str]) -> None:
-    """Add to the lessons' counts, in the order of their ids so that two retrievals can't deadlock."""
-    if ids := sorted(served):
-        execute = session.connection().execute
-        execute(_add_one(db), [{"experience_id": id, "count": 1} for id in ids])
-        execute(
-            insert_if_new(db.engine.name, Serving),
-            [{"experience_id": id, "run_id": run.id} for id in ids],
-        )
+    """The lessons' counts go last and in the order of their ids, so that no two writers deadlock."""
+
+    def add_counts(_: Session) -> None:
+        counts = sorted(session.info.pop("served").items())
+        rows = [{"experience_id": id, "count": count} for id, count in counts]
+        session.connection().execute(upsert(db.engine.name, RetrievedCount, added=("count",)), rows)
+
+    if not served:
+        return
+    if "served" not in session.info:
+        sa.event.listen(session, "before_commit", add_counts, once=True)
+    session.info.setdefault("served", Counter()).update(served)
+    rows = [{"experience_id": id, "run_id": run.id} for id in served]
+    session.connection().execute(insert_if_new(db.engine.name, Serving), rows)
 
 
 def _served_before(session: Session, actor: Actor, retrieval_id: str) -> Served:

@@ -11,11 +11,11 @@ from app.core.lessons.prompt import NOTE_START
 from app.core.runs import transcripts
 from app.core.runs.additions import StoredAddition
 from app.core.runs.models import Call, CallLink
-from app.entry.gateway import injection
+from app.entry.gateway import injection, linking
 from app.kit.clock import now
 from app.search.searcher import Searcher
 from tests.entry.gateway.talking import KEPT, MESSAGES, RULES, SENT_WHOLE, Talk
-from tests.support.agent_model import says
+from tests.support.agent_model import calls, says
 from tests.support.loopback import Http
 from tests.support.prompts import PrefixCache
 from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
@@ -154,12 +154,17 @@ def test_a_provider_that_keeps_the_history_is_told_what_no_longer_holds(
     note = talk.ask("And my harp?").partition("And my harp?")[2]
     withdrawn = note.partition("## No longer holds")[2].partition("##")[0]
     assert ("All facts" if change is purge else DAYS) in withdrawn
+    assert (HOURS in note) == (change is purge)
     assert ("a week" in note, DAYS in note) == (change is reword, change is not purge)
     assert talk.ask("And my lute?").endswith("[And my lute?]\n")
     bin_it(admin, hours)
     last = talk.ask("And my drum?")
-    # Only a thread keeps its system prompt too.
-    assert f"## No longer holds\n- {HOURS}" in last if way == "thread" else HOURS not in last
+    # Only a thread keeps its system prompt too. After a purge, all that is left is in a note.
+    assert (
+        f"## No longer holds\n- {HOURS}" in last
+        if way == "thread" or change is purge
+        else HOURS not in last
+    )
 
 
 @pytest.mark.database
@@ -287,6 +292,66 @@ def test_a_note_waits_while_a_tool_of_the_providers_is_under_way(admin, agent, m
     admin.fact(DAYS)
     assert DAYS not in talk.give_result("In Oslo")
     assert DAYS in talk.ask("And my harp?") and model.cache.extended() == [True, True]
+
+
+@pytest.mark.parametrize("way", ["chat", "responses"])
+def test_an_app_that_ends_each_turn_with_its_own_order_gets_notes(admin, agent, model, way):
+    talk, order = Talk(agent, model, way), {"role": "developer", "content": "Be brief."}
+    talk.send([*chat("Hello there"), order], "Hi.")
+    admin.write()
+    assert ADVICE in talk.send([*chat(REFUND_QUESTION), order], "Soon.")
+    assert model.cache.extended() == [True]
+
+
+def test_an_opening_stays_first_when_the_app_adds_a_developer_message(admin, agent, model):
+    admin.fact(DAYS)
+    agent.complete(said := chat("Hello there"))
+    order = {"role": "developer", "content": "Be brief."}
+    agent.complete([*said, says("Within 30 days."), order, *chat("And?")])
+    assert model.cache.extended() == [True]
+
+
+def test_an_error_of_any_of_several_calls_brings_its_lesson(admin, agent, model):
+    admin.write(**LOCKED)
+    model.reply, said = lambda request: calls(("pay", {}), ("list", {})), chat("Do you sell tubas?")
+    said += [agent.complete(said).json()["choices"][0]["message"]]
+    for n, text in enumerate(["Error ERR_4012: account locked", "Two orders"]):
+        said.append({"role": "tool", "tool_call_id": f"call_{n}", "content": text})
+    agent.complete(said)
+    assert [LOCKED["right_action"] in x for x in model.cache.prompts] == [False, True]
+
+
+def test_what_a_tool_has_fetched_in_an_earlier_turn_is_not_added(admin, agent, model):
+    admin.write()
+    talk = Talk(agent, model, "chat")
+    talk.ask("Hello there", None), talk.give_result(agent.retrieve()["prompt"], "Hi.")
+    assert talk.ask(REFUND_QUESTION).count(ADVICE) == 1
+
+
+def test_a_kept_note_is_taken_back_after_a_call_that_could_not_be_linked(
+    admin, agent, model, monkeypatch
+):
+    talk = Talk(agent, model, "previous_response_id")
+    talk.ask("Hello there")
+    fact = admin.fact(DAYS)
+    talk.ask("Where is my tuba?")
+    with monkeypatch.context() as patch:
+        patch.setattr(linking, "find", None)
+        talk.ask("And my harp?")
+    bin_it(admin, fact)
+    assert "No longer holds" in talk.ask("And my lute?").partition("my lute")[2]
+
+
+def test_a_note_comes_again_if_its_call_failed_in_the_stream(admin, agent, model):
+    talk = Talk(agent, model, "conversation")
+    talk.ask("Hello there")
+    admin.fact(DAYS)
+    failed = (
+        b'data: {"type": "response.failed", "response": {"error": {"code": "server_error"}}}\n\n'
+    )
+    model.reply = lambda request: Http(body=iter([failed]))
+    agent.post(talk.path, json=talk.request(chat("Where is it?")) | talk.fields)
+    assert DAYS in talk.ask("Where is it?")
 
 
 def test_an_item_cannot_close_its_note(admin, agent, model):

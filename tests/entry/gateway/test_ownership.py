@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from app.entry.gateway.ownership import Ownership
+from app.entry.gateway.ownership import Ownership, named_in
 from tests.entry.gateway.talking import MESSAGES, RESPONSES, Talk
 from tests.support import protocols
 from tests.support.agent_model import KEY, AgentModel, says
@@ -203,3 +203,18 @@ def test_a_chain_whose_user_alternates_is_whole_and_either_can_erase_their_turns
     assert talk.recorded(admin) == [[f"Question {n}", "Certainly."] for n in range(4)]
     admin.ok("DELETE", "/users/bob")
     assert [run[0] for run in talk.recorded(admin)] == ["Question 0", "Question 2"]
+
+
+def test_ids_that_are_not_stored_are_nobodys(agent, stranger, model):
+    whole = protocols.response(says("Hi."))
+    model.reply = lambda request: Http(body=whole)
+    respond(agent, store=False), respond(stranger, store=False)
+    assert respond(agent, store=False, input=[*chat("Hello"), *whole["output"], *chat("More")])
+
+
+def test_an_id_counts_as_asked_for_wherever_else_it_stands():
+    request = {
+        "previous_response_id": "a",
+        "input": [{"id": x, "role": "user", "content": "Hi"} for x in "ab"],
+    }
+    assert named_in(request) == {"a": True, "b": False}

@@ -171,7 +171,15 @@ def test_the_answer_comes_when_the_search_hangs_or_the_run_cannot_be_written(
 
 
 @pytest.mark.parametrize(
-    "messages", [None, [], "Hi", [7], [{"role": "user", "content": [{"type": "new"}]}]]
+    "messages",
+    [
+        None,
+        [],
+        "Hi",
+        [7],
+        [{"role": "user", "content": [{"type": "new"}]}],
+        chat(json.loads("[" * 70 + "]" * 70)),
+    ],
 )
 def test_what_cannot_be_read_here_is_left_to_the_model(agent, model, messages):
     assert agent.complete(messages).is_success and model.requests[0]["messages"] == messages

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from app.core.runs.models import Message, PendingCall
 from app.core.traces import trace
-from app.entry.gateway import pending, recording
+from app.entry.gateway import history, pending, recording
 from app.entry.gateway.calls import LiveCall
 from app.entry.gateway.dialogue import MAX_MESSAGE_CHARS
 from app.features.retention import erasure
@@ -255,3 +255,75 @@ def test_a_long_conversation_is_erased_in_short_transactions_of_one_size(
     short, long = erased(20), erased(60)
     assert len(long) == 3 * len(short) == 6 and max(long) == max(short)
     assert not service.sql(sa.select(Message.position).where(Message.text.contains("xylophone")))
+
+
+@pytest.mark.parametrize("is_erased", [False, True])
+def test_answers_that_come_back_as_references_keep_their_turns_apart(
+    service, admin, agent, model, is_erased
+):
+    talk, questions = Talk(agent, model, "responses"), ["My zebrafish?", "My harp?", "My lute?"]
+    for number, question in enumerate(questions):
+        if is_erased and number == 1:
+            admin.ok("DELETE", f"/runs/{talk.replies[0].headers['x-run-id']}")
+        talk.ask(question)
+        talk.history[-2:] = [{"type": "item_reference", "id": x["id"]} for x in talk.history[-2:]]
+    assert talk.recorded(admin) == [[x, "Certainly."] for x in questions[is_erased:]]
+
+
+def test_a_call_whose_predecessor_was_erased_meanwhile_leaves_no_lasting_gap(
+    service, admin, agent, model
+):
+    talk = Talk(agent, model, "chat")
+    talk.ask("My tuba?"), talk.ask("My zebrafish?")
+    erase = f"/runs/{talk.replies[-1].headers['x-run-id']}"
+    model.reply = lambda request: admin.ok("DELETE", erase) and says("In Rome.")
+    agent.send_json(talk.path, **talk.request(chat("My lute?")))
+    admin.read("/conversations")
+    talk.history += chat("My lute?", "In Rome.")
+    talk.ask("My drum?")
+    run = admin.read(f"/runs/{talk.replies[-1].headers['x-run-id']}")
+    assert (
+        run["messages"][0]["content"] == talk.rules
+        and "zebrafish" not in service.everything_stored()
+    )
+
+
+@pytest.mark.parametrize("kind", ["choices", "calls"])
+def test_a_stream_that_finishes_more_than_once_is_recorded_whole(admin, agent, model, kind):
+    seen = threading.Semaphore(0)
+
+    def stream():
+        for n, name in enumerate(["first", "second"]):
+            call = {"index": n, "id": name, "function": {"name": name, "arguments": "{}"}}
+            delta = {"content": name} if kind == "choices" else {"tool_calls": [call]}
+            choice = {"index": n * (kind == "choices"), "delta": delta, "finish_reason": "stop"}
+            yield f"data: {json.dumps({'choices': [choice]})}\n\n".encode()
+            seen.acquire(timeout=30)
+        yield b"data: [DONE]\n\n"
+
+    model.reply = lambda request: Http(body=stream())
+    body = {"messages": chat("Name a tuba"), "n": 1 + (kind == "choices")}
+    with agent.stream("POST", "/v1/chat/completions", json=body) as reply:
+        for _ in reply.iter_bytes():
+            seen.release()
+    said = str(admin.read(f"/runs/{reply.headers['x-run-id']}")["messages"])
+    assert "first" in said and "second" in said
+
+
+def test_calls_that_differ_only_in_an_arguments_value_have_other_digests():
+    def with_status(status):
+        block = {"type": "tool_use", "name": "set", "input": {"status": status}}
+        return history.digest_of([{"role": "assistant", "content": [block]}])
+
+    assert with_status("open") != with_status("closed")
+
+
+def test_text_that_is_not_to_be_kept_is_in_no_file_once_it_is_recorded(
+    start, remote_embeddings, with_gateway, model
+):
+    operator = start(remote_embeddings | with_gateway).operator
+    operator.rules(keep_text="reflected", reflect_sample_rate=0)
+    operator.complete(chat("My zebrafish is ill"))
+    assert operator.read("/conversations")["items"]
+    files = list(remote_embeddings["data_dir"].glob("hindsight.db*"))
+    eventually(lambda: not any(b"zebrafish" in path.read_bytes() for path in files), 5)

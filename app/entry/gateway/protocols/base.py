@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -36,16 +36,21 @@ def as_id(value: object) -> str | None:
     return storable(as_text(value or None))[:MAX_ID_CHARS] or None
 
 
-def ids_in(value: Any, depth: int = 3) -> dict[str, Fields]:
-    """The ids that a request or a reply may give stored objects, each with the object that has it."""
-    found: dict[str, Fields] = {}
+class NamedId(NamedTuple):
+    id: str
+    # The object that has it.
+    holder: Fields
+    is_container: bool
+
+
+def ids_in(value: Any, under: str = "", depth: int = 3) -> Iterator[NamedId]:
+    """The ids that a request or a reply may give stored objects."""
     for fields in value if isinstance(value, list) else [value]:
         for name, item in fields.items() if isinstance(fields, dict) and depth else ():
             if isinstance(item, str) and item and name in _ID_FIELDS:
-                found[item] = fields
+                yield NamedId(item, fields, "container" in name + under)
             elif isinstance(item, dict | list) and name not in _CALLERS_OWN:
-                found |= ids_in(item, depth - 1)
-    return found
+                yield from ids_in(item, name, depth - 1)
 
 
 def objects_in(value: object) -> list[Fields]:
@@ -141,7 +146,7 @@ class Completion:
         self.is_done = False
         self.has_error = False
         # The ids of all that the provider may keep of it.
-        self.given_ids: set[str] = set()
+        self.given_ids: list[NamedId] = []
         # What the model has written, in the pieces in which it came, with its reasoning.
         self.pieces: list[str] = []
         self._usage: Counter[str] = Counter()
@@ -164,6 +169,10 @@ class Completion:
     def _take_event(self, event: Fields) -> None:
         """A stream that is not understood can't be found unfinished."""
         self.is_finished = True
+
+    def is_whole(self, request: Fields) -> bool:
+        """Whether the model will write no more, though the stream may go on."""
+        return self.is_finished
 
     def _written(self, piece: object) -> str:
         if text := as_text(piece):
@@ -214,6 +223,10 @@ class Protocol:
     completion: type[Completion] = Completion
     # Whether the provider has routes or fields by which a caller can name what it keeps.
     has_stored_objects = False
+
+    def keeps_reply(self, request: Fields) -> bool:
+        """Whether a later request can name the reply or its items."""
+        return self.has_stored_objects
 
     def parse(self, request: Fields) -> ParsedRequest | None:
         """None for a request that is no conversation."""

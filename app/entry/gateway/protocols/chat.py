@@ -78,6 +78,12 @@ class ChatCompletion(Completion):
         else:
             super().read_event(data)
 
+    def is_whole(self, request: Fields) -> bool:
+        """One choice may finish before the next begins, and some servers finish each tool call."""
+        choices = self._by_index.values()
+        has_all = str(len(choices)) == str(request.get("n") or 1)
+        return self.is_done or (self.is_finished and has_all and not any(x.calls for x in choices))
+
     def _take_event(self, event: Fields) -> None:
         self._take_whole(event)
         for choice in event["choices"]:
@@ -132,5 +138,5 @@ class Chat(Protocol):
         return max(asked, default=None) if inject_at == "last_message" else None
 
     def with_additions(self, request: Fields, texts: Mapping[int | None, str]) -> Fields:
-        messages = with_notes(request["messages"], texts)
-        return request | {"messages": with_block(messages, texts.get(None, ""), "system")}
+        prompt, rest = split_prompt(with_notes(request["messages"], texts))
+        return request | {"messages": with_block(prompt, texts.get(None, ""), "system") + rest}

@@ -41,7 +41,7 @@ class MessageCompletion(Completion):
     def _take_whole(self, reply: Fields) -> None:
         super()._take_whole(reply)
         self._blocks |= enumerate(objects_in(reply.get("content")))
-        self.given_ids.update(ids_in(reply))
+        self.given_ids += ids_in(reply)
 
     def _take_event(self, event: Fields) -> None:
         match event["type"]:

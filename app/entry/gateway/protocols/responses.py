@@ -54,11 +54,11 @@ class StoredObject(Completion):
 
     def _take_whole(self, reply: Fields) -> None:
         super()._take_whole(reply)
-        self.given_ids.update(ids_in(reply))
+        self.given_ids += ids_in(reply)
 
     def _take_event(self, event: Fields) -> None:
         super()._take_event(event)
-        self.given_ids.update(ids_in(event))
+        self.given_ids += ids_in(event)
 
 
 class ResponseCompletion(StoredObject):
@@ -82,7 +82,7 @@ class ResponseCompletion(StoredObject):
             if kind == "response.output_text.delta":
                 self._texts[int(event.get("output_index") or 0)].append(piece)
             return
-        self.given_ids.update(ids_in(event))
+        self.given_ids += ids_in(event)
         if kind == "response.output_item.done":
             self._items[int(event.get("output_index") or 0)] = dict(event["item"])
         elif kind == "response.created":
@@ -110,6 +110,9 @@ class StoredObjects(Protocol):
     completion: type[Completion] = StoredObject
     has_stored_objects = True
 
+    def keeps_reply(self, request: Fields) -> bool:
+        return request.get("store") is not False
+
 
 class Responses(StoredObjects):
     name = "responses"
@@ -130,7 +133,7 @@ class Responses(StoredObjects):
             request.get("tools"),
             as_text(first_of(request, "user", "safety_identifier")) or None,
             {"reasoning_effort": effort} if effort else {},
-            is_stored=request.get("store") is not False,
+            is_stored=self.keeps_reply(request),
             earlier_reply=earlier,
             conversation=as_id(conversation),
             is_prompt_kept=_has_stored_prompt(request) and bool(earlier or conversation),
