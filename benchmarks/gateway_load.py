@@ -85,10 +85,11 @@ def flood(settings):
             time.sleep(60)
         ready, started = service.operator.get("/readyz").json(), time.perf_counter()
         service.operator.read("/settings")
-        waited = time.perf_counter() - started
+        waited, total = time.perf_counter() - started, service.operator.read("/insights")["total"]
         print(
             f"64 clients for a minute: {stored(service, answered)} of {len(answered)} are stored, "
-            f"and {ready.get('unrecorded', 0)} shown as lost. The next request waited {waited:.1f} s."
+            f"and {ready.get('unrecorded', 0)} shown as lost. "
+            f"{total['retrieval']['calls']} had their search in time. The next request waited {waited:.1f} s."
         )
 
 

@@ -16,6 +16,7 @@ from pathlib import Path
 import sqlalchemy as sa
 
 from app.core.runs.models import Run
+from app.kit import logs
 from tests.support.agent_model import KEY, AgentModel
 from tests.support.service import ADMIN_KEY, chat, eventually, in_thread
 
@@ -62,6 +63,7 @@ def report(service, runs):
 
 
 def main():
+    logs.configure("error")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     lines = parser.parse_args().file.read_text(encoding="utf-8").splitlines()

@@ -116,6 +116,12 @@ def as_fact(item: Lesson) -> str:
     return " ".join(describe(item, chinese=is_chinese(item.problem), with_confidence=False))
 
 
+def question_part(example: Lesson) -> str:
+    """How `as_fact` begins for any example with this question."""
+    words = _WORDS[is_chinese(example.problem)]
+    return f"{words['question']}{inert(example.problem)} {words['answer']}"
+
+
 def cost_in_tokens(item: Lesson) -> int:
     return estimate_tokens(as_fact(item)) + 1
 

@@ -26,13 +26,13 @@ from app.features.serving.knowledge import Knowledge
 from app.features.serving.service import Retriever
 from app.features.serving.situations import situation_of
 from app.kit.inputs import fields_of
-from app.kit.text import as_text, digest, is_chinese
+from app.kit.text import as_text, digest
 from app.search.scope import Scope
 from app.search.scoring.situation import MAX_TURNS
 
 # Notes may grow to this many bytes, or to this share of the conversation's own. Beginning again
 # bills the whole history once more, which costs more than it saves until about there.
-NOTE_BYTES, NOTE_SHARE = 16_000, 0.25
+NOTE_BYTES, NOTE_SHARE = 32_000, 0.25
 # Of a history that the provider keeps, so many steps before the last turn are read from the record.
 CONTEXT_STEPS = 30
 _KEPT_OUT = ("conflict", "withheld")
@@ -183,9 +183,7 @@ class Injector:
 def _displaced(had: dict[str, str], wanted: _Wanted, passed_over: Collection[str]) -> set[str]:
     """Those of the conversation's items that a fresh opening would leave out in favour of others."""
     opposed = {id for item in wanted.items for id in links.of_kind(item, "conflicts")}
-    asked = tuple(
-        prompt.describe(x, chinese=is_chinese(x.problem))[0] + " " for x in wanted.examples
-    )
+    asked = tuple(map(prompt.question_part, wanted.examples))
     same_question = {id for id, wording in had.items() if wording.startswith(asked)}
     return (had.keys() & {*opposed, *same_question, *passed_over}) - {x.id for x in wanted.items}
 

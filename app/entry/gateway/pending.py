@@ -24,6 +24,7 @@ from app.core.runs.tombstones import WasErased
 from app.core.traces.trace import OfferedTool, Step, Trace
 from app.core.workspaces.actor import Actor, background_actor
 from app.entry.gateway.dialogue import Dialogue, split_leading
+from app.entry.gateway.pools import MISSED
 from app.features.reflection import intake
 from app.features.serving import log as retrieval_log
 from app.features.serving.log import Logged
@@ -37,7 +38,9 @@ BATCH_SIZE = 50
 # A batch ends after this long, since SQLite's other writers wait for it.
 TRANSACTION_SECONDS = 0.05
 THREADS = 3
-BEHIND_SECONDS = 0.5
+# Searches give way to a round that has taken this long. Past the second figure that has not
+# helped, and would only cost the calls their knowledge.
+BEHIND_SECONDS, FAR_BEHIND_SECONDS = 0.5, 3
 # Enough of the turns before its own for a run to be judged.
 CONTEXT_STEPS = 4
 NOT_KEPT = "[not kept]"
@@ -102,9 +105,9 @@ class PendingCalls:
         self._rounds: dict[int, tuple[Future[None], float]] = {}
 
     def wait_if_behind(self, workspace_id: int) -> None:
-        """Under a flood, calls would otherwise come faster than they are recorded, without end."""
+        """For a search. Under a flood, searches would leave the record no time to keep up."""
         work, started = self._rounds.get(workspace_id, (None, 0))
-        if work and time.monotonic() > started + BEHIND_SECONDS:
+        if work and BEHIND_SECONDS < time.monotonic() - started < FAR_BEHIND_SECONDS:
             wait([work], BEHIND_SECONDS)
 
     def record(self, workspace_id: int) -> None:
@@ -136,6 +139,7 @@ class PendingCalls:
             if len(taken) > 1:
                 return max(self._record_batch(workspace_id, 1) for _ in taken)
             log.exception("gateway_step_failed", step="record")
+            MISSED.labels("write").inc()
             self._drop(actor, *taken[0])
             return taken[0][0]
         # Their text may have been stored only for this moment.

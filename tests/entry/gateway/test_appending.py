@@ -132,6 +132,15 @@ def test_an_item_leaves_when_its_time_is_up(admin, agent, model):
     assert DAYS not in talk.give_result("In Oslo")
 
 
+def test_an_example_whose_question_only_begins_alike_displaces_none(admin, agent, model):
+    admin.rules(max_examples=1)
+    talk = Talk(agent, model, "chat")
+    for question in ("Do you ship tubas or only lutes and harps", "Do you ship tubas"):
+        admin.example(question, f"Ask at desk {len(question)}.")
+        assert f"desk {len(question)}" in talk.ask(question)
+    assert model.cache.extended() == [True]
+
+
 def test_a_newer_answer_to_the_same_question_takes_the_olders_place(admin, agent, model):
     admin.example("Do you ship to Norway?", "No, we don't.")
     talk = Talk(agent, model, "chat")
