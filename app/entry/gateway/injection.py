@@ -16,6 +16,7 @@ from app.core.lessons.models import Lesson
 from app.core.runs import additions, transcripts
 from app.core.runs.additions import Addition
 from app.core.runs.models import Call
+from app.core.workspaces.actor import Actor
 from app.entry.gateway.calls import LiveCall, Plan
 from app.entry.gateway.dialogue import Dialogue
 from app.entry.gateway.pending import PendingCalls
@@ -129,41 +130,39 @@ class Injector:
     def extend(self, call: LiveCall, given: Given) -> Plan:
         """Search, and add what the conversation lacks."""
         self.pending.wait_if_behind(call.caller.actor.workspace_id)
-        started, actor, address = time.perf_counter(), call.caller.actor, call.place.address
+        started, actor, domain = time.perf_counter(), call.caller.actor, call.caller.domain
         dialogue, had = self._dialogue(call), additions.items_in(given.chain or ())
         steps = [*dialogue.steps, *filter(None, [call.failed_call])]
         situation = situation_of(steps, tools=[tool.name for tool in call.tools])
         search = self.retriever.searcher.search(actor, situation)
-        found = find(search, Scope(), address.domain, selector=self.retriever.selector)
-        scope = within_reach(actor, Scope(), address.domain)
-        known = self.retriever.chooser.choose(search, scope, facts_before=had.keys)
+        found = find(search, Scope(), domain, selector=self.retriever.selector)
+        known = self.retriever.chooser.choose(
+            search, within_reach(actor, Scope(), domain), had.keys
+        )
         known = known.beside(match.lesson for match in found.chosen)
-        entry = log.Entry("", address, situation, found.chosen)
-        if log.is_measured(actor, entry) and (call.place.follows or address.conversation):
-            self.pending.record(actor.workspace_id)
-        with self.retriever.db.read() as session:
-            sides = log.decide(session, actor, entry)
+        entry = log.Entry("", call.place.address, situation, found.chosen, knowledge=known)
+        sides = self._draw_holdout(call, entry)
+
         served = [match.lesson for match in found.chosen if match.decision == "served"]
         wanted = _Wanted(*_not_quoted(dialogue, known.facts, served, known.examples))
         passed_over = {x.lesson.id for x in found.considered if x.decision in _KEPT_OUT}
         withdrawn = {*given.withdrawn, *_displaced(had, wanted, passed_over)}
         plan = _planned(call, replace(given, withdrawn=withdrawn), wanted)
 
-        has = additions.items_in(plan.chain)
-        left_out = {item.id for item in wanted.items} - has.keys()
-        kinds = known.facts, known.examples
-        known = Knowledge(*([x for x in items if x.id not in left_out] for items in kinds))
-        chosen = found.chosen
-        if any(lesson.id in left_out for lesson in served):
-            # There was no place for a note. To count only the withheld would tilt an experiment.
-            chosen, sides = [], Sides()
-        # A run's tool rounds are one retrieval, as long as they get the same items.
-        id = log.id_for(actor, address, sorted(match.lesson.id for match in chosen), *known.ids)
-        doubt = self.retriever.for_teaching(actor, id, situation, found)
-        entry = replace(entry, id=id, chosen=chosen, knowledge=known, to_judge=doubt)
-        return replace(
-            plan, retrieval=log.describe(actor, entry, sides, time.perf_counter() - started)
-        )
+        left_out = {item.id for item in wanted.items} - additions.items_in(plan.chain).keys()
+        entry = _as_served(actor, entry, left_out)
+        doubt = self.retriever.for_teaching(actor, entry.id, situation, found)
+        entry, seconds = replace(entry, to_judge=doubt), time.perf_counter() - started
+        logged = log.describe(actor, entry, sides if entry.chosen else Sides(), seconds)
+        return replace(plan, retrieval=logged)
+
+    def _draw_holdout(self, call: LiveCall, entry: log.Entry) -> Sides:
+        """A conversation keeps the sides that it has, which only the record knows."""
+        actor = call.caller.actor
+        if log.is_measured(actor, entry) and (call.place.follows or entry.address.conversation):
+            self.pending.record(actor.workspace_id)
+        with self.retriever.db.read() as session:
+            return log.decide(session, actor, entry)
 
     def _dialogue(self, call: LiveCall) -> Dialogue:
         """The last turns, from the record where the request only refers to them."""
@@ -178,6 +177,18 @@ class Injector:
         return Dialogue.of(call.request.messages[place.new_from :]).after(
             earlier.steps if earlier else ()
         )
+
+
+def _as_served(actor: Actor, entry: log.Entry, left_out: Collection[str]) -> log.Entry:
+    """The retrieval with its id, and without the items that did not get into the prompt."""
+    kinds = entry.knowledge.facts, entry.knowledge.examples
+    known = Knowledge(*([x for x in items if x.id not in left_out] for items in kinds))
+    lessons = sorted(match.lesson.id for match in entry.chosen)
+    if any(id in left_out for id in lessons):
+        # There was no place for a note. To count only the withheld ones would tilt an experiment.
+        entry, lessons = replace(entry, chosen=()), []
+    # A run's tool rounds are one retrieval, as long as they get the same items.
+    return replace(entry, id=log.id_for(actor, entry.address, lessons, *known.ids), knowledge=known)
 
 
 def _displaced(had: dict[str, str], wanted: _Wanted, passed_over: Collection[str]) -> set[str]:

@@ -178,14 +178,14 @@ def test_a_provider_that_keeps_the_history_is_told_what_no_longer_holds(
 
 @pytest.mark.database
 def test_additions_go_with_a_purge_or_an_erasure_and_expire(service, admin, agent, model):
-    secret, talk = admin.fact("The vault's code is zebra"), Talk(agent, model, "chat", user="ann")
+    secret, talk = admin.fact("The vault's code is wombat"), Talk(agent, model, "chat", user="ann")
     admin.fact(DAYS)
     talk.ask("Hello there")
     # This one is under way when its fact is purged.
     model.reply = lambda request: purge(admin, secret) or says("Hi.")
     agent.complete(chat("你好"), {"X-Domain": "other"})
     admin.read("/conversations")
-    assert "zebra" not in service.everything_stored()
+    assert "wombat" not in service.everything_stored()
     talk.ask("Still there?")
     ours = {"workspace_id": service.workspace_id(admin.workspace)}
     admin.ok("DELETE", "/users/ann")

@@ -175,10 +175,10 @@ def test_an_id_that_is_labelled_later_is_hidden_in_what_was_stored(
     service, admin, agent, model, way
 ):
     talk = Talk(agent, model, way)
-    talk.ask("I am mia_li_3668", "Hello."), talk.ask("Find my order", None)
-    talk.give_result('{"user_id": "mia_li_3668"}', "Found."), talk.ask("Thanks, says mia_li_3668")
+    talk.ask("I am noor_k_7305", "Hello."), talk.ask("Find my order", None)
+    talk.give_result('{"user_id": "noor_k_7305"}', "Found."), talk.ask("Thanks, says noor_k_7305")
     assert talk.recorded(admin)[0][0] == "I am [USER_ID]"
-    assert "mia_li_3668" not in service.everything_stored()
+    assert "noor_k_7305" not in service.everything_stored()
 
 
 def test_an_approval_of_a_providers_tool_is_part_of_the_run(admin, agent, model):
@@ -274,7 +274,7 @@ def test_a_call_whose_predecessor_was_erased_meanwhile_leaves_no_lasting_gap(
     service, admin, agent, model
 ):
     talk = Talk(agent, model, "chat")
-    talk.ask("My tuba?"), talk.ask("My zebrafish?")
+    talk.ask("My tuba?"), talk.ask("My capybara?")
     erase = f"/runs/{talk.replies[-1].headers['x-run-id']}"
     model.reply = lambda request: admin.ok("DELETE", erase) and says("In Rome.")
     agent.send_json(talk.path, **talk.request(chat("My lute?")))
@@ -284,7 +284,7 @@ def test_a_call_whose_predecessor_was_erased_meanwhile_leaves_no_lasting_gap(
     run = admin.read(f"/runs/{talk.replies[-1].headers['x-run-id']}")
     assert (
         run["messages"][0]["content"] == talk.rules
-        and "zebrafish" not in service.everything_stored()
+        and "capybara" not in service.everything_stored()
     )
 
 
