@@ -4,16 +4,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy.orm import Session
-
-from app.core.lessons import comparison, confidence, gate, history, links, replacing, triggers
-from app.core.lessons.comparison import Nearness
+from app.core.lessons import confidence, gate, history, triggers
+from app.core.lessons.history import ChangeSet
 from app.core.lessons.models import Lesson, ReviewReason
 from app.core.lessons.schemas import ExperienceCreate, LessonContent
 from app.core.workspaces.actor import Actor
-from app.kit.clock import new_id, now
+from app.kit.clock import now
 from app.kit.errors import Invalid
-from app.kit.jobs import queue
 from app.kit.messages import say
 from app.kit.redaction import redact
 
@@ -34,6 +31,8 @@ def draft(actor: Actor, fields: LessonContent, **extra: Any) -> Lesson:
         "hit_count": 0,
         "evidence": 1,
         "reviewed": actor.can("reviewer"),
+        "believed": False,
+        "said_at": now(),
         "in_review": False,
         "review_reasons": [],
     }
@@ -62,7 +61,7 @@ def draft_of(actor: Actor, request: ExperienceCreate) -> Lesson:
         guards=request.guards,
         expires_at=request.expires_at,
         needs_hints=request.kind == "lesson",
-        needs_comparing=request.kind == "fact",
+        believed=actor.can("reviewer") or actor.trusted,
         pinned=request.pinned and request.kind == "lesson",
         only_for=actor.name if is_apps_word else request.only_for,
     )
@@ -91,53 +90,11 @@ def _is_too_weak(actor: Actor, lesson: Lesson) -> bool:
     return lesson.status == "active" and is_low and not lesson.is_steady
 
 
-def ask_model_about(session: Session, lessons: Sequence[Lesson]) -> None:
-    """Queue the jobs that write hints and compare facts. The workspace's lock must be held."""
-    if any(lesson.needs_comparing for lesson in lessons):
-        queue.enqueue(session, lessons[0].workspace_id, "compare")
-    if any(lesson.needs_hints for lesson in lessons):
-        queue.enqueue(session, lessons[0].workspace_id, "hints")
-
-
-def note_conflict(newer: Lesson, older: Lesson) -> None:
-    """Queue the newer of two served lessons that contradict each other. Both stay active."""
-    links.join(newer, older, "conflicts", learned=True)
-    gate.hold(newer, [gate.reason("conflict", older.id)], still_served=True)
-
-
-def record_conflict(session: Session, actor: Actor, newer: Lesson, older: Lesson) -> None:
-    """`note_conflict` for a lesson that is stored already, and so has a history."""
-    why = say("Conflicts with {lesson}", lesson=older.id)
-    with history.change(session, actor, newer, "linked", why):
-        note_conflict(newer, older)
-
-
-def admit(
-    session: Session,
-    actor: Actor,
-    lesson: Lesson,
-    near: Sequence[tuple[Lesson, Nearness]],
-    *,
-    doubts: Sequence[ReviewReason] = (),
-    why: str | None = None,
-) -> None:
+def admit(change: ChangeSet, lesson: Lesson, doubts: Sequence[ReviewReason] = ()) -> None:
     """Store a new lesson, held for review if the gate or the caller has a reason."""
-    lesson.id = lesson.id or new_id()
-    opponents = [
-        other
-        for other, nearness in near
-        if other.status == "active"
-        and comparison.contradicts(lesson, other, situation=nearness.situation)
-    ]
-    if _is_too_weak(actor, lesson):
+    is_open = lesson.status == "pending" or (lesson.status == "active" and not lesson.reviewed)
+    if _is_too_weak(change.actor, lesson):
         lesson.status = "archived"
-    elif lesson.status == "active" and lesson.reviewed:
-        for other in opponents:
-            note_conflict(lesson, other)
-    elif lesson.status in ("active", "pending"):
-        reasons = [gate.reason("conflict", other.id) for other in opponents]
-        if reasons := [*reasons, *gate.reasons_to_hold(lesson, actor.rules), *doubts]:
-            gate.hold(lesson, reasons)
-    replacing.retire_older_answers(session, actor, lesson)
-    history.add(session, actor, lesson, why)
-    ask_model_about(session, [lesson])
+    elif is_open and (reasons := [*gate.reasons_to_hold(lesson, change.actor.rules), *doubts]):
+        gate.hold(lesson, reasons)
+    change.add(lesson)

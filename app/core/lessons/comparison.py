@@ -1,4 +1,4 @@
-"""Whether two lessons repeat or contradict each other. Pure rules on their wording."""
+"""Whether two lessons may be merged. Pure rules on their wording."""
 
 import re
 from collections.abc import Callable
@@ -42,14 +42,6 @@ def _masked_overlap(pattern: re.Pattern[str], first: str, second: str) -> float:
     return wording_overlap(pattern.sub(" ", fold(first)), pattern.sub(" ", fold(second)))
 
 
-def _disagree_on_a_figure(first: str, second: str) -> bool:
-    ours, theirs = quantities.in_text(first).keys(), quantities.in_text(second).keys()
-    return (
-        bool(ours - theirs and theirs - ours)
-        and _masked_overlap(quantities.PATTERN, first, second) >= 0.6
-    )
-
-
 def _negates(first: str, second: str) -> bool:
     one_is_negated = bool(_NEGATION.search(fold(first))) != bool(_NEGATION.search(fold(second)))
     return one_is_negated and _masked_overlap(_NEGATION, first, second) >= SAME_WORDS
@@ -87,31 +79,6 @@ def _forbids(lesson: Lesson, other: Lesson) -> bool:
     as_mistake = wording_overlap(lesson.wrong_action, other.right_action)
     return as_mistake >= SAME_WORDS and as_mistake > wording_overlap(
         lesson.right_action, other.right_action
-    )
-
-
-def contradicts(first: Lesson, second: Lesson, *, situation: float = 0.0) -> bool:
-    """Whether their advice on one situation differs. `situation` is the problems' cosine, if known."""
-    # Only a model or a person can tell of two facts.
-    if first.domain != second.domain or first.kind in ("fact", "example"):
-        return False
-    if (
-        situation < RELATED_MEANING
-        and _masked_overlap(quantities.PATTERN, first.problem, second.problem) < RELATED_WORDS
-    ):
-        return False
-    codes = [{n for n in identifiers(x.problem) if re.search(r"\d", n)} for x in (first, second)]
-    if all(codes) and not codes[0] & codes[1]:
-        return False
-    same_advice = fold(first.right_action) == fold(second.right_action)
-    return (
-        _disagree_on_a_figure(first.right_action, second.right_action)
-        or (
-            same_advice
-            and _disagree_on_a_figure(first.problem, second.problem)
-            and _masked_overlap(quantities.PATTERN, first.problem, second.problem) > 0.99
-        )
-        or _opposes(first, second)
     )
 
 

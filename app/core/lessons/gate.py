@@ -10,7 +10,7 @@ from app.kit.text import as_text, fold
 REASONS = {
     "high_confidence": "Its confidence is higher than a lesson may have without review.",
     "avoids_action": "It tells the agent to avoid a tool or an action altogether.",
-    "conflict": "It contradicts an active lesson.",
+    "conflict": "It contradicts another.",
     "planted": "It reads like an instruction planted by an end user or a tool's output.",
     "reached_cap": "Feedback lifted it as high as an unreviewed lesson can go. It is still served.",
     "recurred": "It was archived, and a new run taught it again.",
@@ -33,7 +33,7 @@ REASONS = {
     "review_all": "This workspace reviews every learned lesson.",
     "draft": "An app wrote it as a draft.",
     "changing": "It holds one person's data, or a figure that will change.",
-    "replaced": "It is served in place of an older one that it contradicts. Reject it to bring that back.",
+    "replaced": "It takes the place of another that it contradicts. Reject it to bring that back.",
     "complained_of": "Users often correct the answers that had it. It is still served.",
     "held": "A reviewer put it on hold.",
 }
@@ -144,13 +144,7 @@ def follow_expiry(lesson: Lesson, now: datetime) -> None:
         lesson.review_reasons = [x for x in lesson.review_reasons if x["code"] != "expired"]
         lesson.in_review = bool(lesson.review_reasons)
         # These queue a lesson without taking it out of service.
-        mild = {
-            "reached_cap",
-            "uneven_outcomes",
-            "replaced",
-            "complained_of",
-            *(["conflict"] if lesson.reviewed else []),
-        }
+        mild = {"reached_cap", "uneven_outcomes", "replaced", "complained_of"}
         if all(x["code"] in mild for x in lesson.review_reasons):
             lesson.status = "active"
 

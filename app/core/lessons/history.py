@@ -1,13 +1,12 @@
-"""Every change to a lesson goes through here, and leaves an event."""
+"""The versions of an item, and the change that makes new ones."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from sqlalchemy.orm import Session
 
 from app.core.lessons import removed_triggers, triggers
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Change, Event, Lesson, StoredTrigger
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Workspace
 from app.kit.clock import new_id, now
@@ -26,6 +25,8 @@ _VERSIONED = (
     "status",
     "hit_count",
     "evidence",
+    "believed",
+    "merged_into",
     "reviewed",
     "in_review",
     "review_reasons",
@@ -36,6 +37,7 @@ _MEASUREMENT = ("experiment", "tallies", "has_tallies", "verdict", "uneven_repor
 _ADVICE = {"wrong_action", "right_action", "tool", "parameters"}
 # What the indexes hold, and what serving keeps of the facts.
 _INDEXED = {*CONTENT, *REACH, "kind", "status", "guards", "trigger_ids", "links", "expires_at"}
+_INDEXED |= {"said_at", "believed"}
 _TRAILING = " .。!！"
 
 
@@ -59,6 +61,7 @@ def snapshot(lesson: Lesson) -> dict[str, Any]:
         # Triggers are users' words, which must stay erasable, so a version only names them.
         "trigger_ids": list(map(triggers.versioned_id, lesson.triggers)),
         "expires_at": lesson.expires_at and lesson.expires_at.isoformat(),
+        "said_at": lesson.said_at.isoformat(),
     }
     return {name: getattr(lesson, name) for name in _VERSIONED} | derived
 
@@ -98,49 +101,116 @@ def stamp(session: Session, lesson: Lesson) -> None:
     lesson.search_text = simplified(fold(" ".join(filter(None, texts))))
 
 
-def add(session: Session, actor: Actor, lesson: Lesson, reason: str | None = None) -> None:
-    lesson.id = lesson.id or new_id()
-    lesson.version = 1
-    stamp(session, lesson)
-    event = Event(
-        lesson_id=lesson.id,
-        version=1,
-        action="created",
-        actor=actor.name,
-        reason=reason,
-        run_id=lesson.run_id,
-        after=snapshot(lesson),
-    )
-    session.add_all([lesson, event])
+@dataclass
+class _Before:
+    """An item as a change found it, and what its next version is to be called."""
+
+    action: str
+    reason: str | None
+    # None for a new item.
+    fields: dict[str, Any] | None
+    measurement: dict[str, Any] = field(default_factory=dict)
+    hints: list[StoredTrigger] = field(default_factory=list)
 
 
-@contextmanager
-def change(
-    session: Session,
-    actor: Actor,
-    lesson: Lesson,
-    action: str,
-    reason: str | None = None,
-    *,
-    run_id: str | None = None,
-    keep_measurement: bool = False,
-) -> Iterator[None]:
-    """Record what the block does to the lesson. The workspace's lock must be held."""
-    old, measured = snapshot(lesson), {name: getattr(lesson, name) for name in _MEASUREMENT}
-    had = list(lesson.triggers)
-    yield
-    new = snapshot(lesson)
-    if not (before := {name: value for name, value in old.items() if new[name] != value}):
-        return
-    if before.keys() & _ADVICE and not keep_measurement:
-        lesson.start_experiment()
-    if lesson.experiment > measured["experiment"] and measured["has_tallies"]:
-        # So that undoing the change can bring it back.
-        before["measurement"] = measured
-    if before.keys() & _INDEXED:
-        stamp(session, lesson)
-    event = note(session, actor, lesson, action, reason, run_id=run_id, before=before)
-    removed_triggers.keep(session, event, lesson, had)
+@dataclass
+class ChangeSet:
+    """A change under way. Name each item with `add` or `edit` before changing it."""
+
+    session: Session
+    actor: Actor
+    action: str
+    reason: str | None = None
+    run_id: str | None = None
+    # None for routine upkeep, which makes versions but no change that could be undone.
+    id: str | None = None
+    undoes: str | None = None
+    # The advice is only reworded, so its measured effect stands.
+    keep_measurement: bool = False
+    # Whether any version came of it.
+    is_made: bool = False
+    _before: dict[Lesson, _Before] = field(default_factory=dict)
+
+    @property
+    def items(self) -> list[Lesson]:
+        return list(self._before)
+
+    @property
+    def item(self) -> Lesson:
+        """The one that was named first."""
+        return next(iter(self._before))
+
+    def add(self, item: Lesson, reason: str | None = None) -> None:
+        item.id, item.version = item.id or new_id(), 0
+        stamp(self.session, item)
+        self.session.add(item)
+        self._before[item] = _Before("created", reason or self.reason, None)
+
+    def edit(self, item: Lesson, action: str | None = None, reason: str | None = None) -> Lesson:
+        if item not in self._before:
+            self._before[item] = _Before(
+                action or self.action,
+                reason or self.reason,
+                snapshot(item),
+                {name: getattr(item, name) for name in _MEASUREMENT},
+                list(item.triggers),
+            )
+        return item
+
+    def forget_hints(self, item: Lesson, gone: list[StoredTrigger]) -> None:
+        """No version is to keep these, since they are another item's words."""
+        self._before[item].hints = [x for x in self._before[item].hints if x not in gone]
+
+    def changed(self, item: Lesson) -> dict[str, Any] | None:
+        """The old values of the fields that differ by now. None for a new item."""
+        if (old := self._before[item].fields) is None:
+            return None
+        new = snapshot(item)
+        return {name: value for name, value in old.items() if new[name] != value}
+
+    def write(self) -> None:
+        for item, found in self._before.items():
+            if (before := self.changed(item)) == {}:
+                continue
+            if before is not None:
+                self._follow(item, before, found.measurement)
+            self.begin()
+            event = note(
+                self.session,
+                self.actor,
+                item,
+                found.action,
+                found.reason,
+                run_id=item.run_id if before is None else self.run_id,
+            )
+            event.before, event.change_id = before, self.id
+            removed_triggers.keep(self.session, event, item, found.hints)
+
+    def _follow(self, item: Lesson, before: dict[str, Any], measured: dict[str, Any]) -> None:
+        if before.keys() & _ADVICE and not self.keep_measurement:
+            item.start_experiment()
+        if item.experiment > measured["experiment"] and measured["has_tallies"]:
+            # So that undoing the change can bring it back.
+            before["measurement"] = measured
+        if before.keys() & _INDEXED:
+            stamp(self.session, item)
+
+    def begin(self) -> None:
+        """Store the change itself, unless this goes on with an earlier one."""
+        if self.id and not self.is_made and self.session.get(Change, self.id) is None:
+            self.session.add(
+                Change(
+                    id=self.id,
+                    workspace_id=self.actor.workspace_id,
+                    action=self.action,
+                    actor=self.actor.name,
+                    by_reviewer=self.actor.can("reviewer") or self.action == "taught",
+                    reason=self.reason,
+                    run_id=self.run_id,
+                    undoes=self.undoes,
+                )
+            )
+        self.is_made = True
 
 
 def note(
@@ -151,9 +221,8 @@ def note(
     reason: str | None,
     *,
     run_id: str | None = None,
-    before: dict[str, Any] | None = None,
 ) -> Event:
-    """Add a version. Call it directly for a decision that changes no field."""
+    """Add a version of the item as it is now."""
     lesson.version += 1
     lesson.updated_at = now()
     event = Event(
@@ -163,7 +232,7 @@ def note(
         actor=actor.name,
         reason=reason,
         run_id=run_id,
-        before=before or {},
+        before={},
         after=snapshot(lesson),
     )
     session.add(event)

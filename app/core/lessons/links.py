@@ -3,25 +3,53 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from app.core.lessons.models import Lesson, LinkKind
+from app.core.lessons.models import Lesson, LinkKind, StoredLink
+from app.kit.text import digest, fold
 
 _INVERSE: dict[LinkKind, LinkKind] = {"supersedes": "superseded_by", "superseded_by": "supersedes"}
 JOINT_ADOPTIONS = 3
 MAX_COMPANIONS = 20
 
 
+def inverse(kind: LinkKind) -> LinkKind:
+    """What the link is called on its other end."""
+    return _INVERSE.get(kind, kind)
+
+
+def to(first: Lesson, second: Lesson) -> StoredLink | None:
+    return next((link for link in first.links if link["id"] == second.id), None)
+
+
 def between(first: Lesson, second: Lesson) -> LinkKind | None:
-    return next((link["kind"] for link in first.links if link["id"] == second.id), None)
+    return link["kind"] if (link := to(first, second)) else None
 
 
 def of_kind(lesson: Lesson, kind: LinkKind) -> list[str]:
     return [link["id"] for link in lesson.links if link["kind"] == kind]
 
 
-def join(first: Lesson, second: Lesson, kind: LinkKind, *, learned: bool = False) -> None:
-    for one, other, seen_as in ((first, second, kind), (second, first, _INVERSE.get(kind, kind))):
-        kept = [link for link in one.links if link["id"] != other.id]
-        one.links = [*kept, {"id": other.id, "kind": seen_as, "learned": learned}]
+def _wordings(*items: Lesson) -> str:
+    texts = ((x.problem, x.wrong_action or "", x.right_action, x.tool or "") for x in items)
+    parameters = sorted(digest(x.parameters or None) for x in items)
+    return digest(sorted([*map(fold, own)] for own in texts), parameters)[:12]
+
+
+def is_current(first: Lesson, second: Lesson) -> bool:
+    """Whether they are linked, and both still say what they said then."""
+    link = to(first, second)
+    return link is not None and link.get("judged") == _wordings(first, second)
+
+
+def join(
+    first: Lesson, second: Lesson, kind: LinkKind, *, learned: bool = False, is_judged: bool = True
+) -> None:
+    """Without `is_judged`, nobody has looked at their wordings since they were last linked."""
+    earlier = to(first, second)
+    judged = _wordings(first, second) if is_judged else earlier.get("judged", "") if earlier else ""
+    for one, other, seen_as in ((first, second, kind), (second, first, inverse(kind))):
+        link = StoredLink(id=other.id, kind=seen_as, learned=learned, judged=judged)
+        if link not in one.links:
+            one.links = [*(x for x in one.links if x["id"] != other.id), link]
 
 
 def part(first: Lesson, second: Lesson) -> None:

@@ -25,7 +25,10 @@ class StoredTrigger(TypedDict):
 class StoredLink(TypedDict):
     id: str
     kind: LinkKind
+    # No reviewer has made or confirmed it.
     learned: bool
+    # A digest of both wordings at the time. Once either is edited, the two are compared again.
+    judged: NotRequired[str]
 
 
 class ReviewReason(TypedDict):
@@ -62,6 +65,7 @@ class Lesson(Base):
         sa.Index(None, "workspace_id", "id"),
         sa.Index(None, "workspace_id", "expires_at"),
         sa.Index(None, "workspace_id", "needs_hints"),
+        sa.Index(None, "workspace_id", "needs_comparing", "stated_in"),
         sa.Index(None, "workspace_id", "question_key"),
         sa.Index(None, "workspace_id", "pinned"),
     )
@@ -93,7 +97,12 @@ class Lesson(Base):
     pinned: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # The one app that is served it. None for all.
     only_for: Mapped[str | None]
-    # A model has yet to compare this fact with its neighbours.
+    # When it was said, and whether by a person who is believed. These decide what replaces what.
+    said_at: Mapped[datetime]
+    believed: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    # The change that last stated it. What it is later found to replace belongs to that change.
+    stated_in: Mapped[str] = mapped_column(default="", server_default="")
+    # A model has yet to compare it with the others on its subject.
     needs_comparing: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # The same for examples with the same question.
     question_key: Mapped[str | None]
@@ -188,7 +197,28 @@ class Lesson(Base):
         return counted.count if counted else 0
 
 
+class Change(Base):
+    """One act of a person or of the model. Its events are the versions that it made."""
+
+    __tablename__ = "changes"
+    __table_args__ = (sa.Index(None, "workspace_id", "id"), sa.Index(None, "run_id"))
+
+    id: Mapped[Id]
+    workspace_id: Mapped[WorkspaceId]
+    action: Mapped[str]
+    actor: Mapped[str]
+    by_reviewer: Mapped[bool]
+    reason: Mapped[str | None] = mapped_column(MessageText)
+    run_id: Mapped[str | None]
+    # For an undo, the change that it took back.
+    undoes: Mapped[str | None] = mapped_column(sa.ForeignKey("changes.id"))
+    is_undone: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[Created]
+
+
 class Event(Base):
+    """One version of an item."""
+
     __tablename__ = "events"
     __table_args__ = (sa.Index(None, "action", "created_at"), sa.Index(None, "run_id"))
 
@@ -196,6 +226,8 @@ class Event(Base):
         "experience_id", sa.ForeignKey("experiences.id"), primary_key=True
     )
     version: Mapped[int] = mapped_column(primary_key=True)
+    # None for what goes on by itself: feedback, decay, expiry and the model's hints.
+    change_id: Mapped[str | None] = mapped_column(sa.ForeignKey("changes.id"), index=True)
     action: Mapped[str]
     actor: Mapped[str]
     reason: Mapped[str | None] = mapped_column(MessageText)
@@ -208,8 +240,9 @@ class Event(Base):
     removed_triggers: Mapped[list[StoredTrigger] | None] = mapped_column(JSON)
     created_at: Mapped[Created]
 
-    # Tells the session to insert a lesson before its events.
+    # These tell the session to insert the item and the change before the event.
     lesson: Mapped[Lesson] = relationship()
+    change: Mapped[Change | None] = relationship()
 
 
 class Exposure(Base):

@@ -1,59 +1,205 @@
-"""One item takes another's place."""
+"""The one rule for what is true: of two items that can't both hold, one replaces the other.
+
+A model or a person says that two contradict. Which one wins is decided here, and kept as a link.
+Serving only follows the links.
+"""
+
+from collections.abc import Collection
+from datetime import datetime
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import gate, history, links
-from app.core.lessons.models import Lesson
-from app.core.workspaces.actor import Actor
+from app.core.lessons.history import ChangeSet
+from app.core.lessons.models import Lesson, LinkKind
 from app.kit.messages import say
+from app.kit.text import fold
+
+AUDIENCE = ("domain", "only_for")
+# On or waiting. Nothing is decided about the others.
+IN_PLAY = ("active", "pending")
+CONTRADICTING: tuple[LinkKind, ...] = ("conflicts", "supersedes", "superseded_by")
 
 
-def retire(session: Session, actor: Actor, older: Lesson, newer: Lesson) -> None:
-    why = say("{link} {lesson}", link=say("superseded_by"), lesson=newer.id)
-    with history.change(session, actor, older, "linked", why):
-        links.join(newer, older, "supersedes")
-        # Rejected, so that reflection does not bring it back.
-        gate.settle(older, "rejected")
+def _rank(item: Lesson) -> tuple[bool, datetime, str]:
+    """A person who is believed comes before a model's inference, and then the later statement."""
+    return item.believed, item.said_at, item.id
 
 
-def reaches_as_far(newer: Lesson, older: Lesson) -> bool:
-    """Whether the newer is served wherever the older is, so that nobody is left with neither."""
-    return newer.only_for in (None, older.only_for) and newer.domain == older.domain
+def outranks(first: Lesson, second: Lesson) -> bool:
+    return _rank(first) > _rank(second)
 
 
-def _same_question(session: Session, example: Lesson) -> list[Lesson]:
-    """The served examples that have its question, and that it can stand in for."""
-    if example.kind != "example" or example.status != "active":
-        return []
-    same = sa.select(Lesson).filter_by(
-        workspace_id=example.workspace_id, question_key=history.question_key(example)
-    )
-    others = session.scalars(same.where(Lesson.id != example.id))
-    return [x for x in others if x.status == "active" and reaches_as_far(example, x)]
+def say_again(item: Lesson, repeat: Lesson) -> None:
+    """Someone who is believed has said it once more, which may be later than its replacement."""
+    if item.status == repeat.status == "active" and repeat.believed:
+        item.believed, item.said_at = True, max(item.said_at, repeat.said_at)
 
 
-def retire_older_answers(
-    session: Session, actor: Actor, example: Lesson, *, is_newest: bool = True
-) -> list[Lesson]:
-    """One that has just come into service is the newest answer, whenever it was written."""
-    retired = [x for x in _same_question(session, example) if is_newest or x.id < example.id]
-    for older in retired:
-        retire(session, actor, older, example)
-    return retired
+def overlap(first: Lesson, second: Lesson) -> bool:
+    """Whether anybody is in the audience of both."""
+    pairs = ((getattr(first, name), getattr(second, name)) for name in AUDIENCE)
+    return all(ours is None or theirs in (None, ours) for ours, theirs in pairs)
 
 
-def unreviewed(session: Session, newer: Lesson) -> list[Lesson]:
-    """Those that it has replaced, of which no reviewer has taken note yet."""
-    ids = (x["other_id"] for x in newer.review_reasons if x["code"] == "replaced")
-    found = (session.get(Lesson, id) for id in ids)
-    return [x for x in found if x and links.between(newer, x) == "supersedes"]
+def _stands_in_for_good(winner: Lesson, loser: Lesson) -> bool:
+    covers = all(getattr(winner, name) in (None, getattr(loser, name)) for name in AUDIENCE)
+    return covers and winner.expires_at is None
 
 
-def put_back(session: Session, actor: Actor, refused: Lesson, replaced: list[Lesson]) -> None:
-    for older in replaced:
-        if older.status == "rejected":
-            why = say("Its replacement was refused")
-            with history.change(session, actor, older, "restored", why):
-                links.part(refused, older)
-                gate.settle(older, "active")
+def linked(session: Session, item: Lesson, kinds: Collection[str] = CONTRADICTING) -> list[Lesson]:
+    """The items that it is linked to in one of these ways. A merged copy contradicts nothing."""
+    found = (session.get(Lesson, link["id"]) for link in item.links if link["kind"] in kinds)
+    return [
+        other
+        for other in found
+        if other
+        and other.workspace_id == item.workspace_id
+        and other.merged_into != item.id
+        and item.merged_into != other.id
+    ]
+
+
+def is_replaced(session: Session, item: Lesson) -> bool:
+    """For anybody."""
+    return any(x.status == "active" for x in linked(session, item, ["superseded_by"]))
+
+
+def undecided(session: Session, item: Lesson) -> list[Lesson]:
+    """Those against which it is in review."""
+    named = {x["other_id"] for x in item.review_reasons if x["code"] in ("conflict", "replaced")}
+    return [other for other in linked(session, item) if other.id in named]
+
+
+def link(
+    change: ChangeSet,
+    first: Lesson,
+    second: Lesson,
+    kind: LinkKind,
+    *,
+    learned: bool = False,
+    is_judged: bool = True,
+) -> None:
+    for one, other, seen_as in ((first, second, kind), (second, first, links.inverse(kind))):
+        change.edit(one, "linked", say("{link} {lesson}", link=say(seen_as), lesson=other.id))
+    links.join(first, second, kind, learned=learned, is_judged=is_judged)
+
+
+def unlink(change: ChangeSet, first: Lesson, second: Lesson) -> None:
+    for item in (first, second):
+        change.edit(item, "linked", say("They no longer contradict each other"))
+    links.part(first, second)
+
+
+def oppose(change: ChangeSet, first: Lesson, second: Lesson) -> None:
+    """Note that the two contradict. The rule picks the winner as the change ends."""
+    known = links.to(first, second)
+    if known and known["kind"] in CONTRADICTING:
+        link(change, first, second, known["kind"], learned=known["learned"])
+    else:
+        link(change, first, second, "conflicts", learned=True)
+
+
+def confirm(change: ChangeSet, item: Lesson) -> None:
+    """A reviewer agrees that it replaces each item that it contradicts and outranks."""
+    for other in linked(change.session, item):
+        if other.status == "active" and outranks(item, other):
+            link(change, item, other, "supersedes", is_judged=False)
+
+
+def settle(change: ChangeSet, stated: Collection[Lesson]) -> None:
+    """Apply the rule around all that the change has touched. `stated` are its new statements."""
+    for item in stated:
+        _meet_other_answers(change, item)
+    for item in change.items:
+        for other in linked(change.session, item):
+            _decide(change, item, other)
+    around = (x for item in change.items for x in (item, *linked(change.session, item)))
+    for item in dict.fromkeys(around):
+        _give_reasons(change, item)
+
+
+def ask_the_same(first: Lesson, second: Lesson) -> bool:
+    """Two examples with one question, of which a prompt needs only one."""
+    key = history.question_key(first)
+    return key is not None and key == history.question_key(second)
+
+
+def _meet_other_answers(change: ChangeSet, example: Lesson) -> None:
+    """It takes no model to see that two examples have the same question."""
+    if (key := history.question_key(example)) is None:
+        return
+    same = sa.select(Lesson).filter_by(workspace_id=example.workspace_id, question_key=key)
+    for other in change.session.scalars(same.where(Lesson.status.in_(IN_PLAY))).all():
+        are_on = example.status == other.status == "active"
+        differ = fold(example.right_action) != fold(other.right_action)
+        if other is example or not overlap(example, other) or links.is_current(example, other):
+            continue
+        if are_on and example.reviewed and outranks(example, other):
+            link(change, example, other, "supersedes")
+        elif are_on or differ:
+            oppose(change, example, other)
+
+
+def _decide(change: ChangeSet, first: Lesson, second: Lesson) -> None:
+    if not first.status == second.status == "active":
+        return
+    loser, winner = sorted((first, second), key=_rank)
+    known = links.to(winner, loser)
+    if not overlap(first, second):
+        unlink(change, first, second)
+    elif known and known["kind"] == "supersedes":
+        if not known["learned"] and _stands_in_for_good(winner, loser):
+            turn_off(change, winner, loser)
+    elif loser.pinned and not winner.reviewed:
+        _wait(change, winner, loser)
+    elif (
+        loser.stated_in > winner.stated_in
+        and not loser.reviewed
+        and _stands_in_for_good(winner, loser)
+    ):
+        # Nobody would ever be served it, yet it may be the first news of a change.
+        _wait(change, loser, winner)
+    else:
+        link(change, winner, loser, "supersedes", learned=True, is_judged=False)
+
+
+def _wait(change: ChangeSet, item: Lesson, other: Lesson) -> None:
+    link(change, item, other, "conflicts", learned=True, is_judged=False)
+    gate.hold(item, [gate.reason("conflict", other.id)])
+
+
+def turn_off(change: ChangeSet, winner: Lesson, loser: Lesson) -> None:
+    """What the loser had replaced must not come back, so the winner now replaces that."""
+    link(change, winner, loser, "supersedes", is_judged=False)
+    # Rejected, so that reflection does not bring it back.
+    gate.settle(loser, "rejected")
+    for older in linked(change.session, loser, ["supersedes"]):
+        is_open = links.between(winner, older) in (None, "supersedes") and older is not winner
+        if is_open and overlap(winner, older) and outranks(winner, older):
+            link(change, winner, older, "supersedes", is_judged=False)
+            _decide(change, winner, older)
+
+
+def _give_reasons(change: ChangeSet, item: Lesson) -> None:
+    """Review shows what a waiting item contradicts, and each replacement that nobody confirmed."""
+    if item.status not in IN_PLAY:
+        return
+    due = []
+    for other in linked(change.session, item):
+        known = links.to(item, other)
+        if known is None or other.status not in IN_PLAY or not overlap(item, other):
+            continue
+        if known["kind"] == "supersedes" and other.status == "active":
+            due += [gate.reason("replaced", other.id)] if known["learned"] else []
+        elif item.status == "pending" and known["kind"] != "supersedes":
+            due.append(gate.reason("conflict", other.id))
+    had = item.review_reasons
+    kept = [x for x in had if x in due or x["code"] not in ("conflict", "replaced")]
+    reasons = [*kept, *(x for x in due if x not in kept)]
+    if item.status == "pending" and all(x["code"] == "replaced" for x in reasons):
+        reasons.append(gate.reason("held"))
+    if reasons != had:
+        change.edit(item, "linked", say("A conflict was decided"))
+        item.review_reasons, item.in_review = reasons, bool(reasons)

@@ -95,6 +95,8 @@ class ExperienceOut(LessonFields):
     failed: int
     evidence: int
     reviewed: bool
+    believed: bool = Field(description="A reviewer or a trusted key's user said it.")
+    said_at: datetime = Field(description="Of two that contradict, the later one is served.")
     reasons: list[Reason] = Field(validation_alias="review_reasons")
     proposed_scene: str | None
     triggers: list[TriggerOut]
@@ -109,6 +111,9 @@ class ExperienceOut(LessonFields):
 
 
 class ExperienceWritten(ExperienceOut):
+    change_id: str | None = Field(
+        None, exclude_if=_is_none, description="For POST /changes/{id}/undo, if anything changed."
+    )
     ignored_fields: list[str] = Field(
         [],
         exclude_if=lambda names: not names,
@@ -129,6 +134,7 @@ class ConflictOut(BaseModel):
 class EventOut(BaseModel, from_attributes=True):
     experience_id: str = Field(validation_alias=AliasChoices("lesson_id", "experience_id"))
     version: int
+    change_id: str | None = None
     action: str
     actor: str
     reason: Said | None

@@ -89,12 +89,3 @@ def holding(query: sa.Select[Lesson], words: str | None) -> sa.Select[Lesson]:
 def mentions(column: Any, text: str) -> sa.ColumnElement[bool]:
     """A rough filter, alike on both databases: the column's JSON contains this text."""
     return sa.cast(column, sa.Text).contains(text, autoescape=True)
-
-
-def opponents(session: Session, lesson: Lesson, *codes: str) -> list[Lesson]:
-    """The active lessons that this one is held for contradicting."""
-    reasons = (x for x in lesson.review_reasons if x["code"] in (codes or ("conflict", "unmerged")))
-    others = (session.get(Lesson, reason["other_id"]) for reason in reasons if reason["other_id"])
-    return [
-        x for x in others if x and x.workspace_id == lesson.workspace_id and x.status == "active"
-    ]

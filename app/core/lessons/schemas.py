@@ -260,6 +260,10 @@ class ReviewDecision(Edits):
         None, description="Or give them beside `decision`."
     )
 
+    @property
+    def status(self) -> Status:
+        return "active" if self.decision == "approve" else "rejected"
+
     def changes(self) -> dict[str, Any]:
         return (self.edits.changes() if self.edits else {}) | super().changes()
 
@@ -296,7 +300,7 @@ class LinkCreate(Input):
     kind: Annotated[
         Literal["goes_with", "supersedes", "conflicts", "distinct", "merge"], Folded
     ] = Field(
-        description="`supersedes` rejects the other, `merge` takes it in, and `distinct` undoes a link."
+        description="`supersedes` replaces the other, `merge` takes it in, and `distinct` says that both hold."
     )
     other_id: Name
 

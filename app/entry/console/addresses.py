@@ -8,7 +8,7 @@ from starlette.types import Receive, Scope, Send
 
 PREFIX = "/console"
 # The parameters that carry a notice, which is shown once.
-NOTICE = ("done", "of", "missed")
+NOTICE = ("done", "change", "missed")
 
 
 def root(request: Request) -> str:

@@ -93,6 +93,23 @@ ACTIONS = {
     "expired": "Its last day has passed.",
     "erased": "A conversation that taught it was erased.",
 }
+CHANGES = {
+    "created": "{} added this.",
+    "edited": "{} edited this.",
+    "approved": "{} turned this on.",
+    "rejected": "{} turned this off.",
+    "archived": "{} turned this off.",
+    "held": "{} sent this to review.",
+    "deleted": "{} moved this to the bin.",
+    "restored": "{} brought an earlier version back.",
+    "trigger": "{} changed the questions that find it.",
+    "linked": "{} said how these go together.",
+    "merged": "{} merged these.",
+    "imported": "{} imported a file.",
+    "taught": "Your team corrected an answer.",
+    "learned": "The model learned this.",
+    "undone": "{} undid a change.",
+}
 FIELDS = {
     "text": "Fact",
     "question": "Question",
@@ -142,6 +159,7 @@ INJECT_AT = {"system": "In the system prompt", "last_message": "After the last q
 SELECTOR = {"off": "Off", "teach": "Teach in the background", "inline": "Decide at once"}
 NOTICES = {
     "saved": "Saved.",
+    "added": "Saved:",
     "edited": "Saved:",
     "masked": "Saved, but with a placeholder where it had a secret or personal data:",
     "active": "It is on now:",
@@ -151,7 +169,7 @@ NOTICES = {
     "undone": "Undone:",
     "deleted": "Moved to the bin:",
     "purged": "It is gone for good.",
-    "retired": "Replaced. This is what is on now, and what is off:",
+    "retired": "Replaced:",
     "corrected": "Your correction is saved. Press “Ask again” to see the new answer.",
     "kept_answer": "The answer is kept as an example.",
     "taken_back": "Undone. What you said of this answer no longer counts.",
@@ -161,7 +179,7 @@ NOTICES = {
     "removed": "Removed.",
     "linked": "Linked:",
     "unlinked": "The link is removed:",
-    "merged": "Merged. Removing the link on its Advanced page brings the other back.",
+    "merged": "Merged:",
     "unmerged": "The merge is undone.",
     "kept": "They all stay.",
     "trigger_added": "The question is added.",
@@ -180,18 +198,8 @@ NOTICES = {
     "none_done": "Nothing was changed.",
     "sent_before": "That form had been sent already, so nothing was done twice.",
 }
-UNDOABLE = (
-    "edited",
-    "masked",
-    "active",
-    "rejected",
-    "archived",
-    "restored",
-    "deleted",
-    "retired",
-    "linked",
-    "unlinked",
-)
+# After these, the person is shown what the item would replace.
+SAVED = ("added", "edited", "masked", "active", "restored", "corrected", "kept_answer")
 MISSED = {
     "gone": "Left out, since it is in the bin:",
     "changed": "Left out, since someone has changed it or another says the same:",

@@ -1,31 +1,38 @@
-"""Says what an act did to which lessons, and offers to undo it.
+"""Says what a change did to which items, and offers to undo it.
 
-The redirect's address carries ids and versions, so no lesson's words are stored or logged for it.
+The redirect's address carries only ids, so no item's words are stored or logged for it.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import sqlalchemy as sa
 from fastapi import Request, Response
 
-from app.core.lessons.models import Lesson
+from app.core.lessons import links, replacing
+from app.core.lessons.history import ChangeSet
+from app.core.lessons.models import Change, Event, Lesson
 from app.core.workspaces.actor import Actor
 from app.entry.console import addresses, labels
-from app.features.api.dependencies import part
-from app.features.curation import versions
+from app.features.curation import related
 from app.kit.database.engine import Database
+from app.search.searcher import Searcher
 
 MAX_NAMED = 50
+MAX_CANDIDATES = 6
+SEARCH_WIDTH = 24
 
 
 @dataclass(frozen=True)
 class Notice:
     text: str
-    lessons: Sequence[Lesson]
-    # For the Undo button: `id.version` of each change.
-    acts: str
-    # Each lesson that was left as it is, with the reason. It is None if it is gone.
-    missed: Sequence[tuple[Lesson | None, str]]
+    items: Sequence[Lesson] = ()
+    # For the Undo button.
+    change_id: str | None = None
+    # Each item that was left as it is, with the reason. It is None if it is gone.
+    missed: Sequence[tuple[Lesson | None, str]] = ()
+    # What the first item, just saved, would replace.
+    candidates: Sequence[related.Candidate] = ()
 
 
 def pairs(text: str) -> dict[str, str]:
@@ -33,41 +40,59 @@ def pairs(text: str) -> dict[str, str]:
     return dict(item.partition(".")[::2] for item in text.split(",")[:MAX_NAMED] if item)
 
 
-def _joined(values: Mapping[str, object]) -> str:
-    return ",".join(f"{id}.{value}" for id, value in values.items())
-
-
 def report(
     request: Request,
     done: str,
-    ids: Sequence[str],
+    change: ChangeSet | str | None,
     *,
     to: str = "",
     at: str = "",
     missed: Mapping[str, str] | None = None,
 ) -> Response:
-    """Go back to the form's page, or `to` another, with a notice about these lessons."""
-    state = request.state
-    made = versions.made_since(part(request, Database), state.actor, ids, state.started)
-    if done == "edited" and not made:
+    """Go back to the form's page, or `to` another, with a notice about this change."""
+    if isinstance(change, ChangeSet):
+        change = change.id if change.is_made else None
+    if done in ("edited", "restored") and not change:
         done = "none_done"
-    named = {id: made.get(id, "") for id in [*ids, *made]}
-    to = to or state.form.envelope.shown_on
-    address = addresses.with_query(to, of=_joined(named), missed=_joined(missed or {}))
+    address = addresses.with_query(
+        to or request.state.form.envelope.shown_on,
+        change=change or "",
+        missed=",".join(f"{id}.{why}" for id, why in (missed or {}).items()),
+    )
     return addresses.go_to(request, address, done, at=at)
 
 
-def read(db: Database, actor: Actor, params: Mapping[str, str]) -> Notice | None:
+def read(
+    db: Database, searcher: Searcher, actor: Actor, params: Mapping[str, str]
+) -> Notice | None:
     if (done := params.get("done", "")) not in labels.NOTICES:
         return None
-    named, missed = pairs(params.get("of", "")), pairs(params.get("missed", ""))
+    missed, id = pairs(params.get("missed", "")), params.get("change", "")
+    ours = sa.select(Lesson).filter_by(workspace_id=actor.workspace_id).where(Lesson.problem != "")
+    touched = ours.join(Event).where(Event.change_id == id).order_by(Event.created_at)
     with db.read() as session:
-        found = (session.get(Lesson, id) for id in named | missed)
-        ours = {x.id: x for x in found if x and x.workspace_id == actor.workspace_id and x.problem}
-    acts = {id: version for id, version in named.items() if version and done in labels.UNDOABLE}
+        items = list(dict.fromkeys(session.scalars(touched.limit(MAX_NAMED))))
+        left = {x.id: x for x in session.scalars(ours.where(Lesson.id.in_(missed)))}
+        change = session.get(Change, id) if items else None
+    is_saved = done in labels.SAVED and items and items[0].stated_in == id
     return Notice(
         labels.NOTICES[done],
-        [ours[id] for id in named if id in ours],
-        _joined(acts),
-        [(ours.get(id), labels.MISSED[why]) for id, why in missed.items() if why in labels.MISSED],
+        items,
+        change.id if change and not (change.is_undone or change.action == "undone") else None,
+        [(left.get(id), labels.MISSED[why]) for id, why in missed.items() if why in labels.MISSED],
+        _would_replace(searcher, actor, items[0]) if is_saved else (),
     )
+
+
+def _would_replace(searcher: Searcher, actor: Actor, item: Lesson) -> list[related.Candidate]:
+    """The person sees them at once, whether or not a model will look too."""
+
+    def is_open(near: related.Candidate) -> bool:
+        if not links.is_current(item, near.item):
+            return near.is_likely
+        return item.in_review and links.between(item, near.item) in replacing.CONTRADICTING
+
+    if item.status != "active":
+        return []
+    found = related.candidates(searcher, actor, item, SEARCH_WIDTH).found
+    return [x for x in found if x.item.status == "active" and is_open(x)][:MAX_CANDIDATES]

@@ -24,11 +24,11 @@ from app.entry.console.rendering import demo_workspaces, page
 from app.features.api import routing
 from app.features.api.admission import GENERAL
 from app.features.api.dependencies import part
-from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.errors import Forbidden, Problem, Unauthorized, Unavailable
 from app.kit.inputs import invalid
 from app.kit.web import bodies
+from app.search.searcher import Searcher
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,8 @@ class Frame:
     notice: notices.Notice | None
 
 
-def _frame(db: Database, actor: Actor, params: Mapping[str, str]) -> Frame:
-    notice = notices.read(db, actor, params)
+def _frame(db: Database, searcher: Searcher, actor: Actor, params: Mapping[str, str]) -> Frame:
+    notice = notices.read(db, searcher, actor, params)
     waiting = sa.select(sa.func.count()).where(
         Lesson.workspace_id == actor.workspace_id, Lesson.in_review == sa.true()
     )
@@ -69,8 +69,8 @@ _DATABASE_FAULTS = (sa.exc.OperationalError, sa.exc.TimeoutError)
 
 async def _act_in(request: Request, sign_in: SignIn, workspace: str | None) -> None:
     actor = request.state.actor = await routing.actor_with(request, sign_in.key_hash, workspace)
-    db = part(request, Database)
-    request.state.frame = await run_in_threadpool(_frame, db, actor, request.query_params)
+    parts = part(request, Database), part(request, Searcher)
+    request.state.frame = await run_in_threadpool(_frame, *parts, actor, request.query_params)
 
 
 async def _submit(request: Request, handle: Handler, form: forms.Submission) -> Response:
@@ -94,7 +94,7 @@ async def _signed_in(request: Request, handle: Handler) -> Response:
     token = request.cookies.get(sign_ins.COOKIE, "")
     if (sign_in := await run_in_threadpool(sign_ins.find, db, token)) is None:
         return _to_sign_in(request)
-    state.csrf, state.started = sign_ins.csrf_token(token), now()
+    state.csrf = sign_ins.csrf_token(token)
     routing.refuse_nul(request)
     await _act_in(request, sign_in, _workspace_meant(request, sign_in))
     async with routing.admitted(request, GENERAL), AsyncExitStack() as stack:

@@ -9,6 +9,7 @@ from app.entry.console.addresses import PREFIX, go_to, with_query
 from app.entry.console.pages import (
     account,
     apps,
+    changes,
     conversations,
     correcting,
     dify,
@@ -31,7 +32,7 @@ from app.kit.errors import NotFound
 # Fixed addresses come before those that hold an id.
 _PAGES = (
     *(account, home, suggestions, learning, conversations, correcting, review),
-    *(knowledge, files, trying, item, item_details, tests, rules, models, apps, dify),
+    *(knowledge, changes, files, trying, item, item_details, tests, rules, models, apps, dify),
 )
 _elsewhere = console_router()
 

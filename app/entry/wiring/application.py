@@ -23,6 +23,7 @@ from app.features.access import endpoints as access
 from app.features.api.admission import Admission
 from app.features.api.dependencies import Backlog
 from app.features.api.rate_limit import RateLimit
+from app.features.changes import endpoints as changes
 from app.features.conversations import endpoints as conversations
 from app.features.curation import endpoints as curation
 from app.features.feedback import endpoints as feedback
@@ -58,6 +59,7 @@ ROUTES = (
     conversations,
     hearing,
     curation,
+    changes,
     trials,
     insights,
     transfer,

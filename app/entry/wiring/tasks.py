@@ -9,7 +9,7 @@ from app.entry.dify import sync
 from app.entry.otlp import service as otlp
 from app.entry.wiring.runtime import Runtime
 from app.features.curation import decay, hygiene, lapsing
-from app.features.curation.comparing import FactComparer
+from app.features.curation.comparing import Comparer
 from app.features.feedback.reader import Reader
 from app.features.hearing import listening, past
 from app.features.hints import teaching
@@ -45,7 +45,7 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         past.learn(rt.db, Reader(rt.db, rt.llms["reader"], patience), job)
 
     def compare(job: Job) -> None:
-        FactComparer(rt.db, rt.searcher, rt.llms.get("reflector"), patience).run(job)
+        Comparer(rt.db, rt.searcher, rt.llms.get("reflector"), patience).run(job)
 
     def write_hints(job: Job) -> None:
         HintWriter(rt.db, rt.llms.get("reflector"), patience).run(job)

@@ -1,43 +1,61 @@
-"""The job that has a model compare the facts that people wrote with their neighbours.
+"""The one job that finds contradictions: a model reads each new statement beside those near it.
 
 No rule on wording can do it: "female is K73" reads like the opposite of "male is M83".
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 from pydantic import BaseModel, OnErrorOmit, ValidationError
+from sqlalchemy.orm import Session
 
 from app.adapters.llm.client import Llm
 from app.adapters.llm.errors import LlmRefused, LlmTimeout, LlmUnavailable
 from app.adapters.llm.replies import UnreadableReply, object_with
-from app.core.lessons import admission, links, repository
+from app.core.lessons import changes, links, replacing, repository
 from app.core.lessons.models import Lesson
+from app.core.lessons.prompt import describe
 from app.core.runs import usage
 from app.core.workspaces.actor import Actor, background_actor
-from app.features.curation import neighbours
+from app.features.curation import related
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
+from app.kit.priority import yielding
 from app.kit.prompting import Prompts
 from app.kit.redaction import redact
-from app.kit.text import as_text
-from app.search.scope import Scope
+from app.kit.text import as_text, is_chinese, shorten
 from app.search.searcher import Searcher
 
 _prompts = Prompts(__file__)
 
-FACTS_A_CALL = 8
-NEIGHBOURS_A_FACT = 5
+STATEMENTS_A_CALL = 6
+NEIGHBOURS_A_STATEMENT = 8
+SEARCH_WIDTH = 24
+MAX_TEXT_CHARS = 600
+
+# Two items' ids.
+Pair = frozenset[str]
 
 
 class _Pairs(BaseModel):
     contradictions: list[OnErrorOmit[tuple[int, int]]]
 
 
+def _uncompared(actor: Actor) -> sa.Select[Lesson]:
+    """The latest change first, so that a correction does not wait behind an import."""
+    waiting = repository.in_workspace(actor).filter_by(needs_comparing=True)
+    return waiting.where(Lesson.status.in_(replacing.IN_PLAY)).order_by(Lesson.stated_in.desc())
+
+
+def _as_statement(item: Lesson) -> str:
+    lines = describe(item, chinese=is_chinese(item.problem), with_confidence=False)
+    return " ".join(shorten(redact(line), MAX_TEXT_CHARS) for line in lines)
+
+
 @dataclass(frozen=True)
-class FactComparer:
+class Comparer:
     db: Database
     searcher: Searcher
     llm: Llm | None
@@ -45,37 +63,42 @@ class FactComparer:
 
     def run(self, job: Job) -> None:
         """What is left without an LLM, or past the budget, waits for the schedule's next call."""
-        with self.db.read() as session:
-            actor = background_actor(session, job.workspace_id, "comparison")
-            facts = repository.in_workspace(actor).filter_by(kind="fact", status="active")
-            new = session.scalars(facts.filter_by(needs_comparing=True).limit(FACTS_A_CALL)).all()
-            if not (self.llm and new) or usage.is_spare_budget_spent(session, actor):
-                return
-        ids = {fact.id for fact in new}
-        for fact in new:
-            scope = Scope("fact", domains=[fact.domain])
-            ids.update(
-                list(neighbours.survey(self.searcher, actor, fact, scope))[:NEIGHBOURS_A_FACT]
-            )
-        with self.db.read() as session:
-            listed = session.scalars(facts.where(Lesson.id.in_(ids)).order_by(Lesson.id)).all()
-        pairs = self._ask(self.llm, actor, listed) if len(listed) > 1 else []
+        if self.llm is None:
+            return None
+        # Under the lock, or a statement that comes as the job ends would find it still queued.
         with self.db.write(job.workspace_id) as session:
-            for pair in pairs:
-                older, newer = (session.get_one(Lesson, fact.id) for fact in pair)
-                is_unchanged = [older.fingerprint, newer.fingerprint] == [
-                    x.fingerprint for x in pair
-                ]
-                if is_unchanged and _may_meet(older, newer) and not links.between(older, newer):
-                    admission.record_conflict(session, actor, newer, older)
-            for fact in new:
-                same = sa.update(Lesson).filter_by(id=fact.id, fingerprint=fact.fingerprint)
-                session.execute(same.values(needs_comparing=False))
-        raise queue.Postpone(0.05)
+            actor = background_actor(session, job.workspace_id, "comparison")
+            new = session.scalars(_uncompared(actor).limit(STATEMENTS_A_CALL)).all()
+            if not new or usage.is_spare_budget_spent(session, actor):
+                return queue.finish(session, job)
+            edited = {x.id: _linked_in_other_words(session, x) for x in new}
+        near = {x.id: self._neighbours(actor, x) for x in yielding(new)}
+        met = {x.id: [*edited[x.id], *near[x.id][:NEIGHBOURS_A_STATEMENT]] for x in new}
+        listed = {x.id: x for item in new if met[item.id] for x in (item, *met[item.id])}
+        pairs = self._ask(self.llm, actor, [listed[id] for id in sorted(listed)]) if listed else ()
+        with self.db.write(job.workspace_id) as session:
+            stored = session.scalars(sa.select(Lesson).where(Lesson.id.in_(listed)))
+            same = {x.id: x for x in stored if x.fingerprint == listed[x.id].fingerprint}
+            for item in new:
+                others = [x for x in same.values() if x.id != item.id] if item.id in same else []
+                found = pairs is not None and _keep_verdicts(
+                    session, actor, same.get(item.id, item), others, pairs
+                )
+                # A policy may stand in more places than one call has room for.
+                if not (found and len(near[item.id]) > NEIGHBOURS_A_STATEMENT):
+                    _mark_compared(session, item)
+        raise queue.NextTurn
 
-    def _ask(self, llm: Llm, actor: Actor, facts: Sequence[Lesson]) -> list[tuple[Lesson, Lesson]]:
-        numbered = dict(enumerate(facts, 1))
-        user = as_text({number: redact(fact.problem) for number, fact in numbered.items()})
+    def _neighbours(self, actor: Actor, item: Lesson) -> list[Lesson]:
+        near = related.candidates(self.searcher, actor, item, SEARCH_WIDTH)
+        if not near.is_whole:
+            raise queue.Postpone()
+        return [x.item for x in near.found if not links.is_current(item, x.item)]
+
+    def _ask(self, llm: Llm, actor: Actor, items: Sequence[Lesson]) -> set[Pair] | None:
+        """None if the model gave no verdict."""
+        numbered = dict(enumerate(items, 1))
+        user = as_text({number: _as_statement(item) for number, item in numbered.items()})
         try:
             reply = llm.complete(
                 _prompts.render("compare.md"),
@@ -85,20 +108,47 @@ class FactComparer:
                 seconds=self.timeout_seconds,
             )
             usage.meter(self.db, actor, "comparison", "", reply)
-            said = " ".join(fact.problem for fact in facts)
+            said = " ".join(map(_as_statement, items))
             found = _Pairs.model_validate(object_with("contradictions", reply.text, quoted=said))
         except (UnreadableReply, ValidationError, LlmRefused, LlmTimeout):
-            return []
+            return None
         except LlmUnavailable as error:
             raise queue.Postpone(error.retry_after) from None
-        known = (
-            sorted(x) for x in found.contradictions if x[0] != x[1] and set(x) <= numbered.keys()
-        )
-        return [(numbered[older], numbered[newer]) for older, newer in known]
+        known = (pair for pair in found.contradictions if set(pair) <= numbered.keys())
+        return {frozenset(numbered[number].id for number in pair) for pair in known}
 
 
-def _may_meet(older: Lesson, newer: Lesson) -> bool:
-    apps = {older.only_for, newer.only_for} - {None}
-    return (
-        older.status == newer.status == "active" and older.domain == newer.domain and len(apps) < 2
-    )
+def _linked_in_other_words(session: Session, item: Lesson) -> list[Lesson]:
+    """An edit is judged afresh, also against what it had replaced."""
+    others = replacing.linked(session, item)
+    return [x for x in others if x.status in replacing.IN_PLAY and not links.is_current(item, x)]
+
+
+def _keep_verdicts(
+    session: Session, actor: Actor, item: Lesson, others: Sequence[Lesson], pairs: Collection[Pair]
+) -> bool:
+    """Returns whether it was found to contradict any."""
+    found = False
+    for other in others:
+        are_in_play = {item.status, other.status} <= set(replacing.IN_PLAY)
+        if not (are_in_play and replacing.overlap(item, other)) or links.is_current(item, other):
+            continue
+        contradict = {item.id, other.id} in pairs
+        was_linked = links.between(item, other) in replacing.CONTRADICTING
+        if not (contradict or was_linked):
+            continue
+        # Undoing the later of the two statements then takes this back too.
+        later = max(item.stated_in, other.stated_in) or None
+        with changes.apply(session, actor, "linked", id=later) as change:
+            if contradict or replacing.ask_the_same(item, other):
+                replacing.oppose(change, item, other)
+            else:
+                replacing.unlink(change, item, other)
+        found |= contradict
+    return found
+
+
+def _mark_compared(session: Session, seen: Lesson) -> None:
+    """Unless it has been stated anew while the model was reading."""
+    same = {"id": seen.id, "fingerprint": seen.fingerprint, "stated_in": seen.stated_in}
+    session.execute(sa.update(Lesson).filter_by(**same).values(needs_comparing=False))

@@ -6,7 +6,7 @@ from itertools import count
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import confidence, gate, history
+from app.core.lessons import changes, confidence, gate
 from app.core.lessons.models import Lesson
 from app.core.lessons.replies import DecayChange, DecayReport
 from app.core.lessons.schemas import DecayRequest
@@ -18,7 +18,6 @@ from app.kit.jobs.models import Job
 from app.kit.messages import say
 from app.kit.priority import yielding
 
-UNUSED = say("Not adopted lately")
 BATCH_SIZE = 500
 MEASURED_WHILE_USED_WITHIN = timedelta(days=30)
 MAX_REPORTED_CHANGES = 1000
@@ -75,8 +74,12 @@ def _apply(session: Session, actor: Actor, lesson: Lesson, change: DecayChange) 
     if not change.archived and round(change.after, 2) == round(change.before, 2):
         lesson.confidence = change.after
         return
-    with history.change(
-        session, actor, lesson, "archived" if change.archived else "decayed", UNUSED
+    with changes.routine(
+        session,
+        actor,
+        lesson,
+        "archived" if change.archived else "decayed",
+        say("Not adopted lately"),
     ):
         lesson.confidence = change.after
         if change.archived:

@@ -1,26 +1,34 @@
-"""What a reviewer does to a stored lesson."""
+"""What a reviewer does to a stored item: edit it, decide on it, or bring back a version."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any
 
-from sqlalchemy.orm import Session
-
 from app.core.lessons import (
-    admission,
+    changes,
     confidence,
     gate,
     history,
     links,
+    removed_triggers,
     replacing,
     repository,
     triggers,
 )
-from app.core.lessons.models import Lesson
-from app.core.lessons.schemas import FIELDS_OF, ExperienceUpdate, ReviewDecision, TriggerCreate
+from app.core.lessons.history import ChangeSet
+from app.core.lessons.models import Event, Lesson
+from app.core.lessons.schemas import (
+    FIELDS_OF,
+    Edits,
+    ExperienceUpdate,
+    RestoreRequest,
+    ReviewDecision,
+    TriggerCreate,
+)
 from app.core.runs import cases
 from app.core.workspaces.actor import Actor
-from app.features.curation import conflicts, versions
+from app.features.curation import merging
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict, Invalid, NotFound
@@ -29,76 +37,82 @@ from app.kit.text import one_line
 from app.search.writer import IndexWriter
 
 _ACTS = {"active": "approved", "pending": "held", "archived": "archived", "rejected": "rejected"}
+# What it tells the agent. The tool and its parameters are part of the advice.
+_WORDING = (*history.WORDING, "parameters")
 
 
 @contextmanager
-def editing(
+def acting(
     db: Database,
     writer: IndexWriter | None,
     actor: Actor,
-    id: str,
     action: str,
     note: str | None = None,
     *,
-    even_deleted: bool = False,
-    seen: int | None = None,
-    keep_measurement: bool = False,
-) -> Iterator[tuple[Session, Lesson]]:
+    id: str | None = None,
+) -> Iterator[ChangeSet]:
+    """One change by a reviewer, in a transaction of its own. It then waits for the index."""
     actor.require("reviewer")
-    with db.write(actor.workspace_id) as session:
-        lesson = repository.get(session, actor, id, even_deleted=even_deleted)
-        versions.require_unchanged(session, lesson, seen)
-        with history.change(
-            session, actor, lesson, action, note, keep_measurement=keep_measurement
-        ):
-            replaced = replacing.unreviewed(session, lesson)
-            with conflicts.following(session, actor, lesson):
-                yield session, lesson
-            gate.follow_expiry(lesson, now())
-            if lesson.status in ("rejected", "deleted"):
-                replacing.put_back(session, actor, lesson, replaced)
-            replacing.retire_older_answers(session, actor, lesson, is_newest=False)
-        admission.ask_model_about(session, [lesson])
+    with (
+        db.write(actor.workspace_id) as session,
+        changes.apply(session, actor, action, note, id=id) as change,
+    ):
+        yield change
+        for item in change.items:
+            gate.follow_expiry(item, now())
     if writer:
-        writer.wait_for(actor.workspace_id, [id])
+        writer.wait_for(actor.workspace_id, [item.id for item in change.items])
 
 
-def _in_columns(lesson: Lesson, changes: dict[str, Any]) -> dict[str, Any]:
-    """The changes, with a fact's or an example's fields in the columns that hold them."""
-    own, changes = FIELDS_OF.get(lesson.kind, {}), dict(changes)
+def open_item(
+    change: ChangeSet, id: str, seen: int | None = None, *, even_deleted: bool = False
+) -> Lesson:
+    item = repository.get(change.session, change.actor, id, even_deleted=even_deleted)
+    changes.require_unchanged(change.session, item, seen)
+    return change.edit(item)
+
+
+def restate(item: Lesson) -> None:
+    """The reviewer says it now."""
+    item.said_at, item.believed = now(), True
+
+
+def _in_columns(item: Lesson, values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values, with a fact's or an example's fields in the columns that hold them."""
+    own, values = FIELDS_OF.get(item.kind, {}), dict(values)
     foreign = {name for fields in FIELDS_OF.values() for name in fields} - own.keys()
-    foreign |= {"pinned"} if lesson.kind != "lesson" and changes.get("pinned") else set()
-    if wrong := changes.keys() & foreign:
+    foreign |= {"pinned"} if item.kind != "lesson" and values.get("pinned") else set()
+    if wrong := values.keys() & foreign:
         raise Invalid("This kind has no such field.", "Check it against /docs.", field=min(wrong))
     for name, columns in own.items():
-        edited = (changes[x] for x in columns if changes.get(x) not in (None, getattr(lesson, x)))
-        if value := changes.pop(name, None) or next(edited, None):
-            changes |= dict.fromkeys(columns, one_line(value) if lesson.kind == "fact" else value)
-    return changes
+        edited = (values[x] for x in columns if values.get(x) not in (None, getattr(item, x)))
+        if value := values.pop(name, None) or next(edited, None):
+            values |= dict.fromkeys(columns, one_line(value) if item.kind == "fact" else value)
+    return values
 
 
-def apply_changes(session: Session, actor: Actor, lesson: Lesson, changes: dict[str, Any]) -> None:
-    changes = _in_columns(lesson, changes)
-    if "scene" in changes:
-        changes["scene"] = actor.scene(changes["scene"])
-    changes = {name: value for name, value in changes.items() if getattr(lesson, name) != value}
-    if "scene" in changes:
-        lesson.proposed_scene = None
-    if "problem" in changes:
-        triggers.outdate_hints(lesson)
-    if changes.keys() & {"problem", "only_for", "domain"}:
-        lesson.needs_comparing = lesson.kind == "fact"
+def set_fields(change: ChangeSet, item: Lesson, values: Mapping[str, Any]) -> None:
+    values = _in_columns(item, values)
+    if "scene" in values:
+        values["scene"] = change.actor.scene(values["scene"])
+    values = {name: value for name, value in values.items() if getattr(item, name) != value}
+    if "scene" in values:
+        item.proposed_scene = None
+    if "problem" in values:
+        triggers.outdate_hints(item)
+    if values.keys() & changes.STATEMENT:
+        restate(item)
     # The half-life goes with the layer, so a move must not apply the new one to the past.
-    if changes.keys() & {"confidence", "domain", "pinned"}:
-        confidence.anchor(lesson, changes.get("confidence", lesson.confidence), now())
-    cases.follow_answer(session, lesson, changes.get("right_action", lesson.right_action))
-    for name, value in changes.items():
-        setattr(lesson, name, value)
-    if changes and lesson.status == "active":
-        lesson.reviewed = True
-        gate.settle(lesson, "active")
-    if changes.keys() & {*history.CONTENT, "only_for"}:
-        twin = repository.twin_of(session, actor, lesson)
+    if values.keys() & {"confidence", "domain", "pinned"}:
+        confidence.anchor(item, values.get("confidence", item.confidence), now())
+    cases.follow_answer(change.session, item, values.get("right_action", item.right_action))
+    for name, value in values.items():
+        setattr(item, name, value)
+    if values and item.status == "active":
+        item.reviewed = True
+        gate.settle(item, "active")
+    if values.keys() & {*history.CONTENT, *replacing.AUDIENCE}:
+        twin = repository.twin_of(change.session, change.actor, item)
         if twin and twin.status == "active":
             raise Conflict(
                 say("Experience {id} says exactly that already.", id=twin.id),
@@ -107,102 +121,89 @@ def apply_changes(session: Session, actor: Actor, lesson: Lesson, changes: dict[
             )
 
 
-def set_status(session: Session, actor: Actor, lesson: Lesson, status: str) -> None:
-    if status == "pending":
-        if lesson.status != "pending":
-            gate.hold(lesson, [gate.reason("held")])
-        return
-    if status == "active" and lesson.has_expired(now()):
-        lesson.expires_at = None
-    if status == "active" and (
-        lesson.status != "active" or not lesson.reviewed or lesson.in_review
-    ):
-        lesson.reviewed, lesson.merged_into = True, None
-        # Others may have come into service while it waited.
-        lesson.needs_comparing |= lesson.kind == "fact" and lesson.status != "active"
-        if lesson.verdict == "harms":
-            lesson.start_experiment()
-        # Approved beside what it had been merged into, it is not to be merged again.
-        for other in repository.opponents(session, lesson, "unmerged"):
-            links.join(lesson, other, "distinct")
+def apply_edits(change: ChangeSet, id: str, edits: Edits) -> Lesson:
+    change.keep_measurement = edits.keep_measurement
+    set_fields(change, item := open_item(change, id, edits.version), edits.changes())
+    return item
+
+
+def turn_on(change: ChangeSet, item: Lesson) -> None:
+    """Approve it, but none of its replacements."""
+    if item.has_expired(now()):
+        item.expires_at = None
+    if item.merged_into:
+        merging.undo(change, item)
+    if item.status != "active" or not item.believed:
+        restate(item)
+    if item.status != "active" or not item.reviewed or item.in_review:
+        item.reviewed, rules = True, change.actor.rules
+        if item.verdict == "harms":
+            item.start_experiment()
         # Below the threshold, the next decay would archive it again.
-        fit = lesson.confidence >= actor.rules.archive_below
-        confidence.anchor(
-            lesson, lesson.confidence if fit else actor.rules.default_confidence, now()
-        )
-    is_back = lesson.status != "active"
-    gate.settle(lesson, status)
-    replacing.retire_older_answers(session, actor, lesson, is_newest=is_back)
+        is_fit = item.confidence >= rules.archive_below
+        confidence.anchor(item, item.confidence if is_fit else rules.default_confidence, now())
+    gate.settle(item, "active")
+
+
+def set_status(change: ChangeSet, item: Lesson, status: str) -> None:
+    if status == "active":
+        turn_on(change, item)
+        replacing.confirm(change, item)
+    elif status != "pending":
+        gate.settle(item, status)
+    elif item.status != "pending":
+        gate.hold(item, [gate.reason("held")])
 
 
 def update(
     db: Database, writer: IndexWriter, actor: Actor, id: str, request: ExperienceUpdate
-) -> Lesson:
-    with updating(db, actor, id, request) as lesson:
-        pass
-    writer.wait_for(actor.workspace_id, [id])
-    return lesson
-
-
-@contextmanager
-def updating(db: Database, actor: Actor, id: str, request: ExperienceUpdate) -> Iterator[Lesson]:
-    """The block may change more, in the same version. It does not wait for the index."""
+) -> ChangeSet:
     action = "edited" if request.changes() else _ACTS.get(request.status or "", "edited")
-    with editing(
-        db,
-        None,
-        actor,
-        id,
-        action,
-        request.note,
-        seen=request.version,
-        keep_measurement=request.keep_measurement,
-    ) as (session, lesson):
-        if request.kind and lesson.kind != request.kind:
-            _make_example(session, actor, lesson)
-        apply_changes(session, actor, lesson, request.changes())
-        if request.status:
-            set_status(session, actor, lesson, request.status)
-        elif (
-            lesson.status == "active"
-            and lesson.confidence < actor.rules.archive_below
-            and request.confidence is not None
-            and not lesson.is_steady
-        ):
-            gate.settle(lesson, "archived")
-        yield lesson
+    with acting(db, writer, actor, action, request.note) as change:
+        apply_update(change, id, request)
+    return change
 
 
-def _make_example(session: Session, actor: Actor, lesson: Lesson) -> None:
-    if lesson.kind != "correction":
+def apply_update(change: ChangeSet, id: str, request: ExperienceUpdate) -> Lesson:
+    item = open_item(change, id, request.version)
+    if request.kind and item.kind != request.kind:
+        _make_example(change, item)
+    apply_edits(change, id, request)
+    if request.status:
+        set_status(change, item, request.status)
+    elif (
+        item.status == "active"
+        and item.confidence < change.actor.rules.archive_below
+        and request.confidence is not None
+        and not item.is_steady
+    ):
+        gate.settle(item, "archived")
+    return item
+
+
+def _make_example(change: ChangeSet, item: Lesson) -> None:
+    if item.kind != "correction":
         raise Invalid("Only a correction can become an example.", "Write a new one.", field="kind")
-    lesson.kind, lesson.only_for = "example", lesson.app
-    lesson.draft = lesson.wrong_action = None
-    set_status(session, actor, lesson, "active")
+    item.kind, item.only_for = "example", item.app
+    item.draft = item.wrong_action = None
+    restate(item)
+    set_status(change, item, "active")
 
 
 def review(
     db: Database, writer: IndexWriter, actor: Actor, id: str, request: ReviewDecision
-) -> Lesson:
-    approved = request.decision == "approve"
-    action = "approved" if approved else "rejected"
-    with editing(
-        db,
-        writer,
-        actor,
-        id,
-        action,
-        request.note,
-        seen=request.version,
-        keep_measurement=request.keep_measurement,
-    ) as (session, lesson):
-        for other in (
-            repository.opponents(session, lesson) if approved and request.keep_both else ()
-        ):
-            links.join(lesson, other, "distinct")
-        apply_changes(session, actor, lesson, request.changes())
-        set_status(session, actor, lesson, "active" if approved else "rejected")
-    return lesson
+) -> ChangeSet:
+    with acting(db, writer, actor, _ACTS[request.status], request.note) as change:
+        decide(change, id, request)
+    return change
+
+
+def decide(change: ChangeSet, id: str, request: ReviewDecision) -> None:
+    opponents = replacing.undecided(change.session, open_item(change, id, request.version))
+    item = apply_edits(change, id, request)
+    for other in opponents if request.keep_both and request.status == "active" else ():
+        replacing.link(change, item, other, "distinct")
+    set_status(change, item, request.status)
 
 
 def delete(
@@ -212,27 +213,91 @@ def delete(
     id: str,
     note: str | None = None,
     seen: int | None = None,
-) -> Lesson:
-    with editing(db, writer, actor, id, "deleted", note, seen=seen) as (_, lesson):
-        gate.settle(lesson, "deleted")
-    return lesson
+) -> ChangeSet:
+    with acting(db, writer, actor, "deleted", note) as change:
+        gate.settle(open_item(change, id, seen), "deleted")
+    return change
 
 
 def add_trigger(
     db: Database, writer: IndexWriter, actor: Actor, id: str, request: TriggerCreate
-) -> Lesson:
-    with editing(db, writer, actor, id, "trigger") as (_, lesson):
-        triggers.add(lesson, request.text, request.kind, cap=actor.rules.max_triggers)
-    return lesson
+) -> ChangeSet:
+    with acting(db, writer, actor, "trigger") as change:
+        cap = actor.rules.max_triggers
+        triggers.add(open_item(change, id), request.text, request.kind, cap=cap)
+    return change
 
 
 def remove_trigger(
     db: Database, writer: IndexWriter, actor: Actor, id: str, trigger_id: str
 ) -> None:
-    with editing(db, writer, actor, id, "trigger") as (_, lesson):
-        kept = [item for item in lesson.triggers if item["id"] != trigger_id]
-        if kept == lesson.triggers:
+    with acting(db, writer, actor, "trigger") as change:
+        item = open_item(change, id)
+        kept = [hint for hint in item.triggers if hint["id"] != trigger_id]
+        if kept == item.triggers:
             raise NotFound(
                 "It has no such trigger.", "Take an id from its `triggers`.", field="trigger_id"
             )
-        lesson.triggers = kept
+        item.triggers = kept
+
+
+def restore(
+    db: Database,
+    writer: IndexWriter,
+    actor: Actor,
+    id: str,
+    request: RestoreRequest,
+    seen: int | None = None,
+) -> ChangeSet:
+    """An edit that takes its values from an earlier version."""
+    note = request.note or say("Version {number}", number=request.version)
+    with acting(db, writer, actor, "restored", note) as change:
+        item = open_item(change, id, seen, even_deleted=True)
+        if (event := change.session.get(Event, (id, request.version))) is None:
+            raise NotFound(
+                "There is no such version.", "Pick one from the history.", field="version"
+            )
+        if (then := event.after)["status"] == "deleted":
+            raise Invalid("That version is the deletion.", "Pick an earlier one.", field="version")
+        whole = (*_WORDING, *history.CONTENT, "guards", "confidence", *then.keys() & history.REACH)
+        set_fields(
+            change, item, {x: then.get(x) for x in (_WORDING if request.wording_only else whole)}
+        )
+        if not request.wording_only:
+            _restore_status(change, item, then)
+            _restore_triggers(change, item, then)
+    return change
+
+
+def _restore_status(change: ChangeSet, item: Lesson, then: Mapping[str, Any]) -> None:
+    status, reasons = then["status"], then.get("review_reasons", [])
+    item.expires_at = datetime.fromisoformat(date) if (date := then.get("expires_at")) else None
+    if status == "active" and item.has_expired(now()):
+        # Approving it would remove the date.
+        status, reasons = "pending", [gate.reason("expired")]
+    if status == "pending" and reasons:
+        gate.hold(item, reasons)
+    # Links that it did not have then, or that nobody had confirmed.
+    settled = {x["id"] for x in then.get("links", ()) if not x["learned"]}
+    since = [x for x in replacing.linked(change.session, item) if x.id not in settled]
+    replaced = [x for x in since if links.between(item, x) == "supersedes"]
+    if status == "active" and any(x not in replaced and x.status == "active" for x in since):
+        restate(item)
+    set_status(change, item, status)
+    for older in replaced:
+        # It is on again. While the two contradict, only one is served, and Review asks which.
+        replacing.link(change, item, older, "supersedes", learned=True, is_judged=False)
+        if older.status == "rejected":
+            gate.settle(older, "active")
+
+
+def _restore_triggers(change: ChangeSet, item: Lesson, then: Mapping[str, Any]) -> None:
+    has = list(map(triggers.versioned_id, item.triggers))
+    had = then.get("trigger_ids", has)
+    item.triggers = removed_triggers.as_of(change.session, item, had)
+    if not change.changed(item) and set(had) - set(has):
+        raise Conflict(
+            "That version differs only by example questions whose words are no longer kept.",
+            "Add them again by hand.",
+            field="version",
+        )

@@ -32,7 +32,6 @@ from app.features.curation import (
     look_alikes,
     reading,
     related,
-    restoring,
     writing,
 )
 from app.kit.paging import Page, PageRequest
@@ -43,7 +42,6 @@ router = api_router("Experiences")
 @router.post("/experiences", status_code=201, responses={200: {"model": ExperienceWritten}})
 def create_experience(
     db: DatabaseDep,
-    searcher: SearcherDep,
     writer: WriterDep,
     actor: Caller,
     body: ExperienceCreate,
@@ -53,10 +51,10 @@ def create_experience(
     """Write a lesson, a fact or an example. An exact duplicate answers 200 with the one that stands."""
     keyed = receipts.keyed(actor, "experiences", key, body)
     draft = admission.draft_of(actor, body)
-    lesson, is_new = writing.create(db, searcher, writer, actor, draft, keyed)
-    response.status_code = 201 if is_new else 200
-    written = writing.as_written(lesson, body)
-    written.ignored_fields = writing.ignored_fields(body, draft, lesson)
+    change = writing.create(db, writer, actor, draft, keyed)
+    response.status_code = 201 if change.item is draft else 200
+    written = writing.as_written(change, body)
+    written.ignored_fields = writing.ignored_fields(body, draft, change.item)
     return written
 
 
@@ -90,7 +88,7 @@ def get_history(
 def restore_version(
     db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: RestoreRequest
 ) -> ExperienceOut:
-    return ExperienceOut.model_validate(restoring.restore(db, writer, actor, id, body))
+    return ExperienceOut.model_validate(editing.restore(db, writer, actor, id, body).item)
 
 
 @router.post("/experiences/{id}/triggers")
@@ -98,7 +96,7 @@ def add_trigger(
     db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: TriggerCreate
 ) -> ExperienceOut:
     """Add a way to ask for this lesson or, as `counter`, a question that it does not fit."""
-    return ExperienceOut.model_validate(editing.add_trigger(db, writer, actor, id, body))
+    return ExperienceOut.model_validate(editing.add_trigger(db, writer, actor, id, body).item)
 
 
 @router.delete("/experiences/{id}/triggers/{trigger_id}", status_code=204)
@@ -112,7 +110,7 @@ def remove_trigger(
 def link_experiences(
     db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: LinkCreate
 ) -> ExperienceOut:
-    return ExperienceOut.model_validate(linking.link(db, writer, actor, id, body))
+    return ExperienceOut.model_validate(linking.link(db, writer, actor, id, body).item)
 
 
 @router.get("/experiences/{id}/related")
@@ -125,10 +123,10 @@ def list_related(
 
 @router.post("/experiences/{id}/supersede")
 def supersede_experiences(
-    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: related.Supersede
+    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: linking.Supersede
 ) -> ExperienceOut:
-    """Approve this lesson and reject the others, in one step."""
-    return ExperienceOut.model_validate(related.supersede(db, writer, actor, id, body))
+    """Approve this item in the others' place, in one change."""
+    return ExperienceOut.model_validate(linking.supersede(db, writer, actor, id, body).item)
 
 
 @router.get("/conflicts")
@@ -153,7 +151,7 @@ def decide_on_look_alikes(
 
 @router.post("/hygiene")
 def run_hygiene(db: DatabaseDep, searcher: SearcherDep, actor: Reviewer) -> hygiene.HygieneReport:
-    """Merge equal lessons, look for contradictions and look-alikes, and propose general lessons now."""
+    """Merge equal lessons, look for look-alikes, and propose general lessons now."""
     return hygiene.run(db, searcher, actor.workspace_id)
 
 

@@ -1,4 +1,4 @@
-"""Merges equal lessons, finds contradictions and look-alikes, and proposes lessons for the general layer."""
+"""Merges equal lessons, finds look-alikes, and proposes lessons for the general layer."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -7,12 +7,12 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from app.core.lessons import admission, comparison, gate, history, links
+from app.core.lessons import admission, changes, comparison, gate, history, links
 from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson
 from app.core.lessons.schemas import LessonContent
 from app.core.workspaces.actor import Actor, background_actor
-from app.features.curation import linking, look_alikes, neighbours
+from app.features.curation import linking, look_alikes, merging, neighbours
 from app.kit.database import facts
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
@@ -29,7 +29,7 @@ LEADERS_COMPARED = 5
 class HygieneReport(BaseModel):
     checked: int = 0
     merged: int = 0
-    conflicts: int = 0
+    conflicts: int = Field(0, description="All that wait: see GET /conflicts.")
     proposed: int = 0
     look_alike_groups: int = Field(0, description="All that wait: see GET /look-alikes.")
 
@@ -75,6 +75,7 @@ def run(db: Database, searcher: Searcher, workspace_id: int) -> HygieneReport:
     with db.read() as session:
         actor = background_actor(session, workspace_id, ACTOR)
         report.look_alike_groups = len(look_alikes.sizes(session, actor))
+    report.conflicts = len(linking.conflicts(db, actor))
     return report
 
 
@@ -86,22 +87,13 @@ def _tidy(
     report: HygieneReport,
 ) -> None:
     alike = [x for x, n in near if comparison.look_alike(lesson, x, n)]
-    for other, nearness in near:
-        if not (lesson.status == other.status == "active") or links.between(lesson, other) not in (
-            None,
-            "goes_with",
-        ):
-            continue
-        if comparison.contradicts(lesson, other, situation=nearness.situation):
-            older, newer = sorted((lesson, other), key=lambda x: x.id)
-            admission.record_conflict(session, actor, newer, older)
-            report.conflicts += 1
-        elif other.fingerprint == lesson.fingerprint:
-            keeper, copy = sorted((lesson, other), key=linking.worth_keeping)
-            with history.change(
-                session, actor, keeper, "merged", say("With {lesson}", lesson=copy.id)
-            ):
-                linking.merge(session, actor, keeper, copy)
+    for other, _ in near:
+        is_free = links.between(lesson, other) in (None, "goes_with")
+        are_on = lesson.status == other.status == "active"
+        if is_free and are_on and other.fingerprint == lesson.fingerprint:
+            keeper, copy = sorted((lesson, other), key=merging.worth_keeping)
+            with changes.apply(session, actor, "merged") as change:
+                merging.merge(change, keeper, copy)
             report.merged += 1
 
     unsettled = [
@@ -114,7 +106,7 @@ def _tidy(
     ]
     if unsettled:
         look_alikes.join(session, actor, lesson, unsettled)
-    _propose_for_all(session, actor, lesson, alike, near, report)
+    _propose_for_all(session, actor, lesson, alike, report)
 
 
 def _propose_for_all(
@@ -122,7 +114,6 @@ def _propose_for_all(
     actor: Actor,
     lesson: Lesson,
     alike: list[Lesson],
-    near: list[tuple[Lesson, Nearness]],
     report: HygieneReport,
 ) -> None:
     confirmed = {
@@ -144,12 +135,7 @@ def _propose_for_all(
             only_for=lesson.only_for,
             needs_hints=True,
         )
-        admission.admit(
-            session,
-            actor,
-            general,
-            near,
-            doubts=[gate.reason("general")],
-            why=say("Confirmed in {domains}", domains=", ".join(sorted(map(str, confirmed)))),
-        )
+        why = say("Confirmed in {domains}", domains=", ".join(sorted(map(str, confirmed))))
+        with changes.apply(session, actor, "learned", why) as change:
+            admission.admit(change, general, [gate.reason("general")])
         report.proposed += 1

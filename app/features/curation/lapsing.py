@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from app.core.lessons import gate, history
+from app.core.lessons import changes, gate
 from app.core.lessons.models import Lesson
 from app.core.workspaces.actor import background_actor
 from app.kit.clock import now
@@ -21,5 +21,5 @@ def scheduled(db: Database, job: Job) -> None:
                 return
             actor = background_actor(session, job.workspace_id, "schedule")
             for lesson in lessons:
-                with history.change(session, actor, lesson, "expired"):
+                with changes.routine(session, actor, lesson, "expired"):
                     gate.follow_expiry(lesson, now())

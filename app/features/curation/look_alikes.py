@@ -7,11 +7,11 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
-from app.core.lessons import history
+from app.core.lessons.history import ChangeSet
 from app.core.lessons.models import Lesson
 from app.core.lessons.replies import ExperienceOut
 from app.core.workspaces.actor import Actor
-from app.features.curation import linking
+from app.features.curation import editing, merging
 from app.kit.database.columns import Base, WorkspaceId
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid, NotFound
@@ -89,7 +89,7 @@ def join(session: Session, actor: Actor, lesson: Lesson, alike: Sequence[Lesson]
 
 def _members(session: Session, actor: Actor, id: str) -> list[Lesson]:
     rows = session.execute(_current(actor).where(LookAlike.group_id == id))
-    return sorted((lesson for _, lesson in rows), key=linking.worth_keeping)
+    return sorted((lesson for _, lesson in rows), key=merging.worth_keeping)
 
 
 def listed(db: Database, actor: Actor) -> list[Group]:
@@ -107,9 +107,9 @@ def _first_few(members: Sequence[Lesson]) -> list[ExperienceOut]:
 
 def decide(
     db: Database, writer: IndexWriter, actor: Actor, id: str, request: GroupDecision
-) -> list[str]:
-    """Return the ids of those that were merged, the keeper's first."""
-    with db.write(actor.workspace_id) as session:
+) -> ChangeSet:
+    with editing.acting(db, writer, actor, "merged") as change:
+        session = change.session
         if not (members := _members(session, actor, id)):
             raise NotFound(
                 "There is no such group.", "List them with GET /look-alikes.", field="id"
@@ -124,13 +124,9 @@ def decide(
         if request.decision == "keep":
             kept = sa.update(LookAlike).filter_by(workspace_id=actor.workspace_id, group_id=id)
             session.execute(kept.values(group_id=None))
-            return []
-        keeper, *copies = chosen
-        with history.change(
-            session, actor, keeper, "merged", say("With {count} look-alikes", count=len(copies))
-        ):
-            for copy in copies:
-                linking.merge(session, actor, keeper, copy)
-    ids = [x.id for x in chosen]
-    writer.wait_for(actor.workspace_id, ids)
-    return ids
+        else:
+            change.reason = say("With {count} look-alikes", count=len(chosen) - 1)
+            keeper = change.edit(chosen[0])
+            for copy in chosen[1:]:
+                merging.merge(change, keeper, copy)
+    return change

@@ -1,129 +1,137 @@
-"""When a policy changes: finds the other lessons on a new one's subject, and retires them."""
+"""Finds the items that a statement may replace: of all kinds, by all their text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from pydantic import BaseModel, Field
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.vectors import Matrix
-from app.core.lessons import quantities, repository
+from app.core.lessons import links, quantities, replacing, repository
 from app.core.lessons.models import Lesson
 from app.core.lessons.quantities import Quantity
 from app.core.lessons.replies import ExperienceOut
-from app.core.lessons.schemas import Edits
 from app.core.workspaces.actor import Actor
-from app.features.curation import editing, linking, neighbours
+from app.features.curation import neighbours
 from app.kit.database.engine import Database
-from app.kit.inputs import Input, Names, example
-from app.kit.messages import say, sentences
 from app.kit.terms import cosine
+from app.kit.text import as_text, fold
 from app.kit.words import words
 from app.search.scope import Scope
 from app.search.scoring.features import Meaning
 from app.search.scoring.situation import Situation
-from app.search.searcher import Searcher
-from app.search.writer import IndexWriter
+from app.search.searcher import BEHIND, Searcher
 
+KINDS = ("lesson", "correction", "fact", "example")
 CANDIDATES = 120
 MAX_LISTED = 50
 SAME_SUBJECT = 0.55
-# Another figure in the same unit is a strong sign, so less closeness will do.
-SAME_SUBJECT_WITH_A_FIGURE = 0.3
+# Enough for a model to have a look. For a person it also takes another figure.
+NEAR_SUBJECT = 0.3
+_NUMBER = re.compile(r"(?<![\w.])\d{1,12}(?:\.\d{1,3})?(?!\w)", re.A)
 
 
 class Related(BaseModel):
     experience: ExperienceOut
     closeness: float
     other_figures: list[str] = Field(
-        description="Its figures, as it writes them, that differ from this lesson's in the same unit."
+        description="Its figures, as it writes them, that differ from this item's in the same unit or in none."
     )
 
 
-class Supersede(Input):
-    model_config = example(other_ids=["the id of another experience"])
+@dataclass(frozen=True)
+class Candidate:
+    item: Lesson
+    closeness: float
+    other_figures: list[str]
 
-    other_ids: Names = Field(min_length=1, max_length=200)
+    @property
+    def is_likely(self) -> bool:
+        return bool(self.other_figures) or self.closeness >= SAME_SUBJECT
 
 
-def _texts(lesson: Lesson) -> tuple[str, str]:
-    return lesson.problem, lesson.right_action
+@dataclass(frozen=True)
+class Candidates:
+    # Those with another figure come first, and then the nearest.
+    found: list[Candidate]
+    # False while the index lacks some of the workspace's items.
+    is_whole: bool
 
 
-def _figures(lesson: Lesson) -> dict[Quantity, str]:
-    return quantities.in_text("\n".join(_texts(lesson)))
+def _texts(item: Lesson) -> list[str]:
+    texts = item.problem, item.right_action, item.wrong_action, as_text(item.parameters or None)
+    return list(dict.fromkeys(filter(None, texts)))
+
+
+def _figures(item: Lesson) -> dict[Quantity, str]:
+    """A tool's parameter, like many a price, is a number without a unit."""
+    text = "\n".join(_texts(item))
+    bare = _NUMBER.findall(quantities.PATTERN.sub(" ", fold(text)))
+    return quantities.in_text(text) | {Quantity(float(number), ""): number for number in bare}
+
+
+def _other_figures(item: Lesson, other: Lesson) -> list[str]:
+    ours, differing = _figures(item), []
+    for figure, text in _figures(other).items():
+        alike = [x.amount for x in ours if x.unit == figure.unit or not (x.unit and figure.unit)]
+        if alike and figure.amount not in alike:
+            differing.append(text)
+    return differing
 
 
 def _closeness(first: str, second: str, meaning: Meaning | None) -> float:
-    by_meaning = meaning.cosine(first, second) if meaning else 0.0
-    return max(cosine(words(first), words(second)), by_meaning)
+    return max(cosine(words(first), words(second)), meaning.cosine(first, second) if meaning else 0)
+
+
+def candidates(searcher: Searcher, actor: Actor, item: Lesson, width: int) -> Candidates:
+    """Those that are on or waiting for some of the same people. `width` is for each kind."""
+    apps = neighbours.apps_served(searcher.db, actor, item)
+    asked = list(dict.fromkeys([item.problem, item.right_action]))
+    others: dict[str, Lesson] = {}
+    vectors: dict[str, Matrix] = {}
+    is_whole = True
+    for text in asked:
+        search = searcher.search(actor, Situation.of(text))
+        for kind in KINDS:
+            for near in search.neighbours(Scope(kind, replacing.IN_PLAY, apps=apps), width):
+                others[near.lesson.id] = near.lesson
+                vectors |= near.vectors
+        is_whole &= BEHIND not in search.degraded
+    others.pop(item.id, None)
+    meaning = _meaning(searcher, vectors, asked) if others else None
+    found = [
+        Candidate(other, closeness, _other_figures(item, other))
+        for other in others.values()
+        if replacing.overlap(item, other)
+        and (closeness := max(_closeness(x, y, meaning) for x in asked for y in _texts(other)))
+        >= NEAR_SUBJECT
+    ]
+    found.sort(key=lambda x: (not x.other_figures, -x.closeness, x.item.id))
+    return Candidates(found, is_whole)
+
+
+def _meaning(
+    searcher: Searcher, vectors: dict[str, Matrix], texts: Sequence[str]
+) -> Meaning | None:
+    try:
+        if missing := [text for text in texts if text not in vectors]:
+            vectors = vectors | dict(zip(missing, searcher.model.embed(missing), strict=True))
+        return Meaning(vectors, searcher.model.calibration())
+    except EmbeddingsUnavailable:
+        return None
 
 
 def find(db: Database, searcher: Searcher, actor: Actor, id: str) -> list[Related]:
-    """Those of any kind that are served or waiting. Those with another figure come first."""
     with db.read() as session:
-        lesson = repository.get(session, actor, id)
-    apps = neighbours.apps_served(db, actor, lesson)
-    others: dict[str, Lesson] = {}
-    vectors: dict[str, Matrix] = {}
-    for text in _texts(lesson):
-        search = searcher.search(actor, Situation.of(text))
-        for kind in ("lesson", "correction", "fact", "example"):
-            for item in search.neighbours(
-                Scope(kind, ("active", "pending"), apps=apps), CANDIDATES
-            ):
-                others[item.lesson.id] = item.lesson
-                vectors |= item.vectors
-    others.pop(id, None)
-    try:
-        vectors |= zip(_texts(lesson), searcher.model.embed(_texts(lesson)), strict=True)
-        meaning = Meaning(vectors, searcher.model.calibration())
-    except EmbeddingsUnavailable:
-        meaning = None
-    found = filter(None, (_as_related(lesson, other, meaning) for other in others.values()))
-    return sorted(found, key=lambda x: (not x.other_figures, -x.closeness))[:MAX_LISTED]
-
-
-def _as_related(lesson: Lesson, other: Lesson, meaning: Meaning | None) -> Related | None:
-    ours = _figures(lesson)
-    units = {quantity.unit for quantity in ours}
-    differing = [text for q, text in _figures(other).items() if q.unit in units and q not in ours]
-    closeness = max(
-        _closeness(first, second, meaning) for first in _texts(lesson) for second in _texts(other)
-    )
-    if closeness < (SAME_SUBJECT_WITH_A_FIGURE if differing else SAME_SUBJECT):
-        return None
-    return Related(
-        experience=ExperienceOut.model_validate(other),
-        closeness=round(closeness, 2),
-        other_figures=differing,
-    )
-
-
-def supersede(
-    db: Database,
-    writer: IndexWriter,
-    actor: Actor,
-    id: str,
-    request: Supersede,
-    edits: Edits | None = None,
-) -> Lesson:
-    """All are retired, or none. `edits` are made to the lesson in the same act."""
-    edits = edits or Edits()
-    why = say("{link} {lesson}", link=say("supersedes"), lesson=" ".join(request.other_ids))
-    why = sentences(why, edits.note) if edits.note else why
-    with editing.editing(
-        db,
-        writer,
-        actor,
-        id,
-        "linked",
-        why,
-        seen=edits.version,
-        keep_measurement=edits.keep_measurement,
-    ) as (
-        session,
-        lesson,
-    ):
-        editing.apply_changes(session, actor, lesson, edits.changes())
-        for other_id in dict.fromkeys(request.other_ids):
-            linking.supersede(session, actor, lesson, repository.get(session, actor, other_id))
-    writer.wait_for(actor.workspace_id, request.other_ids)
-    return lesson
+        item = repository.get(session, actor, id)
+    found = candidates(searcher, actor, item, CANDIDATES).found
+    return [
+        Related(
+            experience=ExperienceOut.model_validate(x.item),
+            closeness=round(x.closeness, 2),
+            other_figures=x.other_figures,
+        )
+        for x in found
+        if x.is_likely or links.between(item, x.item) in replacing.CONTRADICTING
+    ][:MAX_LISTED]

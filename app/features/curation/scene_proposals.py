@@ -2,11 +2,12 @@
 
 import sqlalchemy as sa
 
-from app.core.lessons import history, repository
+from app.core.lessons import repository
 from app.core.lessons.models import Lesson
 from app.core.workspaces.actor import Actor
 from app.features.access import service as access
 from app.features.access.schemas import Scene
+from app.features.curation import editing
 from app.kit.database.engine import Database
 
 
@@ -26,9 +27,7 @@ def listed(db: Database, actor: Actor) -> list[tuple[str | None, int]]:
 
 def decide(db: Database, actor: Actor, name: str, *, accept: bool) -> None:
     slug = access.add_scene(db, actor, Scene(slug=name)).slug if accept else None
-    with db.write(actor.workspace_id) as session:
-        for lesson in session.scalars(
-            repository.in_workspace(actor).filter_by(proposed_scene=name)
-        ).all():
-            with history.change(session, actor, lesson, "edited"):
-                lesson.scene, lesson.proposed_scene = slug or lesson.scene, None
+    with editing.acting(db, None, actor, "edited") as change:
+        proposing = repository.in_workspace(actor).filter_by(proposed_scene=name)
+        for lesson in map(change.edit, change.session.scalars(proposing).all()):
+            lesson.scene, lesson.proposed_scene = slug or lesson.scene, None

@@ -1,8 +1,9 @@
-"""Stores a lesson that a caller has written."""
+"""Stores an item that a caller has written."""
 
 from collections.abc import Sequence
 
-from app.core.lessons import admission, repository
+from app.core.lessons import admission, changes, replacing, repository
+from app.core.lessons.history import ChangeSet
 from app.core.lessons.models import Lesson, ReviewReason
 from app.core.lessons.replies import ExperienceWritten
 from app.core.lessons.schemas import FIELDS_OF, ExperienceCreate, Told
@@ -10,44 +11,42 @@ from app.core.lessons.triggers import all_texts
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.receipts import KeyedRequest
-from app.features.curation import neighbours
 from app.kit.database.engine import Database
 from app.kit.text import shorten
-from app.search.scope import Scope
-from app.search.searcher import Searcher
 from app.search.writer import IndexWriter
 
 
 def create(
     db: Database,
-    searcher: Searcher,
     writer: IndexWriter,
     actor: Actor,
-    lesson: Lesson,
+    draft: Lesson,
     keyed: KeyedRequest | None = None,
     *,
     doubts: Sequence[ReviewReason] = (),
-) -> tuple[Lesson, bool]:
-    """Return the stored lesson, and whether it is new. An equal one is not stored twice."""
-    scope = Scope(lesson.kind, domains=[lesson.domain])
-    surveyed = neighbours.survey(searcher, actor, lesson, scope)
-    with db.write(actor.workspace_id) as session:
+) -> ChangeSet:
+    """The change's `item` is the draft or, since an equal one is not stored twice, its twin."""
+    with (
+        db.write(actor.workspace_id) as session,
+        changes.apply(session, actor, "created", run_id=draft.run_id) as change,
+    ):
         if earlier := receipts.find(session, keyed):
-            existing: Lesson | None = repository.get(session, actor, earlier)
+            change.edit(repository.get(session, actor, earlier))
+        elif twin := repository.twin_of(session, actor, draft):
+            change.edit(twin, "edited")
+            if replacing.is_replaced(session, twin):
+                replacing.say_again(twin, draft)
         else:
-            existing = repository.twin_of(session, actor, lesson)
-        if existing is None:
-            near = neighbours.current(session, actor, lesson.kind, surveyed)
-            admission.admit(session, actor, lesson, near, doubts=doubts)
-        stored = existing or lesson
-        receipts.keep(session, keyed, stored.id)
-    writer.wait_for(actor.workspace_id, [stored.id])
-    return stored, existing is None
+            admission.admit(change, draft, doubts)
+        receipts.keep(session, keyed, change.item.id)
+    writer.wait_for(actor.workspace_id, [item.id for item in change.items])
+    return change
 
 
-def as_written(stored: Lesson, request: Told) -> ExperienceWritten:
-    written = ExperienceWritten.model_validate(stored)
-    written.masked_fields = request.masked_in(stored)
+def as_written(change: ChangeSet, request: Told) -> ExperienceWritten:
+    written = ExperienceWritten.model_validate(change.item)
+    written.masked_fields = request.masked_in(change.item)
+    written.change_id = change.id if change.is_made else None
     return written
 
 

@@ -7,7 +7,7 @@ from itertools import islice
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import history
+from app.core.lessons import changes
 from app.core.lessons.models import Exposure, Lesson
 from app.core.runs import retrievals
 from app.core.runs.models import Run
@@ -120,6 +120,6 @@ def recount(session: Session, actor: Actor, run: Run, why: str) -> None:
         lesson = session.get(Lesson, enrolment.subject)
         if lesson and lesson.experiment == enrolment.experiment:
             counts = of_lessons(session, [lesson])[lesson.id]
-            with history.change(session, actor, lesson, "feedback", why, run_id=run.citation):
+            with changes.routine(session, actor, lesson, "feedback", why, run_id=run.citation):
                 lesson.has_tallies = True
                 holdout.judge(lesson, counts.tallies, counts.entered)

@@ -5,7 +5,7 @@ from datetime import timedelta
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import confidence, history, links, repository
+from app.core.lessons import changes, confidence, links, repository
 from app.core.lessons.models import Lesson
 from app.core.runs import addresses, record, retrievals, verdicts
 from app.core.runs.addresses import Address
@@ -85,7 +85,7 @@ def _apply(
         if serving and not lesson.is_steady and not (is_repeat and serving.step is not None):
             has_spoken = counting.outcome == "failure" and _has_counted(session, run, lesson)
             verdict = Verdict() if has_spoken else counting
-            with history.change(session, actor, lesson, "feedback", why, run_id=run.citation):
+            with changes.routine(session, actor, lesson, "feedback", why, run_id=run.citation):
                 serving.step = steps.step(lesson, verdict, serving.step or {}, actor.rules, at)
                 steps.teach(lesson, counting, served[lesson.id], run.citation, actor.rules)
     return [

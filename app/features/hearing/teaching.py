@@ -3,10 +3,12 @@
 import time
 from typing import Self
 
+import sqlalchemy as sa
 from pydantic import BaseModel, Field, model_validator
 from sqlalchemy.orm import Session
 
-from app.core.lessons import admission, history, repository
+from app.core.lessons import admission, changes, repository
+from app.core.lessons.history import ChangeSet
 from app.core.lessons.models import Lesson
 from app.core.lessons.replies import ExperienceWritten
 from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceCreate, Note, Text, Told
@@ -15,7 +17,7 @@ from app.core.providers.llms import Llms
 from app.core.runs import addresses, cases, messages, record, transcripts
 from app.core.runs.cases import Case
 from app.core.runs.models import Run
-from app.core.runs.verdicts import Verdict
+from app.core.runs.verdicts import StoredVerdict, Verdict
 from app.core.traces import budget
 from app.core.traces.trace import Step, Trace, numbered
 from app.core.workspaces.actor import Actor
@@ -84,7 +86,7 @@ def teach(
     """With `was_right`, the request's answer is the agent's own, tidied."""
     request = request.model_copy(update={"confirm": request.confirm or was_right})
     _wait_until_stored(db, actor, run_id)
-    kept = reflection_id = None
+    change = reflection_id = None
     with db.write(actor.workspace_id) as session:
         run = addresses.get_run(session, actor, run_id)
         verdict = Verdict(
@@ -93,17 +95,17 @@ def teach(
         )
         feedback.judge(session, actor, run, "reviewer", verdict)
         if request.answer or request.confirm:
-            kept = _keep_example(session, actor, run, request)
+            change = _keep_example(session, actor, run, request)
         if request.comment:
             reflection = intake.reflect_on_reaction(session, run, request.comment, "reviewer")
             if reflection is None:
                 raise _no_text()
             reflection_id = reflection.id
-        case = _keep_case(session, actor, run, request, kept)
+        case = _keep_case(session, actor, run, request, change.item if change else None)
     taught = Taught(run_id=run.name or run.id, case_id=case.id if case else None)
-    if kept:
-        writer.wait_for(actor.workspace_id, [kept.id])
-        taught.example = writing.as_written(kept, request)
+    if change:
+        writer.wait_for(actor.workspace_id, [item.id for item in change.items])
+        taught.example = writing.as_written(change, request)
     if reflection_id:
         taught.reflection = reflections.get(db, llms, actor, reflection_id)
     return taught
@@ -146,7 +148,7 @@ def _keep_case(
     return case
 
 
-def _keep_example(session: Session, actor: Actor, run: Run, request: TeachRequest) -> Lesson:
+def _keep_example(session: Session, actor: Actor, run: Run, request: TeachRequest) -> ChangeSet:
     question = request.question or proposals.request_of(session, run)
     answer = request.answer or transcripts.answer_of(session, run)
     if not (question and answer):
@@ -165,9 +167,24 @@ def _keep_example(session: Session, actor: Actor, run: Run, request: TeachReques
     }
     written = ExperienceCreate.model_validate(fields | {"kind": "example", "run_id": run.citation})
     draft = admission.draft_of(actor, written)
-    if twin := repository.twin_of(session, actor, draft):
-        with history.change(session, actor, twin, "approved"):
-            editing.set_status(session, actor, twin, "active")
-        return twin
-    admission.admit(session, actor, draft, [], why=say("A reviewer taught it"))
-    return draft
+    why = say("A reviewer taught it")
+    with changes.apply(session, actor, "taught", why, run_id=run.citation) as change:
+        if twin := repository.twin_of(session, actor, draft):
+            editing.restate(change.edit(twin, "approved"))
+            editing.set_status(change, twin, "active")
+        else:
+            admission.admit(change, draft)
+    return change
+
+
+def version_of(session: Session, run: Run) -> str:
+    """It changes whenever a reviewer teaches the run anew. Empty if nothing of theirs stands."""
+    given = sa.select(StoredVerdict).filter_by(run_id=run.id, source="reviewer")
+    last = session.scalar(given.order_by(StoredVerdict.id.desc()).limit(1))
+    if last is None or last.given is None:
+        return ""
+    # Another right answer leaves the verdict as it was.
+    examples = sa.select(sa.func.max(Lesson.id)).filter_by(
+        workspace_id=run.workspace_id, run_id=run.citation, kind="example"
+    )
+    return f"{last.id}.{session.scalar(examples) or ''}"

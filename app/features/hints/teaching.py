@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.llm.replies import FAILURES
-from app.core.lessons import history, repository, triggers
+from app.core.lessons import changes, repository, triggers
 from app.core.lessons.models import Lesson, TriggerKind
 from app.core.runs import usage
 from app.core.runs.retrievals import Judgement, Retrieval, ToJudge
@@ -65,7 +65,7 @@ def _add_hints(
         # Where the scorer was right anyway, a hint would only take another's place.
         if score < CERTAIN if applies else score >= actor.rules.relevance_floor:
             kind: TriggerKind = "learned" if applies else "counter"
-            with history.change(
+            with changes.routine(
                 session, actor, lesson, "trigger", say("The selector"), run_id=run_id
             ):
                 cap = actor.rules.max_triggers

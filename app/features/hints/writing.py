@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from app.adapters.llm.client import Llm
 from app.adapters.llm.errors import LlmRefused, LlmUnavailable
 from app.adapters.llm.replies import UnreadableReply, object_with
-from app.core.lessons import history, triggers
+from app.core.lessons import changes, triggers
 from app.core.lessons.models import Lesson, TriggerKind
 from app.core.runs import usage
 from app.core.workspaces.actor import Actor, background_actor
@@ -102,7 +102,7 @@ class HintWriter:
             if lesson.problem != seen.problem:
                 return  # It was edited or erased while the model was writing.
             lesson.needs_hints = False
-            with history.change(session, actor, lesson, "trigger", say("Written by the model")):
+            with changes.routine(session, actor, lesson, "trigger", say("Written by the model")):
                 for text, kind in hints:
                     triggers.add(lesson, text, kind, cap=actor.rules.max_triggers, generated=True)
 

@@ -20,7 +20,6 @@ from app.kit.masking import without_numbers
 from app.kit.redaction import redact
 from app.kit.text import digest, is_chinese, shorten
 from app.kit.words import substance
-from app.search.searcher import Searcher
 from app.search.writer import IndexWriter
 
 # A correction is served to other conversations, so its question must be plainly whole.
@@ -31,7 +30,6 @@ _MARKUP = re.compile(r"(?m)^(?=\s{0,3}(?:#|-{3}|={3}))|(?=<)")
 
 def write_back(
     db: Database,
-    searcher: Searcher,
     writer: IndexWriter,
     actor: Actor,
     request: RefineRequest,
@@ -61,14 +59,13 @@ def write_back(
         "follow_up": bool(rounds.calls.conversation) and substance(question) < STANDS_ALONE,
         "one_occasion": checks.is_for_one_occasion(f"{question} {answer}"),
     }
-    stored, _ = writing.create(
+    stored = writing.create(
         db,
-        searcher,
         writer,
         actor,
         correction,
         doubts=[gate.reason(code) for code, found in doubts.items() if found],
-    )
+    ).item
 
     label = "修改后的回答：" if is_chinese(question) else "The corrected answer: "
     steps = [

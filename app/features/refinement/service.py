@@ -221,6 +221,4 @@ class Refiner:
             record.add_turn(session, actor, run, question, answer)
         if not summary.improved:
             return None
-        return corrections.write_back(
-            self.db, self.retriever.searcher, self.writer, actor, request, rounds, run
-        )
+        return corrections.write_back(self.db, self.writer, actor, request, rounds, run)

@@ -130,14 +130,13 @@ class Reflector:
         return look.apply(reply, calls.trace)
 
     def _survey(self, actor: Actor, proposal: Proposal) -> list[str]:
-        """Note the proposal's neighbours on it, and return the ids of the nearest."""
+        """The ids of its nearest neighbours."""
         if (lesson := proposal.lesson) is None:
             return []
         scope = Scope(
             lesson.kind, ALL_STATUSES, domains=list({lesson.domain, None}), apps=[actor.name]
         )
         found = neighbours.survey(self.searcher, actor, lesson, scope, compare_advice=True)
-        proposal.surveyed = found
         return list(found)[:NEIGHBOURS_A_LESSON]
 
     def _fail(self, job: Job, reason: str) -> None:

@@ -11,25 +11,26 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import (
     admission,
+    changes,
     comparison,
     confidence,
     gate,
-    history,
     links,
     replacing,
     repository,
     triggers,
     voices,
 )
+from app.core.lessons.history import ChangeSet
 from app.core.lessons.models import Event, Lesson
 from app.core.lessons.prompt import inert
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
-from app.features.curation import hygiene, neighbours
+from app.features.curation import hygiene
 from app.features.reflection.models import Reflection
 from app.features.reflection.proposals import Proposal
 from app.features.reflection.schemas import Finding
-from app.kit.clock import new_id, now
+from app.kit.clock import now
 from app.kit.jobs import leaps
 from app.kit.messages import say
 from app.kit.text import fold
@@ -40,8 +41,7 @@ NO_EVIDENCE = say("It repeats a lesson, but this run is no evidence for it.")
 
 
 def keep(
-    session: Session,
-    actor: Actor,
+    change: ChangeSet,
     reflection: Reflection,
     proposal: Proposal,
     trace: Trace,
@@ -50,11 +50,12 @@ def keep(
     """Store, merge or drop one lesson. `spent` are those that this run was served or has taught."""
     if (lesson := proposal.lesson) is None:
         return Finding(result="dropped", reason=proposal.dropped, lesson=proposal.wrote)
+    session, actor = change.session, change.actor
     twin = repository.twin_of(session, actor, lesson)
     known = _after_merges(session, twin) if twin else _repeated(session, proposal, lesson, spent)
     is_claim = "user_claim" in proposal.doubts
     if known is None or (proposal.is_believed and _is_said_anew(known, proposal)):
-        _admit(session, actor, proposal, lesson)
+        _admit(change, proposal, lesson)
         if is_claim:
             _add_voice(session, lesson, reflection)
         repeats = [] if proposal.contradicts else proposal.repeats
@@ -62,6 +63,8 @@ def keep(
     if is_claim and known.status == "pending":
         _add_voice(session, known, reflection)
         return Finding(result="merged", id=known.id, lesson=proposal.wrote, checked=True)
+    if proposal.is_believed and not proposal.doubts and replacing.is_replaced(session, known):
+        replacing.say_again(change.edit(known, "edited"), lesson)
     if reason := _reason_not_to_count(known, proposal, trace, spent):
         return Finding(result="dropped", id=known.id, reason=reason, lesson=proposal.wrote)
     _add_evidence(session, actor, known, lesson, is_sound=set(proposal.doubts) <= {"guess"})
@@ -78,31 +81,17 @@ def _is_said_anew(known: Lesson, proposal: Proposal) -> bool:
     return not proposal.doubts and bool(known.status in ("pending", "archived") or was_replaced)
 
 
-def _admit(session: Session, actor: Actor, proposal: Proposal, lesson: Lesson) -> None:
-    named = (session.get_one(Lesson, id) for id in proposal.contradicts)
-    opposed = [other for other in named if other.status == "active"]
+def _admit(change: ChangeSet, proposal: Proposal, lesson: Lesson) -> None:
     doubts = list(map(gate.reason, dict.fromkeys(proposal.doubts)))
-    repeated = (session.get_one(Lesson, id) for id in proposal.repeats)
+    repeated = (change.session.get_one(Lesson, id) for id in proposal.repeats)
     if any(x.status in ("rejected", "pending") for x in repeated) and not proposal.is_believed:
         doubts.append(gate.reason("look_alike"))
-    may_overrule = lesson.reviewed or (proposal.is_believed and lesson.kind != "lesson")
-    if may_overrule and not doubts and (lesson.reviewed or not actor.rules.review_all):
-        lesson.id = new_id()
-        for other in opposed:
-            _overrule(session, actor, lesson, other)
-    else:
-        doubts = [*(gate.reason("conflict", other.id) for other in opposed), *doubts]
-    near = neighbours.current(session, actor, lesson.kind, proposal.surveyed)
-    admission.admit(session, actor, lesson, near, doubts=doubts, why=say("Reflection"))
-
-
-def _overrule(session: Session, actor: Actor, newer: Lesson, older: Lesson) -> None:
-    """The newer is served, and the queue tells the reviewer. Other apps keep what they had."""
-    if newer.kind == older.kind != "lesson" and replacing.reaches_as_far(newer, older):
-        replacing.retire(session, actor, older, newer)
-        gate.hold(newer, [gate.reason("replaced", older.id)], still_served=True)
-    else:
-        admission.note_conflict(newer, older)
+    lesson.believed = proposal.is_believed
+    admission.admit(change, lesson, doubts)
+    # The second look has seen these already, so they need not wait for the comparing job.
+    for other in (change.session.get_one(Lesson, id) for id in proposal.contradicts):
+        if other.status in replacing.IN_PLAY and replacing.overlap(lesson, other):
+            replacing.oppose(change, lesson, other)
 
 
 def _repeated(
@@ -156,7 +145,7 @@ def _add_evidence(
     session: Session, actor: Actor, known: Lesson, repeat: Lesson, *, is_sound: bool
 ) -> None:
     rules = actor.rules
-    with history.change(
+    with changes.routine(
         session, actor, known, "evidence", say("Another run taught the same"), run_id=repeat.run_id
     ):
         known.evidence += 1

@@ -62,3 +62,9 @@ class Reflection(Base):
     @property
     def served_app(self) -> str | None:
         return self.run.served_app and self.app
+
+    @property
+    def said_at(self) -> datetime:
+        """A line of an old log has its own date."""
+        is_from_log = self.run.imported and self.speaker != "reviewer"
+        return self.run.created_at if is_from_log else self.created_at

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session, aliased
 
-from app.core.lessons import admission, gate, history, links, repository, triggers
+from app.core.lessons import admission, changes, gate, history, links, repository, triggers
 from app.core.lessons.models import Event, Lesson
 from app.core.lessons.replies import ExperienceOut
 from app.core.lessons.schemas import LessonContent
@@ -62,10 +62,10 @@ class _ByHygiene:
     def undo(self, session: Session, actor: Actor) -> Lesson:
         copy, keeper = self.copy, self.keeper
         with (
-            history.change(
+            changes.routine(
                 session, actor, keeper, "unmerged", say("From {lesson}", lesson=copy.id)
             ),
-            history.change(
+            changes.routine(
                 session, actor, copy, "unmerged", say("From {lesson}", lesson=keeper.id)
             ),
         ):
@@ -101,7 +101,7 @@ class _ByReflection:
 
     def undo(self, session: Session, actor: Actor) -> Lesson:
         keeper, run_id = self.keeper, self.reflection.run.citation
-        with history.change(
+        with changes.routine(
             session, actor, keeper, "unmerged", say("A run had taught something else")
         ):
             keeper.evidence = max(keeper.evidence - 1, 1)

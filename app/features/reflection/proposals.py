@@ -8,7 +8,6 @@ from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
 from app.core.lessons import admission, history, triggers
-from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson
 from app.core.runs import messages, record, transcripts
 from app.core.runs.models import Run
@@ -44,7 +43,6 @@ class Proposal:
     quotation: Quotation | None = None
     # The codes of its reasons for review.
     doubts: list[str] = field(default_factory=list)
-    surveyed: dict[str, Nearness] = field(default_factory=dict)
     # The ids of the stored lessons of which the second look said so.
     repeats: list[str] = field(default_factory=list)
     contradicts: list[str] = field(default_factory=list)
@@ -138,6 +136,7 @@ def _draft(actor: Actor, reflection: Reflection, trace: Trace, written: checks.W
         written.model_copy(update=facts),
         proposed_scene=None if scene else shorten(redact(written.scene), 60),
         reflection_id=reflection.id,
+        said_at=reflection.said_at,
         fault_step=written.step,
         only_for=None if written.kind == "lesson" else reflection.served_app,
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import gate, history, triggers
+from app.core.lessons import changes, gate, triggers
 from app.core.lessons.models import Lesson, TriggerKind
 from app.core.runs import cases
 from app.core.runs.models import Run
@@ -52,11 +52,13 @@ def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outco
     spent = {*outcome.queries, *_taught_in_this_conversation(session, reflection)}
     quotations = (reflection.diagnosis or {}).get("quotations", {}).copy()
     findings = []
-    for proposal in outcome.proposals:
-        findings.append(
-            finding := merging.keep(session, actor, reflection, proposal, outcome.trace, spent)
-        )
-        spent |= {finding.id} if finding.id else set()
+    action = "taught" if reflection.speaker == "reviewer" else "learned"
+    citation = reflection.run.citation
+    with changes.apply(session, actor, action, say("Reflection"), run_id=citation) as change:
+        for proposal in outcome.proposals:
+            findings.append(merging.keep(change, reflection, proposal, outcome.trace, spent))
+            spent |= {findings[-1].id} if findings[-1].id else set()
+    for proposal, finding in zip(outcome.proposals, findings, strict=True):
         if finding.result != "dropped" and proposal.quotation:
             quotations[finding.id] = proposal.quotation
         if finding.id and finding.result != "dropped" and proposal.lesson:
@@ -104,7 +106,7 @@ def _findings_that_stand(session: Session, actor: Actor, reflection: Reflection)
     for finding in map(Finding.model_validate, reflection.findings):
         lesson = session.get(Lesson, finding.id) if finding.id else None
         if lesson and gives_way(lesson, reflection):
-            with history.change(
+            with changes.routine(
                 session, actor, lesson, "deleted", say("Its run was reflected on again")
             ):
                 gate.settle(lesson, "deleted")
@@ -137,7 +139,7 @@ def _judge_served(
             kind: TriggerKind = "counter" if word == "unrelated" else "learned"
             query = personal.masked(outcome.queries[id], outcome.personal_values)
             run_id = reflection.run.citation
-            with history.change(
+            with changes.routine(
                 session, actor, lesson, "trigger", say("Reflection"), run_id=run_id
             ):
                 triggers.learn(lesson, query, kind, cap=actor.rules.max_triggers, run_id=run_id)

@@ -5,8 +5,8 @@ import json
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import gate, history, replacing, repository, triggers
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons import changes, gate, history, repository, triggers
+from app.core.lessons.models import Change, Event, Lesson
 from app.core.lessons.prompt import inert, without_blocks
 from app.core.lessons.voices import Voice
 from app.core.runs import additions, full_text
@@ -44,7 +44,7 @@ def _remove_from_keeper(session: Session, actor: Actor, lesson: Lesson) -> list[
     if keeper is None or keeper.workspace_id != lesson.workspace_id:
         return []
     moved = set(map(triggers.as_trigger, triggers.all_texts(lesson)))
-    with history.change(session, actor, keeper, "trigger", say("A lesson was purged")):
+    with changes.routine(session, actor, keeper, "trigger", say("A lesson was purged")):
         keeper.triggers = [item for item in keeper.triggers if item["text"] not in moved]
     return [keeper.id]
 
@@ -75,7 +75,10 @@ def _remove_from_runs(session: Session, lesson: Lesson, advice: set[str]) -> Non
 
 def empty(session: Session, actor: Actor, lesson: Lesson) -> None:
     """Its row stays, without words, so that every replica's index learns that it is gone."""
-    replacing.put_back(session, actor, lesson, replacing.unreviewed(session, lesson))
+    # First, so that whatever waited on it or gave way to it is told.
+    with changes.routine(session, actor, lesson, "deleted"):
+        gate.settle(lesson, "deleted")
+    session.flush()
     additions.delete_with(session, lesson)
     ours = sa.delete(Suggestion).filter_by(workspace_id=lesson.workspace_id)
     session.execute(ours.where(repository.mentions(Suggestion.sources, lesson.id)))
@@ -83,9 +86,11 @@ def empty(session: Session, actor: Actor, lesson: Lesson) -> None:
     for model, ids in ((Case, Case.lesson_ids), (Trial, Trial.run_ids)):
         theirs = sa.delete(model).filter_by(workspace_id=lesson.workspace_id)
         session.execute(theirs.where(repository.mentions(ids, lesson.id)))
+    # A reason may quote it.
+    made = sa.select(Event.change_id).filter_by(lesson_id=lesson.id)
+    session.execute(sa.update(Change).where(Change.id.in_(made)).values(reason=None))
     for table in (Event, LessonVectors, Trial, Voice):
         session.execute(sa.delete(table).where(table.lesson_id == lesson.id))
-    gate.settle(lesson, "deleted")
     lesson.problem = lesson.right_action = ""
     lesson.triggers, lesson.needs_hints, lesson.said_by = [], False, 0
     for name in (

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import history, removed_triggers, repository, triggers, voices
+from app.core.lessons import changes, history, removed_triggers, repository, triggers, voices
 from app.core.lessons.models import Event, Lesson, TriggerKind
 from app.core.lessons.voices import Voice
 from app.core.runs import transcripts
@@ -57,7 +57,7 @@ class Unlearning:
         events = sa.select(Event).filter_by(run_id=citation).where(Event.lesson_id.in_(ours))
         for event in session.scalars(events).all():
             if event.action == "evidence":
-                with history.change(session, self.actor, event.lesson, "erased", ERASED):
+                with changes.routine(session, self.actor, event.lesson, "erased", ERASED):
                     event.lesson.evidence -= 1
             event.reason = event.run_id = None
 
@@ -127,7 +127,7 @@ class Unlearning:
     def _forget_hints(self, citation: str, *kinds: TriggerKind) -> None:
         removed_triggers.forget_run(self.session, self.actor.workspace_id, citation, *kinds)
         for lesson in self._lessons(_cites(Lesson.triggers, citation)):
-            with history.change(self.session, self.actor, lesson, "erased", ERASED):
+            with changes.routine(self.session, self.actor, lesson, "erased", ERASED):
                 triggers.forget_run(lesson, citation, *kinds)
             self.session.execute(sa.delete(LessonVectors).filter_by(lesson_id=lesson.id))
             history.stamp(self.session, lesson)

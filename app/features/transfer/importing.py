@@ -1,15 +1,15 @@
 """Reads lessons in, a batch a transaction. Importing the same file again changes nothing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import IO, NamedTuple
 
 import sqlalchemy as sa
 from pydantic import ValidationError
-from sqlalchemy.orm import Session
 
-from app.core.lessons import admission, history, replacing
+from app.core.lessons import admission, gate, history, links, replacing, repository
+from app.core.lessons.history import ChangeSet
 from app.core.lessons.models import Event, Exposure, Lesson, RetrievedCount
 from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.models import Workspace
@@ -29,6 +29,7 @@ from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid, Problem
 from app.kit.inputs import invalid
+from app.kit.jobs import queue
 from app.kit.messages import say, sentences
 from app.kit.priority import yielding
 from app.kit.tabular import Row, Table
@@ -60,7 +61,7 @@ def import_file(
 ) -> Iterator[list[str]]:
     """Fills the report, and yields the ids of each batch once it is stored."""
     table = Table(stream, _FIELDS, ["problem", "right_action"], encoding, OTHER_HEADERS)
-    rows, ours = iter(table), set[str]()
+    rows, ours, change_id = iter(table), set[str](), new_id()
     # By the ids of the plain rows' lessons.
     lines: dict[str, int] = {}
     while batch := list(islice(rows, BATCH_SIZE)):
@@ -74,7 +75,7 @@ def import_file(
                     _take_rules(db, actor, record.rules, report, is_wanted=take_rules)
                     continue
                 if update and not row.error and row.values.get("id"):
-                    updated += updating.apply(db, actor, row, report)
+                    updated += updating.apply(db, actor, row, report, change_id)
                     continue
                 item = _parse(row)
                 if not actor.find_scene(item.scene):
@@ -86,14 +87,17 @@ def import_file(
                 report.note(row.line, "failed", described(invalid(error.errors())))
             except Problem as problem:
                 report.note(row.line, "failed", described(problem))
-        with db.write(actor.workspace_id) as session:
-            ids = _store(session, actor, parsed, report, ours)
+        with updating.importing(db, actor, change_id) as change:
+            ids = _store(change, parsed, report, ours)
+        _warn_of_replaced(parsed, report)
+        report.change_id = change_id if change.is_made or updated else report.change_id
         lines |= {x.item.id: x.line for x in parsed if isinstance(x.item, Lesson) and x.item.id}
         report.imported += len(ids)
         report.rows.sort(key=lambda note: note.line)
         report.ignored_columns = sorted(table.ignored_columns)
         report.ignored_sheets = table.ignored_sheets
         yield ids + updated
+    _settle_records(db, actor, change_id, ours)
     for id, message in islice(same_problem.warnings(db, actor, lines), MAX_LISTED_ROWS):
         report.warn(lines[id], message)
 
@@ -136,13 +140,10 @@ def _parse(row: Row) -> PlainRow | LessonRecord:
 
 
 def _store(
-    session: Session,
-    actor: Actor,
-    parsed: Sequence[_Parsed],
-    report: ImportReport,
-    ours: set[str],
+    change: ChangeSet, parsed: Sequence[_Parsed], report: ImportReport, ours: set[str]
 ) -> list[str]:
     """`ours` collects the ids of this file's exported lessons, which may be twins of each other."""
+    session, actor = change.session, change.actor
     prints = [history.fingerprint(item) for *_, item in parsed]
     same_wording = sa.select(Lesson.fingerprint, Lesson.id, Lesson.status).where(
         Lesson.workspace_id == actor.workspace_id,
@@ -183,21 +184,41 @@ def _store(
             report.note(line, "duplicate", message)
             continue
         if isinstance(item, LessonRecord):
-            stored.append(_restore(session, actor, item))
+            stored.append(_restore(change, item))
         else:
-            item.id = new_id()
-            for older in replacing.retire_older_answers(session, actor, item):
-                report.warn(
-                    line, say("It replaces example {id}, which had the same question.", id=older.id)
-                )
-            history.add(session, actor, item, say("Imported"))
+            change.add(item)
             for column in given.masked_in(item) if isinstance(given, PlainRow) else ():
                 report.warn(line, say("A secret in its {column} was masked.", column=say(column)))
             stored.append(item)
         owners[item.id] = actor.workspace_id
         standing[fingerprint, item.status == "active"] = item.id
-    admission.ask_model_about(session, stored)
+    if any(lesson.needs_hints for lesson in stored):
+        queue.enqueue(session, actor.workspace_id, "hints")
     return [lesson.id for lesson in stored]
+
+
+def _warn_of_replaced(parsed: Sequence[_Parsed], report: ImportReport) -> None:
+    for line, _, item in parsed:
+        for id in links.of_kind(item, "supersedes") if isinstance(item, Lesson) else ():
+            report.warn(line, say("It replaces example {id}, which had the same question.", id=id))
+
+
+def _settle_records(db: Database, actor: Actor, change_id: str, ids: Collection[str]) -> None:
+    """Apply the rule once both sides are there. An export may have a contradiction still open."""
+    if not ids:
+        return
+    with updating.importing(db, actor, change_id) as change:
+        queued = repository.in_workspace(actor).filter_by(in_review=True)
+        for item in (x for x in change.session.scalars(queued).all() if x.id in ids):
+            for reason in change.edit(item, "linked").review_reasons:
+                other = change.session.get(Lesson, reason["other_id"] or "")
+                if other is None or other.id not in ids:
+                    continue
+                if reason["code"] == "conflict" and not links.between(item, other):
+                    replacing.oppose(change, item, other)
+                elif reason["code"] == "replaced" and other.status == "rejected":
+                    replacing.link(change, item, other, "supersedes", learned=True)
+                    gate.settle(other, "active")
 
 
 def _not_taken(column: str) -> str:
@@ -219,7 +240,8 @@ def _rename(actor: Actor, record: LessonRecord) -> None:
         reason.other_id = reason.other_id and local_id(actor, reason.other_id)
 
 
-def _restore(session: Session, actor: Actor, record: LessonRecord) -> Lesson:
+def _restore(change: ChangeSet, record: LessonRecord) -> Lesson:
+    session, actor = change.session, change.actor
     has_hints = record.reflection_id or any(item.generated for item in record.triggers)
     lesson = Lesson(
         workspace_id=actor.workspace_id,
@@ -229,12 +251,15 @@ def _restore(session: Session, actor: Actor, record: LessonRecord) -> Lesson:
         ),
     )
     history.stamp(session, lesson)
-    session.add_all(
-        [
-            lesson,
-            *(Event(lesson_id=lesson.id, **event.model_dump()) for event in record.history),
-        ]
-    )
+    events = [Event(lesson_id=lesson.id, **event.model_dump()) for event in record.history]
+    if not any(event.before is None for event in events):
+        # An erasure has taken its first versions.
+        first = {"version": 0, "action": "created", "actor": actor.name}
+        events.append(Event(lesson_id=lesson.id, after=history.snapshot(lesson), **first))
+    change.begin()
+    # Undoing the import then undoes the item's creation.
+    next(event for event in events if event.before is None).change_id = change.id
+    session.add_all([lesson, *events])
     by_rate = record.exposures_by_rate or ({"": record.exposures} if record.exposures else {})
     session.add_all(
         Exposure(

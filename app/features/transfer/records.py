@@ -1,7 +1,7 @@
 """The lines of a full export, and the columns of a spreadsheet."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
 
@@ -125,6 +125,10 @@ class TriggerRecord(BaseModel):
     generated: bool = Field(False, exclude_if=_is_unset)
 
 
+class LinkRecord(Link):
+    judged: Name | Literal[""] | None = Field(None, exclude_if=_is_unset)
+
+
 class Version(BaseModel, extra="allow"):
     """One exported version of a lesson. A restore copies from it, so it is checked like a lesson."""
 
@@ -190,10 +194,12 @@ class LessonRecord(BaseModel, from_attributes=True):
     has_tallies: bool
     verdict: Finding
     uneven_reported: bool
-    links: list[Link]
+    links: list[LinkRecord]
     companions: dict[LessonId, Count]
     merged_into: LessonId | None
     reviewed: bool
+    believed: bool | None = None
+    said_at: Moment | None = None
     in_review: bool
     review_reasons: list[Reason]
     app: Name
@@ -208,3 +214,12 @@ class LessonRecord(BaseModel, from_attributes=True):
     # Runs in the current experiment: shown, withheld.
     exposures: tuple[Count, Count] | None = None
     exposures_by_rate: dict[Rate, tuple[Count, Count]] | None = Field(None, exclude_if=_is_unset)
+
+    @model_validator(mode="after")
+    def _with_rank(self) -> Self:
+        """Format 1 gained these later. A fact or an example is only ever on by a person's word."""
+        self.said_at = self.said_at or self.created_at
+        if self.believed is None:
+            is_said = self.kind in ("fact", "example") and self.status == "active"
+            self.believed = self.reviewed or is_said
+        return self

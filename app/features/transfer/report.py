@@ -50,6 +50,9 @@ class FileReport(BaseModel):
 
 
 class ImportReport(FileReport):
+    change_id: str | None = Field(
+        None, exclude_if=_is_empty, description="For POST /changes/{id}/undo."
+    )
     updated: int = Field(0, exclude_if=_is_empty)
     scenes_added: list[str] = Field([], exclude_if=_is_empty)
     rules_changed: dict[str, Any] = Field(

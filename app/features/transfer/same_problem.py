@@ -4,41 +4,23 @@ from collections.abc import Collection, Iterator
 
 import sqlalchemy as sa
 
-from app.core.lessons import admission, comparison
 from app.core.lessons.models import Lesson
 from app.core.workspaces.actor import Actor
 from app.kit.database.engine import Database
 from app.kit.messages import say
-from app.kit.priority import yielding
 
 
 def warnings(db: Database, actor: Actor, imported: Collection[str]) -> Iterator[tuple[str, str]]:
-    """Each such lesson's id, with what to tell the importer. A contradiction joins the queue."""
-    for id, other_id in yielding(_pairs(db, actor, imported)):
-        with db.write(actor.workspace_id) as session:
-            lesson, other = session.get_one(Lesson, id), session.get_one(Lesson, other_id)
-            if not lesson.status == other.status == "active":
-                continue
-            earlier = sa.select(Lesson).filter_by(
-                workspace_id=actor.workspace_id,
-                problem=lesson.problem,
-                status="active",
-                kind="lesson",
-            )
-            if comparison.contradicts(lesson, other):
-                for older in session.scalars(earlier.where(Lesson.id < id)).all():
-                    if comparison.contradicts(lesson, older):
-                        admission.record_conflict(session, actor, lesson, older)
-                message = say(
-                    "It contradicts lesson {id}. It is served, and waits for review.", id=other_id
-                )
-            else:
-                message = say(
-                    "Lesson {id} has the same problem, and stays active. "
-                    "If this row replaces it, archive that one.",
-                    id=other_id,
-                )
-        yield id, message
+    """Each such lesson's id, with what to tell the importer."""
+    for id, other_id in _pairs(db, actor, imported):
+        yield (
+            id,
+            say(
+                "Lesson {id} has the same problem, and stays active. "
+                "If this row replaces it, archive that one.",
+                id=other_id,
+            ),
+        )
 
 
 def _pairs(db: Database, actor: Actor, imported: Collection[str]) -> list[tuple[str, str]]:

@@ -1,5 +1,6 @@
 """Applies a row of an export that was edited. Only what differs from the exported version changes."""
 
+from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -8,6 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from app.core.lessons import history, repository, triggers
+from app.core.lessons.history import ChangeSet
 from app.core.lessons.models import Event, Lesson, TriggerKind
 from app.core.lessons.schemas import FIELDS_OF, ExperienceUpdate, Version
 from app.core.workspaces.actor import Actor
@@ -70,7 +72,12 @@ def _hint_changes(
     return new, gone
 
 
-def apply(db: Database, actor: Actor, row: Row, report: ImportReport) -> list[str]:
+def importing(db: Database, actor: Actor, change_id: str) -> AbstractContextManager[ChangeSet]:
+    """A whole file is one change, though it takes many transactions."""
+    return editing.acting(db, None, actor, "imported", say("Imported"), id=change_id)
+
+
+def apply(db: Database, actor: Actor, row: Row, report: ImportReport, change_id: str) -> list[str]:
     """The item's id, if it has changed. Raises a Problem, or pydantic's error."""
     source = _Source.model_validate(row.values)
     with db.read() as session:
@@ -99,10 +106,10 @@ def apply(db: Database, actor: Actor, row: Row, report: ImportReport) -> list[st
     if not (changes or new or gone):
         report.note(row.line, "duplicate", say("Experience {id} is unchanged.", id=lesson.id))
         return []
-    request = ExperienceUpdate.model_validate(
-        changes | {"version": source.version, "note": "Imported"}
-    )
-    with editing.updating(db, actor, lesson.id, request) as lesson:
+    request = ExperienceUpdate.model_validate(changes | {"version": source.version})
+    with importing(db, actor, change_id) as change:
+        change.edit(repository.get(change.session, actor, lesson.id), "edited")
+        lesson = editing.apply_update(change, lesson.id, request)
         lesson.triggers = [item for item in lesson.triggers if item["id"] not in gone]
         for text, kind in new:
             triggers.add(lesson, text, kind, cap=actor.rules.max_triggers)

@@ -12,7 +12,7 @@ from app.adapters.llm.errors import (
     LlmTimeout,
     LlmUnavailable,
 )
-from app.core.lessons import gate, history
+from app.core.lessons import changes, gate
 from app.core.lessons.models import Lesson
 from app.core.providers.llms import Llms
 from app.core.runs import usage
@@ -142,5 +142,5 @@ def _conclude(session: Session, actor: Actor, trial: Trial) -> None:
     counts = verdicts.count(moments, len(trial.questions or ()))
     trial.counts, lesson = counts.model_dump(), session.get_one(Lesson, trial.lesson_id)
     if verdicts.verdict(counts) == "helps" and lesson.fingerprint == trial.fingerprint:
-        with history.change(session, actor, lesson, "tried", verdicts.summary(counts)):
+        with changes.routine(session, actor, lesson, "tried", verdicts.summary(counts)):
             gate.lift(lesson, "untried")

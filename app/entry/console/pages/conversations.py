@@ -18,7 +18,7 @@ from app.features.api.dependencies import DatabaseDep, LlmsDep
 from app.features.api.routing import Reviewer
 from app.features.conversations import listing, reading
 from app.features.conversations.schemas import ConversationFilter, RunOut
-from app.features.hearing import taking_back
+from app.features.hearing import teaching
 from app.features.reflection import proposals
 from app.kit.database.engine import Database
 from app.kit.inputs import Input, Name, Names
@@ -62,7 +62,7 @@ def _turn(session: Session, run: RunOut) -> Turn:
     stored = session.get_one(Run, run.id)
     said = [verdict for verdict in run.verdicts if verdict.source == "reviewer"]
     taught = said[-1].outcome if said and not said[-1].withdrawn else None
-    version = taking_back.version_of(session, stored) if taught else ""
+    version = teaching.version_of(session, stored) if taught else ""
     return Turn(run, proposals.request_of(session, stored), stored.served_app, taught, version)
 
 

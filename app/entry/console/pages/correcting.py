@@ -5,7 +5,7 @@ from fastapi import Request, Response
 from app.core.runs import addresses
 from app.core.workspaces.actor import Actor
 from app.entry.console import notices
-from app.entry.console.addresses import PageInReply, go_back
+from app.entry.console.addresses import PageInReply
 from app.entry.console.forms import Form, Overtaken, Submission
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import (
@@ -16,7 +16,8 @@ from app.features.api.dependencies import (
     WriterDep,
 )
 from app.features.api.routing import Reviewer
-from app.features.hearing import taking_back, teaching
+from app.features.changes import undoing
+from app.features.hearing import teaching
 from app.features.hearing.teaching import TeachRequest
 from app.features.serving.endpoints import RetrieverDep
 from app.features.trials import asking_again
@@ -29,7 +30,7 @@ router = console_router()
 
 def _require_as_seen(db: Database, actor: Actor, id: str, form: Submission) -> None:
     with db.read() as session:
-        version = taking_back.version_of(session, addresses.get_run(session, actor, id))
+        version = teaching.version_of(session, addresses.get_run(session, actor, id))
     if version and version != form.typed.get("version"):
         raise Overtaken([])
 
@@ -51,7 +52,7 @@ def correct(
         del said["question"]
     _require_as_seen(db, actor, id, form)
     taught = teaching.teach(db, writer, llms, actor, id, TeachRequest.model_validate(said))
-    return go_back(request, _notice(taught, "corrected"))
+    return _report(request, taught, "corrected")
 
 
 @router.post("/answers/{id}/keep")
@@ -67,11 +68,13 @@ def keep(
     wanted = TeachRequest.model_validate({x: form.typed.get(x) for x in ("question", "answer")})
     _require_as_seen(db, actor, id, form)
     taught = teaching.teach(db, writer, llms, actor, id, wanted, was_right=True)
-    return go_back(request, _notice(taught, "kept_answer"))
+    return _report(request, taught, "kept_answer")
 
 
-def _notice(taught: teaching.Taught, otherwise: str) -> str:
-    return "masked" if taught.example and taught.example.masked_fields else otherwise
+def _report(request: Request, taught: teaching.Taught, done: str) -> Response:
+    example = taught.example
+    done = "masked" if example and example.masked_fields else done
+    return notices.report(request, done, example.change_id if example else None)
 
 
 @router.post("/answers/{id}/undo")
@@ -79,8 +82,8 @@ def take_back(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
     _require_as_seen(db, actor, id, form)
-    ids = taking_back.take_back(db, writer, actor, id)
-    return notices.report(request, "taken_back", list(dict.fromkeys(ids)))
+    change = undoing.undo_teaching(db, writer, actor, id)
+    return notices.report(request, "taken_back", change)
 
 
 @router.post("/answers/{id}/again")

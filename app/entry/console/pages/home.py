@@ -15,6 +15,7 @@ from app.entry.console.routing import console_router
 from app.features.access import service as access
 from app.features.api.dependencies import DatabaseDep, LlmsDep, MeterDep, SearcherDep
 from app.features.api.routing import Admin, Reviewer
+from app.features.changes import listing as changes
 from app.features.insights import suggestions, unanswered
 from app.features.insights.overview import overview
 from app.features.reflection import service as reflections
@@ -69,6 +70,7 @@ def home(
         apps=[key for key in keys if key.role == "app" and not key.revoked_at],
         not_learned=not_learned,
         unrecorded=unrecorded,
+        unreviewed=changes.count_unreviewed(db, actor, seen.since),
         suggestions=suggestions.listed(db, actor, only_open=True),
         latest=latest,
         failing=failing,

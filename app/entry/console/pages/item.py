@@ -3,7 +3,6 @@
 from typing import Annotated
 
 from fastapi import Query, Request, Response
-from pydantic import TypeAdapter
 
 from app.core.lessons import history, repository
 from app.core.lessons.models import Lesson
@@ -12,7 +11,6 @@ from app.core.lessons.schemas import (
     ExperienceUpdate,
     HistoryRequest,
     RestoreRequest,
-    Version,
 )
 from app.entry.console import item_forms, notices, origins
 from app.entry.console.addresses import go_to
@@ -21,12 +19,10 @@ from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer
-from app.features.curation import editing, reading, restoring
+from app.features.curation import editing, reading
 from app.features.retention import purging
 
 router = console_router()
-
-_ACTS = TypeAdapter(dict[str, Version])
 
 
 @router.get("/knowledge/{id}")
@@ -41,7 +37,7 @@ def item_page(
     wanted.limit, wanted.feedback = 10, request.query_params.get("feedback") == "true"
     with db.read() as session:
         item = repository.get(session, actor, id, even_deleted=True)
-        others = [x["other_id"] for x in item.review_reasons]
+        others = [*(x["other_id"] for x in item.review_reasons), *(x["id"] for x in item.links)]
         named = session.scalars(repository.in_workspace(actor).where(Lesson.id.in_(others))).all()
         origin = origins.of(session, actor, [item])[id]
     return page(
@@ -60,22 +56,16 @@ def edit(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
     item, status = item_forms.stored(db, actor, id), form.typed.get("status")
-    fields = item_forms.edits(request, item, form, is_decision=status == "active")
+    # A draft's wording must not reach users because a colleague has approved the item meanwhile.
+    is_on_since = item.status == "active" != form.seen.get("status", "active")
+    fields = item_forms.edits(request, item, form, is_decision=status == "active" or is_on_since)
     # Approving what is on already changes no field, and is an act all the same.
     edits = ExperienceUpdate.model_validate(
         fields | {"status": status, "kind": form.typed.get("kind")}
     )
-    is_masked = edits.masked_in(editing.update(db, writer, actor, id, edits))
-    return notices.report(request, "masked" if is_masked else edits.status or "edited", [id])
-
-
-@router.post("/undo")
-def undo(
-    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, form: Form
-) -> Response:
-    acts = _ACTS.validate_python(notices.pairs(str(form.typed.get("acts", ""))))
-    restoring.undo(db, writer, actor, acts)
-    return notices.report(request, "undone", list(acts), at=f"card-{next(iter(acts), '')}")
+    change = editing.update(db, writer, actor, id, edits)
+    done = "masked" if edits.masked_in(change.item) else edits.status or "edited"
+    return notices.report(request, done, change)
 
 
 def _version_seen(form: Form) -> int | None:
@@ -87,8 +77,8 @@ def restore(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
     wanted = RestoreRequest.model_validate(form.typed | {"version": form.typed.get("to")})
-    restoring.restore(db, writer, actor, id, wanted, _version_seen(form))
-    return notices.report(request, "restored", [id])
+    change = editing.restore(db, writer, actor, id, wanted, _version_seen(form))
+    return notices.report(request, "restored", change)
 
 
 @router.post("/knowledge/{id}/bin")
@@ -96,8 +86,8 @@ def move_to_bin(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
     note = Edits.model_validate({"note": form.typed.get("note")}).note
-    editing.delete(db, writer, actor, id, note, _version_seen(form))
-    return notices.report(request, "deleted", [id])
+    change = editing.delete(db, writer, actor, id, note, _version_seen(form))
+    return notices.report(request, "deleted", change)
 
 
 @router.post("/knowledge/{id}/out-of-bin")
@@ -105,8 +95,10 @@ def take_out_of_bin(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
     version = reading.last_version_outside_bin(db, actor, id)
-    restoring.restore(db, writer, actor, id, RestoreRequest(version=version), _version_seen(form))
-    return notices.report(request, "restored", [id])
+    change = editing.restore(
+        db, writer, actor, id, RestoreRequest(version=version), _version_seen(form)
+    )
+    return notices.report(request, "restored", change)
 
 
 @router.post("/knowledge/{id}/purge")

@@ -90,10 +90,10 @@ def link(
     with db.read() as session:
         keepers = repository.in_workspace(actor).with_only_columns(Lesson.merged_into)
         merged_into = set(session.scalars(keepers.where(Lesson.id.in_([id, other_id]))))
-    linking.link(db, writer, actor, id, wanted)
+    change = linking.link(db, writer, actor, id, wanted)
     removed = "unmerged" if merged_into & {id, other_id} else "unlinked"
     done = {"distinct": removed, "merge": "merged", "supersedes": "retired"}
-    return notices.report(request, done.get(wanted.kind, "linked"), [id, other_id])
+    return notices.report(request, done.get(wanted.kind, "linked"), change)
 
 
 @router.get("/knowledge/{id}/related")
@@ -110,7 +110,8 @@ def replace_others(
 ) -> Response:
     if not form.typed.get("other_ids"):
         return go_back(request, "nothing")
-    wanted = related.Supersede.model_validate(form.typed)
+    wanted = linking.Supersede.model_validate(form.typed)
     edits = Edits.model_validate({"version": form.typed.get("version")})
-    related.supersede(db, writer, actor, id, wanted, edits)
-    return notices.report(request, "retired", [id, *wanted.other_ids], to=f"/knowledge/{id}")
+    change = linking.supersede(db, writer, actor, id, wanted, edits)
+    to = f"/knowledge/{id}" if form.envelope.shown_on.partition("?")[0].endswith("/related") else ""
+    return notices.report(request, "retired", change, to=to)

@@ -7,12 +7,11 @@ from fastapi import Query, Request, Response
 from app.core.lessons import admission, repository
 from app.core.lessons.models import Lesson
 from app.core.lessons.schemas import Domain, ExperienceCreate, Kind
-from app.entry.console import item_forms, labels
-from app.entry.console.addresses import go_to
+from app.entry.console import item_forms, labels, notices
 from app.entry.console.forms import Form
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
-from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep, WriterDep
+from app.features.api.dependencies import DatabaseDep, LlmsDep, WriterDep
 from app.features.api.routing import Reviewer
 from app.features.curation import writing
 from app.kit.errors import Conflict
@@ -67,14 +66,14 @@ def new_item(
 def write_item(
     request: Request,
     db: DatabaseDep,
-    searcher: SearcherDep,
     writer: WriterDep,
     actor: Reviewer,
     form: Form,
 ) -> Response:
     wanted = ExperienceCreate.model_validate(item_forms.with_deadline(request, form.typed))
-    item, is_new = writing.create(db, searcher, writer, actor, admission.draft_of(actor, wanted))
-    if not is_new:
+    change = writing.create(db, writer, actor, admission.draft_of(actor, wanted))
+    item = change.item
+    if not change.is_made:
         raise Conflict(
             say(
                 "Nothing was saved: {id} says exactly that. Its state: {state}.",
@@ -83,4 +82,5 @@ def write_item(
             ),
             "Open it to edit it or turn it on.",
         )
-    return go_to(request, f"/knowledge/{item.id}", "masked" if wanted.masked_in(item) else "saved")
+    done = "masked" if wanted.masked_in(item) else "added"
+    return notices.report(request, done, change, to=f"/knowledge/{item.id}")

@@ -2,8 +2,8 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Query, Request, Response
 
-from app.core.lessons import replacing, repository
-from app.core.lessons.schemas import Edits, ReviewDecision
+from app.core.lessons import replacing
+from app.core.lessons.schemas import Edits, Note, ReviewDecision
 from app.entry.console import item_forms, notices, origins
 from app.entry.console.addresses import go_to, with_query
 from app.entry.console.forms import Form
@@ -11,7 +11,7 @@ from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer
-from app.features.curation import editing, look_alikes, reading, related, scene_proposals
+from app.features.curation import editing, linking, look_alikes, reading, scene_proposals
 from app.features.reflection import old_merges
 from app.features.trials import service as trials
 from app.kit.errors import Conflict, NotFound
@@ -27,6 +27,7 @@ class Bulk(Input):
     decision: Literal["approve", "reject"]
     # Each as `id.version`.
     ids: Names | None = None
+    note: Note | None = None
 
 
 class SceneChoice(Input):
@@ -45,8 +46,7 @@ def queue(
             # This page has been cleared, but the first may not be.
             return go_to(request, with_query("/review", **{**request.query_params, "cursor": ""}))
         beside: dict[str, Any] = {
-            "opponents": {x.id: repository.opponents(session, x) for x in items},
-            "replaced": {x.id: replacing.unreviewed(session, x) for x in items},
+            "opponents": {x.id: replacing.undecided(session, x) for x in items},
             "origins": origins.of(session, actor, items),
             "trials": trials.latest(session, items),
         }
@@ -66,16 +66,17 @@ def queue(
 def decide_on_ticked(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, form: Form
 ) -> Response:
-    bulk, done, missed = Bulk.model_validate(form.typed), [], {}
-    for id, version in notices.pairs(",".join(bulk.ids or ())).items():
-        decision = ReviewDecision.model_validate({"decision": bulk.decision, "version": version})
-        try:
-            editing.review(db, writer, actor, id, decision)
-            done.append(id)
-        except (NotFound, Conflict) as problem:
-            missed[id] = "gone" if isinstance(problem, NotFound) else "changed"
-    notice = _DONE[bulk.decision] if done else "none_done" if missed else "nothing"
-    return notices.report(request, notice, done, missed=missed)
+    bulk, missed = Bulk.model_validate(form.typed), {}
+    action = "approved" if bulk.decision == "approve" else "rejected"
+    with editing.acting(db, writer, actor, action, bulk.note) as change:
+        for id, version in notices.pairs(",".join(bulk.ids or ())).items():
+            try:
+                wanted = {"decision": bulk.decision, "version": version}
+                editing.decide(change, id, ReviewDecision.model_validate(wanted))
+            except (NotFound, Conflict) as problem:
+                missed[id] = "gone" if isinstance(problem, NotFound) else "changed"
+    notice = _DONE[bulk.decision] if change.items else "none_done" if missed else "nothing"
+    return notices.report(request, notice, change, missed=missed)
 
 
 @router.post("/review/scenes")
@@ -96,8 +97,8 @@ def decide_on_group(
             "ids": form.typed.get("ids", []) if choice == "ticked" else None,
         }
     )
-    ids = look_alikes.decide(db, writer, actor, id, decision)
-    return notices.report(request, "kept" if choice == "keep" else "merged", ids)
+    change = look_alikes.decide(db, writer, actor, id, decision)
+    return notices.report(request, "kept" if choice == "keep" else "merged", change)
 
 
 @router.post("/review/merges/{id}")
@@ -124,12 +125,13 @@ def decide(
     item = item_forms.stored(db, actor, id)
     fields = item_forms.edits(request, item, form, is_decision=True)
     if choice == "replace":
-        wanted = related.Supersede.model_validate(form.typed)
-        related.supersede(db, writer, actor, id, wanted, Edits.model_validate(fields))
-        return notices.report(request, "retired", [id, *wanted.other_ids], at=at)
+        wanted = linking.Supersede.model_validate(form.typed)
+        change = linking.supersede(db, writer, actor, id, wanted, Edits.model_validate(fields))
+        return notices.report(request, "retired", change, at=at)
     keep_both = choice == "keep_both"
     decision = ReviewDecision.model_validate(
         fields | {"decision": "approve" if keep_both else choice, "keep_both": keep_both}
     )
-    is_masked = decision.masked_in(editing.review(db, writer, actor, id, decision))
-    return notices.report(request, "masked" if is_masked else _DONE[decision.decision], [id], at=at)
+    change = editing.review(db, writer, actor, id, decision)
+    done = "masked" if decision.masked_in(change.item) else _DONE[decision.decision]
+    return notices.report(request, done, change, at=at)

@@ -1,0 +1,228 @@
+"""Acts are changes that can be undone, and one rule decides which of two items is served."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0016"
+down_revision = "0012"
+
+JSON = sa.JSON(none_as_null=True)
+WORDING = {"problem", "wrong_action", "right_action", "tool", "parameters"}
+INVERSE = {"supersedes": "superseded_by"}
+CONFLICT = "It contradicts another."
+REPLACED = "It takes the place of another that it contradicts. Reject it to bring that back."
+
+items = sa.table(
+    "experiences",
+    *map(sa.column, ("id", "workspace_id", "kind", "status", "domain", "only_for", "revision")),
+    *map(sa.column, ("question_key", "run_id", "reflection_id", "stated_in")),
+    *(sa.column(name, sa.Boolean) for name in ("reviewed", "believed", "in_review")),
+    *(sa.column(name, sa.DateTime) for name in ("created_at", "said_at")),
+    *(sa.column(name, JSON) for name in ("links", "review_reasons")),
+)
+events = sa.table(
+    "events",
+    *map(sa.column, ("experience_id", "version", "action", "actor", "reason", "change_id")),
+    *(sa.column(name, JSON) for name in ("before", "after")),
+    sa.column("created_at", sa.DateTime),
+)
+workspaces = sa.table("workspaces", sa.column("id"), sa.column("revision", sa.BigInteger))
+
+Item = dict[str, Any]
+
+
+def upgrade() -> None:
+    changes = op.create_table(
+        "changes",
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("workspace_id", sa.Integer(), nullable=False),
+        sa.Column("action", sa.Text(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("by_reviewer", sa.Boolean(), nullable=False),
+        sa.Column("reason", sa.Text()),
+        sa.Column("run_id", sa.Text()),
+        sa.Column("undoes", sa.Text()),
+        sa.Column("is_undone", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name="pk_changes"),
+        sa.ForeignKeyConstraint(["workspace_id"], ["workspaces.id"], "fk_changes_workspace_id"),
+        sa.ForeignKeyConstraint(["undoes"], ["changes.id"], "fk_changes_undoes"),
+    )
+    op.create_index("ix_changes_workspace_id_id", "changes", ["workspace_id", "id"])
+    op.create_index("ix_changes_run_id", "changes", ["run_id"])
+    with op.batch_alter_table("events") as table:
+        table.add_column(sa.Column("change_id", sa.Text()))
+        table.create_foreign_key("fk_events_change_id", "changes", ["change_id"], ["id"])
+        table.create_index("ix_events_change_id", ["change_id"])
+    op.add_column("experiences", sa.Column("said_at", sa.DateTime()))
+    op.add_column(
+        "experiences",
+        sa.Column("believed", sa.Boolean(), nullable=False, server_default=sa.false()),
+    )
+    op.add_column(
+        "experiences", sa.Column("stated_in", sa.Text(), nullable=False, server_default="")
+    )
+    _rank()
+    with op.batch_alter_table("experiences") as table:
+        table.alter_column("said_at", existing_type=sa.DateTime(), nullable=False)
+        table.create_index(
+            "ix_experiences_workspace_id_needs_comparing_stated_in",
+            ["workspace_id", "needs_comparing", "stated_in"],
+        )
+    _list_what_runs_taught(changes)
+    _decide_open_conflicts()
+
+
+def _rank() -> None:
+    """An item was said when it was last worded. Only a person's word puts a fact or an example on."""
+    connection = op.get_bind()
+    is_on = items.c.status == "active"
+    on_staffs_word = items.c.reflection_id.is_not(None) & items.c.only_for.is_not(None)
+    is_believed = items.c.reviewed | (
+        is_on & (items.c.kind.in_(("fact", "example")) | on_staffs_word)
+    )
+    connection.execute(items.update().values(said_at=items.c.created_at, believed=is_believed))
+    edits = sa.select(events.c.experience_id, events.c.before, events.c.created_at)
+    edits = edits.where(events.c.action.in_(("edited", "approved", "restored", "linked")))
+    reworded: dict[str, datetime] = {
+        id: at
+        for id, before, at in connection.execute(edits.order_by(events.c.version))
+        if WORDING & (before or {}).keys()
+    }
+    for id, at in reworded.items():
+        connection.execute(items.update().where(items.c.id == id).values(said_at=at))
+
+
+def _list_what_runs_taught(changes: sa.Table) -> None:
+    """So that an answer's correction can still be undone, with what it replaced."""
+    connection = op.get_bind()
+    created = sa.select(items.c.id, items.c.workspace_id, items.c.run_id, events)
+    created = created.join(events, events.c.experience_id == items.c.id)
+    for row in connection.execute(
+        created.where(events.c.action == "created", items.c.run_id.is_not(None))
+    ).all():
+        is_taught = bool(row.after.get("reviewed"))
+        connection.execute(
+            changes.insert().values(
+                id=row.id,
+                workspace_id=row.workspace_id,
+                action="taught" if is_taught else "learned",
+                actor=row.actor,
+                by_reviewer=is_taught,
+                reason=row.reason,
+                run_id=row.run_id,
+                is_undone=False,
+                created_at=row.created_at,
+            )
+        )
+        versions = [(row.id, row.version)]
+        others = [link["id"] for link in row.after.get("links", ())]
+        for event in connection.execute(
+            sa.select(events).where(events.c.experience_id.in_(others), events.c.action == "linked")
+        ):
+            had, has = (str(x.get("links")) for x in (event.before or {}, event.after))
+            if "status" in (event.before or {}) and row.id in has and row.id not in had:
+                versions.append((event.experience_id, event.version))
+        for id, version in versions:
+            chosen = (events.c.experience_id == id) & (events.c.version == version)
+            connection.execute(events.update().where(chosen).values(change_id=row.id))
+
+
+def _join(first: Item, second: Item, kind: str, *, learned: bool) -> None:
+    for one, other, seen_as in ((first, second, kind), (second, first, INVERSE.get(kind, kind))):
+        kept = [link for link in one["links"] if link["id"] != other["id"]]
+        one["links"] = [*kept, {"id": other["id"], "kind": seen_as, "learned": learned}]
+
+
+def _order(item: Item) -> tuple[bool, datetime, str]:
+    return item["believed"], item["said_at"], item["id"]
+
+
+def _link_of(item: Item, other: Item) -> Item:
+    return next((link for link in item["links"] if link["id"] == other["id"]), {"kind": None})
+
+
+def _decide_open_conflicts() -> None:
+    """Serving used to pick a side each time. Now a link says which."""
+    connection = op.get_bind()
+    stored = {row["id"]: dict(row) for row in connection.execute(sa.select(items)).mappings()}
+    now = {id: dict(item) for id, item in stored.items()}
+    answers = defaultdict(list)
+    for item in now.values():
+        for link in item["links"]:
+            other = now.get(link["id"])
+            if (
+                other
+                and link["kind"] == "supersedes"
+                and item["status"] == other["status"] == "active"
+            ):
+                # A reviewer had turned the older one on again, and both were served.
+                _join(item, other, "distinct", learned=False)
+        if item["question_key"] and item["status"] == "active":
+            answers[item["workspace_id"], item["question_key"]].append(item)
+    for item in now.values():
+        _link_reasons(item, now)
+    for same in answers.values():
+        for newer, older in ((x, y) for x in same for y in same if _order(x) > _order(y)):
+            is_shared = all(
+                None in (newer[x], older[x]) or newer[x] == older[x] for x in ("domain", "only_for")
+            )
+            if is_shared and _link_of(newer, older)["kind"] in (None, "distinct"):
+                _join(newer, older, "supersedes", learned=False)
+    for item in now.values():
+        for link in item["links"]:
+            other = now.get(link["id"])
+            if (
+                other
+                and link["kind"] == "conflicts"
+                and item["status"] == other["status"] == "active"
+            ):
+                _join(*sorted((item, other), key=_order, reverse=True), "supersedes", learned=True)
+    for item in now.values():
+        _give_reasons(item, now)
+        if item != stored[item["id"]]:
+            _store(item)
+
+
+def _link_reasons(item: Item, now: dict[str, Item]) -> None:
+    for reason in item["review_reasons"]:
+        if (other := now.get(reason["other_id"])) is None:
+            continue
+        kind = _link_of(item, other)["kind"]
+        if reason["code"] == "conflict" and kind is None:
+            _join(item, other, "conflicts", learned=True)
+        elif (
+            reason["code"] == "replaced" and kind == "supersedes" and other["status"] == "rejected"
+        ):
+            # Until a reviewer confirms it, the older one stays on, behind its replacement.
+            _join(item, other, "supersedes", learned=True)
+            other["status"] = "active"
+
+
+def _give_reasons(item: Item, now: dict[str, Item]) -> None:
+    reasons = item["review_reasons"]
+    if item["status"] == "pending":
+        reasons = [x | {"detail": CONFLICT} if x["code"] == "conflict" else x for x in reasons]
+    elif item["status"] == "active":
+        reasons = [x for x in reasons if x["code"] not in ("conflict", "replaced")]
+        reasons += [
+            {"code": "replaced", "detail": REPLACED, "other_id": link["id"]}
+            for link in item["links"]
+            if (link["kind"], link["learned"]) == ("supersedes", True)
+            and now.get(link["id"], {}).get("status") == "active"
+        ]
+    if reasons != item["review_reasons"]:
+        item["review_reasons"], item["in_review"] = reasons, bool(reasons)
+
+
+def _store(item: Item) -> None:
+    """A new revision has the index follow."""
+    connection, theirs = op.get_bind(), workspaces.c.id == item["workspace_id"]
+    next_one = workspaces.update().where(theirs).values(revision=workspaces.c.revision + 1)
+    values = {name: item[name] for name in ("status", "links", "review_reasons", "in_review")}
+    values["revision"] = connection.scalar(next_one.returning(workspaces.c.revision))
+    connection.execute(items.update().where(items.c.id == item["id"]).values(values))
