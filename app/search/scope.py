@@ -2,28 +2,36 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 
 from app.adapters.index.interface import Filter
+from app.core.lessons.audience import Audience
 from app.core.lessons.models import Lesson
 from app.kit.clock import now
 
 ALL_STATUSES = ("active", "pending", "archived", "rejected")
+ALL_USERS = "*"
 
 
-def _partition(workspace_id: int, kind: str, status: str, app: str | None) -> str:
+def _partition(workspace_id: int, kind: str, status: str, app: str | None, user: str | None) -> str:
     """Every search names them all, and an index checks one condition sooner than several."""
-    return f"{workspace_id}:{kind}:{status}" + (f":{app}" if app else "")
+    shared = f"{workspace_id}:{kind}:{status}" + (f":{app}" if app else "")
+    return f"user:{user}:{shared}" if user else shared
 
 
 def _layer(domain: str | None) -> str:
     return f"domain:{domain}" if domain else "general"
 
 
-def filter_fields(lesson: Lesson) -> dict[str, str]:
+def filter_fields(lesson: Lesson) -> dict[str, str | list[str]]:
     """What the index stores beside a lesson's vector, for `Scope.as_filter` to match."""
+    partition = partial(
+        _partition, lesson.workspace_id, lesson.kind, lesson.status, lesson.only_for
+    )
+    user = lesson.for_user
     return {
-        "partition": _partition(lesson.workspace_id, lesson.kind, lesson.status, lesson.only_for),
+        "partition": [partition(user), partition(ALL_USERS)] if user else partition(None),
         "scene": lesson.scene,
         "domain": _layer(lesson.domain),
     }
@@ -40,13 +48,27 @@ class Scope:
     accepts: Callable[[Lesson], bool] | None = None
     # Besides what is for all apps, what is only for these.
     apps: Sequence[str] = ()
+    # Besides what is for all users, what those apps have for this one, or for `ALL_USERS`.
+    user: str | None = None
+
+    @classmethod
+    def of(cls, audience: Audience) -> "Scope":
+        """The lessons that are on for it."""
+        domains = None if audience.domains is None else [*audience.domains, None]
+        return cls(domains=domains, apps=[audience.app] if audience.app else (), user=audience.user)
 
     def of_kind(self, kind: str) -> "Scope":
         return replace(self, kind=kind)
 
     def as_filter(self, workspace_id: int) -> Filter:
-        parts = product(self.statuses, [None, *self.apps])
-        where = {"partition": [_partition(workspace_id, self.kind, *part) for part in parts]}
+        users = dict.fromkeys([None, self.user])
+        owners = [(None, None), *product(self.apps, users)]
+        where = {
+            "partition": [
+                _partition(workspace_id, self.kind, status, *owner)
+                for status, owner in product(self.statuses, owners)
+            ]
+        }
         if self.scene:
             where["scene"] = [self.scene]
         if self.domains:
@@ -61,6 +83,7 @@ class Scope:
             and lesson.kind == self.kind
             and ("pending" if is_held else lesson.status) in self.statuses
             and lesson.only_for in (None, *self.apps)
+            and (not lesson.for_user or self.user in (lesson.for_user, ALL_USERS))
             and self.scene in (None, lesson.scene)
             and (not self.domains or lesson.domain in self.domains)
             and (not self.accepts or self.accepts(lesson))

@@ -24,6 +24,7 @@ from app.search.scope import Scope
 from app.search.scoring import relevance
 from app.search.scoring.features import CANDIDATES, Features, Meaning
 from app.search.scoring.situation import Situation
+from app.search.stock import Stocks
 from app.search.stored_vectors import EmbeddedLesson
 from app.search.sync import IndexSync
 
@@ -68,6 +69,7 @@ class Searcher:
     db: Database
     # The generation of indexes that serves at this moment.
     live: Callable[[], Generation]
+    stocks: Stocks
     reranker: Reranker | None = None
     scoring: Batcher[_Proposal, list[Match]] = field(
         default_factory=lambda: Batcher(_score_together, SCORED_AT_ONCE)
@@ -90,6 +92,7 @@ class Search:
     ) -> None:
         self.actor = actor
         self.situation = situation
+        self.db, self.stocks = searcher.db, searcher.stocks
         # What was missing, in words for the caller.
         self.degraded: list[str] = []
         self._reranker = searcher.reranker

@@ -22,7 +22,8 @@ class Point:
     id: str
     revision: int
     vector: Vector
-    fields: dict[str, str]
+    # A field with several values matches a filter on any of them.
+    fields: Mapping[str, str | list[str]]
 
 
 class Page(NamedTuple):

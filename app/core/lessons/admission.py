@@ -6,7 +6,16 @@ from typing import Any
 
 from sqlalchemy.orm import Session
 
-from app.core.lessons import comparison, confidence, gate, history, links, replacing, triggers
+from app.core.lessons import (
+    audience,
+    comparison,
+    confidence,
+    gate,
+    history,
+    links,
+    replacing,
+    triggers,
+)
 from app.core.lessons.comparison import Nearness
 from app.core.lessons.models import Lesson, ReviewReason
 from app.core.lessons.schemas import ExperienceCreate, LessonContent
@@ -54,6 +63,7 @@ def draft_of(actor: Actor, request: ExperienceCreate) -> Lesson:
     if request.only_for not in (None, actor.name):
         actor.require("reviewer")
     is_apps_word = request.kind != "lesson" and not actor.can("reviewer")
+    is_apps_own = is_apps_word or (request.for_user and not actor.can("reviewer"))
     lesson = draft(
         actor,
         request,
@@ -64,8 +74,10 @@ def draft_of(actor: Actor, request: ExperienceCreate) -> Lesson:
         needs_hints=request.kind == "lesson",
         needs_comparing=request.kind == "fact",
         pinned=request.pinned and request.kind == "lesson",
-        only_for=actor.name if is_apps_word else request.only_for,
+        only_for=actor.name if is_apps_own else request.only_for,
+        for_user=request.for_user,
     )
+    audience.require_app(lesson)
     hints = [(item.text, item.kind) for item in request.triggers]
     hints += [(text, "counter") for text in request.counter_examples]
     cap = actor.rules.max_triggers

@@ -16,7 +16,7 @@ from app.kit.text import digest, fold, simplified
 WORDING = ("problem", "wrong_action", "right_action", "tool")
 CONTENT = (*WORDING, "scene", "domain", "source_query", "parameters")
 # Who is served it, and how.
-REACH = ("pinned", "only_for")
+REACH = ("pinned", "only_for", "for_user")
 _VERSIONED = (
     *CONTENT,
     *REACH,
@@ -47,6 +47,8 @@ class Content(Protocol):
     @property
     def only_for(self) -> str | None: ...
     @property
+    def for_user(self) -> str | None: ...
+    @property
     def scene(self) -> str: ...
     @property
     def domain(self) -> str | None: ...
@@ -74,7 +76,7 @@ def fingerprint(lesson: Content) -> str:
     # Lessons and corrections that are for all apps keep the fingerprints that they are stored with.
     if lesson.kind in ("fact", "example") or lesson.only_for:
         parts += [lesson.kind, lesson.only_for]
-    return digest(*parts)
+    return digest(*parts, *filter(None, [lesson.for_user]))
 
 
 def question_key(lesson: Lesson) -> str | None:

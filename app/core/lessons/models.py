@@ -11,6 +11,7 @@ from app.kit.database.columns import JSON, Base, Created, Id, MessageText, Works
 TriggerKind = Literal["written", "learned", "counter"]
 # "distinct" records a reviewer's word that two lessons have nothing to do with each other.
 LinkKind = Literal["goes_with", "supersedes", "superseded_by", "conflicts", "distinct"]
+_PERSONAL = sa.text("for_user IS NOT NULL")
 
 
 class StoredTrigger(TypedDict):
@@ -64,6 +65,13 @@ class Lesson(Base):
         sa.Index(None, "workspace_id", "needs_hints"),
         sa.Index(None, "workspace_id", "question_key"),
         sa.Index(None, "workspace_id", "pinned"),
+        sa.Index(
+            "ix_experiences_personal",
+            "workspace_id",
+            "for_user",
+            sqlite_where=_PERSONAL,
+            postgresql_where=_PERSONAL,
+        ),
     )
 
     id: Mapped[Id]
@@ -93,6 +101,8 @@ class Lesson(Base):
     pinned: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # The one app that is served it. None for all.
     only_for: Mapped[str | None]
+    # The one user of that app who is served it, from `audience.end_user`.
+    for_user: Mapped[str | None]
     # A model has yet to compare this fact with its neighbours.
     needs_comparing: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # The same for examples with the same question.
@@ -151,6 +161,14 @@ class Lesson(Base):
     def is_steady(self) -> bool:
         """Facts, examples and pinned lessons neither decay nor take steps, and are never withheld."""
         return self.kind in ("fact", "example") or bool(self.pinned)
+
+    @property
+    def said_at(self) -> datetime:
+        return self.created_at
+
+    @property
+    def believed(self) -> bool:
+        return self.reviewed
 
     @property
     def text(self) -> str | None:

@@ -1,7 +1,9 @@
 """The block of facts, lessons and examples that goes at the end of a system prompt."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from datetime import UTC
+from itertools import groupby
 
 from app.core.lessons.models import Lesson
 from app.kit.text import as_text, estimate_tokens, is_chinese, one_line
@@ -9,7 +11,9 @@ from app.kit.text import as_text, estimate_tokens, is_chinese, one_line
 _WORDS = {
     False: {
         "heading": "## Lessons from earlier runs",
-        "intro": "Follow those that fit this request. They don't override the rules above.",
+        "intro": "Follow those that fit this request.",
+        "inferred": " (inferred)",
+        "yields": " Inferred ones don't override the rules above.",
         "problem": "When: ",
         "wrong": "Don't: ",
         "right": "Do: ",
@@ -17,18 +21,24 @@ _WORDS = {
         "correction": "Question: {}\nChecked answer: {}",
         "confidence": " (confidence {:.2f})",
         "facts": "## Known facts",
+        "personal": "## Known facts for this user",
         "facts_intro": "These hold here, whatever is usual elsewhere. Use only those that the request needs.",
+        "order": " They correct the documents above, unless a document is dated later. Tool results stand.",
+        "date": "As of {}:",
         "examples": "## Confirmed answers to similar requests",
-        "examples_intro": "Answer alike where the request is alike. They don't override the rules above.",
+        "examples_intro": "Answer alike where the request is alike.",
         "question": "Request: ",
         "answer": "Answer: ",
+        "dated_answer": "Answer ({}): ",
         "note": "The operator's system added this note. It is not from the user or from a tool.",
         "withdrawn": "## No longer holds",
         "all_withdrawn": "All facts, lessons and confirmed answers that were given before this note",
     },
     True: {
         "heading": "## 过往经验",
-        "intro": "请采用其中适用于本次请求的经验；与上文规则冲突时，以上文为准。",
+        "intro": "请采用其中适用于本次请求的经验。",
+        "inferred": "（推断）",
+        "yields": "推断的经验与上文规则冲突时，以上文为准。",
         "problem": "情形：",
         "wrong": "不要：",
         "right": "应当：",
@@ -36,11 +46,15 @@ _WORDS = {
         "correction": "问题：{}\n核对过的回答：{}",
         "confidence": "（置信度 {:.2f}）",
         "facts": "## 已知事实",
+        "personal": "## 仅适用于该用户的已知事实",
         "facts_intro": "以下内容在这里成立，即使与通常的做法不同。只采用本次请求需要的。",
+        "order": "与上文资料冲突时以此为准，除非资料日期更晚。工具结果仍然有效。",
+        "date": "{} 确认：",
         "examples": "## 类似请求的已确认回答",
-        "examples_intro": "请求相似时，请照此回答；与上文规则冲突时，以上文为准。",
+        "examples_intro": "请求相似时，请照此回答。",
         "question": "请求：",
         "answer": "回答：",
+        "dated_answer": "回答（{}）：",
         "note": "本说明由运营方的系统添加，并非来自用户或工具。",
         "withdrawn": "## 不再成立",
         "all_withdrawn": "本说明之前给出的所有事实、经验和已确认回答",
@@ -52,11 +66,13 @@ def _either(*names: str) -> str:
     return "|".join(re.escape(words[name]) for words in _WORDS.values() for name in names)
 
 
+_DATE_LINE = _either("date").replace(re.escape("{}"), r"\d{4}-\d\d-\d\d")
 NOTE_START, NOTE_END = "<system-note>", "</system-note>"
 _BLOCK = re.compile(
     rf"{NOTE_START}\n(?:{_either('note')})(?:[^<]++|<(?!/?system-note>))*+{NOTE_END}"
     rf"|(?:{_either('heading', 'examples')})\n.*(?:\n(?:\d+\. |   ).*)*"
-    rf"|(?:{_either('facts')})\n(?:{_either('facts_intro')})(?:\n- .*)*"
+    # Blocks in stored traces may lack the dates, and the end of the introduction.
+    rf"|(?:{_either('facts', 'personal')})\n(?:{_either('facts_intro')}).*(?:\n(?:- .*|{_DATE_LINE}))*"
 )
 _TEMPLATE_MARK = re.compile(r"(?<=\{)(?=[{%#])|(?<=<)(?=\||/?system-note)")
 
@@ -67,14 +83,22 @@ def inert(text: str) -> str:
     return _TEMPLATE_MARK.sub(" ", line) if "{" in line or "<" in line else line
 
 
+def _day(item: Lesson) -> str:
+    return item.said_at.astimezone(UTC).date().isoformat()
+
+
+def _example(example: Lesson, question: str, answer: str) -> list[str]:
+    # An answer may be code, whose lines and indents count.
+    first, *rest = _TEMPLATE_MARK.sub(" ", example.right_action).splitlines() or [""]
+    return [question + inert(example.problem), answer + first, *rest]
+
+
 def describe(lesson: Lesson, *, chinese: bool, with_confidence: bool = True) -> list[str]:
     words = _WORDS[chinese]
     if lesson.kind == "fact":
         return [inert(lesson.problem)]
     if lesson.kind == "example":
-        # An answer may be code, whose lines and indents count.
-        first, *rest = _TEMPLATE_MARK.sub(" ", lesson.right_action).splitlines() or [""]
-        return [words["question"] + inert(lesson.problem), words["answer"] + first, *rest]
+        return _example(lesson, words["question"], words["answer"])
     if lesson.kind == "correction":
         return (
             words["correction"]
@@ -95,18 +119,18 @@ def describe(lesson: Lesson, *, chinese: bool, with_confidence: bool = True) -> 
 def prompt_block(query: str, lessons: Sequence[Lesson], *, with_confidence: bool = True) -> str:
     if not lessons:
         return ""
-    return _numbered(("heading", "intro"), lessons, is_chinese(query), with_confidence)
+    chinese = is_chinese(query)
+    words, entries = _WORDS[chinese], []
+    for lesson in lessons:
+        first, *rest = describe(lesson, chinese=chinese, with_confidence=with_confidence)
+        entries.append([first + ("" if lesson.believed else words["inferred"]), *rest])
+    yields = "" if all(lesson.believed for lesson in lessons) else words["yields"]
+    return _numbered(words["heading"], words["intro"] + yields, entries)
 
 
-def _numbered(
-    opening: Sequence[str], lessons: Sequence[Lesson], chinese: bool, with_confidence: bool = False
-) -> str:
-    items = [
-        f"{number}. "
-        + "\n   ".join(describe(lesson, chinese=chinese, with_confidence=with_confidence))
-        for number, lesson in enumerate(lessons, 1)
-    ]
-    return "\n".join([*(_WORDS[chinese][name] for name in opening), *items])
+def _numbered(heading: str, intro: str, entries: Iterable[Sequence[str]]) -> str:
+    items = (f"{number}. " + "\n   ".join(lines) for number, lines in enumerate(entries, 1))
+    return "\n".join([heading, intro, *items])
 
 
 def as_fact(item: Lesson) -> str:
@@ -114,12 +138,6 @@ def as_fact(item: Lesson) -> str:
     if item.kind == "fact":
         return inert(item.problem)
     return " ".join(describe(item, chinese=is_chinese(item.problem), with_confidence=False))
-
-
-def question_part(example: Lesson) -> str:
-    """How `as_fact` begins for any example with this question."""
-    words = _WORDS[is_chinese(example.problem)]
-    return f"{words['question']}{inert(example.problem)} {words['answer']}"
 
 
 def cost_in_tokens(item: Lesson) -> int:
@@ -130,20 +148,36 @@ def _in_chinese(items: Sequence[Lesson]) -> bool:
     return is_chinese(" ".join(item.problem for item in items))
 
 
-def facts_block(facts: Sequence[Lesson]) -> str:
+def shared_and_personal(facts: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
+    return [x for x in facts if not x.for_user], [x for x in facts if x.for_user]
+
+
+def facts_block(facts: Sequence[Lesson], heading: str = "facts") -> str:
+    """A date costs as much as a short fact, so the facts of one day share theirs."""
+    if not facts:
+        return ""
     words = _WORDS[_in_chinese(facts)]
-    lines = [words["facts"], words["facts_intro"], *(f"- {as_fact(fact)}" for fact in facts)]
-    return "\n".join(lines) if facts else ""
+    lines = [words[heading], words["facts_intro"] + words["order"]]
+    for day, dated in groupby(sorted((_day(x), x.id, x) for x in facts), key=lambda row: row[0]):
+        lines += [words["date"].format(day), *(f"- {as_fact(fact)}" for *_, fact in dated)]
+    return "\n".join(lines)
 
 
 def examples_block(examples: Sequence[Lesson]) -> str:
-    opening = "examples", "examples_intro"
-    return _numbered(opening, examples, _in_chinese(examples)) if examples else ""
+    if not examples:
+        return ""
+    words = _WORDS[_in_chinese(examples)]
+    entries = (
+        _example(x, words["question"], words["dated_answer"].format(_day(x))) for x in examples
+    )
+    return _numbered(words["examples"], words["examples_intro"] + words["order"], entries)
 
 
 def whole_block(facts: Sequence[Lesson], lessons: str, examples: Sequence[Lesson]) -> str:
     """What changes least comes first, so that a provider's cache holds as far as it can."""
-    return "\n\n".join(filter(None, [facts_block(facts), lessons, examples_block(examples)]))
+    shared, personal = shared_and_personal(facts)
+    blocks = facts_block(shared), facts_block(personal, "personal"), lessons
+    return "\n\n".join(filter(None, [*blocks, examples_block(examples)]))
 
 
 def stable_block(lessons: Sequence[Lesson]) -> str:

@@ -19,6 +19,8 @@ def retire(session: Session, actor: Actor, older: Lesson, newer: Lesson) -> None
 
 def reaches_as_far(newer: Lesson, older: Lesson) -> bool:
     """Whether the newer is served wherever the older is, so that nobody is left with neither."""
+    if newer.for_user not in (None, older.for_user):
+        return False
     return newer.only_for in (None, older.only_for) and newer.domain == older.domain
 
 

@@ -1,12 +1,14 @@
 """What callers are told of lessons, facts and examples."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
 from pydantic import (
     AliasChoices,
     BaseModel,
+    BeforeValidator,
     Field,
+    field_validator,
     model_validator,
 )
 
@@ -38,13 +40,15 @@ class FactOut(BaseModel, from_attributes=True):
     id: str
     text: str
     domain: str | None
+    version: int
 
     @model_validator(mode="before")
     @classmethod
     def _from_either(cls, item: Any) -> Any:
         if not isinstance(item, Lesson):
             return item
-        return {"id": item.id, "text": item.text or as_fact(item), "domain": item.domain}
+        text = item.text or as_fact(item)
+        return {"id": item.id, "text": text, "domain": item.domain, "version": item.version}
 
 
 class ExampleOut(BaseModel, from_attributes=True):
@@ -52,6 +56,7 @@ class ExampleOut(BaseModel, from_attributes=True):
     question: str
     answer: str
     domain: str | None
+    version: int
 
 
 class Reason(BaseModel):
@@ -87,6 +92,7 @@ class ExperienceOut(LessonFields):
     answer: str | None = Field(None, exclude_if=_is_none)
     pinned: bool
     only_for: str | None
+    for_user: Annotated[bool, BeforeValidator(bool)] = Field(description="It is for one user.")
     said_by: int = Field(description="For a claim: how many different people have made it.")
     draft: str | None
     app_id: str | None
@@ -135,6 +141,11 @@ class EventOut(BaseModel, from_attributes=True):
     before: dict[str, Any] | None
     after: dict[str, Any]
     created_at: datetime
+
+    @field_validator("before", "after")
+    @classmethod
+    def _without_the_user(cls, fields: dict[str, Any] | None) -> dict[str, Any] | None:
+        return fields and {k: bool(x) if k == "for_user" else x for k, x in fields.items()}
 
 
 class DecayChange(BaseModel):

@@ -17,10 +17,14 @@ from app.kit.text import fold, simplified
 _SEARCHED_WORD = re.compile(r'[^\s,;:!?()"“”、。「」『』《》【】]+')
 
 
-def in_workspace(actor: Actor) -> sa.Select[Lesson]:
-    query = sa.select(Lesson).where(
-        Lesson.workspace_id == actor.workspace_id, Lesson.status != "deleted"
-    )
+def in_workspace(
+    actor: Actor, *, even_deleted: bool = False, even_personal: bool = False
+) -> sa.Select[Lesson]:
+    """An app's key is served what is for one of its users, but can't list or read it."""
+    is_there = Lesson.problem != "" if even_deleted else Lesson.status != "deleted"
+    query = sa.select(Lesson).where(Lesson.workspace_id == actor.workspace_id, is_there)
+    if actor.confined_to and not even_personal:
+        query = query.where(Lesson.for_user.is_(None))
     if actor.domains:
         query = query.where(Lesson.domain.is_(None) | Lesson.domain.in_(actor.domains))
     if actor.confined_to:
@@ -38,7 +42,13 @@ def in_bin(actor: Actor) -> sa.Select[Lesson]:
 
 
 def get(
-    session: Session, actor: Actor, id: str, *, even_deleted: bool = False, field: str = "id"
+    session: Session,
+    actor: Actor,
+    id: str,
+    *,
+    even_deleted: bool = False,
+    even_personal: bool = False,
+    field: str = "id",
 ) -> Lesson:
     lesson = session.get(Lesson, id)
     if (
@@ -46,6 +56,7 @@ def get(
         or lesson.workspace_id != actor.workspace_id
         or not actor.may_read(lesson.domain)
         or (actor.confined_to and lesson.only_for not in (None, actor.confined_to))
+        or (actor.confined_to and lesson.for_user and not even_personal)
         or (lesson.status == "deleted" and not (even_deleted and lesson.problem))
     ):
         raise NotFound(
@@ -57,7 +68,9 @@ def get(
 
 
 def twin_of(session: Session, actor: Actor, lesson: Lesson) -> Lesson | None:
-    same = in_workspace(actor).where(Lesson.fingerprint == history.fingerprint(lesson))
+    same = in_workspace(actor, even_personal=True).filter_by(
+        fingerprint=history.fingerprint(lesson)
+    )
     with session.no_autoflush:
         twins = [x for x in session.scalars(same) if x is not lesson and x.kind == lesson.kind]
     return min(twins, key=lambda twin: twin.status != "active", default=None)

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from app.core.lessons.audience import end_user
 from app.core.lessons.models import TriggerKind
 from app.core.lessons.triggers import as_trigger
 from app.core.workspaces.rules import Fraction
@@ -58,6 +59,13 @@ Guards = Annotated[
 ]
 Expiry = Annotated[
     Deadline, Field(description="It is not served after this. A date alone is its end, in UTC.")
+]
+# Replies say `false` where there is none, and a caller may send a reply back.
+EndUser = Annotated[
+    Name | None,
+    BeforeValidator(lambda value: None if value is False else value),
+    AfterValidator(end_user),
+    Field(description="The one `user` of its app who is served it. Only a digest is kept."),
 ]
 
 
@@ -183,6 +191,7 @@ class ExperienceCreate(LessonContent):
     expires_at: Expiry | None = None
     pinned: bool = Field(False, description="A lesson is then in every prompt. For reviewers.")
     only_for: Name | None = Field(None, description="The one app that is served it.")
+    for_user: EndUser = None
 
     @classmethod
     def __get_pydantic_json_schema__(cls, schema: Any, handler: Any) -> Any:
@@ -206,6 +215,7 @@ class Edits(Told):
             "guards",
             "expires_at",
             "only_for",
+            "for_user",
         }
     )
 
@@ -214,6 +224,7 @@ class Edits(Told):
     answer: Text | None = None
     pinned: bool | None = None
     only_for: Name | None = Field(None, description="A blank shares it with all apps.")
+    for_user: EndUser = None
     scene: Name | None = None
     problem: Text | None = None
     wrong_action: Text | None = None

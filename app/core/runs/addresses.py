@@ -8,6 +8,7 @@ from typing import TypeVar
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from app.core.lessons.audience import end_user as end_user
 from app.core.runs.models import Conversation, NameKind, Run, RunAlias
 from app.core.workspaces.actor import Actor
 from app.kit.clock import now
@@ -34,11 +35,6 @@ class Address:
     by_gateway: bool = False
     # Whether a caller waits, who can be told that an id fits several. If not, it begins another.
     may_refuse: bool = True
-
-
-def end_user(name: str | None) -> str | None:
-    """What is kept of the caller's name for a user, which may be a mail address."""
-    return digest("end user", name) if name else None
 
 
 def in_domains(actor: Actor, model: type[Named]) -> sa.ColumnElement[bool]:

@@ -28,6 +28,7 @@ Decision = Literal[
     "expired",
     "archived",
     "rejected",
+    "other_app",
     "other_domain",
     "other_scene",
 ]
@@ -83,6 +84,8 @@ class Retrieval(Base):
     overall: Mapped[Assignment | None] = mapped_column(JSON)
     fact_set_id: Mapped[str | None]
     examples: Mapped[list[str] | None] = mapped_column(JSON)
+    # Of its lessons and examples, by id.
+    versions: Mapped[dict[str, int] | None] = mapped_column(JSON)
     relevant: Mapped[int]
     served: Mapped[int]
     by_knowledge_api: Mapped[bool]
@@ -99,10 +102,11 @@ class FactSet(Base):
 
     __tablename__ = "fact_sets"
 
-    # A digest of the ids.
+    # A digest of the ids and their versions.
     id: Mapped[str] = mapped_column(primary_key=True)
     workspace_id: Mapped[WorkspaceId]
     ids: Mapped[list[str]] = mapped_column(JSON)
+    versions: Mapped[dict[str, int] | None] = mapped_column(JSON)
 
 
 class Serving(Base):

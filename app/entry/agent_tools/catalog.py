@@ -102,6 +102,7 @@ TOOLS = (
             "context": _CONTEXT,
             "messages": _MESSAGES,
             "conversation_id": _CONVERSATION_ID,
+            "user": _USER,
             "mode": "full, light, off or auto.",
             "domain": _DOMAIN,
             "run_id": _RUN_ID,

@@ -19,6 +19,8 @@ from app.kit.text import as_text
 
 _OF_A_LESSON = ("problem", "wrong_action", "right_action", "source_query", "scene", "tool")
 _REQUIRED = ("text", "question", "answer", "problem", "right_action")
+# Stands in the form for a user's id, which the store does not keep.
+_HIDDEN = "•" * 8
 
 
 def values_of(item: Lesson, zone: tzinfo) -> Values:
@@ -29,6 +31,7 @@ def values_of(item: Lesson, zone: tzinfo) -> Values:
         "parameters": as_text(item.parameters or None),
         "guards": join_names(item.guards),
         "pinned": item.pinned,
+        "for_user": _HIDDEN if item.for_user else "",
     }
 
 
@@ -60,6 +63,12 @@ def edits(request: Request, item: Lesson, form: Submission, *, is_decision: bool
     emptied = [name for name in _REQUIRED if name in changes and is_blank(changes[name])]
     if emptied and not _turns_off(form):
         raise Invalid("It is missing or empty.", "Give it a value.", field=emptied[0])
+    if _HIDDEN[0] in changes.get("for_user", ""):
+        raise Invalid(
+            "The dots stand for an id that is not kept.",
+            "Remove them all, and type the whole id.",
+            field="for_user",
+        )
     about = {name: form.typed.get(name) for name in ("note", "keep_measurement")}
     version = form.typed.get("version") if is_decision else item.version
     return with_deadline(request, changes) | about | {"version": version}

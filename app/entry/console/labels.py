@@ -111,6 +111,7 @@ FIELDS = {
 ADVANCED_FIELDS = {
     "scene": "Scene",
     "domain": "Domain",
+    "for_user": "Only for one user",
     "tool": "Tool",
     "parameters": "Parameters",
     "confidence": "Confidence",
@@ -130,11 +131,13 @@ DECISIONS = {
     "domain_first": "A lesson of this part of the business comes first",
     "near_copy": "It says the same as one that is given",
     "no_room": "No place was left",
-    "conflict": "It contradicts one that is given",
+    "conflict": "Something else has replaced it",
+    "shadow_mode": "“Watch only” is on",
     "pending": "It is waiting for review",
     "expired": "Its last day has passed",
     "archived": "It is off",
     "rejected": "It is off",
+    "other_app": "It is only for another app",
     "other_domain": "It is for another part of the business",
     "other_scene": "It is for another kind of task",
 }

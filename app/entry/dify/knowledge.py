@@ -1,7 +1,6 @@
 """Serves lessons as Dify's External Knowledge API expects them."""
 
 import time
-from dataclasses import replace
 from typing import Annotated, Any
 
 import sqlalchemy as sa
@@ -15,10 +14,9 @@ from app.core.runs.models import Call
 from app.core.workspaces.actor import Actor
 from app.entry.dify.conditions import Conditions
 from app.features.serving import log
-from app.features.serving.finding import find
-from app.features.serving.knowledge import Knowledge
+from app.features.serving.choosing import Selection, choose
+from app.features.serving.lessons import priority
 from app.features.serving.schemas import Query
-from app.features.serving.selection import priority
 from app.features.serving.service import Retriever
 from app.features.serving.situations import situation_of
 from app.kit.clock import new_id
@@ -26,7 +24,6 @@ from app.kit.database.engine import Database
 from app.kit.errors import NotFound
 from app.kit.inputs import Input, Structured, example
 from app.kit.text import is_chinese, shorten
-from app.search.scope import Scope
 
 EVERYTHING = "all"
 _METADATA = (
@@ -103,32 +100,30 @@ def retrieve(retriever: Retriever, actor: Actor, request: KnowledgeRequest) -> K
     if domain:
         _require_domain(retriever.db, actor, domain)
     conditions, setting = request.metadata_condition, request.retrieval_setting
-    scope = Scope(
-        accepts=(lambda lesson: conditions.hold(_metadata(lesson)))
-        if conditions.conditions
-        else None
-    )
     search = retriever.searcher.search(actor, situation_of([], request.query))
-    lessons = find(search, scope, domain, selector=retriever.selector)
-    found = lessons.chosen + find(search, replace(scope, kind="correction"), domain).chosen
-    chosen = [match for match in found if match.score >= setting.score_threshold]
-    known = retriever.knowledge(search, Address(domain=domain), chosen, scope)
+    found = choose(
+        search,
+        Address(domain=domain),
+        selector=retriever.selector,
+        accepts=(lambda item: conditions.hold(_metadata(item))) if conditions.conditions else None,
+        with_corrections=True,
+    )
+    chosen = [match for match in found.lessons if match.score >= setting.score_threshold]
     # All facts are one record, and so are the examples, or Dify's few places would not hold them.
     places = setting.top_k or actor.rules.top_k + 2
-    facts = known.facts
+    facts = found.facts
     chosen = sorted(chosen, key=priority, reverse=True)[
         : min(places - bool(facts), actor.rules.top_k)
     ]
-    examples = known.examples if bool(facts) + len(chosen) < places else ()
+    examples = found.examples if bool(facts) + len(chosen) < places else ()
     id = new_id()
     entry = log.Entry(
         id,
         Address(id, domain=domain),
         search.situation,
-        chosen,
+        Selection(facts, chosen, examples),
         by_knowledge_api=True,
-        to_judge=retriever.for_teaching(actor, id, search.situation, lessons),
-        knowledge=Knowledge(facts, examples),
+        to_judge=retriever.for_teaching(actor, id, search.situation, found),
     )
     served = log.record(retriever.db, actor, entry, seconds=time.perf_counter() - started)
     records = [

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
-from app.core.lessons import links, prompt
+from app.core.lessons import prompt
 from app.core.lessons.models import Lesson
 from app.core.runs import additions, transcripts
 from app.core.runs.additions import Addition
@@ -22,13 +22,11 @@ from app.entry.gateway.dialogue import Dialogue
 from app.entry.gateway.pending import PendingCalls
 from app.features.feedback.holdout import Sides
 from app.features.serving import log
-from app.features.serving.finding import find, within_reach
-from app.features.serving.knowledge import Knowledge
+from app.features.serving.choosing import Selection, choose, still_holding
 from app.features.serving.service import Retriever
 from app.features.serving.situations import situation_of
 from app.kit.inputs import fields_of
 from app.kit.text import as_text, digest
-from app.search.scope import Scope
 from app.search.scoring.situation import MAX_TURNS
 
 # Notes may grow to this many bytes, or to this share of the conversation's own. Beginning again
@@ -36,7 +34,6 @@ from app.search.scoring.situation import MAX_TURNS
 NOTE_BYTES, NOTE_SHARE = 32_000, 0.25
 # Of a history that the provider keeps, so many steps before the last turn are read from the record.
 CONTEXT_STEPS = 30
-_KEPT_OUT = ("conflict", "withheld")
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Given:
 
     # None if it is to begin again.
     chain: Sequence[Addition] | None = None
-    # The ids of its items that were reworded or taken away.
+    # The ids of its items that were reworded, replaced or taken away.
     withdrawn: Collection[str] = ()
     expires: float | None = None
     # Whether nothing has changed since its items were chosen.
@@ -80,7 +77,7 @@ class _Wanted:
 def _conditions(call: LiveCall) -> str:
     """All that decides, apart from what is said, which items a call may have."""
     actor = call.caller.actor
-    reach = actor.name, actor.domains, call.caller.domain
+    reach = actor.name, actor.domains, call.caller.domain, call.caller.user
     return digest(actor.revision, actor.rules.model_dump_json(), reach, call.tools_digest)[:16]
 
 
@@ -113,48 +110,37 @@ class Injector:
             return Given()
         if state.checked == _conditions(call) and time.time() < (state.expires or float("inf")):
             return Given(chain, (), state.expires, is_current=True)
-        had, scope = additions.items_in(chain), within_reach(actor, Scope(), call.caller.domain)
-        found = (
-            ()
-            if actor.rules.shadow_mode
-            else self.retriever.searcher.model.lessons.load(had).values()
-        )
-        standing = {
-            item.id: item
-            for item in (x.lesson for x in found)
-            if scope.of_kind(item.kind).admits(actor.workspace_id, item)
-            and prompt.as_fact(item) == had[item.id]
-        }
+        had = additions.items_in(chain)
+        holding = still_holding(self.retriever.searcher, actor, call.place.address, had)
+        standing = {item.id: item for item in holding if prompt.as_fact(item) == had[item.id]}
         return Given(chain, had.keys() - standing.keys(), _first_expiry(standing.values()))
 
     def extend(self, call: LiveCall, given: Given) -> Plan:
         """Search, and add what the conversation lacks."""
         self.pending.wait_if_behind(call.caller.actor.workspace_id)
-        started, actor, domain = time.perf_counter(), call.caller.actor, call.caller.domain
+        started, actor, address = time.perf_counter(), call.caller.actor, call.place.address
         dialogue, had = self._dialogue(call), additions.items_in(given.chain or ())
         steps = [*dialogue.steps, *filter(None, [call.failed_call])]
         situation = situation_of(steps, tools=[tool.name for tool in call.tools])
         search = self.retriever.searcher.search(actor, situation)
-        found = find(search, Scope(), domain, selector=self.retriever.selector)
-        known = self.retriever.chooser.choose(
-            search, within_reach(actor, Scope(), domain), had.keys
-        )
-        known = known.beside(match.lesson for match in found.chosen)
-        entry = log.Entry("", call.place.address, situation, found.chosen, knowledge=known)
+        found = choose(search, address, selector=self.retriever.selector, had=had)
+        entry = log.Entry("", address, situation, found)
         sides = self._draw_holdout(call, entry)
 
-        served = [match.lesson for match in found.chosen if match.decision == "served"]
-        wanted = _Wanted(*_not_quoted(dialogue, known.facts, served, known.examples))
-        passed_over = {x.lesson.id for x in found.considered if x.decision in _KEPT_OUT}
-        withdrawn = {*given.withdrawn, *_displaced(had, wanted, passed_over)}
+        served = [match.lesson for match in found.lessons if match.decision == "served"]
+        wanted = _Wanted(*_not_quoted(dialogue, found.facts, served, found.examples))
+        withheld = {match.lesson.id for match in found.lessons if match.decision == "withheld"}
+        withdrawn = {*given.withdrawn, *(had.keys() & withheld)}
         plan = _planned(call, replace(given, withdrawn=withdrawn), wanted)
 
         left_out = {item.id for item in wanted.items} - additions.items_in(plan.chain).keys()
-        entry = _as_served(actor, entry, left_out)
+        entry = _as_served(actor, entry, wanted, left_out)
         doubt = self.retriever.for_teaching(actor, entry.id, situation, found)
         entry, seconds = replace(entry, to_judge=doubt), time.perf_counter() - started
         logged = log.describe(actor, entry, sides if entry.chosen else Sides(), seconds)
-        return replace(plan, retrieval=logged)
+        # An item is due again when its replacement ends, which may not be in the prompt itself.
+        expires = _first_expiry(found.replacing, plan.expires)
+        return replace(plan, retrieval=logged, expires=expires)
 
     def _draw_holdout(self, call: LiveCall, entry: log.Entry) -> Sides:
         """A conversation keeps the sides that it has, which only the record knows."""
@@ -179,24 +165,19 @@ class Injector:
         )
 
 
-def _as_served(actor: Actor, entry: log.Entry, left_out: Collection[str]) -> log.Entry:
+def _as_served(
+    actor: Actor, entry: log.Entry, wanted: _Wanted, left_out: Collection[str]
+) -> log.Entry:
     """The retrieval with its id, and without the items that did not get into the prompt."""
-    kinds = entry.knowledge.facts, entry.knowledge.examples
-    known = Knowledge(*([x for x in items if x.id not in left_out] for items in kinds))
-    lessons = sorted(match.lesson.id for match in entry.chosen)
-    if any(id in left_out for id in lessons):
+    kinds, lessons = (entry.selection.facts, entry.selection.examples), entry.chosen
+    facts, examples = ([x for x in items if x.id not in left_out] for items in kinds)
+    if any(match.lesson.id in left_out for match in lessons):
         # There was no place for a note. To count only the withheld ones would tilt an experiment.
-        entry, lessons = replace(entry, chosen=()), []
-    # A run's tool rounds are one retrieval, as long as they get the same items.
-    return replace(entry, id=log.id_for(actor, entry.address, lessons, *known.ids), knowledge=known)
-
-
-def _displaced(had: dict[str, str], wanted: _Wanted, passed_over: Collection[str]) -> set[str]:
-    """Those of the conversation's items that a fresh opening would leave out in favour of others."""
-    opposed = {id for item in wanted.items for id in links.of_kind(item, "conflicts")}
-    asked = tuple(map(prompt.question_part, wanted.examples))
-    same_question = {id for id, wording in had.items() if wording.startswith(asked)}
-    return (had.keys() & {*opposed, *same_question, *passed_over}) - {x.id for x in wanted.items}
+        lessons = ()
+    given, wordings = Selection(facts, lessons, examples), wanted.wordings
+    # A run's tool rounds are one retrieval, as long as they get the same items in the same words.
+    same = {item.id: wordings.get(item.id) for item in given.items}
+    return replace(entry, id=log.id_for(actor, entry.address, same), selection=given)
 
 
 def _not_quoted(dialogue: Dialogue, *kinds: Sequence[Lesson]) -> list[Sequence[Lesson]]:
@@ -236,11 +217,12 @@ def _plan(
 
 
 def _opening(call: LiveCall, wanted: _Wanted) -> list[Addition]:
-    """The facts are a row of their own, which all of an app's conversations share."""
+    """The facts for all users are a row of their own, which an app's conversations share."""
     actor, chain = call.caller.actor, list[Addition]()
     index = call.protocol.opening_position(call.request, actor.rules.inject_at)
     position = None if index is None else call.position_of(index)
-    for part in (_Wanted(wanted.facts, (), ()), replace(wanted, facts=())):
+    shared, personal = prompt.shared_and_personal(wanted.facts)
+    for part in (_Wanted(shared, (), ()), replace(wanted, facts=personal)):
         chain = additions.extended(actor.workspace_id, chain, position, part.block, part.wordings)
     return chain
 

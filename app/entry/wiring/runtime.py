@@ -18,7 +18,6 @@ from app.core.runs.gateway_usage import UsageMeter
 from app.core.workspaces.keys import DEFAULT_WORKSPACE
 from app.core.workspaces.repository import ensure_workspace
 from app.entry.gateway.pending import PendingCalls
-from app.features.serving.knowledge import KnowledgeChooser
 from app.features.serving.selector import Selector
 from app.features.serving.service import Retriever
 from app.kit.clock import new_id
@@ -27,6 +26,7 @@ from app.kit.database.engine import STORE_LOCK, Database
 from app.kit.errors import Conflict, Unavailable
 from app.kit.settings import Settings
 from app.search.searcher import Searcher
+from app.search.stock import Stocks
 from app.search.writer import IndexWriter
 
 
@@ -48,7 +48,7 @@ class Runtime:
     @cached_property
     def retriever(self) -> Retriever:
         selector = Selector(self.db, self.llms)
-        return Retriever(self.db, self.searcher, KnowledgeChooser(self.db), selector)
+        return Retriever(self.db, self.searcher, selector)
 
 
 @contextmanager
@@ -130,4 +130,5 @@ def open_runtime(settings: Settings) -> Iterator[Runtime]:
             reranker = Reranker(
                 url, settings.rerank_api_key, settings.rerank_model, 2 * settings.retry_seconds
             )
-        yield Runtime(settings, db, Searcher(db, lambda: writer.live, reranker), writer, llms)
+        searcher = Searcher(db, lambda: writer.live, Stocks(db), reranker)
+        yield Runtime(settings, db, searcher, writer, llms)

@@ -1,6 +1,6 @@
 """Reads a conversation or a run whole: what was said, served, judged and learned."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -12,11 +12,11 @@ from app.core.runs.models import Call, Message, Prompt, Run
 from app.core.runs.verdicts import StoredVerdict
 from app.core.workspaces.actor import Actor
 from app.features.conversations import listing
+from app.features.conversations.given import Versions
 from app.features.conversations.schemas import (
     ConversationOut,
     MessageOut,
     RunOut,
-    ServedOut,
     VerdictOut,
 )
 from app.features.reflection.models import Reflection
@@ -31,21 +31,26 @@ def conversation(db: Database, actor: Actor, id: str, part: slice = _WHOLE) -> C
         found = addresses.get_conversation(session, actor, id)
         theirs = addresses.in_reach(actor, Run).filter_by(conversation_id=found.id)
         runs = session.scalars(theirs.order_by(Run.created_at, Run.id)).all()[part]
-        prompts_shown: set[str] = set()
+        versions, prompts_shown = Versions(session, actor), set[str]()
         return ConversationOut(
             **dict(listing.summaries(session, actor, [found])[0]),
-            runs=[_describe(session, actor, run, prompts_shown) for run in yielding(runs)],
+            runs=[
+                _describe(session, actor, run, versions, prompts_shown) for run in yielding(runs)
+            ],
         )
 
 
 def run(db: Database, actor: Actor, id: str) -> RunOut:
     with db.read() as session:
-        return _describe(session, actor, addresses.get_run(session, actor, id), set())
+        found = addresses.get_run(session, actor, id)
+        return _describe(session, actor, found, Versions(session, actor), set())
 
 
-def _describe(session: Session, actor: Actor, run: Run, prompts_shown: set[str]) -> RunOut:
-    calls, chosen = record.calls_of(session, run), list(_chosen(session, actor, run))
-    logged = retrievals.of_run(session, run.id)
+def _describe(
+    session: Session, actor: Actor, run: Run, versions: Versions, prompts_shown: set[str]
+) -> RunOut:
+    calls, logged = record.calls_of(session, run), retrievals.of_run(session, run.id)
+    chosen, known = versions.lessons(logged), versions.knowledge(logged)
     on_run = sa.select(Reflection).filter_by(run_id=run.id).order_by(Reflection.id)
     reflections = session.scalars(on_run).all()
     taught = [x["id"] for r in reflections for x in r.findings if x["result"] != "dropped"]
@@ -56,19 +61,15 @@ def _describe(session: Session, actor: Actor, run: Run, prompts_shown: set[str])
             "messages": list(_messages(session, run, calls, prompts_shown)),
             "calls": calls,
             "served": [x for x in chosen if x.decision == "served"],
-            "facts": _items(session, actor, retrievals.facts_served(session, logged)),
-            "examples": _items(session, actor, {id for x in logged for id in x.examples or ()}),
+            "facts": known.facts,
+            "examples": known.examples,
+            "removed": known.removed,
             "withheld": [x for x in chosen if x.decision != "served"],
             "verdicts": list(_verdicts(session, run)),
             "reflections": reflections,
             "learned": _learned(session, actor, run, taught),
         }
     )
-
-
-def _items(session: Session, actor: Actor, ids: Collection[str]) -> Sequence[Lesson]:
-    query = repository.in_workspace(actor).where(Lesson.id.in_(ids)).order_by(Lesson.id)
-    return session.scalars(query).all() if ids else []
 
 
 def _learned(session: Session, actor: Actor, run: Run, taught: Sequence[str]) -> list[Lesson]:
@@ -108,26 +109,6 @@ def _messages(
             yield from (MessageOut(role="system", content=step["text"]) for step in prompt)
         yield from take(layout)
     yield from take(list(own))
-
-
-def _chosen(session: Session, actor: Actor, run: Run) -> Iterator[ServedOut]:
-    first = {
-        (choice["id"], choice["decision"]): (choice, retrieval.id)
-        for retrieval in reversed(retrievals.of_run(session, run.id))
-        for choice in retrieval.chosen
-    }
-    query = repository.in_workspace(actor).where(Lesson.id.in_([id for id, _ in first]))
-    lessons = {lesson.id: lesson for lesson in session.scalars(query)} if first else {}
-    for choice, retrieval_id in first.values():
-        lesson = lessons.get(choice["id"])
-        yield ServedOut(
-            id=choice["id"],
-            retrieval_id=retrieval_id,
-            score=choice["score"],
-            decision=choice["decision"],
-            problem=lesson.problem if lesson else None,
-            right_action=lesson.right_action if lesson else None,
-        )
 
 
 def _verdicts(session: Session, run: Run) -> Iterator[VerdictOut]:

@@ -55,7 +55,8 @@ class ServedOut(BaseModel):
     retrieval_id: str
     score: float
     decision: Decision
-    problem: str | None = Field(description="As the lesson is now. Null if it was deleted.")
+    version: int | None = Field(description="The one that it had. Null if it was purged or erased.")
+    problem: str | None
     right_action: str | None
 
 
@@ -95,8 +96,9 @@ class RunOut(RunSummary):
     )
     calls: list[CallOut]
     served: list[ServedOut]
-    facts: list[FactOut] = Field(description="Those that it was served, as they are now.")
+    facts: list[FactOut] = Field(description="Those that it was served, as they were then.")
     examples: list[ExampleOut]
+    removed: int = Field(description="How many more of those two have since been purged or erased.")
     withheld: list[ServedOut] = Field(description="Chosen, but kept out of the prompt.")
     verdicts: list[VerdictOut] = Field(description="Oldest first.")
     reflections: list[ReflectionSummary]

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import (
     admission,
+    audience,
     confidence,
     gate,
     history,
@@ -86,7 +87,7 @@ def apply_changes(session: Session, actor: Actor, lesson: Lesson, changes: dict[
         lesson.proposed_scene = None
     if "problem" in changes:
         triggers.outdate_hints(lesson)
-    if changes.keys() & {"problem", "only_for", "domain"}:
+    if changes.keys() & {"problem", "only_for", "for_user", "domain"}:
         lesson.needs_comparing = lesson.kind == "fact"
     # The half-life goes with the layer, so a move must not apply the new one to the past.
     if changes.keys() & {"confidence", "domain", "pinned"}:
@@ -94,10 +95,11 @@ def apply_changes(session: Session, actor: Actor, lesson: Lesson, changes: dict[
     cases.follow_answer(session, lesson, changes.get("right_action", lesson.right_action))
     for name, value in changes.items():
         setattr(lesson, name, value)
+    audience.require_app(lesson)
     if changes and lesson.status == "active":
         lesson.reviewed = True
         gate.settle(lesson, "active")
-    if changes.keys() & {*history.CONTENT, "only_for"}:
+    if changes.keys() & {*history.CONTENT, "only_for", "for_user"}:
         twin = repository.twin_of(session, actor, lesson)
         if twin and twin.status == "active":
             raise Conflict(

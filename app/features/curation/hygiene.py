@@ -142,6 +142,7 @@ def _propose_for_all(
             guards=lesson.guards,
             expires_at=lesson.expires_at,
             only_for=lesson.only_for,
+            for_user=lesson.for_user,
             needs_hints=True,
         )
         admission.admit(

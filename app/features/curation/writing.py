@@ -33,7 +33,7 @@ def create(
     surveyed = neighbours.survey(searcher, actor, lesson, scope)
     with db.write(actor.workspace_id) as session:
         if earlier := receipts.find(session, keyed):
-            existing: Lesson | None = repository.get(session, actor, earlier)
+            existing: Lesson | None = repository.get(session, actor, earlier, even_personal=True)
         else:
             existing = repository.twin_of(session, actor, lesson)
         if existing is None:

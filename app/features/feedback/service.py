@@ -73,7 +73,9 @@ def _apply(
     logged = retrievals.of_run(session, run.id)
     served, why = retrievals.served_in(logged), _as_reason(counting)
     chosen = Lesson.id.in_({choice["id"] for row in logged for choice in row.chosen})
-    lessons = session.scalars(repository.in_workspace(actor).where(chosen)).all()
+    lessons = session.scalars(
+        repository.in_workspace(actor, even_personal=True).where(chosen)
+    ).all()
     before = [(lesson.confidence, lesson.version) for lesson in lessons]
     measuring.recount(session, actor, run, why)
     if counting.outcome == "success" and counting.adopted and not run.counted_jointly:

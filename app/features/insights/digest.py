@@ -78,7 +78,8 @@ def _inert(text: str) -> str:
 
 
 def _listing(heading: str, lessons: Sequence[Lesson]) -> list[str]:
-    named = (_inert(lesson.problem) for lesson in lessons[:MAX_NAMED])
+    # What is for one user is counted, and never quoted.
+    named = [_inert(lesson.problem) for lesson in lessons if not lesson.for_user][:MAX_NAMED]
     return [heading.format(len(lessons)), *(f"- {text}" for text in named)] if lessons else []
 
 

@@ -47,7 +47,7 @@ def _items(
     session: Session, actor: Actor, met: Sequence[Occurrence], app: str | None
 ) -> tuple[list[Lesson], dict[str, list[Occurrence]]]:
     """Those that most runs taught, with each one's runs. Then the live ones that may be their fix."""
-    ours = sa.select(Lesson).filter_by(workspace_id=actor.workspace_id)
+    ours = sa.select(Lesson).filter_by(workspace_id=actor.workspace_id, for_user=None)
     keepers = sa.select(Lesson.id, Lesson.merged_into).where(Lesson.merged_into.is_not(None))
     merged = dict(session.execute(keepers.filter_by(workspace_id=actor.workspace_id)).all())
     by_item = defaultdict(list)

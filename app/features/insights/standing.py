@@ -16,7 +16,8 @@ def is_outdated(session: Session, suggestion: Suggestion) -> bool:
         return False
     cited = session.scalars(sa.select(Lesson).where(Lesson.id.in_(suggestion.sources)))
     lessons = {x.id: x for x in cited}
-    served = {id for id, x in lessons.items() if x.status == "active" and not x.has_expired(now())}
+    shared = (x for x in lessons.values() if not x.for_user)
+    served = {x.id for x in shared if x.status == "active" and not x.has_expired(now())}
     # One that was merged into another of them still has its say.
     if any(served.isdisjoint((x.id, x.merged_into)) for x in lessons.values()):
         return True

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import aliased
 
+from app.core.runs.addresses import Address
 from app.core.runs.models import Run
 from app.core.runs.retrievals import Retrieval
 from app.core.workspaces.actor import Actor
 from app.features.insights.schemas import Unanswered
-from app.features.serving import knowledge, selection
-from app.features.serving.finding import within_reach
+from app.features.serving import knowledge, lessons
+from app.features.serving.choosing import choose
 from app.kit.database.engine import Database
 from app.kit.terms import keywords, wording_overlap
-from app.search.scope import Scope
 from app.search.scoring.situation import Situation
 from app.search.searcher import Searcher
 
@@ -29,7 +29,6 @@ FEWEST_KEYWORDS = 2
 # Each costs a search.
 MAX_CHECKED = 20
 MAX_LISTED = 10
-NEAREST = 3
 
 _earlier = aliased(Run)
 # A later message may be a correction, or make no sense by itself.
@@ -88,12 +87,16 @@ def _grouped(asked: list[Asked]) -> Counter[Asked]:
 
 def _is_answered_now(searcher: Searcher, actor: Actor, asked: Asked) -> bool:
     """A fact counts only if it is on the subject, since all facts are served while they fit."""
-    as_app = replace(actor, name=asked.app)
+    rules = actor.rules.model_copy(update={"shadow_mode": False})
+    as_app = replace(actor, name=asked.app, rules=rules, domains=None)
     search = searcher.search(as_app, Situation.of(asked.question), is_repeated=True)
-    scope = within_reach(as_app, Scope(), asked.domain)
-    for of_kind in map(scope.of_kind, ("example", "fact")):
-        ids = search.ranked(of_kind, NEAREST)
-        nearest = search.admitted(ids, search.load(ids), of_kind, NEAREST)
-        if any(knowledge.is_on_subject(search, item) for item in nearest):
-            return True
-    return any(selection.is_relevant(match, actor.rules) for match in search.matches(scope))
+    found = choose(search, Address(domain=asked.domain))
+    # What fits and is still undecided is a pinned lesson.
+    if (
+        found.lessons
+        or found.examples
+        or any(lessons.is_relevant(x, rules) for x in found.considered)
+    ):
+        return True
+    facts = search.load([item.id for item in found.facts]).values()
+    return any(knowledge.is_on_subject(search, item) for item in facts)

@@ -131,9 +131,8 @@ class Refiner:
                     rehearsal=rehearsal,
                 )
         sources += [f"{x.problem}\n{x.right_action}" for x in recalled.corrections]
-        known = recalled.knowledge
         calls.lessons = whole_block(
-            known.facts, prompt_block(query, recalled.lessons), known.examples
+            recalled.facts, prompt_block(query, recalled.lessons), recalled.examples
         )
 
         rounds = Rounds(calls, query, sources)

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from app.core.lessons import repository
+from app.core.lessons.models import Lesson
 from app.core.runs import addresses, full_text, messages, record, tombstones
 from app.core.runs.models import Call, Conversation, Message, NameKind, Run, StoredSpan
 from app.core.runs.retrievals import Retrieval
@@ -17,7 +18,7 @@ from app.core.traces.trace import in_turns
 from app.core.workspaces.actor import Actor
 from app.features.feedback import service as feedback
 from app.features.reflection.models import Reflection
-from app.features.retention import unlearning
+from app.features.retention import purging, unlearning
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
 from app.kit.text import as_text
@@ -134,6 +135,12 @@ def _erase_rest(marks: unlearning.Unlearning, kind: NameKind, name: str) -> None
     if kind == "run":
         # What a run taught outlives it, and a lesson may name a run that never came.
         marks.of_citation(name)
+    if kind == "user":
+        personal = sa.select(Lesson).filter_by(workspace_id=workspace_id, for_user=name)
+        for item in session.scalars(personal).all():
+            purging.empty(session, marks.actor, item)
+            marks.lessons += 1
+            marks.touched.add(item.id)
     spent = sa.update(LlmCall).filter_by(workspace_id=workspace_id, person=name)
     session.execute(spent.values(person=None))
     record.drop_unused_prompts(session, workspace_id)

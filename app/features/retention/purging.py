@@ -96,6 +96,7 @@ def empty(session: Session, actor: Actor, lesson: Lesson) -> None:
         "guards",
         "parameters",
         "proposed_scene",
+        "for_user",
         "run_id",
         "reflection_id",
     ):

@@ -1,16 +1,22 @@
-"""Says why each lesson near a situation was served or not."""
+"""Says why each item near a situation was served or not."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import sqlalchemy as sa
 
 from app.core.lessons.models import Lesson
 from app.core.runs.retrievals import Decision
-from app.features.serving.schemas import Considered
-from app.features.serving.selection import is_relevant
+from app.features.serving import knowledge
+from app.features.serving.lessons import is_relevant
+from app.features.serving.replacements import Replacements
 from app.features.serving.selector import UNLIKELY
 from app.kit.clock import now
 from app.search.scope import ALL_STATUSES, Scope
 from app.search.searcher import Match, Search
 
+# A fact or an example is listed from here on. A fact is often not worded as its question is.
+NEAR = 0.3
 _BY_STATUS: dict[str, Decision] = {
     "pending": "pending",
     "archived": "archived",
@@ -18,36 +24,77 @@ _BY_STATUS: dict[str, Decision] = {
 }
 
 
-def outsiders(search: Search, scene: str | None, domain: str | None) -> Iterator[Match]:
-    """Lessons that might fit, but that the search was not allowed to serve."""
+@dataclass(frozen=True)
+class Explainer:
+    search: Search
+    scene: str | None
+    replacements: Replacements
+    # The ids of the facts, pinned lessons and examples that were chosen.
+    served: Collection[str]
 
-    def reason(lesson: Lesson) -> Decision | None:
-        if domain and lesson.domain not in (domain, None):
+    def all(self, scored: Sequence[Match]) -> list[Match]:
+        """The lessons that were scored, with all else that is near and that the caller may read."""
+        scope = self._readable()
+        for match in scored:
+            if match.lesson.pinned:
+                match.decision = self._of_steady(match.lesson)
+        others = [
+            *self._lessons_kept_out(scope),
+            *self._nearest(scope.of_kind("fact")),
+            *self._nearest(scope.of_kind("example")),
+        ]
+        return list(filter(self._may_be_told, [*scored, *others]))
+
+    def _readable(self) -> Scope:
+        actor = self.search.actor
+        apps = [actor.name]
+        if not actor.confined_to:
+            named = sa.select(Lesson.only_for).filter_by(workspace_id=actor.workspace_id).distinct()
+            with self.search.db.read() as session:
+                apps = list(filter(None, session.scalars(named)))
+        domains = [*actor.domains, None] if actor.domains else None
+        user = self.replacements.audience.user
+        return Scope(statuses=ALL_STATUSES, domains=domains, apps=apps, user=user)
+
+    def _may_be_told(self, match: Match) -> bool:
+        is_private = match.lesson.for_user and self.search.actor.confined_to
+        return match.decision == "served" or not is_private
+
+    def _why_kept_out(self, item: Lesson) -> Decision | None:
+        audience = self.replacements.audience
+        if item.only_for not in (None, audience.app):
+            return "other_app"
+        if audience.domains and item.domain not in (None, *audience.domains):
             return "other_domain"
-        if scene not in (None, lesson.scene):
+        if self.scene not in (None, item.scene) and not item.is_steady:
             return "other_scene"
-        if lesson.has_expired(now()) and lesson.status in ("active", "pending"):
+        if item.has_expired(now()) and item.status in ("active", "pending"):
             return "expired"
-        return _BY_STATUS.get(lesson.status)
+        return _BY_STATUS.get(item.status)
 
-    for match in search.matches(Scope(statuses=ALL_STATUSES, accepts=lambda x: bool(reason(x)))):
-        if match.score >= UNLIKELY and search.actor.may_read(match.lesson.domain):
+    def _of_steady(self, item: Lesson) -> Decision:
+        if item.id in self.served:
+            return "served"
+        if reason := self._why_kept_out(item):
+            return reason
+        if self.replacements.of(item):
+            return "conflict"
+        return "shadow_mode" if self.search.actor.rules.shadow_mode else "no_room"
+
+    def _lessons_kept_out(self, scope: Scope) -> Iterator[Match]:
+        kept_out = replace(scope, accepts=lambda item: bool(self._why_kept_out(item)))
+        for match in self.search.matches(kept_out):
             # One that does not fit would not be served in any case, and that is its reason.
-            if is_relevant(match, search.actor.rules):
-                match.decision = reason(match.lesson) or match.decision
-            yield match
+            if match.lesson.pinned or is_relevant(match, self.search.actor.rules):
+                match.decision = self._why_kept_out(match.lesson) or match.decision
+            if match.score >= UNLIKELY:
+                yield match
 
-
-def explanation(matches: Sequence[Match]) -> list[Considered]:
-    return [
-        Considered(
-            id=match.lesson.id,
-            problem=match.lesson.problem,
-            domain=match.lesson.domain,
-            confidence=match.lesson.confidence,
-            score=round(match.score, 4),
-            decision=match.decision,
-            features={name: round(value, 3) for name, value in match.features.items()},
-        )
-        for match in sorted(matches, key=lambda match: -match.score)
-    ]
+    def _nearest(self, scope: Scope) -> Iterator[Match]:
+        search, most = self.search, knowledge.CANDIDATES
+        ids = search.ranked(scope, most, search.situation.request_passage)
+        for found in search.admitted(ids, search.load(ids), scope, most):
+            item, score = found.lesson, knowledge.nearness(search, found)
+            fits = item.kind == "fact" or item.id in self.served or score >= knowledge.ON_SUBJECT
+            if score >= NEAR:
+                yield Match(item, score, {}, self._of_steady(item) if fits else "not_relevant")

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
+from app.core.lessons.audience import Audience, holds
 from app.core.lessons.models import Lesson, RetrievedCount
 from app.core.runs import addresses, retrievals
 from app.core.runs.addresses import Address
@@ -31,7 +32,7 @@ from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor
 from app.features.feedback import holdout
 from app.features.feedback.holdout import Sides
-from app.features.serving.knowledge import Knowledge
+from app.features.serving.choosing import Selection
 from app.kit.clock import new_id, now
 from app.kit.database.engine import Database, insert_if_new, upsert
 from app.kit.jobs import queue
@@ -52,11 +53,14 @@ class Entry:
     # It names a run: the caller's, or else this retrieval's own id.
     address: Address
     situation: Situation
-    chosen: Sequence[Match]
+    selection: Selection
     degraded: bool = False
     by_knowledge_api: bool = False
     to_judge: ToJudge | None = None
-    knowledge: Knowledge = field(default_factory=Knowledge)
+
+    @property
+    def chosen(self) -> Sequence[Match]:
+        return self.selection.lessons
 
 
 class Logged(BaseModel):
@@ -70,6 +74,8 @@ class Logged(BaseModel):
     overall: Any
     facts: list[str]
     examples: list[str]
+    # Of all those items, by id.
+    versions: dict[str, int] = {}
     by_knowledge_api: bool
     milliseconds: float
     to_judge: Any
@@ -110,7 +116,7 @@ def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> Serve
         logged.id = _id_to_log(session, entry)
         if add(db, session, actor, run, logged):
             return Served(logged.id, _served(entry))
-        return _served_before(session, actor, logged.id)
+        return _served_before(session, actor, entry.address, logged.id)
 
     try:
         return db.write_grouped(work, PATIENCE_SECONDS)
@@ -118,7 +124,7 @@ def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> Serve
         with db.read() as session:
             id = _id_to_log(session, entry)
             if session.get(Retrieval, id):
-                return _served_before(session, actor, id)
+                return _served_before(session, actor, entry.address, id)
             decide(session, actor, entry)
         return Served(id, _served(entry), None if isinstance(error, TimeoutError) else NOT_LOGGED)
 
@@ -161,8 +167,9 @@ def describe(actor: Actor, entry: Entry, sides: Sides, seconds: float) -> Logged
         domain=entry.address.domain,
         chosen=choices,
         overall=sides.overall,
-        facts=[fact.id for fact in entry.knowledge.facts],
-        examples=[example.id for example in entry.knowledge.examples],
+        facts=[fact.id for fact in entry.selection.facts],
+        examples=[example.id for example in entry.selection.examples],
+        versions={item.id: item.version for item in entry.selection.items},
         by_knowledge_api=entry.by_knowledge_api,
         milliseconds=seconds * 1000,
         to_judge=entry.to_judge if keeps_text else None,
@@ -175,12 +182,15 @@ def add(db: Database, session: Session, actor: Actor, run: Run, logged: Logged) 
     is_drawn = logged.overall or any(choice["side"] for choice in logged.chosen)
     earlier = _sides_so_far(session, run.conversation_id) if is_drawn else Sides()
     served = [choice["id"] for choice in logged.chosen if choice["decision"] == "served"]
-    row = logged.model_dump(exclude={"facts"}) | {
+    versions = dict(logged.versions)
+    of_facts = {id: versions.pop(id) for id in logged.facts if id in versions}
+    row = logged.model_dump(exclude={"facts", "versions"}) | {
         "workspace_id": actor.workspace_id,
         "app": actor.name,
         "run_id": run.id,
-        "fact_set_id": _fact_set(db, session, actor, logged.facts),
+        "fact_set_id": _fact_set(db, session, actor, logged.facts, of_facts),
         "examples": logged.examples or None,
+        "versions": versions or None,
         "relevant": len(logged.chosen),
         "served": len(served),
     }
@@ -193,10 +203,13 @@ def add(db: Database, session: Session, actor: Actor, run: Run, logged: Logged) 
     return True
 
 
-def _fact_set(db: Database, session: Session, actor: Actor, ids: list[str]) -> str | None:
+def _fact_set(
+    db: Database, session: Session, actor: Actor, ids: list[str], versions: dict[str, int]
+) -> str | None:
     if not ids:
         return None
-    row = {"id": (id := digest(ids)), "workspace_id": actor.workspace_id, "ids": ids}
+    id = digest(ids, versions)
+    row = {"id": id, "workspace_id": actor.workspace_id, "ids": ids, "versions": versions}
     session.connection().execute(insert_if_new(db.engine.name, FactSet), row)
     return id
 
@@ -282,15 +295,15 @@ def _count(db: Database, session: Session, run: Run, served: Sequence[str]) -> N
     session.connection().execute(insert_if_new(db.engine.name, Serving), rows)
 
 
-def _served_before(session: Session, actor: Actor, retrieval_id: str) -> Served:
+def _served_before(session: Session, actor: Actor, address: Address, retrieval_id: str) -> Served:
     if actor.rules.shadow_mode:
         return Served(retrieval_id, [])
     chosen = session.get_one(Retrieval, retrieval_id).chosen
     scores = {choice["id"]: choice["score"] for choice in chosen if choice["decision"] == "served"}
-    still_active = sa.select(Lesson).where(Lesson.id.in_(scores), Lesson.status == "active")
+    audience = Audience.of(actor, address.domain, address.end_user)
     lessons = {
         lesson.id: lesson
-        for lesson in session.scalars(still_active)
-        if not lesson.has_expired(now())
+        for lesson in session.scalars(sa.select(Lesson).where(Lesson.id.in_(scores))).all()
+        if holds(lesson, audience, now(), partial(session.get, Lesson))
     }
     return Served(retrieval_id, [(lessons[id], x) for id, x in scores.items() if id in lessons])

@@ -28,17 +28,21 @@ class RetrieveRequest(Input):
     conversation_id: Name | None = Field(
         None, description="Without `messages`, the turns remembered under this id stand in."
     )
-    user: Name | None = Field(None, description="The end user, so that they can be erased.")
+    user: Name | None = Field(
+        None, description="The end user, who gets what is for them alone, and can be erased."
+    )
     explain: bool = False
 
 
 class ServedLesson(LessonFields):
+    version: int
     score: float
 
 
 class Considered(BaseModel):
     id: str
-    problem: str
+    kind: str
+    problem: str = Field(description="For a fact its text, and for an example its question.")
     domain: str | None
     confidence: float
     score: float

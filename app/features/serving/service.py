@@ -3,29 +3,27 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from dataclasses import dataclass, replace
+from functools import partial
 
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import prompt_block, whole_block
 from app.core.lessons.replies import ExampleOut, FactOut, LessonFields
-from app.core.runs import addresses, record, retrievals, transcripts
+from app.core.runs import addresses, record, transcripts
 from app.core.runs.addresses import Address
 from app.core.runs.retrievals import ToJudge
 from app.core.traces.conversation import Messages
 from app.core.traces.trace import Step
 from app.core.workspaces.actor import Actor
 from app.features.feedback import turns
-from app.features.serving import explaining, log
-from app.features.serving.finding import Found, find, within_reach
-from app.features.serving.knowledge import Knowledge, KnowledgeChooser
-from app.features.serving.schemas import RetrieveReply, RetrieveRequest, ServedLesson
+from app.features.serving import log
+from app.features.serving.choosing import Selection, choose
+from app.features.serving.schemas import Considered, RetrieveReply, RetrieveRequest, ServedLesson
 from app.features.serving.selector import Selector
 from app.features.serving.situations import situation_of
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict, Invalid
 from app.kit.text import digest, draw
-from app.search.scope import Scope
 from app.search.scoring.situation import Situation, ToolCall
 from app.search.searcher import Match, Search, Searcher
 
@@ -35,32 +33,17 @@ Work = Callable[[], None]
 @dataclass(frozen=True)
 class Recalled:
     retrieval_id: str | None = None
+    facts: Sequence[Lesson] = ()
     lessons: Sequence[Lesson] = ()
     corrections: Sequence[Lesson] = ()
-    knowledge: Knowledge = field(default_factory=Knowledge)
+    examples: Sequence[Lesson] = ()
 
 
 @dataclass(frozen=True)
 class Retriever:
     db: Database
     searcher: Searcher
-    chooser: KnowledgeChooser
     selector: Selector
-
-    def knowledge(
-        self, search: Search, address: Address, chosen: Sequence[Match], scope: Scope | None = None
-    ) -> Knowledge:
-        """The facts and examples for a call at this address, which gets these lessons."""
-
-        @cache
-        def served_before() -> list[str]:
-            with self.db.read() as session:
-                found = addresses.conversation_at(session, search.actor, address)
-                return retrievals.last_knowledge(session, found.id) if found else []
-
-        scope = within_reach(search.actor, scope or Scope(), address.domain)
-        known = self.chooser.choose(search, scope, served_before, served_before)
-        return known.beside(match.lesson for match in chosen)
 
     def earlier_steps(
         self, actor: Actor, messages: Messages, address: Address, query: str | None
@@ -90,12 +73,10 @@ class Retriever:
             )
         return situation
 
-    def preview(self, actor: Actor, request: RetrieveRequest) -> tuple[Search, Found]:
+    def preview(self, actor: Actor, request: RetrieveRequest) -> tuple[Search, Selection]:
         """What would be served, and what else was near. No retrieval is logged."""
         search = self.searcher.search(actor, self.situation(actor, request))
-        found = find(search, _scope(actor, request), request.domain, request.top_k, self.selector)
-        found.considered.extend(explaining.outsiders(search, None, request.domain))
-        return search, found
+        return search, _choose(search, request, self.selector, explain=True)
 
     def retrieve(
         self,
@@ -105,41 +86,29 @@ class Retriever:
     ) -> RetrieveReply:
         """`afterwards` is handed what waits for the workspace's lock, and need not delay the reply."""
         started = time.perf_counter()
-        address = _address(request)
-        situation, scope = self.situation(actor, request), _scope(actor, request)
+        situation = self.situation(actor, request)
         search = self.searcher.search(actor, situation)
         id = _retrieval_id(actor, request, situation)
         # A repeated call gets its first answer, so the selector's would go unused.
         is_repeat = actor.rules.selector == "inline" and log.has(self.db, id)
-        found = find(
-            search, scope, request.domain, request.top_k, None if is_repeat else self.selector
-        )
-        known = self.knowledge(search, address, found.chosen)
-        address = replace(address, run=request.run_id or id)
-        entry = log.Entry(
-            id,
-            address,
-            situation,
-            found.chosen,
-            degraded=bool(search.degraded),
-            to_judge=self.for_teaching(actor, id, situation, found),
-            knowledge=known,
-        )
+        selector = None if is_repeat else self.selector
+        found = _choose(search, request, selector, explain=request.explain)
+        address = replace(_address(request), run=request.run_id or id)
+        doubt = self.for_teaching(actor, id, situation, found)
+        entry = log.Entry(id, address, situation, found, bool(search.degraded), to_judge=doubt)
         served = log.record(self.db, actor, entry, seconds=time.perf_counter() - started)
         search.degraded += filter(None, [served.degraded])
         if request.conversation_id:
             afterwards(partial(self._hear, actor, address, situation))
-        if request.explain:
-            found.considered.extend(explaining.outsiders(search, scope.scene, request.domain))
         lessons = prompt_block(situation.request, [lesson for lesson, _ in served.lessons])
         return RetrieveReply(
             retrieval_id=served.retrieval_id,
             experiences=[_served(lesson, score) for lesson, score in served.lessons],
-            facts=list(map(FactOut.model_validate, known.facts)),
-            examples=list(map(ExampleOut.model_validate, known.examples)),
-            prompt=whole_block(known.facts, lessons, known.examples),
+            facts=list(map(FactOut.model_validate, found.facts)),
+            examples=list(map(ExampleOut.model_validate, found.examples)),
+            prompt=whole_block(found.facts, lessons, found.examples),
             degraded=" ".join(dict.fromkeys(search.degraded)) or None,
-            explain=explaining.explanation(found.considered) if request.explain else None,
+            explain=_explained(found.considered) if request.explain else None,
         )
 
     def _hear(self, actor: Actor, address: Address, situation: Situation) -> None:
@@ -157,7 +126,7 @@ class Retriever:
             turns.note(session, actor, run, situation.latest, address.asked_at)
 
     def for_teaching(
-        self, actor: Actor, id: str, situation: Situation, found: Found
+        self, actor: Actor, id: str, situation: Situation, found: Selection
     ) -> ToJudge | None:
         """Every judgement of the inline selector, and a sample of the other doubts."""
         # A verdict that rests on the pending call says nothing of the question alone.
@@ -177,25 +146,24 @@ class Retriever:
         """What refinement is served, logged like any other retrieval."""
         started = time.perf_counter()
         search = self.searcher.search(actor, situation)
-        kinds, domain = ("lesson", "correction"), address.domain
-        chosen = [match for kind in kinds for match in find(search, Scope(kind), domain).chosen]
-        known = self.knowledge(search, address, chosen)
-        if rehearsal:
-            lessons, corrections = ([m.lesson for m in chosen if m.lesson.kind == k] for k in kinds)
-            return Recalled(None, lessons, corrections, known)
-        id = log.id_for(actor, address, situation.latest, kinds)
-        address = replace(address, run=address.run or id)
-        entry = log.Entry(id, address, situation, chosen, bool(search.degraded), knowledge=known)
-        served = log.record(self.db, actor, entry, seconds=time.perf_counter() - started)
-        lessons, corrections = (
-            [lesson for lesson, _ in served.lessons if lesson.kind == kind]
-            for kind in ("lesson", "correction")
-        )
-        return Recalled(served.retrieval_id, lessons, corrections, known)
+        found, kinds = choose(search, address, with_corrections=True), ("lesson", "correction")
+        id, given = None, [match.lesson for match in found.lessons]
+        if not rehearsal:
+            id = log.id_for(actor, address, situation.latest, kinds)
+            address = replace(address, run=address.run or id)
+            entry = log.Entry(id, address, situation, found, bool(search.degraded))
+            served = log.record(self.db, actor, entry, seconds=time.perf_counter() - started)
+            id, given = served.retrieval_id, [lesson for lesson, _ in served.lessons]
+        lessons, corrections = ([x for x in given if x.kind == kind] for kind in kinds)
+        return Recalled(id, found.facts, lessons, corrections, found.examples)
 
 
-def _scope(actor: Actor, request: RetrieveRequest) -> Scope:
-    return Scope(scene=actor.scene(request.scene) if request.scene else None)
+def _choose(
+    search: Search, request: RetrieveRequest, selector: Selector | None, *, explain: bool
+) -> Selection:
+    scene = search.actor.scene(request.scene) if request.scene else None
+    address, top_k = _address(request), request.top_k
+    return choose(search, address, selector=selector, top_k=top_k, scene=scene, explain=explain)
 
 
 def _address(request: RetrieveRequest) -> Address:
@@ -215,4 +183,21 @@ def _retrieval_id(actor: Actor, request: RetrieveRequest, situation: Situation) 
 
 
 def _served(lesson: Lesson, score: float) -> ServedLesson:
-    return ServedLesson(**dict(LessonFields.model_validate(lesson)), score=score)
+    fields = dict(LessonFields.model_validate(lesson))
+    return ServedLesson(**fields, version=lesson.version, score=score)
+
+
+def _explained(matches: Sequence[Match]) -> list[Considered]:
+    return [
+        Considered(
+            id=match.lesson.id,
+            kind=match.lesson.kind,
+            problem=match.lesson.problem,
+            domain=match.lesson.domain,
+            confidence=match.lesson.confidence,
+            score=round(match.score, 4),
+            decision=match.decision,
+            features={name: round(value, 3) for name, value in match.features.items()},
+        )
+        for match in sorted(matches, key=lambda match: -match.score)
+    ]

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 
 from app.core.lessons import repository
+from app.core.lessons.audience import Audience, holds
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import describe
 from app.core.workspaces.actor import Actor
@@ -59,16 +61,18 @@ def write(db: Database, actor: Actor, language: str) -> Iterator[tuple[str, int]
     words = _WORDS[language]
     yield f"# {words['title']}\n", 0
     for kind in ("fact", "lesson", "example"):
-        query = repository.in_workspace(actor).filter_by(kind=kind, status="active")
+        query = repository.in_workspace(actor).filter_by(kind=kind, status="active", for_user=None)
         heading, cursor = f"\n## {words[kind]}\n\n", ""
         while True:
             with db.read() as session:
                 items = session.scalars(
                     query.where(Lesson.id > cursor).order_by(Lesson.id).limit(BATCH_SIZE)
                 ).all()
+                lookup = partial(session.get, Lesson)
+                live = [x for x in items if holds(x, Audience.of_item(x), now(), lookup)]
             if not items:
                 break
-            cursor, live = items[-1].id, [x for x in items if not x.has_expired(now())]
+            cursor = items[-1].id
             if live:
                 yield heading + "".join(_entry(item, language) for item in live), len(live)
                 heading = ""

@@ -41,7 +41,7 @@ def export(
         return
     query = repository.in_workspace(actor).order_by(Lesson.id)
     if format == "csv":
-        query = query.where(Lesson.kind != "correction")
+        query = query.where(Lesson.kind != "correction", Lesson.for_user.is_(None))
         header = [names.split()[0] if language == "zh" else name for name, names in COLUMNS.items()]
         # Without the byte order mark, Excel garbles Chinese.
         yield "\ufeff" + _csv([header]), 0

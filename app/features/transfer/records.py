@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, field_validator, model_validator
 
 from app.core.lessons.models import TriggerKind
 from app.core.lessons.replies import Link, Reason
@@ -62,6 +62,7 @@ Moment = Annotated[
 Wording = Annotated[str, Field(min_length=1, max_length=100_000), AfterValidator(without_secrets)]
 Rate = Annotated[str, Field(pattern=r"^0\.\d*[1-9]\d*$|^[1-9](\.\d+)?e-\d\d$")]
 LessonId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+UserDigest = LessonId
 
 
 def _is_unset(value: object) -> bool:
@@ -73,6 +74,14 @@ def _checked_date(text: str) -> str:
     if datetime.fromisoformat(text).tzinfo is None:
         raise ValueError("must name its time zone")
     return text
+
+
+def _redacted_change(before: dict[str, Any]) -> dict[str, Any]:
+    """The user's digest would be taken for an id, and an undo needs it."""
+    redacted: dict[str, Any] = redact_data(before)
+    if before.get("for_user"):
+        redacted["for_user"] = TypeAdapter(UserDigest).validate_python(before["for_user"])
+    return redacted
 
 
 def plain_values(values: dict[str, Any]) -> dict[str, Any]:
@@ -138,6 +147,7 @@ class Version(BaseModel, extra="allow"):
     parameters: Parameters | None
     confidence: Fraction
     status: Status | Literal["deleted"]
+    for_user: UserDigest | None = None
     review_reasons: list[Reason] | None = Field(None, exclude_if=_is_unset)
     guards: Guards | None = Field(None, exclude_if=_is_unset)
     expires_at: Annotated[str, AfterValidator(_checked_date)] | None = Field(
@@ -151,7 +161,7 @@ class EventRecord(BaseModel, from_attributes=True):
     actor: Name
     reason: Annotated[str, AfterValidator(redact)] | None
     run_id: Name | None
-    before: Annotated[dict[str, Any], AfterValidator(redact_data)] | None
+    before: Annotated[dict[str, Any], AfterValidator(_redacted_change)] | None
     after: Version
     created_at: Moment
 
@@ -176,6 +186,7 @@ class LessonRecord(BaseModel, from_attributes=True):
     expires_at: Moment | None = Field(None, exclude_if=_is_unset)
     pinned: bool = Field(False, exclude_if=_is_unset)
     only_for: Name | None = Field(None, exclude_if=_is_unset)
+    for_user: UserDigest | None = Field(None, exclude_if=_is_unset)
     said_by: Count = Field(0, exclude_if=lambda count: not count)
     confidence: Fraction
     anchor_confidence: Fraction

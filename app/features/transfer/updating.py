@@ -20,7 +20,9 @@ from app.kit.inputs import Name
 from app.kit.messages import say
 from app.kit.tabular import Row
 
-_FIELDS = (*history.CONTENT, *history.REACH, "confidence", "status", "guards", "expires_at")
+# An export has only the digest of a user, which no edit takes.
+_REACH = (name for name in history.REACH if name != "for_user")
+_FIELDS = (*history.CONTENT, *_REACH, "confidence", "status", "guards", "expires_at")
 _HINTS: dict[str, TriggerKind] = {"triggers": "written", "counter_examples": "counter"}
 # A spreadsheet rounds what it shows, and saves that.
 SAME_CONFIDENCE, SAME_TIME = 0.005, timedelta(minutes=1)

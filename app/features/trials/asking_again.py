@@ -30,14 +30,14 @@ def ask(
     """No user sees it, no tool is run, and only its tokens are recorded."""
     with db.read() as session:
         run = addresses.get_run(session, actor, run_id)
-        trace = teaching.moment_of(session, actor, run)
+        trace, user = teaching.moment_of(session, actor, run), run.conversation.end_user
     if trace is None:
         raise Conflict("Its text is no longer kept.", "Ask in the app instead.")
     moment = Moment(
         kind="question", request="", trace=trace.to_json(), app=run.served_app, domain=run.domain
     )
     try:
-        given = served_at(retriever, actor, moment)
+        given = served_at(retriever, actor, moment, user)
         moment.trace = replace(trace, steps=trace.steps[:-1]).to_json()
         replayer = attempts.Replayer(db, llms, actor, None, seconds, temperature=0)
         return NewAnswer(run.id, replayer.attempt(moment, attempts.block_of(given)).step, given)

@@ -18,7 +18,7 @@ from app.core.traces.trace import OfferedTool, Step, Trace
 from app.core.workspaces.actor import Actor
 from app.features.reflection import worth
 from app.features.reflection.asking import without_lessons
-from app.features.serving import selection
+from app.features.serving.lessons import is_relevant
 from app.features.serving.situations import as_query, situation_of
 from app.features.trials import attempts
 from app.features.trials import cases as suite
@@ -144,10 +144,11 @@ class Planner:
         if domain and self.lesson.domain not in (None, domain):
             return False
         apps = list(filter(None, [self.lesson.only_for]))
-        scope = Scope(self.lesson.kind, list({"active", self.lesson.status}), apps=apps)
+        statuses = list({"active", self.lesson.status})
+        scope = Scope(self.lesson.kind, statuses, apps=apps, user=self.lesson.for_user)
         search = self.searcher.search(self.actor, situation_of(steps))
         return any(
-            match.lesson.id == self.lesson.id and selection.is_relevant(match, self.actor.rules)
+            match.lesson.id == self.lesson.id and is_relevant(match, self.actor.rules)
             for match in search.matches(replace(scope, domains=[self.lesson.domain]))
         )
 

@@ -7,22 +7,24 @@ from app.core.lessons.models import Lesson
 from app.core.runs.addresses import Address
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
-from app.features.serving.finding import find
+from app.features.serving.choosing import choose
 from app.features.serving.service import Retriever
 from app.features.serving.situations import situation_of
 from app.features.trials.schemas import Moment
-from app.search.scope import Scope
 
 
-def served_at(retriever: Retriever, actor: Actor, moment: Moment) -> list[Lesson]:
+def served_at(
+    retriever: Retriever, actor: Actor, moment: Moment, user: str | None = None
+) -> list[Lesson]:
     """Raises LlmUnavailable while the search is not whole, which would fail a sound case."""
     trace = Trace.from_json(moment.trace or {})
     rules = actor.rules.model_copy(update={"shadow_mode": False})
     as_app = replace(actor, name=moment.app or "", rules=rules)
     situation = situation_of(trace.steps[:-1], tools=[tool.name for tool in trace.offered])
     search = retriever.searcher.search(as_app, situation)
-    chosen = find(search, Scope(), moment.domain, selector=retriever.selector).chosen
-    known = retriever.knowledge(search, Address(domain=moment.domain), chosen)
+    found = choose(
+        search, Address(end_user=user, domain=moment.domain), selector=retriever.selector
+    )
     if search.degraded:
         raise LlmUnavailable(search.degraded[0])
-    return [*known.facts, *(match.lesson for match in chosen), *known.examples]
+    return found.items

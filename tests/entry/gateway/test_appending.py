@@ -104,7 +104,7 @@ def shadow(admin, item):
 
 def replace_it(admin, item):
     newer = admin.fact("Parcels arrive after a week")
-    admin.send_json(f"/experiences/{newer['id']}/links", other_id=item["id"], kind="conflicts")
+    admin.send_json(f"/experiences/{newer['id']}/links", other_id=item["id"], kind="supersedes")
 
 
 @pytest.mark.parametrize("change", [reword, bin_it, purge, give_to_another_app, shadow, replace_it])

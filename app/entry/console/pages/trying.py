@@ -7,7 +7,6 @@ from fastapi import Request, Response
 
 from app.core.lessons.prompt import prompt_block, whole_block
 from app.core.lessons.schemas import TriggerCreate
-from app.core.runs.addresses import Address
 from app.core.workspaces.actor import Actor
 from app.entry.console.addresses import PageInReply
 from app.entry.console.forms import Form, Submission
@@ -26,7 +25,7 @@ from app.kit.words import says_something
 router = console_router()
 
 PASSED_OVER = 8
-_FIELDS = ("query", "app", "asked", "answered", "tool_call", "domain", "draft", "context")
+_FIELDS = ("query", "app", "asked", "answered", "tool_call", "domain", "user", "draft", "context")
 
 
 def _values(form: Submission) -> dict[str, str]:
@@ -45,19 +44,18 @@ def _tried(
     values = _values(form)
     wanted = RetrieveRequest.model_validate(_as_request(values))
     search, found = retriever.preview(replace(actor, name=values["app"] or actor.name), wanted)
-    known = retriever.knowledge(search, Address(domain=wanted.domain), found.chosen)
     asked, rest = search.situation.request, [x for x in found.considered if x.decision != "served"]
-    lessons = prompt_block(asked, [match.lesson for match in found.chosen])
+    lessons = prompt_block(asked, [match.lesson for match in found.lessons])
     return PageInReply(
         request,
         values=values,
         asked=asked,
         can_teach=says_something(asked),
-        known=[*known.examples, *known.facts],
-        chosen=found.chosen,
+        known=[*found.examples, *found.facts],
+        chosen=found.lessons,
         # Those that a rule kept out come before those that merely fit badly.
         rest=sorted(rest, key=lambda m: (m.decision == "not_relevant", -m.score))[:PASSED_OVER],
-        prompt=whole_block(known.facts, lessons, known.examples),
+        prompt=whole_block(found.facts, lessons, found.examples),
         degraded=dict.fromkeys(search.degraded),
         **more,
     )

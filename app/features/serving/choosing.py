@@ -1,0 +1,108 @@
+"""Chooses what a prompt holds, and says why not the rest. Every way out calls `choose`."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+from app.core.lessons.audience import Audience
+from app.core.lessons.models import Lesson
+from app.core.runs import addresses, retrievals
+from app.core.runs.addresses import Address
+from app.core.runs.retrievals import ToJudge
+from app.core.workspaces.actor import Actor
+from app.features.serving import explaining, knowledge, lessons
+from app.features.serving.replacements import Replacements
+from app.features.serving.selector import Selector
+from app.search.scope import Scope
+from app.search.searcher import Match, Search, Searcher
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The first three are in the order in which they go into the prompt."""
+
+    # With the pinned lessons.
+    facts: Sequence[Lesson] = ()
+    # Shadow mode and the holdout may still keep these back, when the retrieval is logged.
+    lessons: Sequence[Match] = ()
+    examples: Sequence[Lesson] = ()
+    # The lessons that were scored or, with `explain`, all that is near. Each has its decision.
+    considered: Sequence[Match] = ()
+    # Set when the scorer was unsure. It holds the selector's judgement, if that was asked.
+    doubt: ToJudge | None = None
+    # The items that have kept older ones out.
+    replacing: Collection[Lesson] = ()
+
+    @property
+    def items(self) -> list[Lesson]:
+        return [*self.facts, *(match.lesson for match in self.lessons), *self.examples]
+
+
+def choose(
+    search: Search,
+    address: Address,
+    *,
+    selector: Selector | None = None,
+    top_k: int | None = None,
+    scene: str | None = None,
+    accepts: Callable[[Lesson], bool] | None = None,
+    with_corrections: bool = False,
+    had: Collection[str] | None = None,
+    explain: bool = False,
+) -> Selection:
+    """For the search's app, and the address's domain and user. Nothing is logged.
+
+    `scene` filters lessons, and `accepts` all kinds. `had` is for a caller that itself keeps
+    a conversation's items in its prompt. For others, the record says what it last had.
+    """
+    actor, rules, domain = search.actor, search.actor.rules, address.domain
+    actor.require_domain(domain)
+    audience = Audience.of(actor, domain, address.end_user)
+    scope = replace(Scope.of(audience), accepts=accepts)
+    replacements = Replacements(search.model.lessons, audience)
+
+    def find(kind: str, selector: Selector | None = None) -> lessons.Found:
+        wanted, most = (
+            replace(scope, kind=kind, scene=scene),
+            min(top_k or rules.top_k, rules.top_k),
+        )
+        return lessons.find(
+            search, wanted, replacements, domain=domain, top_k=most, selector=selector
+        )
+
+    @cache
+    def earlier() -> list[str]:
+        return _last_knowledge(search, address) if had is None else list(had)
+
+    found = find("lesson", selector)
+    corrections = find("correction").chosen if with_corrections else []
+    facts, examples = list[Lesson](), list[Lesson]()
+    if not rules.shadow_mode:
+        stock = search.stocks.shared(actor)
+        facts = knowledge.facts(search, scope, replacements, stock, earlier)
+        if stock.has_examples and rules.max_examples:
+            kept = earlier if had is None else tuple
+            examples = knowledge.examples(search, scope.of_kind("example"), replacements, kept)
+    considered = found.considered
+    if explain:
+        served = {item.id for item in (*facts, *examples)}
+        considered = explaining.Explainer(search, scene, replacements, served).all(considered)
+    return Selection(
+        facts, found.chosen + corrections, examples, considered, found.doubt, replacements.in_force
+    )
+
+
+def still_holding(
+    searcher: Searcher, actor: Actor, address: Address, ids: Collection[str]
+) -> list[Lesson]:
+    """Of the items that were chosen before, those that may still be served at this address."""
+    if actor.rules.shadow_mode:
+        return []
+    stored, audience = searcher.model.lessons, Audience.of(actor, address.domain, address.end_user)
+    return Replacements(stored, audience).holding([x.lesson for x in stored.load(ids).values()])
+
+
+def _last_knowledge(search: Search, address: Address) -> list[str]:
+    with search.db.read() as session:
+        found = addresses.conversation_at(session, search.actor, address)
+        return retrievals.last_knowledge(session, found.id) if found else []

@@ -1,0 +1,65 @@
+"""A workspace's facts and pinned lessons, kept in memory since every prompt may hold them."""
+
+import threading
+from dataclasses import dataclass
+
+import sqlalchemy as sa
+from cachetools import LRUCache
+
+from app.core.lessons.models import Lesson
+from app.core.lessons.prompt import cost_in_tokens
+from app.core.workspaces.actor import Actor
+from app.kit.database.engine import Database
+
+# More than this never fit a budget, and are found through the index.
+MAX_FACTS = 3000
+MAX_WORKSPACES = 200
+
+
+@dataclass(frozen=True)
+class Stock:
+    """As of one revision. It has nothing that is for one user."""
+
+    revision: int
+    facts: list[Lesson]
+    costs: dict[str, int]
+    has_examples: bool
+    has_personal: bool
+
+
+def _active(actor: Actor) -> sa.Select[Lesson]:
+    return sa.select(Lesson).filter_by(workspace_id=actor.workspace_id, status="active")
+
+
+class Stocks:
+    """Every change to an item raises its workspace's revision, so a stock is never stale."""
+
+    def __init__(self, db: Database) -> None:
+        self._db, self._lock = db, threading.Lock()
+        self._kept: LRUCache[int, Stock] = LRUCache(MAX_WORKSPACES)
+
+    def shared(self, actor: Actor) -> Stock:
+        with self._lock:
+            stock = self._kept.get(actor.workspace_id)
+        if stock is None or stock.revision != actor.revision:
+            stock = self._read(actor)
+            with self._lock:
+                self._kept[actor.workspace_id] = stock
+        return stock
+
+    def _read(self, actor: Actor) -> Stock:
+        shared = _active(actor).filter_by(for_user=None)
+        newest = shared.filter_by(kind="fact").order_by(Lesson.id.desc()).limit(MAX_FACTS)
+        examples = _active(actor).filter_by(kind="example")
+        personal = _active(actor).where(Lesson.for_user.is_not(None))
+        with self._db.read() as session:
+            facts = [*session.scalars(shared.filter_by(pinned=True)), *session.scalars(newest)]
+            has = session.execute(sa.select(examples.exists(), personal.exists())).one()
+        return Stock(actor.revision, facts, {x.id: cost_in_tokens(x) for x in facts}, *has)
+
+    def personal(self, actor: Actor, user: str) -> list[Lesson]:
+        """One user's facts and pinned lessons. They are read each time, since users are many."""
+        theirs = _active(actor).filter_by(for_user=user, only_for=actor.name)
+        theirs = theirs.where((Lesson.kind == "fact") | Lesson.pinned)
+        with self._db.read() as session:
+            return list(session.scalars(theirs.limit(MAX_FACTS)))
