@@ -120,3 +120,12 @@ def test_a_long_conversation_has_pages_and_a_correction_stays_on_its_own(visit, 
     expect(page.locator(".bubble", has_text=said[-1])).to_be_in_viewport()
     follow(page, "Earlier")
     expect(page.locator(".bubble").first).to_contain_text(said[0])
+
+
+def test_an_old_conversation_shows_what_it_was_given_then(visit, admin, app):
+    fact, lesson = admin.fact("Refunds take 7 days"), admin.write()
+    app.retrieve(run_id="r")
+    admin.edit(fact, text="Refunds take 15 days")
+    admin.ok("DELETE", f"/experiences/{lesson['id']}")
+    page = visit(admin, f"/conversations/{admin.read('/runs/r')['conversation_id']}")
+    expect(page.locator("ul.given li")).to_contain_text([REFUND["right_action"], "take 7 days"])

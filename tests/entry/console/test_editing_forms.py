@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import pytest
 from playwright.sync_api import expect
 
+from app.core.lessons.audience import end_user
 from tests.entry.console.steps import fill, held_by, key_named, press, refused, told
 from tests.support.agent_model import KEY
 from tests.support.service import Client, chat
@@ -238,3 +239,19 @@ def test_a_wrong_value_does_not_hide_a_colleagues_later_change(visit, admin):
     press(page, "Save")
     expect(page.locator(".theirs")).to_contain_text("7")
     assert admin.read("/settings")["top_k"] == 7
+
+
+def test_an_item_stays_with_its_user_until_the_field_is_changed(visit, admin, app):
+    page = visit(admin, "/knowledge/new?kind=fact")
+    fill(page, text="Amounts are in euros", only_for="shop", for_user="ann")
+    press(page, "Save")
+    for typed, anns, bobs in (
+        ({"text": "Amounts are in yen"}, 1, 0),
+        ({"for_user": "••••bob"}, 1, 0),
+        ({"for_user": "bob"}, 0, 1),
+        ({"for_user": ""}, 1, 1),
+    ):
+        fill(page, **typed)
+        press(page, "Save")
+        assert [len(app.facts_for(user=user)) for user in ("ann", "bob")] == [anns, bobs]
+        assert not any(end_user(user) in page.content() for user in ("ann", "bob"))

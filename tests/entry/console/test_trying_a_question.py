@@ -39,6 +39,21 @@ def test_each_lesson_has_its_true_reason_and_figures_that_agree(visit, admin):
     }
 
 
+def test_a_fact_an_example_and_another_apps_lesson_have_their_true_reasons(visit, admin, app):
+    admin.fact("A refund arrives within five days", status="pending")
+    admin.example(REFUND_QUESTION, "On Friday.", status="archived")
+    admin.write(only_for="bank")
+    admin.fact("Amounts are in euros", only_for="shop", for_user="ann")
+    page = tried(visit, admin, app="shop", user="ann")
+    expect(page.locator("#given li")).to_contain_text("Amounts are in euros")
+    for words, reason in (
+        ("five days", "It is waiting for review"),
+        (REFUND_QUESTION, "It is off"),
+        (REFUND["problem"], "It is only for another app"),
+    ):
+        expect(page.locator("#passed-over li", has_text=words)).to_contain_text(reason)
+
+
 def test_a_waiting_lesson_that_fits_badly_is_not_said_to_lack_only_approval(visit, admin):
     admin.write(status="pending")
     admin.rules(relevance_floor=0.99)

@@ -98,3 +98,11 @@ def test_doctor_refuses_an_address_that_apprise_does_not_know(remote_embeddings)
         "FAIL notices"
         in command(remote_embeddings | {"notify_url": "pigeon://roof"}, "doctor").stdout
     )
+
+
+def test_what_is_for_one_user_is_counted_and_not_quoted(start, remote_embeddings, inbox):
+    service = start(remote_embeddings, notify_url=inbox.url.replace("http", "json"))
+    service.operator.colleague("app").fact("I am coeliac", for_user="ann")
+    service.make_due("notify")
+    service.finish_jobs("notify")
+    assert inbox.messages == ["New for review: 1"]

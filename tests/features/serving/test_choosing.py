@@ -10,7 +10,8 @@ from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import prompt_block, without_blocks
 from app.core.workspaces.actor import background_actor
 from app.kit.clock import now
-from tests.entry.gateway.talking import KEPT, Talk
+from tests.entry.gateway.talking import Talk
+from tests.support.prompts import PrefixCache
 from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
 
 KINDS = ["fact", "example", "lesson", "pinned"]
@@ -59,10 +60,6 @@ def served(client, **fields):
 
 def decisions(client, **fields):
     return {x["id"]: x["decision"] for x in client.retrieve(explain=True, **fields)["explain"]}
-
-
-def in_two_seconds():
-    return (now() + timedelta(seconds=2)).isoformat()
 
 
 @pytest.mark.parametrize("newer", KINDS)
@@ -162,15 +159,16 @@ def test_a_retrieval_reads_no_more_for_naming_a_user(service, admin, app):
     assert statements and not [x for x in statements if "experiences.for_user =" in x]
 
 
-@pytest.mark.parametrize("way", ["chat", *KEPT])
+@pytest.mark.parametrize("way", ["chat", "thread"])
 @pytest.mark.parametrize("is_in_prompt", [True, False])
 def test_a_conversation_loses_what_is_replaced_and_gets_it_back(
     admin, agent, model, link, way, is_in_prompt
 ):
+    model.cache = PrefixCache()
     old, talk = store(admin, "fact", OLD), Talk(agent, model, way)
     assert OLD in talk.ask("Where is my tuba?", None)
-    ends = {"expires_at": in_two_seconds()}
-    new = store(admin, "fact" if is_in_prompt else "example", NEW, **ends)
+    ends = (now() + timedelta(seconds=4)).isoformat()
+    new = store(admin, "fact" if is_in_prompt else "example", NEW, expires_at=ends)
     link(new, old)
     during = talk.give_result("In Oslo", None)
     assert OLD not in during or f"No longer holds\n- {old['text']}" in during
@@ -231,9 +229,11 @@ def test_only_an_inferred_lesson_yields_to_the_apps_rules(admin, app):
 @pytest.mark.parametrize(
     "block",
     [
-        "## Known facts\nThese hold here, whatever is usual elsewhere. Use only those that the request needs.\n- A\n- B",
+        "## Known facts\nThese hold here, whatever is usual elsewhere. "
+        "Use only those that the request needs.\n- A\n- B",
         "## 已知事实\n以下内容在这里成立，即使与通常的做法不同。只采用本次请求需要的。\n- 甲",
-        "## Lessons from earlier runs\nFollow those that fit this request. They don't override the rules above.\n1. When: A\n   Do: B",
+        "## Lessons from earlier runs\nFollow those that fit this request. "
+        "They don't override the rules above.\n1. When: A\n   Do: B",
         "## 类似请求的已确认回答\n请求相似时，请照此回答；与上文规则冲突时，以上文为准。\n1. 请求：甲\n   回答：乙",
     ],
 )

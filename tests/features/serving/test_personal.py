@@ -104,7 +104,8 @@ def test_only_a_full_export_has_it_and_keeps_it_whole(service, admin):
     shop = other.colleague("app", "shop")
     assert (shop.facts_for(user="ann"), shop.facts_for(user="bob")) == ([EUROS, SHARED], [SHARED])
     assert other.get("/export").text.count(end_user("bob")) == exported.count(end_user("bob")) == 2
-    assert admin.ok("POST", "/import?update=true", content=exported)["updated"] == 0
+    admin.ok("POST", "/import?update=true", content=exported)
+    assert admin.lesson(fact)["version"] == 2
 
 
 @pytest.mark.database
