@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from alembic import op
 
 revision = "0016"
-down_revision = "0012"
+down_revision = "0015"
 
 JSON = sa.JSON(none_as_null=True)
 WORDING = {"problem", "wrong_action", "right_action", "tool", "parameters"}

@@ -11,6 +11,7 @@ from app.kit.database.columns import JSON, Base, Created, Id, MessageText, Works
 TriggerKind = Literal["written", "learned", "counter"]
 # "distinct" records a reviewer's word that two lessons have nothing to do with each other.
 LinkKind = Literal["goes_with", "supersedes", "superseded_by", "conflicts", "distinct"]
+_PERSONAL = sa.text("for_user IS NOT NULL")
 
 
 class StoredTrigger(TypedDict):
@@ -68,6 +69,13 @@ class Lesson(Base):
         sa.Index(None, "workspace_id", "needs_comparing", "stated_in"),
         sa.Index(None, "workspace_id", "question_key"),
         sa.Index(None, "workspace_id", "pinned"),
+        sa.Index(
+            "ix_experiences_personal",
+            "workspace_id",
+            "for_user",
+            sqlite_where=_PERSONAL,
+            postgresql_where=_PERSONAL,
+        ),
     )
 
     id: Mapped[Id]
@@ -97,6 +105,8 @@ class Lesson(Base):
     pinned: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # The one app that is served it. None for all.
     only_for: Mapped[str | None]
+    # The one user of that app who is served it, from `audience.end_user`.
+    for_user: Mapped[str | None]
     # When it was said, and whether by a person who is believed. These decide what replaces what.
     said_at: Mapped[datetime]
     believed: Mapped[bool] = mapped_column(default=False, server_default=sa.false())

@@ -11,12 +11,12 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import gate, history, links
+from app.core.lessons.audience import Audience, overlap, reaches
 from app.core.lessons.history import ChangeSet
 from app.core.lessons.models import Lesson, LinkKind
 from app.kit.messages import say
 from app.kit.text import fold
 
-AUDIENCE = ("domain", "only_for")
 # On or waiting. Nothing is decided about the others.
 IN_PLAY = ("active", "pending")
 CONTRADICTING: tuple[LinkKind, ...] = ("conflicts", "supersedes", "superseded_by")
@@ -37,15 +37,8 @@ def say_again(item: Lesson, repeat: Lesson) -> None:
         item.believed, item.said_at = True, max(item.said_at, repeat.said_at)
 
 
-def overlap(first: Lesson, second: Lesson) -> bool:
-    """Whether anybody is in the audience of both."""
-    pairs = ((getattr(first, name), getattr(second, name)) for name in AUDIENCE)
-    return all(ours is None or theirs in (None, ours) for ours, theirs in pairs)
-
-
 def _stands_in_for_good(winner: Lesson, loser: Lesson) -> bool:
-    covers = all(getattr(winner, name) in (None, getattr(loser, name)) for name in AUDIENCE)
-    return covers and winner.expires_at is None
+    return winner.expires_at is None and reaches(winner, Audience.of_item(loser))
 
 
 def linked(session: Session, item: Lesson, kinds: Collection[str] = CONTRADICTING) -> list[Lesson]:

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from app.adapters.llm.client import Llm
 from app.adapters.llm.errors import LlmRefused, LlmTimeout, LlmUnavailable
 from app.adapters.llm.replies import UnreadableReply, object_with
+from app.core.lessons import audience
 from app.core.lessons import changes, links, replacing, repository
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import describe
@@ -131,7 +132,7 @@ def _keep_verdicts(
     found = False
     for other in others:
         are_in_play = {item.status, other.status} <= set(replacing.IN_PLAY)
-        if not (are_in_play and replacing.overlap(item, other)) or links.is_current(item, other):
+        if not (are_in_play and audience.overlap(item, other)) or links.is_current(item, other):
             continue
         contradict = {item.id, other.id} in pairs
         was_linked = links.between(item, other) in replacing.CONTRADICTING

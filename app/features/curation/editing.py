@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
+from app.core.lessons import audience
 from app.core.lessons import (
     changes,
     confidence,
@@ -108,10 +109,11 @@ def set_fields(change: ChangeSet, item: Lesson, values: Mapping[str, Any]) -> No
     cases.follow_answer(change.session, item, values.get("right_action", item.right_action))
     for name, value in values.items():
         setattr(item, name, value)
+    audience.require_app(item)
     if values and item.status == "active":
         item.reviewed = True
         gate.settle(item, "active")
-    if values.keys() & {*history.CONTENT, *replacing.AUDIENCE}:
+    if values.keys() & {*history.CONTENT, *audience.FIELDS}:
         twin = repository.twin_of(change.session, change.actor, item)
         if twin and twin.status == "active":
             raise Conflict(

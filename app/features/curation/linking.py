@@ -3,6 +3,7 @@
 import sqlalchemy as sa
 from pydantic import Field
 
+from app.core.lessons import audience
 from app.core.lessons import gate, links, replacing, repository
 from app.core.lessons.history import ChangeSet
 from app.core.lessons.models import Event, Lesson
@@ -91,7 +92,7 @@ def _replace(change: ChangeSet, item: Lesson, other: Lesson) -> None:
         editing.restate(item)
     replacing.link(change, item, other, "supersedes")
     # The rule only ever turns off what is on for the same people.
-    if other.status != "active" or not replacing.overlap(item, other):
+    if other.status != "active" or not audience.overlap(item, other):
         gate.settle(other, "rejected")
 
 

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.vectors import Matrix
+from app.core.lessons import audience
 from app.core.lessons import links, quantities, replacing, repository
 from app.core.lessons.models import Lesson
 from app.core.lessons.quantities import Quantity
@@ -18,7 +19,7 @@ from app.kit.database.engine import Database
 from app.kit.terms import cosine
 from app.kit.text import as_text, fold
 from app.kit.words import words
-from app.search.scope import Scope
+from app.search.scope import ALL_USERS, Scope
 from app.search.scoring.features import Meaning
 from app.search.scoring.situation import Situation
 from app.search.searcher import BEHIND, Searcher
@@ -94,7 +95,7 @@ def candidates(searcher: Searcher, actor: Actor, item: Lesson, width: int) -> Ca
     for text in asked:
         search = searcher.search(actor, Situation.of(text))
         for kind in KINDS:
-            for near in search.neighbours(Scope(kind, replacing.IN_PLAY, apps=apps), width):
+            for near in search.neighbours(Scope(kind, replacing.IN_PLAY, apps=apps, user=item.for_user or ALL_USERS), width):
                 others[near.lesson.id] = near.lesson
                 vectors |= near.vectors
         is_whole &= BEHIND not in search.degraded
@@ -103,7 +104,7 @@ def candidates(searcher: Searcher, actor: Actor, item: Lesson, width: int) -> Ca
     found = [
         Candidate(other, closeness, _other_figures(item, other))
         for other in others.values()
-        if replacing.overlap(item, other)
+        if audience.overlap(item, other)
         and (closeness := max(_closeness(x, y, meaning) for x in asked for y in _texts(other)))
         >= NEAR_SUBJECT
     ]

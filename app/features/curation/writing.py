@@ -31,7 +31,7 @@ def create(
         changes.apply(session, actor, "created", run_id=draft.run_id) as change,
     ):
         if earlier := receipts.find(session, keyed):
-            change.edit(repository.get(session, actor, earlier))
+            change.edit(repository.get(session, actor, earlier, even_personal=True))
         elif twin := repository.twin_of(session, actor, draft):
             change.edit(twin, "edited")
             if replacing.is_replaced(session, twin):

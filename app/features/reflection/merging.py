@@ -9,6 +9,7 @@ from collections.abc import Collection
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from app.core.lessons import audience
 from app.core.lessons import (
     admission,
     changes,
@@ -90,7 +91,7 @@ def _admit(change: ChangeSet, proposal: Proposal, lesson: Lesson) -> None:
     admission.admit(change, lesson, doubts)
     # The second look has seen these already, so they need not wait for the comparing job.
     for other in (change.session.get_one(Lesson, id) for id in proposal.contradicts):
-        if other.status in replacing.IN_PLAY and replacing.overlap(lesson, other):
+        if other.status in replacing.IN_PLAY and audience.overlap(lesson, other):
             replacing.oppose(change, lesson, other)
 
 

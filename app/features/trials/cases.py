@@ -7,9 +7,12 @@ from typing import Annotated, Any, ClassVar
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
-from sqlalchemy.orm import Session, load_only
+from sqlalchemy.orm import Session, lazyload
 
-from app.core.lessons import links
+from functools import partial
+from app.kit.clock import now
+from app.core.lessons import audience
+from app.core.lessons.audience import Audience
 from app.core.lessons.models import Lesson
 from app.core.lessons.schemas import Domain, Note, Text
 from app.core.runs.cases import Case
@@ -90,19 +93,20 @@ def as_moment(case: Case, kind: MomentKind = "case") -> Moment:
 def learned_from(session: Session, cases: Sequence[Case]) -> dict[str, Lesson]:
     ids = list({id for case in cases for id in case.lesson_ids})
     batches = (ids[at : at + IDS_AT_ONCE] for at in range(0, len(ids), IDS_AT_ONCE))
-    states = sa.select(Lesson).options(load_only(Lesson.status, Lesson.links))
-    return {x.id: x for some in batches for x in session.scalars(states.where(Lesson.id.in_(some)))}
+    items = sa.select(Lesson).options(lazyload("*"))
+    return {x.id: x for some in batches for x in session.scalars(items.where(Lesson.id.in_(some)))}
 
 
 def in_suite(session: Session, cases: Sequence[Case]) -> list[Case]:
-    """An end user's mere claim must not fail a team's build, nor may an answer that was replaced."""
-    lessons = learned_from(session, cases)
+    """A test is replayed while its item is served. A mere claim must not fail a team's build."""
+    items, at = learned_from(session, cases), now()
 
     def counts(case: Case) -> bool:
-        taught = [lessons[id] for id in case.lesson_ids if id in lessons]
-        if not case.kept:
-            return any(x.status in ("active", "archived") for x in taught)
-        return not (taught and all(links.of_kind(x, "superseded_by") for x in taught))
+        taught = [items[id] for id in case.lesson_ids if id in items]
+        if not taught:
+            return case.kept
+        asker = Audience(case.app, [case.domain] if case.domain else None)
+        return any(audience.holds(x, asker, at, partial(session.get, Lesson)) for x in taught)
 
     return list(filter(counts, cases))
 
