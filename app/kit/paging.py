@@ -8,6 +8,8 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from app.kit.inputs import Input
 
 T = TypeVar("T")
+# Counting millions of rows would hold a page up.
+MAX_COUNTED = 10_000
 
 
 class PageRequest(Input):
@@ -29,3 +31,9 @@ def newest_first(
     rows: Sequence[Any] = session.scalars(query.order_by(column.desc()).limit(page.limit + 1)).all()
     more = len(rows) > page.limit
     return rows[: page.limit], getattr(rows[page.limit - 1], column.key) if more else None
+
+
+def count(session: Session, query: sa.Select[Any]) -> int:
+    """It stops at one more than `MAX_COUNTED`."""
+    rows = query.with_only_columns(sa.literal(1), maintain_column_froms=True).limit(MAX_COUNTED + 1)
+    return session.scalar(sa.select(sa.func.count()).select_from(rows.subquery())) or 0

@@ -7,6 +7,8 @@ import json
 from pathlib import Path
 
 SNAPSHOT = Path(__file__).with_name("openapi.json")
+# Removed on purpose. Each has its step in docs/upgrades.md.
+REMOVED = {"get /merges", "post /merges/{id}"}
 _LIMITS = {"maxLength": max, "maximum": max, "maxItems": max, "minLength": min, "minimum": min}
 
 
@@ -77,7 +79,8 @@ def breaking_changes(old, new):
     for path, methods in old["paths"].items():
         for method, was in methods.items():
             if (now := new["paths"].get(path, {}).get(method)) is None:
-                yield f"{method} {path}: removed"
+                if f"{method} {path}" not in REMOVED:
+                    yield f"{method} {path}: removed"
                 continue
             for before, after, is_input in zip(
                 _sides(was), _sides(now), (True, False), strict=True

@@ -88,11 +88,20 @@ def within(new, old):
 
 
 @pytest.mark.parametrize("folder", BACKUPS[:1], ids=lambda folder: folder.name)
-def test_a_lesson_that_hygiene_wrongly_merged_is_no_evidence_for_the_other(restored, llm):
-    [korea] = restored.lessons(status="archived")
-    llm.script({"experiences": [{k: korea[k] for k in ("scene", "problem", "right_action")}]})
-    [taught] = restored.reflect(run_id="new")["experiences"]
-    assert (taught["id"], taught["status"]) == (korea["id"], "pending")
+def test_a_lesson_that_hygiene_wrongly_merged_waits_for_review(restored):
+    restored.rules(holdout_rate=0)
+    [korea] = restored.read("/review")["items"]
+    [reason] = korea["reasons"]
+    japan = restored.lesson({"id": reason["other_id"]})
+    assert (korea["status"], korea["merged_into"], reason["code"]) == (
+        "pending",
+        None,
+        "look_alike",
+    )
+    assert (japan["status"], japan["evidence"], japan["links"]) == ("active", 1, [])
+    assert "Korea" in korea["problem"] and "Korea" not in str(japan["triggers"])
+    restored.send_json(f"/review/{korea['id']}", decision="approve", keep_both=True)
+    assert restored.found("Which currency is my invoice in? I am in Korea")[0] == korea["id"]
 
 
 @each_backup

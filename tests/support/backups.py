@@ -7,7 +7,8 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from app.core.runs import transcripts, verdicts
+from app.core.lessons.history import WORDING
+from app.core.runs import sources, transcripts, verdicts
 from app.core.runs.cases import Case
 from app.core.runs.models import Run
 from app.core.runs.retrievals import Retrieval
@@ -76,12 +77,45 @@ REPOINTED = {
 }
 
 
+def _with_labels(db, tables):
+    """Format 0014 has a run's id where its caller's name stood."""
+    citing = [
+        row for name in ("experiences", "events", "voices", "cases") for row in tables.get(name, ())
+    ]
+    citing += [hint for row in tables["experiences"] for hint in row["triggers"]]
+    with db.read() as session:
+        labels = sources.labels(session, {x["run_id"] for x in citing})
+        for trial in tables.get("trials", ()):
+            named = sources.labels(session, trial["run_ids"])
+            trial["run_ids"] = [named[id] for id in trial["run_ids"]]
+    for x in citing:
+        x["run_id"] = labels.get(x["run_id"])
+    return tables
+
+
+def _assert_same(before, db):
+    """But for the merges that format 0014 undoes, and the receipts that it drops."""
+    for voice in before.get("voices", ()):
+        voice["run_id"] = voice.pop("citation")
+    after = _with_labels(db, contents(db, like=before))
+    before["receipts"] = [x for x in before["receipts"] if x.get("request_digest")]
+    if undone := {x["experience_id"] for x in after["events"] if x["actor"] == "upgrade"}:
+        after["events"] = [x for x in after["events"] if x["actor"] != "upgrade"]
+        for tables in (before, after):
+            tables["workspaces"] = [x | {"revision": None} for x in tables["workspaces"]]
+            tables["experiences"] = [
+                {key: x[key] for key in ("id", *WORDING)} if x["id"] in undone else x
+                for x in tables["experiences"]
+            ]
+    assert after == before
+
+
 def assert_kept(before, db):
     """Every row that an older format held is in the database, as it was or in the record."""
     if "conversations" in before:
         # Format 0012 has the links in a table of another shape.
         links, same = before["run_links"], {x: before[x] for x in before if x != "run_links"}
-        assert contents(db, like=same) == same
+        _assert_same(same, db)
         assert {x["key"] for x in links} <= {x["key"] for x in contents(db)["call_links"]}
         return
     same = {
@@ -91,11 +125,9 @@ def assert_kept(before, db):
         for name, rows in before.items()
         if name not in RECAST
     }
-    after = contents(db, like=same)
-    after["jobs"] = [job for job in after["jobs"] if job["kind"] != "index_words"]
-    assert after == same
+    _assert_same(same, db)
     with db.read() as session:
-        runs = {run.citation: run for run in session.scalars(sa.select(Run))}
+        runs = {run.label: run for run in session.scalars(sa.select(Run))}
         for old in before["runs"]:
             run = runs[old["run_id"]]
             standing = verdicts.standing_on(session, run)
@@ -103,7 +135,7 @@ def assert_kept(before, db):
             assert (run.outcome, given) == (old["outcome"], old["verdicts"])
         cases = session.scalars(sa.select(Case)).all()
         for old in before.get("cases", ()):
-            [case] = (x for x in cases if (x.run_id, x.moment) == (old["run_id"], old["moment"]))
+            [case] = (x for x in cases if (x.run_label, x.moment) == (old["run_id"], old["moment"]))
             assert old["experience_id"] in case.lesson_ids
             assert case.what_went_wrong == old["what_went_wrong"]
         for old in before["retrievals"]:

@@ -3,18 +3,7 @@
 import uuid
 from dataclasses import dataclass
 
-import sqlalchemy as sa
-
-from app.core.lessons.models import Event
 from tests.support.service import REFUND, REWORDED
-
-
-def merge_as_before(service, reviewer, keeper, copy):
-    """Leave the two as hygiene once did, when it merged on similarity. Returns the merge's id."""
-    reviewer.send_json(f"/experiences/{keeper['id']}/links", kind="merge", other_id=copy["id"])
-    merged = sa.update(Event).filter_by(lesson_id=copy["id"], action="merged")
-    service.sql(merged.values(actor="hygiene"))
-    return copy["id"]
 
 
 @dataclass
@@ -82,9 +71,6 @@ def _with_ids(service, admin, path):
         for number in range(3):
             admin.write(problem=f"Case {number}")
         return path.format(id=admin.send_json("/suggestions")["items"][0]["id"])
-    if path.startswith("/merges"):
-        copy = admin.write(problem=f"Case {len(admin.lessons())}")
-        return path.format(id=merge_as_before(service, admin, admin.write(), copy))
     if path.startswith("/look-alikes"):
         domain = uuid.uuid4().hex
         for fields in (REFUND, REWORDED):

@@ -25,6 +25,7 @@ def draft(actor: Actor, fields: LessonContent, **extra: Any) -> Lesson:
         "workspace_id": actor.workspace_id,
         "app": actor.name,
         "app_id": actor.app_id,
+        "run_label": fields.run_id,
         "pinned": False,
         "said_by": 0,
         "status": "active",

@@ -132,7 +132,10 @@ class Lesson(Base):
 
     app: Mapped[str]
     app_id: Mapped[str | None]
+    # The run that taught it, which may have expired: see `runs.sources`.
     run_id: Mapped[str | None]
+    # The caller's id for that run. It is only shown, since several runs may have it.
+    run_label: Mapped[str | None]
     reflection_id: Mapped[str | None]
     fault_step: Mapped[int | None]
 
@@ -220,7 +223,7 @@ class Exposure(Base):
     # Or `holdout.overall_id`, for the experiment on a workspace's lessons as a whole.
     lesson_id: Mapped[str] = mapped_column("experience_id", primary_key=True)
     experiment: Mapped[int] = mapped_column(primary_key=True)
-    # The holdout rate. Empty for counts from before it was kept.
-    rate: Mapped[str] = mapped_column(primary_key=True, default="", server_default="")
+    # The holdout rate.
+    rate: Mapped[str] = mapped_column(primary_key=True)
     shown: Mapped[int]
     withheld: Mapped[int]

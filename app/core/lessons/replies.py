@@ -100,7 +100,7 @@ class ExperienceOut(LessonFields):
     triggers: list[TriggerOut]
     guards: list[str] = Field(validation_alias="guarded_tools")
     expires_at: datetime | None
-    run_id: str | None
+    run_id: str | None = Field(validation_alias=AliasChoices("run_label", "run_id"))
     reflection_id: str | None
     fault_step: int | None
     version: int

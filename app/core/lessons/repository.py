@@ -93,7 +93,9 @@ def mentions(column: Any, text: str) -> sa.ColumnElement[bool]:
 
 def opponents(session: Session, lesson: Lesson, *codes: str) -> list[Lesson]:
     """The active lessons that this one is held for contradicting."""
-    reasons = (x for x in lesson.review_reasons if x["code"] in (codes or ("conflict", "unmerged")))
+    reasons = (
+        x for x in lesson.review_reasons if x["code"] in (codes or ("conflict", "look_alike"))
+    )
     others = (session.get(Lesson, reason["other_id"]) for reason in reasons if reason["other_id"])
     return [
         x for x in others if x and x.workspace_id == lesson.workspace_id and x.status == "active"

@@ -14,8 +14,7 @@ class Voice(Base):
         "experience_id", sa.ForeignKey("experiences.id"), primary_key=True
     )
     reflection_id: Mapped[str] = mapped_column(primary_key=True, index=True)
-    # The run's, by which erasure finds it.
-    citation: Mapped[str] = mapped_column(index=True)
+    run_id: Mapped[str] = mapped_column(index=True)
     # The end user's digest or, without one, the conversation's id.
     person: Mapped[str]
 
@@ -25,9 +24,9 @@ def recount(session: Session, lesson: Lesson) -> None:
     lesson.said_by = session.scalar(people) or 0
 
 
-def add(session: Session, lesson: Lesson, reflection_id: str, citation: str, person: str) -> None:
+def add(session: Session, lesson: Lesson, reflection_id: str, run_id: str, person: str) -> None:
     session.flush()
     session.merge(
-        Voice(lesson_id=lesson.id, reflection_id=reflection_id, citation=citation, person=person)
+        Voice(lesson_id=lesson.id, reflection_id=reflection_id, run_id=run_id, person=person)
     )
     recount(session, lesson)

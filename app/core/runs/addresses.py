@@ -50,7 +50,7 @@ def in_reach(actor: Actor, model: type[Named]) -> sa.Select[Named]:
     return sa.select(model).where(ours, in_domains(actor, model))
 
 
-def _reaches(actor: Actor, found: Run | Conversation) -> bool:
+def reaches(actor: Actor, found: Run | Conversation) -> bool:
     return not actor.domains or found.domain in actor.domains
 
 
@@ -105,7 +105,7 @@ def _several_conversations() -> Conflict:
 
 
 def get_run(session: Session, actor: Actor, name: str) -> Run:
-    found = [run for run in runs_named(session, actor.workspace_id, name) if _reaches(actor, run)]
+    found = [run for run in runs_named(session, actor.workspace_id, name) if reaches(actor, run)]
     if len(found) > 1:
         raise _several_runs()
     if not found:
@@ -120,7 +120,7 @@ def get_conversation(session: Session, actor: Actor, name: str) -> Conversation:
     joined = (
         run.conversation for run in runs_aliased(session, actor.workspace_id, "conversation", name)
     )
-    found = [x for x in named or set(joined) if _reaches(actor, x)]
+    found = [x for x in named or set(joined) if reaches(actor, x)]
     if len(found) > 1:
         raise _several_conversations()
     if not found:
@@ -157,7 +157,7 @@ def _the_one(fitting: Sequence[Named], address: Address, several: Conflict) -> N
 
 def run_among(named: Sequence[Run], actor: Actor, address: Address) -> Run | None:
     """Two calls with one id are one run, unless their users, conversations or keys differ."""
-    fitting = [x for x in named if _reaches(actor, x) and _could_be(x.conversation, address)]
+    fitting = [x for x in named if reaches(actor, x) and _could_be(x.conversation, address)]
     return _the_one(fitting, address, _several_runs())
 
 
@@ -172,7 +172,7 @@ def find_conversation(session: Session, actor: Actor, address: Address) -> Conve
     fitting = [
         x
         for x in conversations_named(session, actor.workspace_id, name)
-        if x.app == actor.name and _reaches(actor, x) and _could_be(x, address)
+        if x.app == actor.name and reaches(actor, x) and _could_be(x, address)
     ]
     return _the_one(fitting, address, _several_conversations())
 

@@ -33,8 +33,9 @@ class Case(Base):
 
     id: Mapped[Id]
     workspace_id: Mapped[WorkspaceId]
-    # The run's `citation`. None for a case that a person wrote.
+    # As on a lesson. None for a case that a person wrote.
     run_id: Mapped[str | None]
+    run_label: Mapped[str | None]
     # What it is served depends on these.
     app: Mapped[str | None]
     domain: Mapped[str | None]
@@ -58,7 +59,7 @@ def at_moment(session: Session, run: Run, moment: Trace, what_went_wrong: str) -
     def place(trace: Trace) -> object:
         return [(step.tool, step.arguments) for step in trace.steps[:-1] if step.tool]
 
-    ours = sa.select(Case).filter_by(workspace_id=run.workspace_id, run_id=run.citation)
+    ours = sa.select(Case).filter_by(workspace_id=run.workspace_id, run_id=run.id)
     for case in session.scalars(ours):
         known = Trace.from_json(case.moment)
         if (known.question, place(known)) == (moment.question, place(moment)):
@@ -66,7 +67,8 @@ def at_moment(session: Session, run: Run, moment: Trace, what_went_wrong: str) -
     case = Case(
         id=new_id(),
         workspace_id=run.workspace_id,
-        run_id=run.citation,
+        run_id=run.id,
+        run_label=run.label,
         app=run.served_app,
         domain=run.domain,
         moment=moment.to_json(),

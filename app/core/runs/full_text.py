@@ -12,17 +12,13 @@ from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
 from app.core.runs.models import Conversation, Message
 from app.kit.database.columns import Base, child_of
-from app.kit.database.engine import Database
 from app.kit.database.migrations import FULL_TEXT_INDEX
-from app.kit.jobs import queue
-from app.kit.jobs.models import Job
 from app.kit.terms import search_terms
 
 # A row is indexed anew whenever it grows, so a long conversation gets several.
 WORDS_A_ROW = 1000
 # A word that each of those rows has. No checksum is spelled so.
 SPLIT = "split"
-BATCH_SIZE = 200
 
 
 class ConversationWords(Base):
@@ -83,18 +79,6 @@ def reindex(session: Session, conversation: Conversation) -> None:
     remove(session, conversation.id)
     query = sa.select(Message).filter_by(conversation_id=conversation.id).order_by(Message.position)
     add(session, conversation, session.scalars(query).all(), are_all=True)
-
-
-def index_missing(db: Database, job: Job) -> None:
-    """The job for conversations that a migration brought. It takes a batch each turn."""
-    indexed = sa.exists().where(ConversationWords.conversation_id == Conversation.id)
-    missing = sa.select(Conversation).filter_by(workspace_id=job.workspace_id).where(~indexed)
-    with db.write(job.workspace_id) as session:
-        batch = session.scalars(missing.limit(BATCH_SIZE).with_for_update(key_share=True)).all()
-        for conversation in batch:
-            reindex(session, conversation)
-    if len(batch) == BATCH_SIZE:
-        raise queue.Postpone(0.05)
 
 
 def holding(session: Session, text: str) -> sa.ColumnElement[bool]:

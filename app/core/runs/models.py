@@ -109,8 +109,8 @@ class Run(Base):
         return None if self.imported and self.app == IMPORTED else self.app
 
     @property
-    def citation(self) -> str:
-        """What lessons, hints, cases and trials call it. They outlive it, so it is no foreign key."""
+    def label(self) -> str:
+        """What replies and exports show as the `run_id` of what it taught."""
         return self.name if self.name and not self.is_namesake else self.id
 
 

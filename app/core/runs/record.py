@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons.triggers import as_trigger
-from app.core.runs import addresses, full_text, messages, tombstones
+from app.core.runs import addresses, full_text, messages, sources, tombstones
 from app.core.runs.addresses import Address
 from app.core.runs.models import (
     Call,
@@ -74,7 +74,7 @@ def _add_run(session: Session, actor: Actor, address: Address, *, is_namesake: b
             updated_at=address.asked_at,
         )
     run = Run(
-        id=new_id(),
+        id=sources.id_for_new_run(session, actor.workspace_id, address.run),
         workspace_id=actor.workspace_id,
         conversation=conversation,
         name=address.run,
@@ -262,6 +262,7 @@ def take_retrieval(session: Session, run: Run, retrieval: Retrieval) -> None:
     """Give the run a retrieval that came without ids, and so was a run by itself."""
     lone, retrieval.run = retrieval.run, run
     session.execute(sa.update(Serving).filter_by(run_id=lone.id).values(run_id=run.id))
+    sources.pass_on(session, lone, run)
     session.flush()
     delete_runs(session, [lone])
 

@@ -65,8 +65,7 @@ class Receipt(Base):
     key: Mapped[str] = mapped_column(primary_key=True)
     workspace_id: Mapped[WorkspaceId]
     result_id: Mapped[str]
-    # Missing in receipts of format 0001.
-    request_digest: Mapped[str | None]
+    request_digest: Mapped[str]
     created_at: Mapped[Created]
 
 

@@ -37,7 +37,7 @@ def find(session: Session, request: KeyedRequest | None) -> str | None:
     """The id of what this request made before. Raises if the key was used for another."""
     if request is None or (receipt := session.get(Receipt, request.key)) is None:
         return None
-    if receipt.request_digest not in (None, request.request_digest):
+    if receipt.request_digest != request.request_digest:
         raise KeyReused
     return receipt.result_id
 

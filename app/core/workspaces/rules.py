@@ -70,3 +70,9 @@ class Rules(Input):
     trace_retention_days: Days = 14
     case_retention_days: Days = 90
     log_retention_days: Days = 90
+
+    @property
+    def run_retention_days(self) -> float:
+        """Text needs its run, so a longer time that was set for text holds for runs too."""
+        is_set = "trace_retention_days" in self.model_fields_set
+        return max(self.log_retention_days, self.trace_retention_days if is_set else 0)

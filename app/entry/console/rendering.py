@@ -14,10 +14,11 @@ from markupsafe import Markup, escape
 
 from app.core.traces import quotes
 from app.core.workspaces.actor import OPERATOR
-from app.entry.console import addresses, charts, forms, item_forms, labels, zones
+from app.entry.console import addresses, charts, forms, item_forms, labels, lists, zones
 from app.entry.console.language import language_of, translate
 from app.kit.errors import Problem
 from app.kit.messages import from_data, sentences
+from app.kit.paging import MAX_COUNTED
 from app.kit.text import as_text
 
 _HEADERS = {
@@ -56,6 +57,8 @@ _templates.globals |= {
     "line": charts.line,
     "word_diff": charts.word_diff,
     "labels": labels,
+    "lists": lists,
+    "MAX_COUNTED": MAX_COUNTED,
     "OPERATOR": OPERATOR,
     "place_in": quotes.place_in,
     "form_view": forms.view,

@@ -4,8 +4,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 
-from app.entry.console import old_addresses
-from app.entry.console.addresses import PREFIX, go_to, with_query
+from app.entry.console.addresses import PREFIX, go_to
 from app.entry.console.pages import (
     account,
     apps,
@@ -40,8 +39,6 @@ _elsewhere = console_router()
 def no_such_page(request: Request, path: str) -> Response:
     if path.endswith("/"):
         return go_to(request, path.rstrip("/"))
-    if moved := old_addresses.new_address(f"/{path}"):
-        return go_to(request, with_query(moved, **request.query_params))
     raise NotFound("There is no such page.", "Choose one from the menu.")
 
 

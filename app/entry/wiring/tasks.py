@@ -4,7 +4,6 @@ from datetime import timedelta
 from functools import partial
 
 from app.adapters.notifier import Notifier
-from app.core.runs import full_text
 from app.entry.dify import sync
 from app.entry.otlp import service as otlp
 from app.entry.wiring.runtime import Runtime
@@ -77,7 +76,6 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         "assemble": Task(on_whole_record(partial(otlp.assemble, rt.db, rt.settings))),
         "close_run": Task(on_whole_record(partial(intake.close_abandoned, rt.db))),
         "reconsider": Task(partial(intake.reconsider, rt.db)),
-        "index_words": Task(partial(full_text.index_missing, rt.db)),
         "dify_sync": Task(on_whole_record(partial(sync.scheduled, rt.db)), every=5 * MINUTE),
         "decay": Task(partial(decay.scheduled, rt.db), every=DAY, goes_by_date=True),
         "hygiene": Task(partial(hygiene.scheduled, rt.db, rt.searcher), every=6 * HOUR),

@@ -16,14 +16,14 @@ from app.kit.database.engine import Database
 from app.kit.paging import Page, PageRequest, newest_first
 
 
-def conversations(
-    db: Database,
+def matching(
+    session: Session,
     actor: Actor,
     wanted: ConversationFilter,
     *,
     ids: Sequence[str] | None = None,
     given: str | None = None,
-) -> Page[ConversationSummary]:
+) -> sa.Select[Conversation]:
     """`given` is the id of an item that was in their prompt."""
     equal = {
         "app": wanted.app,
@@ -38,14 +38,24 @@ def conversations(
         query = query.where(Conversation.created_at <= wanted.until)
     if ids:
         query = query.where(Conversation.id.in_(ids[: wanted.limit]))
+    if given:
+        theirs = sa.select(Run.conversation_id).where(_was_served(session, actor, given))
+        query = query.where(Conversation.id.in_(theirs))
+    return query.where(full_text.holding(session, wanted.q)) if wanted.q else query
+
+
+def page_of(
+    session: Session, actor: Actor, query: sa.Select[Conversation], page: PageRequest
+) -> Page[ConversationSummary]:
+    found, cursor = newest_first(session, query, Conversation.id, page)
+    return Page(items=summaries(session, actor, found), next_cursor=cursor)
+
+
+def conversations(
+    db: Database, actor: Actor, wanted: ConversationFilter
+) -> Page[ConversationSummary]:
     with db.read() as session:
-        if given:
-            theirs = sa.select(Run.conversation_id).where(_was_served(session, actor, given))
-            query = query.where(Conversation.id.in_(theirs))
-        if wanted.q:
-            query = query.where(full_text.holding(session, wanted.q))
-        found, cursor = newest_first(session, query, Conversation.id, wanted)
-        return Page(items=summaries(session, actor, found), next_cursor=cursor)
+        return page_of(session, actor, matching(session, actor, wanted), wanted)
 
 
 def summaries(

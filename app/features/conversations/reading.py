@@ -73,7 +73,7 @@ def _items(session: Session, actor: Actor, ids: Collection[str]) -> Sequence[Les
 
 def _learned(session: Session, actor: Actor, run: Run, taught: Sequence[str]) -> list[Lesson]:
     ours = repository.in_workspace(actor)
-    queries = ours.where(Lesson.id.in_(taught)), ours.filter_by(run_id=run.citation)
+    queries = ours.where(Lesson.id.in_(taught)), ours.filter_by(run_id=run.id)
     found = {lesson for query in queries for lesson in session.scalars(query)}
     return sorted(found, key=lambda lesson: lesson.id)
 

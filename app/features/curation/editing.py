@@ -122,9 +122,6 @@ def set_status(session: Session, actor: Actor, lesson: Lesson, status: str) -> N
         lesson.needs_comparing |= lesson.kind == "fact" and lesson.status != "active"
         if lesson.verdict == "harms":
             lesson.start_experiment()
-        # Approved beside what it had been merged into, it is not to be merged again.
-        for other in repository.opponents(session, lesson, "unmerged"):
-            links.join(lesson, other, "distinct")
         # Below the threshold, the next decay would archive it again.
         fit = lesson.confidence >= actor.rules.archive_below
         confidence.anchor(

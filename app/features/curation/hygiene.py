@@ -139,6 +139,7 @@ def _propose_for_all(
         general = admission.draft(
             actor,
             LessonContent.model_construct(**fields),
+            run_label=lesson.run_label,
             guards=lesson.guards,
             expires_at=lesson.expires_at,
             only_for=lesson.only_for,

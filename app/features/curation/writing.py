@@ -7,6 +7,7 @@ from app.core.lessons.models import Lesson, ReviewReason
 from app.core.lessons.replies import ExperienceWritten
 from app.core.lessons.schemas import FIELDS_OF, ExperienceCreate, Told
 from app.core.lessons.triggers import all_texts
+from app.core.runs import sources
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.receipts import KeyedRequest
@@ -37,6 +38,7 @@ def create(
         else:
             existing = repository.twin_of(session, actor, lesson)
         if existing is None:
+            sources.resolve(session, actor, lesson)
             near = neighbours.current(session, actor, lesson.kind, surveyed)
             admission.admit(session, actor, lesson, near, doubts=doubts)
         stored = existing or lesson

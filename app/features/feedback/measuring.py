@@ -120,6 +120,6 @@ def recount(session: Session, actor: Actor, run: Run, why: str) -> None:
         lesson = session.get(Lesson, enrolment.subject)
         if lesson and lesson.experiment == enrolment.experiment:
             counts = of_lessons(session, [lesson])[lesson.id]
-            with history.change(session, actor, lesson, "feedback", why, run_id=run.citation):
+            with history.change(session, actor, lesson, "feedback", why, run_id=run.id):
                 lesson.has_tallies = True
                 holdout.judge(lesson, counts.tallies, counts.entered)

@@ -85,9 +85,9 @@ def _apply(
         if serving and not lesson.is_steady and not (is_repeat and serving.step is not None):
             has_spoken = counting.outcome == "failure" and _has_counted(session, run, lesson)
             verdict = Verdict() if has_spoken else counting
-            with history.change(session, actor, lesson, "feedback", why, run_id=run.citation):
+            with history.change(session, actor, lesson, "feedback", why, run_id=run.id):
                 serving.step = steps.step(lesson, verdict, serving.step or {}, actor.rules, at)
-                steps.teach(lesson, counting, served[lesson.id], run.citation, actor.rules)
+                steps.teach(lesson, counting, served[lesson.id], run.id, actor.rules)
     return [
         LessonChange(
             id=lesson.id,

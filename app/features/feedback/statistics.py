@@ -40,21 +40,13 @@ def totals(counts: Mapping[str, Sequence[int]], size: int) -> list[int]:
     return [sum(row[i] for row in counts.values()) for i in range(size)]
 
 
-def _by_rate(tallies: Tallies, entered: Entered) -> Entered:
-    """Counts from before their rate was kept belong to the only rate there is, or can't be used."""
-    if "" not in entered:
-        return entered
-    rates = {*tallies, *entered} - {""}
-    return {rates.pop(): totals(entered, 2)} if len(rates) == 1 else {}
-
-
 def counts_silence(tallies: Tallies, entered: Entered) -> bool:
     """Whether mostly failures are reported, so that no news is the only good news there is."""
     shown, shown_won, withheld, withheld_won = totals(tallies, 4)
     all_shown, all_withheld = totals(entered, 2)
     is_mostly_rated = 2 * shown > all_shown or 2 * withheld > all_withheld
     has_successes = shown_won + withheld_won > LEAST_SUCCESSES * (shown + withheld)
-    return bool(_by_rate(tallies, entered)) and not (is_mostly_rated and has_successes)
+    return bool(entered) and not (is_mostly_rated and has_successes)
 
 
 def comparable(tallies: Tallies, entered: Entered) -> Tallies:
@@ -62,7 +54,7 @@ def comparable(tallies: Tallies, entered: Entered) -> Tallies:
     if not counts_silence(tallies, entered):
         return tallies
     counted = {}
-    for rate, (all_shown, all_withheld) in _by_rate(tallies, entered).items():
+    for rate, (all_shown, all_withheld) in entered.items():
         shown, shown_won, withheld, withheld_won = tallies.get(rate, (0, 0, 0, 0))
         fine = max(all_shown - shown + shown_won, 0), max(all_withheld - withheld + withheld_won, 0)
         counted[rate] = [all_shown, fine[0], all_withheld, fine[1]]

@@ -30,7 +30,7 @@ def version_of(session: Session, run: Run) -> str:
         return ""
     # Another right answer leaves the verdict as it was.
     examples = sa.select(sa.func.max(Lesson.id)).filter_by(
-        workspace_id=run.workspace_id, run_id=run.citation, kind="example"
+        workspace_id=run.workspace_id, run_id=run.id, kind="example"
     )
     return f"{last.id}.{session.scalar(examples) or ''}"
 
@@ -43,7 +43,7 @@ def take_back(db: Database, writer: IndexWriter, actor: Actor, run_id: str) -> l
         feedback.judge(session, actor, run, "reviewer", None)
         its_own = (Reflection.run_id == run.id) & (Reflection.created_at >= since)
         session.execute(sa.delete(Reflection).where(its_own, Reflection.status != "done"))
-        added = repository.in_workspace(actor).filter_by(run_id=run.citation)
+        added = repository.in_workspace(actor).filter_by(run_id=run.id)
         newest_first = added.where(Lesson.created_at >= since).order_by(Lesson.id.desc())
         items = session.scalars(newest_first).all()
         states = dict.fromkeys(items, "deleted")
@@ -69,7 +69,7 @@ def _taught_since(session: Session, run: Run) -> datetime:
 
 
 def _cases_of(session: Session, run: Run) -> Sequence[Case]:
-    ours = sa.select(Case).filter_by(workspace_id=run.workspace_id, run_id=run.citation)
+    ours = sa.select(Case).filter_by(workspace_id=run.workspace_id, run_id=run.id)
     return session.scalars(ours).all()
 
 

@@ -163,8 +163,9 @@ def _keep_example(session: Session, actor: Actor, run: Run, request: TeachReques
         "domain": run.domain,
         "only_for": run.served_app,
     }
-    written = ExperienceCreate.model_validate(fields | {"kind": "example", "run_id": run.citation})
+    written = ExperienceCreate.model_validate(fields | {"kind": "example", "run_id": run.id})
     draft = admission.draft_of(actor, written)
+    draft.run_label = run.label
     if twin := repository.twin_of(session, actor, draft):
         with history.change(session, actor, twin, "approved"):
             editing.set_status(session, actor, twin, "active")

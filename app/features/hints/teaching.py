@@ -44,7 +44,7 @@ def teach(db: Database, selector: Selector, seconds: float, job: Job) -> None:
         if (retrieval := session.get(Retrieval, job.subject)) and retrieval.to_judge:
             retrieval.to_judge = None
             if judgement:
-                _add_hints(session, actor, retrieval.run.citation, case, judgement)
+                _add_hints(session, actor, retrieval.run_id, case, judgement)
 
 
 def _active(session: Session, actor: Actor, case: ToJudge) -> list[Lesson]:

@@ -86,10 +86,6 @@ def _taught(
     )
     kept = kept.where(Case.created_at >= start, Case.run_id.is_not(None))
     taught = dict(session.execute(kept.order_by(Case.id.desc()).limit(MAX_TAUGHT)).all())
-    for citation in (Run.id, Run.name):
-        runs = sa.select(citation, *_RUN).join(Conversation).where(citation.in_(taught), ours)
-        runs = runs.where(
-            Run.outcome == "failure", ~Run.is_namesake if citation is Run.name else sa.true()
-        )
-        for name, *run in session.execute(runs):
-            yield from (Occurrence(id, *run) for id in taught[name])
+    runs = sa.select(*_RUN).join(Conversation).where(Run.id.in_(taught), ours)
+    for run in session.execute(runs.where(Run.outcome == "failure")):
+        yield from (Occurrence(id, *run) for id in taught[run.id])

@@ -66,7 +66,7 @@ def _complaints(session: Session, actor: Actor) -> list[Incident]:
         )
         # A bare dislike of an answer that we never saw says nothing of what to check.
         if said := comment or (run.question if run.has_trace or run.asked_again else None):
-            incidents.append(Incident(run.citation, said, said))
+            incidents.append(Incident(run.id, said, said))
     return incidents
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from app.core.lessons.models import Lesson
+from app.core.runs import sources
 from app.core.runs.models import Run
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Workspace
@@ -90,7 +91,7 @@ def _frequency(
         occurrences = sum(any(f["id"] in cited for f in found) for found in taught)
         runs = runs.where(Run.has_trace)
     else:
-        occurrences = session.scalar(runs.where(Run.name.in_(cited) | Run.id.in_(cited))) or 0
+        occurrences = session.scalar(runs.where(Run.id.in_(cited))) or 0
     return Frequency(runs=session.scalar(runs) or 0, occurrences=occurrences)
 
 
@@ -113,7 +114,7 @@ def _describe(session: Session, suggestion: Suggestion) -> SuggestionOut:
         text=suggestion.text,
         diff=_diff(stored.text if stored else "", suggestion) if is_rule else "",
         lessons=_active_lessons(session, suggestion) if is_rule else [],
-        runs=[] if is_rule else suggestion.sources,
+        runs=[] if is_rule else list(sources.labels(session, suggestion.sources).values()),
         applied_at=applied,
         before=applied and _frequency(session, suggestion, applied - LOOK_BACK, applied),
         after=applied and _frequency(session, suggestion, applied, now()),

@@ -48,10 +48,12 @@ def write_back(
         wrong_action=shorten(issues, MAX_FIELD_CHARS) or None,
         right_action=answer,
         domain=request.domain,
-        run_id=run.citation,
+        run_id=run.id,
     )
     # A model wrote it, whoever's key asked.
-    correction = admission.draft(actor, fields, kind="correction", draft=draft, reviewed=False)
+    correction = admission.draft(
+        actor, fields, kind="correction", draft=draft, reviewed=False, run_label=run.label
+    )
     doubts = {
         "from_context": bool(
             (request.context or rounds.calls.conversation)

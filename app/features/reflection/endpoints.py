@@ -4,10 +4,9 @@ import anyio
 from fastapi import Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from app.core.lessons.replies import ExperienceOut
-from app.features.api.dependencies import DatabaseDep, LlmsDep, ShutdownDep, WriterDep
+from app.features.api.dependencies import DatabaseDep, LlmsDep, ShutdownDep
 from app.features.api.routing import Caller, IdempotencyKey, Limits, Reviewer, api_router
-from app.features.reflection import old_merges, service
+from app.features.reflection import service
 from app.features.reflection.schemas import ReflectionFilter, ReflectionOut, ReflectRequest
 from app.kit.paging import Page
 from app.kit.web.bodies import MAX_TRACE_BYTES
@@ -63,17 +62,3 @@ def get_reflection(db: DatabaseDep, llms: LlmsDep, actor: Caller, id: str) -> Re
 def retry_reflection(db: DatabaseDep, llms: LlmsDep, actor: Reviewer, id: str) -> ReflectionOut:
     """Reflect on the run again. Its lessons that still wait for review make way for the new ones."""
     return service.retry(db, llms, actor, id)
-
-
-@router.get("/merges")
-def list_merges(db: DatabaseDep, actor: Reviewer) -> Page[old_merges.Merge]:
-    """Up to 200 merges that an earlier version made by itself, of lessons that were not equal."""
-    return Page(items=old_merges.listed(db, actor))
-
-
-@router.post("/merges/{id}")
-def decide_on_merge(
-    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: old_merges.MergeDecision
-) -> ExperienceOut:
-    """Undo the merge and get the lesson that is back, or keep it and get the one that stays."""
-    return ExperienceOut.model_validate(old_merges.decide(db, writer, actor, id, body))

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons.models import Lesson
-from app.core.runs import messages, record, transcripts, verdicts
+from app.core.runs import messages, record, sources, transcripts, verdicts
 from app.core.runs.cases import Case
 from app.core.runs.models import Call, Run, WayIn
 from app.core.traces import budget
@@ -131,8 +131,9 @@ def submit_in_place_of(
     for reflection in reflections:
         reflection.call_id, call.skipped = call.id, None
     for model in (Lesson, Case):
-        cites = sa.update(model).filter_by(workspace_id=run.workspace_id, run_id=fragment.citation)
-        session.execute(cites.values(run_id=run.citation))
+        cites = sa.update(model).filter_by(workspace_id=run.workspace_id, run_id=fragment.id)
+        session.execute(cites.values(run_id=run.id, run_label=run.label))
+    sources.pass_on(session, fragment, run)
     session.flush()
     record.delete_runs(session, [fragment])
 

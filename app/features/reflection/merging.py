@@ -6,7 +6,6 @@ other. Similarity is never enough: two lessons may differ in just the word that 
 
 from collections.abc import Collection
 
-import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import (
@@ -21,11 +20,11 @@ from app.core.lessons import (
     triggers,
     voices,
 )
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import inert
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
-from app.features.curation import hygiene, neighbours
+from app.features.curation import neighbours
 from app.features.reflection.models import Reflection
 from app.features.reflection.proposals import Proposal
 from app.features.reflection.schemas import Finding
@@ -51,7 +50,7 @@ def keep(
     if (lesson := proposal.lesson) is None:
         return Finding(result="dropped", reason=proposal.dropped, lesson=proposal.wrote)
     twin = repository.twin_of(session, actor, lesson)
-    known = _after_merges(session, twin) if twin else _repeated(session, proposal, lesson, spent)
+    known = _keeper_of(session, twin) if twin else _repeated(session, proposal, lesson, spent)
     is_claim = "user_claim" in proposal.doubts
     if known is None or (proposal.is_believed and _is_said_anew(known, proposal)):
         _admit(session, actor, proposal, lesson)
@@ -69,7 +68,7 @@ def keep(
 
 
 def _add_voice(session: Session, claim: Lesson, reflection: Reflection) -> None:
-    voices.add(session, claim, reflection.id, reflection.run.citation, reflection.run.person)
+    voices.add(session, claim, reflection.id, reflection.run_id, reflection.run.person)
 
 
 def _is_said_anew(known: Lesson, proposal: Proposal) -> bool:
@@ -120,17 +119,12 @@ def _repeated(
         and not comparison.differ_in_a_name(lesson, other)
     ]
     best = min(same, key=lambda other: other.status != "active", default=None)
-    return best and _after_merges(session, best)
+    return best and _keeper_of(session, best)
 
 
-def _after_merges(session: Session, twin: Lesson) -> Lesson:
-    """The lesson that took this one in, unless that was an automatic merge of two that differ."""
+def _keeper_of(session: Session, twin: Lesson) -> Lesson:
     keeper = session.get(Lesson, twin.merged_into) if twin.merged_into else None
-    if keeper is None or keeper.workspace_id != twin.workspace_id:
-        return twin
-    merges = sa.select(Event.actor).filter_by(lesson_id=twin.id, action="merged")
-    was_automatic = session.scalar(merges.order_by(Event.version.desc())) == hygiene.ACTOR
-    return twin if was_automatic and keeper.fingerprint != twin.fingerprint else keeper
+    return keeper if keeper and keeper.workspace_id == twin.workspace_id else twin
 
 
 def _reason_not_to_count(

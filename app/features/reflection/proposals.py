@@ -130,13 +130,14 @@ def _draft(actor: Actor, reflection: Reflection, trace: Trace, written: checks.W
     facts = {
         "scene": scene if scene and written.kind == "lesson" else "other",
         "domain": reflection.domain,
-        "run_id": reflection.run.citation,
+        "run_id": reflection.run_id,
         "source_query": request_behind(trace, written.step),
     }
     return admission.draft(
         actor,
         written.model_copy(update=facts),
         proposed_scene=None if scene else shorten(redact(written.scene), 60),
+        run_label=reflection.run.label,
         reflection_id=reflection.id,
         fault_step=written.step,
         only_for=None if written.kind == "lesson" else reflection.served_app,

@@ -136,7 +136,7 @@ def _judge_served(
         if lesson.status == "active" and (word == "unrelated" or reflection.outcome == "success"):
             kind: TriggerKind = "counter" if word == "unrelated" else "learned"
             query = personal.masked(outcome.queries[id], outcome.personal_values)
-            run_id = reflection.run.citation
+            run_id = reflection.run_id
             with history.change(
                 session, actor, lesson, "trigger", say("Reflection"), run_id=run_id
             ):

@@ -33,7 +33,7 @@ from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict, Invalid, NotFound
 from app.kit.messages import say, sentences
-from app.kit.paging import Page, newest_first
+from app.kit.paging import Page, count, newest_first
 from app.kit.text import as_text, digest
 
 Listed = TypeVar("Listed", Reflection, Call)
@@ -200,6 +200,10 @@ def page_of(
             items=[_describe(llms, session, actor, x) for x in shown],
             next_cursor=shown[-1].id if has_more else None,
         )
+
+
+def total(session: Session, actor: Actor, wanted: ReflectionFilter) -> int:
+    return sum(count(session, query) for query in _listed(actor, wanted))
 
 
 def _describe_skipped(call: Call) -> ReflectionOut:

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from sqlalchemy.orm import Session
 
-from app.core.runs import addresses, record, transcripts
-from app.core.runs.models import Call
+from app.core.runs import record, transcripts
+from app.core.runs.models import Call, Run
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
 from app.features.reflection.models import Reflection
@@ -35,12 +35,12 @@ def _trace_known_as(session: Session, workspace_id: int, id: str) -> Trace | Non
         return trace_of(session, reflection)
     if (call := session.get(Call, id)) and call.workspace_id == workspace_id:
         return transcripts.trace_of(session, call)
-    cited = (run for run in addresses.runs_named(session, workspace_id, id) if run.citation == id)
-    calls = [call for run in cited for call in record.calls_of(session, run)]
+    run = session.get(Run, id)
+    calls = record.calls_of(session, run) if run and run.workspace_id == workspace_id else ()
     return transcripts.trace_of(session, calls[-1]) if calls else None
 
 
 def traces_of(session: Session, actor: Actor, ids: Collection[str | None]) -> dict[str, Trace]:
-    """The traces that have not expired, by the id of a reflection or the citation of a run."""
+    """The traces that have not expired, by the id of a reflection or of a run."""
     found = {id: _trace_known_as(session, actor.workspace_id, id) for id in ids if id}
     return {id: trace for id, trace in found.items() if trace}

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from app.core.lessons import repository
-from app.core.runs import addresses, full_text, messages, record, tombstones
+from app.core.runs import addresses, full_text, messages, record, sources, tombstones
 from app.core.runs.models import Call, Conversation, Message, NameKind, Run, StoredSpan
 from app.core.runs.retrievals import Retrieval
 from app.core.runs.usage import LlmCall
@@ -80,6 +80,7 @@ def _erase(
         tombstones.for_name(session, workspace_id, kind, name)
         _delete_waiting_spans(session, workspace_id, kind, name)
         runs = {*find(session), *addresses.runs_aliased(session, workspace_id, kind, name)}
+        expired = sources.named(session, workspace_id, kind, name)
         whole = _whole_conversations(session, runs)
         # They would be indexed again after each batch.
         for conversation_id in whole:
@@ -87,6 +88,7 @@ def _erase(
     ids = {run.id for run in runs}
     # The newest first, so that no run's words are left behind as a later one's history.
     waiting = [run.id for run in sorted(runs, key=lambda run: run.created_at, reverse=True)]
+    waiting += expired
     while True:
         batch, waiting = waiting[:RUNS_AT_ONCE], waiting[RUNS_AT_ONCE:]
         with db.write(workspace_id) as session:
@@ -122,18 +124,20 @@ def _erase_runs(
         _leave_tombstones(session, run)
     for run in runs:
         feedback.take_back(session, marks.actor, run)
-        marks.of_citation(run.citation)
+        marks.of_run(run.id)
         if run.conversation_id not in whole:
             marks.of_other_turns(run)
             _delete_later_quotations(session, run)
+    for expired in set(ids) - {run.id for run in runs}:
+        marks.of_run(expired)
     record.delete_runs(session, runs)
 
 
 def _erase_rest(marks: unlearning.Unlearning, kind: NameKind, name: str) -> None:
     session, workspace_id = marks.session, marks.actor.workspace_id
     if kind == "run":
-        # What a run taught outlives it, and a lesson may name a run that never came.
-        marks.of_citation(name)
+        # It may be our own id of a run that has expired.
+        marks.of_run(name)
     spent = sa.update(LlmCall).filter_by(workspace_id=workspace_id, person=name)
     session.execute(spent.values(person=None))
     record.drop_unused_prompts(session, workspace_id)

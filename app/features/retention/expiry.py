@@ -8,18 +8,21 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session, aliased
 
 from app.core.lessons.models import Event, Lesson
-from app.core.runs import full_text, record
+from app.core.lessons.voices import Voice
+from app.core.runs import full_text, record, sources
 from app.core.runs.additions import StoredAddition
 from app.core.runs.cases import Case
 from app.core.runs.models import Call, CallLink, Message, Run, StoredSpan
 from app.core.runs.retrievals import FactSet, Retrieval
+from app.core.runs.sources import Source
 from app.core.runs.usage import LlmCall
 from app.core.workspaces.actor import background_actor
 from app.core.workspaces.models import Receipt
 from app.features.feedback import measuring
+from app.features.insights.models import Suggestion
 from app.features.refinement.models import Refinement
 from app.features.reflection.models import Reflection
-from app.features.trials.models import Replay, Trial
+from app.features.trials.models import CaseResult, Replay, Trial
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
@@ -81,10 +84,58 @@ def _drop_text(session: Session, runs: Sequence[Run]) -> None:
         full_text.reindex(session, conversation)
 
 
-def _drop_rows(session: Session, runs: Sequence[Run]) -> None:
-    if runs:
-        measuring.keep_totals(session, runs[0].workspace_id, [run.id for run in runs])
+def _cited_in_lists(session: Session, workspace_id: int) -> set[str]:
+    """The runs of hints, trials and suggestions. No index finds those."""
+    hints = sa.select(Lesson.triggers).filter_by(workspace_id=workspace_id)
+    removed = sa.select(Event.removed_triggers).where(
+        Event.removed_triggers.is_not(None), Event.lesson.has(workspace_id=workspace_id)
+    )
+    ids: set[str] = set()
+    for query in (hints, removed):
+        for listed in yielding(session.scalars(query)):
+            ids.update(filter(None, (hint["run_id"] for hint in listed or ())))
+    for column in (Trial.run_ids, Suggestion.sources):
+        ids.update(*session.scalars(sa.select(column).filter_by(workspace_id=workspace_id)))
+    return ids
+
+
+def _cited(session: Session, workspace_id: int, ids: Sequence[str], in_lists: set[str]) -> set[str]:
+    """Those of these runs that something still comes from."""
+    ours = {"workspace_id": workspace_id}
+    holders = [
+        *(sa.select(x).where(x.in_(ids)) for x in (Event.run_id, Voice.run_id)),
+        *(
+            sa.select(x).where(x.in_(ids)).filter_by(**ours)
+            for x in (Lesson.run_id, Case.run_id, Source.name)
+        ),
+    ]
+    return {*session.scalars(sa.union(*holders)), *in_lists.intersection(ids)}
+
+
+def _drop_runs(db: Database, job: Job, days: float) -> None:
+    """One that has taught something leaves its source, for as long as that is kept."""
+    workspace_id, old = job.workspace_id, _old_runs(job.workspace_id, days)
+    with db.read() as session:
+        kept = sa.select(Source.run_id).filter_by(workspace_id=workspace_id).distinct()
+        gone = session.scalars(kept).all()
+        if not (gone or session.scalar(old.limit(1))):
+            return
+        in_lists = _cited_in_lists(session, workspace_id)
+
+    def drop(session: Session, runs: Sequence[Run]) -> None:
+        ids = [run.id for run in runs]
+        cited = _cited(session, workspace_id, ids, in_lists)
+        for run in (run for run in runs if run.id in cited):
+            sources.keep(session, run)
+        measuring.keep_totals(session, workspace_id, ids)
         record.delete_runs(session, runs)
+
+    _for_each_batch(db, job, old, drop)
+    for start in yielding(range(0, len(gone), RUNS_AT_ONCE)):
+        ids = gone[start : start + RUNS_AT_ONCE]
+        with db.write(workspace_id) as session:
+            unused = set(ids) - _cited(session, workspace_id, ids, in_lists)
+            sources.remove(session, workspace_id, unused)
 
 
 def expire(db: Database, job: Job) -> None:
@@ -99,7 +150,7 @@ def expire(db: Database, job: Job) -> None:
 
     with_text = _old_runs(job.workspace_id, rules.trace_retention_days).where(Run.has_text)
     _for_each_batch(db, job, with_text, _drop_text)
-    _for_each_batch(db, job, _old_runs(job.workspace_id, rules.log_retention_days), _drop_rows)
+    _drop_runs(db, job, rules.run_retention_days)
     with db.write(job.workspace_id) as session:
         record.drop_unused_prompts(session, job.workspace_id)
         in_use = sa.select(Retrieval.fact_set_id).filter_by(workspace_id=job.workspace_id)
@@ -120,10 +171,16 @@ def expire(db: Database, job: Job) -> None:
     ]
     _in_batches(db, sa.delete(StoredAddition), StoredAddition.id, *unused)
     _in_batches(db, sa.delete(Case), Case.id, *older(Case, rules.case_retention_days), ~Case.kept)
-    # A trial's replies quote both cases and traces. Its counts stay.
+    # The replies in a trial or a replay quote both cases and traces. Their results stay.
     days = min(rules.trace_retention_days, rules.case_retention_days)
     old_trials = [*older(Trial, days), Trial.moments.is_not(None), Trial.finished_at.is_not(None)]
     _in_batches(db, sa.update(Trial).values(moments=None, questions=None), Trial.id, *old_trials)
+    with_replies = [
+        CaseResult.replay_id.in_(sa.select(Replay.id).where(*older(Replay, days))),
+        CaseResult.step.is_not(None) | CaseResult.why.is_not(None),
+    ]
+    blanked = sa.update(CaseResult).values(step=None, why=None)
+    _in_batches(db, blanked, CaseResult.replay_id, *with_replies)
     logs = (
         (Trial, Trial.id),
         (Replay, Replay.id),

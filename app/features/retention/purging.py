@@ -97,6 +97,7 @@ def empty(session: Session, actor: Actor, lesson: Lesson) -> None:
         "parameters",
         "proposed_scene",
         "run_id",
+        "run_label",
         "reflection_id",
     ):
         setattr(lesson, name, None)

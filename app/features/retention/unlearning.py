@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from app.core.lessons import history, removed_triggers, repository, triggers, voices
 from app.core.lessons.models import Event, Lesson, TriggerKind
 from app.core.lessons.voices import Voice
-from app.core.runs import transcripts
+from app.core.runs import sources, transcripts
 from app.core.runs.cases import Case
 from app.core.runs.models import Run
 from app.core.runs.retrievals import Retrieval
@@ -25,8 +25,8 @@ from app.search.stored_vectors import LessonVectors
 ERASED = say("A run was erased")
 
 
-def _cites(column: object, citation: str) -> sa.ColumnElement[bool]:
-    return repository.mentions(column, json.dumps(citation, ensure_ascii=False))
+def _cites(column: object, run_id: str) -> sa.ColumnElement[bool]:
+    return repository.mentions(column, json.dumps(run_id, ensure_ascii=False))
 
 
 @dataclass
@@ -47,14 +47,18 @@ class Unlearning:
         self._of_reflections_that_read(run)
         self._of_later_retrievals(run)
 
-    def of_citation(self, citation: str) -> None:
-        session = self.session
-        self._silence(Voice.citation == citation)
-        self._remove_lessons(Lesson.run_id == citation)
-        self._remove_copies(citation)
-        self._forget_hints(citation, "written", "learned", "counter")
-        ours = sa.select(Lesson.id).filter_by(workspace_id=self.actor.workspace_id)
-        events = sa.select(Event).filter_by(run_id=citation).where(Event.lesson_id.in_(ours))
+    def of_run(self, run_id: str) -> None:
+        """It may have expired."""
+        session, workspace_id = self.session, self.actor.workspace_id
+        sources.remove(session, workspace_id, [run_id])
+        for part in sources.named(session, workspace_id, "run", run_id):
+            self.of_run(part)
+        self._silence(Voice.run_id == run_id)
+        self._remove_lessons(Lesson.run_id == run_id)
+        self._remove_copies(run_id)
+        self._forget_hints(run_id, "written", "learned", "counter")
+        ours = sa.select(Lesson.id).filter_by(workspace_id=workspace_id)
+        events = sa.select(Event).filter_by(run_id=run_id).where(Event.lesson_id.in_(ours))
         for event in session.scalars(events).all():
             if event.action == "evidence":
                 with history.change(session, self.actor, event.lesson, "erased", ERASED):
@@ -70,8 +74,8 @@ class Unlearning:
             if had_it_as_history or run.id in other.borrowed_from:
                 self._silence(Voice.reflection_id == other.id)
                 self._remove_lessons(Lesson.reflection_id == other.id)
-                self._remove_copies(other.run.citation)
-                self._forget_hints(other.run.citation, "written")
+                self._remove_copies(other.run_id)
+                self._forget_hints(other.run_id, "written")
                 self.reflected_on.append(other.run)
                 self.session.delete(other)
 
@@ -84,7 +88,7 @@ class Unlearning:
             retrieval.to_judge = None
             if question and retrieval.query == as_query(question):
                 retrieval.query = ""
-                self._forget_hints(retrieval.run.citation, "learned", "counter")
+                self._forget_hints(retrieval.run_id, "learned", "counter")
 
     def _lessons(self, condition: sa.ColumnElement[bool]) -> list[Lesson]:
         ours = sa.select(Lesson).filter_by(workspace_id=self.actor.workspace_id)
@@ -99,7 +103,8 @@ class Unlearning:
             voices.recount(session, claim)
             heir = session.scalar(sa.select(Voice).filter_by(lesson_id=claim.id).limit(1))
             if heir and claim.reflection_id in gone:
-                claim.run_id, claim.reflection_id = heir.citation, heir.reflection_id
+                claim.run_id, claim.reflection_id = heir.run_id, heir.reflection_id
+                claim.run_label = sources.labels(session, [heir.run_id])[heir.run_id]
                 claim.source_query = claim.fault_step = None
                 # Its versions hold the first speaker's question.
                 for table in (Event, LessonVectors):
@@ -114,21 +119,21 @@ class Unlearning:
             self.lessons += 1
             self.touched.add(lesson.id)
 
-    def _remove_copies(self, citation: str) -> None:
+    def _remove_copies(self, run_id: str) -> None:
         """Cases, trials and suggestions have a copy of the run's words."""
         for model, holds_it in (
-            (Case, Case.run_id == citation),
-            (Trial, _cites(Trial.run_ids, citation)),
-            (Suggestion, _cites(Suggestion.sources, citation)),
+            (Case, Case.run_id == run_id),
+            (Trial, _cites(Trial.run_ids, run_id)),
+            (Suggestion, _cites(Suggestion.sources, run_id)),
         ):
             ours = sa.delete(model).filter_by(workspace_id=self.actor.workspace_id)
             self.session.execute(ours.where(holds_it))
 
-    def _forget_hints(self, citation: str, *kinds: TriggerKind) -> None:
-        removed_triggers.forget_run(self.session, self.actor.workspace_id, citation, *kinds)
-        for lesson in self._lessons(_cites(Lesson.triggers, citation)):
+    def _forget_hints(self, run_id: str, *kinds: TriggerKind) -> None:
+        removed_triggers.forget_run(self.session, self.actor.workspace_id, run_id, *kinds)
+        for lesson in self._lessons(_cites(Lesson.triggers, run_id)):
             with history.change(self.session, self.actor, lesson, "erased", ERASED):
-                triggers.forget_run(lesson, citation, *kinds)
+                triggers.forget_run(lesson, run_id, *kinds)
             self.session.execute(sa.delete(LessonVectors).filter_by(lesson_id=lesson.id))
             history.stamp(self.session, lesson)
             self.touched.add(lesson.id)

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import repository
 from app.core.lessons.models import Event, Lesson
+from app.core.runs import sources
 from app.core.workspaces.actor import Actor
 from app.features.feedback import measuring, statistics
 from app.features.transfer import document
@@ -20,6 +21,7 @@ from app.features.transfer.records import (
     STATUS_LABELS,
     EventRecord,
     LessonRecord,
+    TriggerRecord,
     WorkspaceRecord,
 )
 from app.kit.database.engine import Database
@@ -110,6 +112,11 @@ def _jsonl(session: Session, lessons: Sequence[Lesson]) -> str:
         if by_rate := counts[record.id].entered:
             shown, withheld = statistics.totals(by_rate, 2)
             record.exposures = shown, withheld
-            if "" not in by_rate:
-                record.exposures_by_rate = {rate: (n[0], n[1]) for rate, n in by_rate.items()}
+            record.exposures_by_rate = {rate: (n[0], n[1]) for rate, n in by_rate.items()}
+    cited: list[TriggerRecord | EventRecord] = []
+    for record in records:
+        cited += [*record.triggers, *record.history]
+    labels = sources.labels(session, {x.run_id for x in cited})
+    for x in cited:
+        x.run_id = x.run_id and labels[x.run_id]
     return "".join(record.model_dump_json() + "\n" for record in records)

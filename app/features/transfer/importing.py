@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from itertools import islice
 from typing import IO, NamedTuple
 
@@ -11,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import admission, history, replacing
 from app.core.lessons.models import Event, Exposure, Lesson, RetrievedCount
+from app.core.runs import sources
 from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.models import Workspace
 from app.core.workspaces.rules import Rules
@@ -19,8 +21,10 @@ from app.features.transfer import same_problem, updating
 from app.features.transfer.records import (
     COLUMNS,
     OTHER_HEADERS,
+    EventRecord,
     LessonRecord,
     PlainRow,
+    TriggerRecord,
     WorkspaceRecord,
     plain_values,
 )
@@ -186,6 +190,7 @@ def _store(
             stored.append(_restore(session, actor, item))
         else:
             item.id = new_id()
+            sources.resolve(session, actor, item)
             for older in replacing.retire_older_answers(session, actor, item):
                 report.warn(
                     line, say("It replaces example {id}, which had the same question.", id=older.id)
@@ -219,10 +224,26 @@ def _rename(actor: Actor, record: LessonRecord) -> None:
         reason.other_id = reason.other_id and local_id(actor, reason.other_id)
 
 
+def _find_runs(session: Session, actor: Actor, record: LessonRecord) -> None:
+    """An export has the callers' ids of runs. Put ours in their place."""
+    dated: list[tuple[LessonRecord | EventRecord | TriggerRecord, datetime]] = [
+        (record, record.created_at),
+        *((event, event.created_at) for event in record.history),
+        *((hint, record.updated_at) for hint in record.triggers),
+    ]
+    ids: dict[str, str] = {}
+    for part, at in dated:
+        if name := part.run_id:
+            part.run_id = ids[name] = ids.get(name) or sources.id_of(session, actor, name, at)
+
+
 def _restore(session: Session, actor: Actor, record: LessonRecord) -> Lesson:
+    label = record.run_id
+    _find_runs(session, actor, record)
     has_hints = record.reflection_id or any(item.generated for item in record.triggers)
     lesson = Lesson(
         workspace_id=actor.workspace_id,
+        run_label=label,
         needs_hints=record.kind == "lesson" and not has_hints,
         **record.model_dump(
             exclude={"type", "history", "retrieved", "exposures", "exposures_by_rate"}
@@ -235,7 +256,6 @@ def _restore(session: Session, actor: Actor, record: LessonRecord) -> Lesson:
             *(Event(lesson_id=lesson.id, **event.model_dump()) for event in record.history),
         ]
     )
-    by_rate = record.exposures_by_rate or ({"": record.exposures} if record.exposures else {})
     session.add_all(
         Exposure(
             lesson_id=lesson.id,
@@ -244,7 +264,7 @@ def _restore(session: Session, actor: Actor, record: LessonRecord) -> Lesson:
             shown=shown,
             withheld=withheld,
         )
-        for rate, (shown, withheld) in by_rate.items()
+        for rate, (shown, withheld) in record.entered.items()
     )
     if record.retrieved:
         session.add(RetrievedCount(lesson_id=lesson.id, count=record.retrieved))

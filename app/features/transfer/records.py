@@ -3,8 +3,16 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    Field,
+    field_validator,
+    model_validator,
+)
 
+from app.core.lessons import gate
 from app.core.lessons.models import TriggerKind
 from app.core.lessons.replies import Link, Reason
 from app.core.lessons.schemas import (
@@ -198,7 +206,7 @@ class LessonRecord(BaseModel, from_attributes=True):
     review_reasons: list[Reason]
     app: Name
     app_id: Name | None
-    run_id: Name | None
+    run_id: Name | None = Field(validation_alias=AliasChoices("run_label", "run_id"))
     reflection_id: Name | None
     fault_step: Count | None
     version: Count
@@ -208,3 +216,23 @@ class LessonRecord(BaseModel, from_attributes=True):
     # Runs in the current experiment: shown, withheld.
     exposures: tuple[Count, Count] | None = None
     exposures_by_rate: dict[Rate, tuple[Count, Count]] | None = Field(None, exclude_if=_is_unset)
+
+    @field_validator("review_reasons")
+    @classmethod
+    def _as_named_today(cls, reasons: list[Reason]) -> list[Reason]:
+        """Exports of earlier versions may have the reason `unmerged`."""
+        return [
+            Reason(**gate.reason("look_alike", x.other_id))
+            if x.code in ("unmerged", "look_alike")
+            else x
+            for x in reasons
+        ]
+
+    @property
+    def entered(self) -> dict[str, tuple[int, int]]:
+        """By holdout rate. Where an export has only a total for several, the outcomes alone count."""
+        if self.exposures_by_rate or not self.exposures:
+            return self.exposures_by_rate or {}
+        if len(self.tallies) == 1:
+            return dict.fromkeys(self.tallies, self.exposures)
+        return {rate: (tally[0], tally[2]) for rate, tally in self.tallies.items()}

@@ -115,8 +115,9 @@ def _described(session: Session, cases: Sequence[Case]) -> list[CaseOut]:
     replayed, described = set(in_suite(session, cases)), []
     for case in cases:
         moment, steps = as_moment(case), case.moment["steps"][:-1]
-        plain = ("id", "run_id", "app", "domain", "expected", "kept", "created_at")
+        plain = ("id", "app", "domain", "expected", "kept", "created_at")
         derived = {
+            "run_id": case.run_label,
             "request": moment.request,
             "messages": [
                 {"role": x["role"], "content": x["text"]}

@@ -51,7 +51,7 @@ class Plan:
 
     def still_stands(self, session: Session, workspace_id: int) -> bool:
         """Whether something is left of each of its runs."""
-        tables = (Case, Case.run_id), (Run, Run.id), (Run, Run.name), (Lesson, Lesson.id)
+        tables = (Case, Case.run_id), (Run, Run.id), (Lesson, Lesson.id)
         left = (
             session.scalars(
                 sa.select(id).where(table.workspace_id == workspace_id, id.in_(self.run_ids))
@@ -159,7 +159,7 @@ class Planner:
             latest = {row.query: row for row in rows if row.query}
         for question, domain, run in yielding(latest.values()):
             if self._would_be_served([Step("user", question)], domain):
-                yield question, run.citation
+                yield question, run.id
 
     def _good_runs(self) -> Iterator[tuple[Trace, str]]:
         """Runs of which nothing bad is known."""
@@ -176,4 +176,4 @@ class Planner:
             trace = without_lessons(whole)
             moment = None if worth.went_wrong(trace, call.outcome) else cases.first_step(trace)
             if moment and self._would_be_served(moment.steps[:-1], call.domain):
-                yield budget.fit(moment, self.actor.rules.trace_token_budget), run.citation
+                yield budget.fit(moment, self.actor.rules.trace_token_budget), run.id

@@ -17,7 +17,6 @@ from tests.entry.console.steps import (
     unfold,
 )
 from tests.features.hearing.conftest import NET, learns
-from tests.support.routes import merge_as_before
 from tests.support.service import REFUND, REWORDED, chat
 
 
@@ -175,7 +174,7 @@ def test_a_version_is_overtaken_by_a_person_but_not_by_feedback(admin):
 def test_clearing_the_second_page_leads_to_what_still_waits(visit, app, reviewer):
     waiting(app, range(21))
     page = visit(reviewer, "/review")
-    follow(page, "More")
+    follow(page, "Next page")
     press(page, "Reject")
     told(page, "It is off now:")
     expect(page.locator(".queued")).to_have_count(20)
@@ -249,17 +248,9 @@ def test_a_card_has_its_evidence_its_test_and_its_proposed_scene(visit, admin, l
     assert admin.lesson(item)["scene"] == "报表生成"
 
 
-def test_look_alikes_are_merged_and_an_old_merge_is_undone(visit, service, admin):
-    kept, lost = (
-        admin.write(problem=f"An invoice for {land}", right_action=f"Ask {land}")
-        for land in ("Peru", "Chad")
-    )
-    merge_as_before(service, admin, kept, lost)
+def test_look_alikes_are_merged(visit, admin):
     admin.write(), admin.write(**REWORDED), admin.send_json("/hygiene")
     page = visit(admin, "/review")
-    press(page, "Undo the merge")
-    told(page, "The merge is undone.")
-
     boxes = page.locator("[name=ids]")
     boxes.last.check()
     press(page, "Merge ticked")
@@ -267,6 +258,6 @@ def test_look_alikes_are_merged_and_an_old_merge_is_undone(visit, service, admin
     expect(boxes.last).to_be_checked()
     boxes.first.check()
     press(page, "Merge ticked")
-    assert (admin.lesson(lost)["status"], len(admin.lessons(status="active"))) == ("active", 3)
+    assert len(admin.lessons(status="active")) == 1
     page.go_back()
     expect(page.get_by_text("Nothing waits for review")).to_be_visible()

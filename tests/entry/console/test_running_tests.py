@@ -62,9 +62,9 @@ def test_long_results_come_in_pages_with_the_failed_first(visit, admin, agent, m
     admin.send_json("/cases", messages=chat("Who won in 1966?"), expected="England.")
     page = visit(admin, f"/tests/results/{replayed(admin, model='follows')['id']}")
     expect(page.locator("li summary")).to_contain_text(["Who won in 1966?", "Passed"])
-    follow(page, "More")
+    follow(page, "Next page")
     expect(page.locator("li summary")).to_contain_text(["Passed"])
-    expect(page.get_by_role("link", name="More")).to_have_count(0)
+    expect(page.get_by_role("link", name="Next page")).to_have_count(0)
 
 
 def test_a_mistake_is_not_called_fixed_while_its_test_fails(visit, admin, agent, model):

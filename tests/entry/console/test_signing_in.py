@@ -46,24 +46,3 @@ def test_the_console_works_behind_a_proxy_that_adds_a_prefix(visit, admin):
         expect(page.locator("h1")).to_have_text("bot")
         assert httpx2.get(f"{url}/console", follow_redirects=True).url == f"{url}/console/sign-in"
         page.close()
-
-
-def test_old_addresses_lead_to_the_new_ones(visit, admin):
-    id, browser = admin.write()["id"], visit(admin).request
-    moved = {
-        "library?q=refund": "knowledge?q=refund",
-        "library/bin": "knowledge?state=bin",
-        "library/new?kind=example": "knowledge/new?kind=example",
-        "library/files": "knowledge/files",
-        "library/export.csv": "knowledge/export/knowledge.csv",
-        "library/export.md": "knowledge/export/corrections.md",
-        "library/knowledge.md": "knowledge/export/knowledge.md",
-        f"lessons/{id}": f"knowledge/{id}",
-        f"lessons/{id}/related": f"knowledge/{id}/related",
-        "playground": "knowledge/try",
-        "reflections?status=failed": "conversations/learning?status=failed",
-        "setup": "settings/apps",
-        "rules": "settings",
-    }
-    replies = {old: browser.get(f"/console/{old}") for old in moved}
-    assert {old: x.ok and x.url.partition("/console/")[2] for old, x in replies.items()} == moved

@@ -63,7 +63,8 @@ FOR_REVIEWERS = FOR_APPS | {
     *("GET /conversations", "GET /conversations/{conversation_id}", "GET /runs/{run_id}"),
     "GET /experiences/{id}/runs",
     *(f"{method} /experiences/{{id}}/trials" for method in ("GET", "POST")),
-    *(route for x in ("merges", "look-alikes") for route in (f"GET /{x}", f"POST /{x}/{{id}}")),
+    "GET /look-alikes",
+    "POST /look-alikes/{id}",
 }
 
 

@@ -97,11 +97,6 @@ def test_an_app_that_reports_only_when_it_got_lessons_gets_no_verdict():
     assert (found.verdict, found.uneven) == ("undecided", True)
 
 
-def test_an_experiment_from_an_earlier_format_counts_silence_too():
-    entered = {"": (400, 100), "0.2": (400, 100)}
-    assert statistics.estimate({"0.2": [80, 0, 80, 0]}, entered).verdict == "helps"
-
-
 def test_a_first_lesson_is_not_blamed_for_a_turn_that_a_second_one_came_to(store):
     store.rules(holdout_rate=1e-9)
     first, second = (

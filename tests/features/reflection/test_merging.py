@@ -4,11 +4,8 @@ import json
 from itertools import product
 
 import pytest
-import sqlalchemy as sa
 
-from app.features.reflection.models import Reflection
 from tests.support.provider import verdicts
-from tests.support.routes import merge_as_before
 from tests.support.service import REFUND, REWORDED
 
 CURRENCIES = {
@@ -146,49 +143,3 @@ def test_a_group_can_be_merged_in_part_and_what_is_kept_is_not_asked_about_again
     reviewer.edit({"id": ids[0]}, confidence=0.7)
     assert reviewer.send_json("/hygiene")["look_alike_groups"] == 0
     assert len(reviewer.lessons(status="active")) == 3
-
-
-def test_old_merges_by_hygiene_are_listed_and_undone_or_kept(service, reviewer):
-    japan, korea, india = (
-        reviewer.write(
-            problem=problem, right_action=advice, triggers=[f"Bill me in {advice[21:27]}"]
-        )
-        for problem, advice in FAMILIES["countries"][:3]
-    )
-    for copy in (korea, india):
-        merge_as_before(service, reviewer, japan, copy)
-    listed = reviewer.read("/merges")["items"]
-    assert [(x["lesson"]["problem"], x["into"]["id"]) for x in listed] == [
-        (copy["problem"], japan["id"]) for copy in (korea, india)
-    ]
-    back = reviewer.send_json(f"/merges/{korea['id']}", decision="undo")
-    reviewer.send_json(f"/merges/{india['id']}", decision="keep")
-    assert (back["status"], back["merged_into"], reviewer.read("/merges")["items"]) == (
-        "active",
-        None,
-        [],
-    )
-    stayed = reviewer.lesson(japan)
-    assert stayed["evidence"] == 2 and "Korea" not in str(stayed["triggers"])
-    assert reviewer.found("Which currency is my invoice in? I am in Korea")[0] == korea["id"]
-
-
-def test_a_correction_that_an_old_reflection_counted_as_evidence_comes_back(service, reviewer, llm):
-    problem = "The customer wants to cancel one item of an order"
-    wrong = {"problem": problem, "right_action": "Call cancel_order to cancel just that item"}
-    right = {
-        "problem": problem,
-        "right_action": "cancel_order cancels the whole order, so ask first",
-    }
-    lesson, reflection = reviewer.write(**wrong), teach(reviewer, llm, "r", **REFUND | wrong)
-    findings = [{"result": "merged", "id": lesson["id"], "reason": None, "lesson": right}]
-    old = sa.update(Reflection).filter_by(id=reflection["id"])
-    service.sql(old.values(findings=findings, diagnosis=None))
-    [merge] = reviewer.read("/merges")["items"]
-    back = reviewer.send_json(f"/merges/{merge['id']}", decision="undo")
-    assert (back["right_action"], back["status"]) == (right["right_action"], "pending")
-    assert (back["reasons"][0]["other_id"], reviewer.lesson(lesson)["evidence"]) == (
-        lesson["id"],
-        1,
-    )
-    assert reviewer.read("/merges")["items"] == []

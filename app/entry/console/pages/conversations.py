@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from app.core.runs import addresses
 from app.core.runs.models import Run
 from app.core.workspaces.actor import Actor
-from app.entry.console import zones
+from app.entry.console import lists, zones
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, LlmsDep
@@ -20,6 +20,7 @@ from app.features.conversations import listing, reading
 from app.features.conversations.schemas import ConversationFilter, RunOut
 from app.features.hearing import taking_back
 from app.features.reflection import proposals
+from app.kit import paging
 from app.kit.database.engine import Database
 from app.kit.inputs import Input, Name, Names
 
@@ -37,14 +38,16 @@ class Among(Input):
 
 @router.get("/conversations")
 def conversations(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
-    typed, zone = dict(request.query_params), zones.zone_of(request)
+    typed, zone = lists.filters(request), zones.zone_of(request)
     days = {
         name: zones.on_day(typed.get(name), at, zone, name)
         for name, at in (("since", time.min), ("until", time.max))
     }
     wanted, among = ConversationFilter.model_validate(typed | days), Among.model_validate(typed)
-    found = listing.conversations(db, actor, wanted, ids=among.ids, given=among.given)
-    return page(request, "conversations", found=found, typed=typed, among=among)
+    with db.read() as session:
+        query = listing.matching(session, actor, wanted, ids=among.ids, given=among.given)
+        found, total = listing.page_of(session, actor, query, wanted), paging.count(session, query)
+    return page(request, "conversations", found=found, total=total, typed=typed, among=among)
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """Facts, examples and lessons in one list, and the form for a new one."""
 
-from typing import Annotated, Literal
+from typing import Literal
 
-from fastapi import Query, Request, Response
+from fastapi import Request, Response
 
 from app.core.lessons import admission, repository
 from app.core.lessons.models import Lesson
 from app.core.lessons.schemas import Domain, ExperienceCreate, Kind
-from app.entry.console import item_forms, labels
+from app.entry.console import item_forms, labels, lists
 from app.entry.console.addresses import go_to
 from app.entry.console.forms import Form
 from app.entry.console.rendering import page
@@ -18,7 +18,7 @@ from app.features.curation import writing
 from app.kit.errors import Conflict
 from app.kit.inputs import Name
 from app.kit.messages import say
-from app.kit.paging import PageRequest, newest_first
+from app.kit.paging import PageRequest, count, newest_first
 
 router = console_router()
 
@@ -34,9 +34,8 @@ class Wanted(PageRequest):
 
 
 @router.get("/knowledge")
-def knowledge(
-    request: Request, db: DatabaseDep, actor: Reviewer, wanted: Annotated[Wanted, Query()]
-) -> Response:
+def knowledge(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
+    wanted = Wanted.model_validate(lists.filters(request))
     query = repository.in_bin(actor) if wanted.state == "bin" else repository.in_workspace(actor)
     query = query.filter_by(
         **wanted.model_dump(include={"kind", "domain", "scene"}, exclude_none=True)
@@ -46,7 +45,8 @@ def knowledge(
     with db.read() as session:
         found = repository.holding(query, wanted.q or "")
         items, cursor = newest_first(session, found, Lesson.id, wanted)
-    return page(request, "knowledge", items=items, cursor=cursor, wanted=wanted)
+        total = count(session, found)
+    return page(request, "knowledge", items=items, cursor=cursor, total=total, wanted=wanted)
 
 
 @router.get("/knowledge/new")

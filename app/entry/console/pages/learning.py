@@ -32,7 +32,8 @@ def log(
     found = reflections.page_of(db, llms, actor, wanted)
     with db.read() as session:
         traces = traces_of(session, actor, [item.id for item in found.items])
-    return page(request, "learning", found=found, wanted=wanted, traces=traces)
+        total = reflections.total(session, actor, wanted)
+    return page(request, "learning", found=found, total=total, wanted=wanted, traces=traces)
 
 
 @router.post("/conversations/learning/retry")

@@ -12,7 +12,6 @@ from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer
 from app.features.curation import editing, look_alikes, reading, related, scene_proposals
-from app.features.reflection import old_merges
 from app.features.trials import service as trials
 from app.kit.errors import Conflict, NotFound
 from app.kit.inputs import Input, Name, Names
@@ -56,7 +55,6 @@ def queue(
         items=items,
         cursor=cursor,
         groups=look_alikes.listed(db, actor),
-        merges=old_merges.listed(db, actor)[: wanted.limit],
         scenes=scene_proposals.listed(db, actor),
         **beside,
     )
@@ -98,15 +96,6 @@ def decide_on_group(
     )
     ids = look_alikes.decide(db, writer, actor, id, decision)
     return notices.report(request, "kept" if choice == "keep" else "merged", ids)
-
-
-@router.post("/review/merges/{id}")
-def decide_on_merge(
-    request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
-) -> Response:
-    decision = old_merges.MergeDecision.model_validate(form.typed)
-    old_merges.decide(db, writer, actor, id, decision)
-    return go_to(request, "/review", "unmerged" if decision.decision == "undo" else "merged")
 
 
 @router.post("/review/{id}")

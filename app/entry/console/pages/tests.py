@@ -17,7 +17,7 @@ from app.features.trials.cases import CaseCreate, CaseUpdate
 from app.features.trials.replay_schemas import ReplayRequest
 from app.kit.errors import Invalid
 from app.kit.inputs import is_blank
-from app.kit.paging import PageRequest
+from app.kit.paging import PageRequest, count
 
 router = console_router()
 
@@ -30,7 +30,10 @@ def tests(
 ) -> Response:
     wanted.limit = 20
     results = replays.page_of(db, actor, PageRequest(cursor=None, limit=RESULTS_LISTED)).items
-    return page(request, "tests", found=cases.page_of(db, actor, wanted), results=results)
+    with db.read() as session:
+        total = count(session, cases.of_workspace(actor))
+    found = cases.page_of(db, actor, wanted)
+    return page(request, "tests", found=found, total=total, results=results)
 
 
 @router.get("/tests/start")

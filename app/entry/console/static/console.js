@@ -31,6 +31,8 @@ document.cookie = `hindsight_zone=${Intl.DateTimeFormat().resolvedOptions().time
 const ownAddress = new URL(`${document.body.dataset.root}/..`, location).href.replace(/\/$/, "");
 all("[data-own-address]").forEach((one) => (one[one.matches("input") ? "value" : "textContent"] = ownAddress + one.dataset.ownAddress));
 
+const ownPage = new URL(document.body.dataset.page, location);
+
 // A page that answers a form takes its own address, or Back would lead to the browser's error page.
 if ("isReply" in document.body.dataset) {
   // Relative addresses would then lead elsewhere. That includes the icon's, which is fetched late.
@@ -39,6 +41,14 @@ if ("isReply" in document.body.dataset) {
   }
   history.replaceState(null, "", document.body.dataset.page + location.hash);
 }
+
+// The link back to a list leads to the filters and the page that this tab last showed of it.
+const memoryOf = (address) => `list ${document.body.dataset.workspace} ${new URL(address, location).pathname}`;
+const rememberList = () => {
+  if (document.querySelector("[role=search], .pages")) sessionStorage.setItem(memoryOf(ownPage), ownPage.search);
+};
+all("a.back").forEach((link) => (link.search ||= sessionStorage.getItem(memoryOf(link.href)) ?? ""));
+addEventListener("pageshow", rememberList);
 
 const typedIn = new Set();
 document.addEventListener("input", ({ target }) => target.form?.matches("[data-typed]") && typedIn.add(target.form));
