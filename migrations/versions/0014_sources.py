@@ -18,7 +18,7 @@ down_revision = "0012"
 JSON = sa.JSON(none_as_null=True)
 # A lesson may be written during a run that is reported only afterwards.
 REPORTED_WITHIN = timedelta(hours=1)
-LOOK_ALIKE = "It resembles another lesson, which may be off or waiting. Decide whether it holds."
+LOOK_ALIKE = "It resembles other knowledge, which may be off or waiting. Decide whether it holds."
 WORDING = ("problem", "wrong_action", "right_action", "tool")
 VERSIONED = (
     *WORDING,

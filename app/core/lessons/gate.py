@@ -17,7 +17,7 @@ REASONS = {
     "not_passed": "The revision was better than the draft, but did not pass.",
     "from_context": "Its figures come from one caller's context, and may be that user's own.",
     "one_occasion": "It names a particular order, person or id.",
-    "look_alike": "It resembles another lesson, which may be off or waiting. Decide whether it holds.",
+    "look_alike": "It resembles other knowledge, which may be off or waiting. Decide whether it holds.",
     "harms": "Runs go worse with it than without it.",
     "uneven_outcomes": "Runs with and without it report outcomes unevenly, so its effect can't be told.",
     "general": "It was confirmed in several domains, and is proposed for the general layer.",

@@ -1,7 +1,14 @@
 """The text goes first and the rows later. What was learned stays."""
 
-import pytest
+from datetime import timedelta
 
+import pytest
+import sqlalchemy as sa
+
+from app.features.trials.models import Replay
+from app.kit.clock import now
+from tests.features.trials.test_replays import replayed
+from tests.support.agent_model import says
 from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
 
 pytestmark = pytest.mark.database
@@ -71,3 +78,37 @@ def test_an_operator_can_keep_only_the_text_that_is_reflected_on(service, admin,
     agent.complete(said, stream=True)
     assert "I lost my iguana" in eventually(llm.prompts)[0]
     assert len(admin.read("/conversations", q="iguana")["items"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("rules", "last_day"),
+    [
+        ({"trace_retention_days": 365}, 365),
+        ({"trace_retention_days": 30, "log_retention_days": 7}, 30),
+        ({"log_retention_days": 7}, 7),
+    ],
+)
+def test_a_conversation_is_kept_for_as_long_as_was_set(service, admin, rules, last_day):
+    admin.rules(**rules)
+    admin.send_json("/reflect", input="Do you sell hats?", output="We do.", run_id="r")
+    service.expire(admin, days=last_day - 1)
+    assert admin.read("/runs/r")["answer"] == "We do."
+    service.expire(admin, days=last_day + 1)
+    assert admin.read("/conversations")["items"] == []
+
+
+def test_the_replies_in_a_replay_go_with_the_other_text(service, admin, agent, model):
+    admin.send_json("/cases", messages=chat("Do you sell hats?"), expected="We do.")
+    model.reply = lambda request: says("Only for a quokka.")
+    replay = replayed(admin, model="any")
+
+    def after(days):
+        then = now() - timedelta(days=days)
+        service.sql(sa.update(Replay).filter_by(id=replay["id"]).values(created_at=then))
+        service.expire(admin, days=0)
+        return admin.read(f"/replays/{replay['id']}")["cases"][0]
+
+    young = after(13)
+    assert "quokka" in young["step"]
+    assert after(15) == young | {"step": None, "why": None}
+    assert "quokka" not in service.everything_stored()
