@@ -97,7 +97,7 @@ def test_an_expired_question_goes_from_a_claim_and_its_history(service, admin, a
 def test_a_hint_goes_with_its_user_after_its_feedback_has_expired(service, admin, app, is_removed):
     lesson = admin.write()
     app.retrieve(f"{REFUND_QUESTION} For the shawm", run_id="r", user="ann")
-    app.send_json("/feedback", run_id="r", outcome="like")
+    app.send_json("/feedback", run_id="r", outcome="like", adopted=[lesson["id"]])
     [hint] = admin.lesson(lesson)["triggers"]
     if is_removed:
         admin.ok("DELETE", f"/experiences/{lesson['id']}/triggers/{hint['id']}")
@@ -150,9 +150,9 @@ def test_an_export_has_the_callers_ids_and_an_import_does_not_give_them_to_a_lat
     service, admin, llm
 ):
     llm.script({"experiences": [REFUND]})
-    admin.reflect(run_id="ticket-1", user="alice")
+    [lesson] = admin.reflect(run_id="ticket-1", user="alice")["experiences"]
     admin.retrieve(f"{REFUND_QUESTION} For the hat", run_id="ticket-2")
-    admin.send_json("/feedback", run_id="ticket-2", outcome="like")
+    admin.send_json("/feedback", run_id="ticket-2", outcome="like", adopted=[lesson["id"]])
     service.expire(admin, days=91)
     other = service.new_workspace()
     report(other, "bob")
