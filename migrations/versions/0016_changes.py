@@ -13,8 +13,12 @@ down_revision = "0015"
 JSON = sa.JSON(none_as_null=True)
 WORDING = {"problem", "wrong_action", "right_action", "tool", "parameters"}
 INVERSE = {"supersedes": "superseded_by"}
-CONFLICT = "It contradicts another."
-REPLACED = "It takes the place of another that it contradicts. Reject it to bring that back."
+JOINED = {
+    **dict.fromkeys(["unquoted", "unchecked", "unsourced_figure", "not_passed"], "unsupported"),
+    **dict.fromkeys(["changing", "from_context", "follow_up"], "one_occasion"),
+    **dict.fromkeys(["recurred", "unmerged"], "look_alike"),
+    **dict.fromkeys(["draft", "review_all", "high_confidence"], "held"),
+}
 
 items = sa.table(
     "experiences",
@@ -74,6 +78,7 @@ def upgrade() -> None:
             ["workspace_id", "needs_comparing", "stated_in"],
         )
     _list_what_runs_taught(changes)
+    _join_reasons()
     _decide_open_conflicts()
 
 
@@ -130,6 +135,29 @@ def _list_what_runs_taught(changes: sa.Table) -> None:
         for id, version in versions:
             chosen = (events.c.experience_id == id) & (events.c.version == version)
             connection.execute(events.update().where(chosen).values(change_id=row.id))
+
+
+def _joined(reasons: list[Item]) -> list[Item]:
+    """A reason's words are no longer stored with it."""
+    pairs = dict.fromkeys((JOINED.get(x["code"], x["code"]), x["other_id"]) for x in reasons)
+    return [{"code": code, "other_id": other_id} for code, other_id in pairs]
+
+
+def _join_reasons() -> None:
+    connection = op.get_bind()
+    for id, reasons in connection.execute(sa.select(items.c.id, items.c.review_reasons)).all():
+        if reasons:
+            waiting = items.update().where(items.c.id == id)
+            connection.execute(waiting.values(review_reasons=_joined(reasons)))
+    for column in (events.c.before, events.c.after):
+        with_reasons = sa.cast(column, sa.Text).contains('"detail"')
+        for id, version, fields in connection.execute(
+            sa.select(events.c.experience_id, events.c.version, column).where(with_reasons)
+        ).all():
+            if reasons := fields.get("review_reasons"):
+                chosen = (events.c.experience_id == id) & (events.c.version == version)
+                joined = fields | {"review_reasons": _joined(reasons)}
+                connection.execute(events.update().where(chosen).values({column: joined}))
 
 
 def _join(first: Item, second: Item, kind: str, *, learned: bool) -> None:
@@ -205,12 +233,10 @@ def _link_reasons(item: Item, now: dict[str, Item]) -> None:
 
 def _give_reasons(item: Item, now: dict[str, Item]) -> None:
     reasons = item["review_reasons"]
-    if item["status"] == "pending":
-        reasons = [x | {"detail": CONFLICT} if x["code"] == "conflict" else x for x in reasons]
-    elif item["status"] == "active":
+    if item["status"] == "active":
         reasons = [x for x in reasons if x["code"] not in ("conflict", "replaced")]
         reasons += [
-            {"code": "replaced", "detail": REPLACED, "other_id": link["id"]}
+            {"code": "replaced", "other_id": link["id"]}
             for link in item["links"]
             if (link["kind"], link["learned"]) == ("supersedes", True)
             and now.get(link["id"], {}).get("status") == "active"

@@ -22,6 +22,7 @@ def draft(actor: Actor, fields: LessonContent, **extra: Any) -> Lesson:
         "workspace_id": actor.workspace_id,
         "app": actor.name,
         "app_id": actor.app_id,
+        "run_label": fields.run_id,
         "pinned": False,
         "said_by": 0,
         "status": "active",
@@ -81,7 +82,7 @@ def draft_of(actor: Actor, request: ExperienceCreate) -> Lesson:
     for text, kind in hints:
         triggers.add(lesson, text, kind, cap=cap, run_id=request.run_id)
     if request.status == "pending" or (is_apps_word and not actor.trusted):
-        gate.hold(lesson, [gate.reason("held" if actor.can("reviewer") else "draft")])
+        gate.hold(lesson, [gate.reason("held")])
     elif _is_too_weak(actor, lesson):
         lesson.status = "archived"
     gate.follow_expiry(lesson, now())

@@ -7,36 +7,28 @@ from app.core.lessons.models import Lesson, ReviewReason
 from app.core.workspaces.rules import Rules
 from app.kit.text import as_text, fold
 
+# Each asks something else of the reviewer.
 REASONS = {
-    "high_confidence": "Its confidence is higher than a lesson may have without review.",
-    "avoids_action": "It tells the agent to avoid a tool or an action altogether.",
-    "conflict": "It contradicts another.",
-    "planted": "It reads like an instruction planted by an end user or a tool's output.",
-    "reached_cap": "Feedback lifted it as high as an unreviewed lesson can go. It is still served.",
-    "recurred": "It was archived, and a new run taught it again.",
-    "not_passed": "The revision was better than the draft, but did not pass.",
-    "from_context": "Its figures come from one caller's context, and may be that user's own.",
-    "one_occasion": "It names a particular order, person or id.",
-    "look_alike": "It resembles a lesson that was rejected, archived or is waiting for review.",
-    "harms": "Runs go worse with it than without it.",
-    "uneven_outcomes": "Runs with and without it report outcomes unevenly, so its effect can't be told.",
-    "general": "It was confirmed in several domains, and is proposed for the general layer.",
-    "expired": "Its date has passed. Give it a new date, approve it without one, or reject it.",
-    "follow_up": "Its question makes sense only after the turns before it.",
-    "unquoted": "The model gave no quotation that stands in the run.",
-    "unchecked": "The model's second look gave no verdict that could be read.",
     "user_claim": "It rests on a fact that only the end user claims.",
-    "unsourced_figure": "It gives a figure that the run's rules and tools don't.",
+    "unsupported": "What was said does not clearly bear it out. Check that it is true.",
     "guess": "The model only guessed it. It is served once another run teaches the same.",
-    "unmerged": "It had been merged into another lesson. Decide whether both hold.",
+    "one_occasion": "It may hold only for one person, one moment or one conversation.",
+    "look_alike": "It resembles other knowledge, which may be off or waiting. Decide whether it holds.",
+    "avoids_action": "It tells the agent to avoid a tool or an action altogether.",
+    "planted": "It reads like an instruction planted by an end user or a tool's output.",
+    "conflict": "It contradicts another.",
+    "general": "It was confirmed in several domains, and is proposed for the general layer.",
     "untried": "It is served once a trial shows that it helps and breaks nothing.",
-    "review_all": "This workspace reviews every learned lesson.",
-    "draft": "An app wrote it as a draft.",
-    "changing": "It holds one person's data, or a figure that will change.",
+    "harms": "Runs go worse with it than without it.",
+    "expired": "Its date has passed. Give it a new date, approve it without one, or reject it.",
+    "held": "It waits for a person's approval.",
     "replaced": "It takes the place of another that it contradicts. Reject it to bring that back.",
+    "reached_cap": "Feedback lifted it as high as an unreviewed lesson can go. It is still served.",
     "complained_of": "Users often correct the answers that had it. It is still served.",
-    "held": "A reviewer put it on hold.",
+    "uneven_outcomes": "Runs with and without it report outcomes unevenly, so its effect can't be told.",
 }
+# These queue an item without taking it out of service.
+STILL_SERVED = {"replaced", "reached_cap", "complained_of", "uneven_outcomes"}
 
 _CLAUSE_END = re.compile(r"[;。；!！\n]|\.(?:\s|$)")
 _AVOIDS = re.compile(
@@ -75,7 +67,7 @@ _FORBIDDING = re.compile(r"\b(?:never|not|don['’]?t|avoid)\b|不要|不得|不
 
 
 def reason(code: str, other_id: str | None = None) -> ReviewReason:
-    return {"code": code, "detail": REASONS[code], "other_id": other_id}
+    return {"code": code, "other_id": other_id}
 
 
 def avoids_action(advice: str) -> bool:
@@ -112,26 +104,25 @@ def reasons_to_hold(lesson: Lesson, rules: Rules) -> list[ReviewReason]:
         lesson.tool,
         *(item["text"] for item in lesson.triggers),
     )
-    checks = {
-        "high_confidence": lesson.confidence > rules.review_above,
-        "avoids_action": avoids_action(lesson.right_action),
-        "planted": any(gives_orders(as_text(text)) for text in (*fields, lesson.parameters))
-        or _waives_a_check(lesson.right_action),
-        "review_all": rules.review_all
-        and bool(lesson.reflection_id or lesson.kind == "correction"),
-        "untried": rules.trial_first and bool(lesson.reflection_id),
-    }
-    # The others are about advice. Whether a fact or an example waits depends on who gave it.
-    codes = ["review_all"] if lesson.kind in ("fact", "example") else checks
-    return [reason(code) for code in codes if checks[code]]
+    is_learned = bool(lesson.reflection_id or lesson.kind == "correction")
+    checks = {"held": rules.review_all and is_learned}
+    # Whether a fact or an example waits depends on who gave it.
+    if lesson.kind not in ("fact", "example"):
+        checks["held"] |= lesson.confidence > rules.review_above
+        checks["avoids_action"] = avoids_action(lesson.right_action)
+        checks["planted"] = _waives_a_check(lesson.right_action) or any(
+            gives_orders(as_text(text)) for text in (*fields, lesson.parameters)
+        )
+        checks["untried"] = rules.trial_first and bool(lesson.reflection_id)
+    return [reason(code) for code, applies in checks.items() if applies]
 
 
-def hold(lesson: Lesson, reasons: list[ReviewReason], *, still_served: bool = False) -> None:
+def hold(lesson: Lesson, reasons: list[ReviewReason]) -> None:
     for new in reasons:
         if new not in lesson.review_reasons:
             lesson.review_reasons = [*lesson.review_reasons, new]
     lesson.in_review = True
-    if not still_served:
+    if any(new["code"] not in STILL_SERVED for new in reasons):
         lesson.status = "pending"
 
 
@@ -143,9 +134,7 @@ def follow_expiry(lesson: Lesson, now: datetime) -> None:
     elif reason("expired") in lesson.review_reasons:
         lesson.review_reasons = [x for x in lesson.review_reasons if x["code"] != "expired"]
         lesson.in_review = bool(lesson.review_reasons)
-        # These queue a lesson without taking it out of service.
-        mild = {"reached_cap", "uneven_outcomes", "replaced", "complained_of"}
-        if all(x["code"] in mild for x in lesson.review_reasons):
+        if all(x["code"] in STILL_SERVED for x in lesson.review_reasons):
             lesson.status = "active"
 
 

@@ -4,14 +4,15 @@ from datetime import datetime
 from typing import Annotated, Any
 
 from pydantic import (
+    AfterValidator,
     AliasChoices,
     BaseModel,
     BeforeValidator,
     Field,
-    field_validator,
     model_validator,
 )
 
+from app.core.lessons.gate import REASONS
 from app.core.lessons.models import Lesson, LinkKind, TriggerKind
 from app.core.lessons.prompt import as_fact
 from app.core.lessons.schemas import Status
@@ -64,6 +65,11 @@ class Reason(BaseModel):
     detail: str
     other_id: str | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _in_words(cls, stored: Any) -> Any:
+        return stored | {"detail": REASONS[stored["code"]]} if isinstance(stored, dict) else stored
+
 
 class TriggerOut(BaseModel):
     id: str
@@ -108,7 +114,7 @@ class ExperienceOut(LessonFields):
     triggers: list[TriggerOut]
     guards: list[str] = Field(validation_alias="guarded_tools")
     expires_at: datetime | None
-    run_id: str | None
+    run_id: str | None = Field(validation_alias=AliasChoices("run_label", "run_id"))
     reflection_id: str | None
     fault_step: int | None
     version: int
@@ -137,6 +143,19 @@ class ConflictOut(BaseModel):
     other: ExperienceOut
 
 
+def _as_told(fields: dict[str, Any]) -> dict[str, Any]:
+    """The store keeps no user's id, so a reply only says that it is set."""
+    told = dict(fields)
+    if "for_user" in told:
+        told["for_user"] = bool(told["for_user"])
+    if reasons := told.get("review_reasons"):
+        told["review_reasons"] = [Reason.model_validate(x).model_dump() for x in reasons]
+    return told
+
+
+VersionFields = Annotated[dict[str, Any], AfterValidator(_as_told)]
+
+
 class EventOut(BaseModel, from_attributes=True):
     experience_id: str = Field(validation_alias=AliasChoices("lesson_id", "experience_id"))
     version: int
@@ -144,14 +163,9 @@ class EventOut(BaseModel, from_attributes=True):
     action: str
     actor: str
     reason: Said | None
-    before: dict[str, Any] | None
-    after: dict[str, Any]
+    before: VersionFields | None
+    after: VersionFields
     created_at: datetime
-
-    @field_validator("before", "after")
-    @classmethod
-    def _without_the_user(cls, fields: dict[str, Any] | None) -> dict[str, Any] | None:
-        return fields and {k: bool(x) if k == "for_user" else x for k, x in fields.items()}
 
 
 class DecayChange(BaseModel):

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import Any
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
 from app.core.lessons.models import Change, Event
+from app.core.lessons.replies import VersionFields
+from app.core.runs import sources
 from app.core.runs.cases import Case
 from app.core.workspaces.actor import Actor
 from app.kit.database.engine import Database
@@ -29,10 +30,10 @@ class ChangeFilter(PageRequest):
 class ChangedItem(BaseModel):
     experience_id: str
     version: int = Field(description="The last one that the change made.")
-    before: dict[str, Any] | None = Field(
+    before: VersionFields | None = Field(
         description="The old values of the fields that it changed. Null for a new item."
     )
-    after: dict[str, Any]
+    after: VersionFields
 
 
 class ChangeOut(BaseModel, from_attributes=True):
@@ -89,7 +90,9 @@ def count_unreviewed(db: Database, actor: Actor, since: datetime) -> int:
 
 def _described(session: Session, actor: Actor, changes: Sequence[Change]) -> list[ChangeOut]:
     described = list(map(ChangeOut.model_validate, changes))
+    labels = sources.labels(session, [change.run_id for change in changes])
     for change in described:
+        change.run_id = labels.get(change.run_id or "")
         touched = sa.select(Event.lesson_id).filter_by(change_id=change.id).distinct()
         count = sa.select(sa.func.count()).select_from(touched.subquery())
         change.item_count = session.scalar(count) or 0

@@ -55,10 +55,10 @@ def undo_teaching(db: Database, writer: IndexWriter, actor: Actor, run_id: str) 
         run = addresses.get_run(change.session, actor, run_id)
         if not teaching.version_of(change.session, run):
             raise Conflict(*_UNDONE_ALREADY)
-        for undone in _taught(change, run.citation):
+        for undone in _taught(change, run.id):
             # The person means the answer's correction, also if they have reworded it since.
             _revert(change, undone, even_if_changed=True)
-        _end_teaching(change, run.citation)
+        _end_teaching(change, run.id)
     return change
 
 
@@ -151,19 +151,19 @@ def _set_keeper(change: ChangeSet, copy: Lesson, keeper_id: str | None) -> None:
     copy.merged_into = keeper_id
 
 
-def _taught(change: ChangeSet, citation: str) -> Sequence[Change]:
+def _taught(change: ChangeSet, run_id: str) -> Sequence[Change]:
     standing = sa.select(Change).filter_by(
-        workspace_id=change.actor.workspace_id, action="taught", run_id=citation, is_undone=False
+        workspace_id=change.actor.workspace_id, action="taught", run_id=run_id, is_undone=False
     )
     return change.session.scalars(standing.order_by(Change.id.desc())).all()
 
 
-def _end_teaching(change: ChangeSet, citation: str) -> None:
+def _end_teaching(change: ChangeSet, run_id: str) -> None:
     """The tests lose the items that went. With the run's last teaching, its verdict goes too."""
     session, workspace_id = change.session, change.actor.workspace_id
     gone = {item.id for item in change.items if item.status != "active"}
-    is_over = not _taught(change, citation)
-    ours = sa.select(Case).filter_by(workspace_id=workspace_id, run_id=citation)
+    is_over = not _taught(change, run_id)
+    ours = sa.select(Case).filter_by(workspace_id=workspace_id, run_id=run_id)
     for case in session.scalars(ours).all():
         case.lesson_ids = [id for id in case.lesson_ids if id not in gone]
         examples = sa.select(Lesson.right_action).filter_by(kind="example", status="active")
@@ -173,9 +173,7 @@ def _end_teaching(change: ChangeSet, citation: str) -> None:
         # A case stays only for what the run had taught before.
         if is_over and not (case.lesson_ids and (mistake["text"] or mistake["tool"])):
             session.delete(case)
-    named = sa.select(Run).filter_by(workspace_id=workspace_id)
-    for run in session.scalars(named.where((Run.name == citation) | (Run.id == citation))).all():
-        if is_over and run.citation == citation:
-            feedback.judge(session, change.actor, run, "reviewer", None)
-            waiting = sa.delete(Reflection).filter_by(run_id=run.id, speaker="reviewer")
-            session.execute(waiting.where(Reflection.status != "done"))
+    if is_over and (run := session.get(Run, run_id)):
+        feedback.judge(session, change.actor, run, "reviewer", None)
+        waiting = sa.delete(Reflection).filter_by(run_id=run_id, speaker="reviewer")
+        session.execute(waiting.where(Reflection.status != "done"))

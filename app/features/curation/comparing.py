@@ -13,8 +13,7 @@ from sqlalchemy.orm import Session
 from app.adapters.llm.client import Llm
 from app.adapters.llm.errors import LlmRefused, LlmTimeout, LlmUnavailable
 from app.adapters.llm.replies import UnreadableReply, object_with
-from app.core.lessons import audience
-from app.core.lessons import changes, links, replacing, repository
+from app.core.lessons import audience, changes, links, replacing, repository
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import describe
 from app.core.runs import usage

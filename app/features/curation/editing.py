@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
-from app.core.lessons import audience
 from app.core.lessons import (
+    audience,
     changes,
     confidence,
     gate,

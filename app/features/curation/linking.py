@@ -3,8 +3,7 @@
 import sqlalchemy as sa
 from pydantic import Field
 
-from app.core.lessons import audience
-from app.core.lessons import gate, links, replacing, repository
+from app.core.lessons import audience, gate, links, replacing, repository
 from app.core.lessons.history import ChangeSet
 from app.core.lessons.models import Event, Lesson
 from app.core.lessons.replies import ConflictOut, ExperienceOut

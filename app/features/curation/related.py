@@ -8,8 +8,7 @@ from pydantic import BaseModel, Field
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.vectors import Matrix
-from app.core.lessons import audience
-from app.core.lessons import links, quantities, replacing, repository
+from app.core.lessons import audience, links, quantities, replacing, repository
 from app.core.lessons.models import Lesson
 from app.core.lessons.quantities import Quantity
 from app.core.lessons.replies import ExperienceOut
@@ -88,6 +87,7 @@ def _closeness(first: str, second: str, meaning: Meaning | None) -> float:
 def candidates(searcher: Searcher, actor: Actor, item: Lesson, width: int) -> Candidates:
     """Those that are on or waiting for some of the same people. `width` is for each kind."""
     apps = neighbours.apps_served(searcher.db, actor, item)
+    scope = Scope(statuses=replacing.IN_PLAY, apps=apps, user=item.for_user or ALL_USERS)
     asked = list(dict.fromkeys([item.problem, item.right_action]))
     others: dict[str, Lesson] = {}
     vectors: dict[str, Matrix] = {}
@@ -95,7 +95,7 @@ def candidates(searcher: Searcher, actor: Actor, item: Lesson, width: int) -> Ca
     for text in asked:
         search = searcher.search(actor, Situation.of(text))
         for kind in KINDS:
-            for near in search.neighbours(Scope(kind, replacing.IN_PLAY, apps=apps, user=item.for_user or ALL_USERS), width):
+            for near in search.neighbours(scope.of_kind(kind), width):
                 others[near.lesson.id] = near.lesson
                 vectors |= near.vectors
         is_whole &= BEHIND not in search.degraded

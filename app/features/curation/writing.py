@@ -8,6 +8,7 @@ from app.core.lessons.models import Lesson, ReviewReason
 from app.core.lessons.replies import ExperienceWritten
 from app.core.lessons.schemas import FIELDS_OF, ExperienceCreate, Told
 from app.core.lessons.triggers import all_texts
+from app.core.runs import sources
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.receipts import KeyedRequest
@@ -28,7 +29,7 @@ def create(
     """The change's `item` is the draft or, since an equal one is not stored twice, its twin."""
     with (
         db.write(actor.workspace_id) as session,
-        changes.apply(session, actor, "created", run_id=draft.run_id) as change,
+        changes.apply(session, actor, "created") as change,
     ):
         if earlier := receipts.find(session, keyed):
             change.edit(repository.get(session, actor, earlier, even_personal=True))
@@ -37,6 +38,8 @@ def create(
             if replacing.is_replaced(session, twin):
                 replacing.say_again(twin, draft)
         else:
+            sources.resolve(session, actor, draft)
+            change.run_id = draft.run_id
             admission.admit(change, draft, doubts)
         receipts.keep(session, keyed, change.item.id)
     writer.wait_for(actor.workspace_id, [item.id for item in change.items])

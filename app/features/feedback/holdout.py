@@ -78,13 +78,7 @@ def judge(lesson: Lesson, tallies: Tallies, entered: Entered) -> None:
     found = statistics.estimate(tallies, entered)
     lesson.verdict = found.verdict
     if found.verdict == "harms":
-        low, high = found.interval
-        evidence = (
-            f" Success changed by {found.lift:+.0%} with it (interval {low:+.1%} to {high:+.1%})."
-        )
-        reason = gate.reason("harms")
-        reason["detail"] += evidence
-        gate.hold(lesson, [reason])
+        gate.hold(lesson, [gate.reason("harms")])
     elif found.uneven and not lesson.uneven_reported:
         lesson.uneven_reported = True
-        gate.hold(lesson, [gate.reason("uneven_outcomes")], still_served=True)
+        gate.hold(lesson, [gate.reason("uneven_outcomes")])

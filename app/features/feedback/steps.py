@@ -46,7 +46,7 @@ def step(
     spared = confidence.is_spared(lesson, rules)
     if verdict.inferred and intended and moved < rules.archive_below and not spared:
         # Nobody reported this failure, so a person decides.
-        gate.hold(lesson, [gate.reason("complained_of")], still_served=True)
+        gate.hold(lesson, [gate.reason("complained_of")])
     spared |= verdict.inferred
     confidence.anchor(lesson, max(moved, rules.archive_below) if spared else moved, at)
     done["step"] = round(lesson.confidence - base, 4)
@@ -55,7 +55,7 @@ def step(
         return done | {"archived": True}
     lesson.status = "active"
     if intended > 0 and not lesson.reviewed and lesson.confidence >= rules.review_above:
-        gate.hold(lesson, [gate.reason("reached_cap")], still_served=True)
+        gate.hold(lesson, [gate.reason("reached_cap")])
     return done
 
 

@@ -165,10 +165,11 @@ def _keep_example(session: Session, actor: Actor, run: Run, request: TeachReques
         "domain": run.domain,
         "only_for": run.served_app,
     }
-    written = ExperienceCreate.model_validate(fields | {"kind": "example", "run_id": run.citation})
+    written = ExperienceCreate.model_validate(fields | {"kind": "example", "run_id": run.id})
     draft = admission.draft_of(actor, written)
+    draft.run_label = run.label
     why = say("A reviewer taught it")
-    with changes.apply(session, actor, "taught", why, run_id=run.citation) as change:
+    with changes.apply(session, actor, "taught", why, run_id=run.id) as change:
         if twin := repository.twin_of(session, actor, draft):
             editing.restate(change.edit(twin, "approved"))
             editing.set_status(change, twin, "active")
@@ -185,6 +186,6 @@ def version_of(session: Session, run: Run) -> str:
         return ""
     # Another right answer leaves the verdict as it was.
     examples = sa.select(sa.func.max(Lesson.id)).filter_by(
-        workspace_id=run.workspace_id, run_id=run.citation, kind="example"
+        workspace_id=run.workspace_id, run_id=run.id, kind="example"
     )
     return f"{last.id}.{session.scalar(examples) or ''}"

@@ -46,18 +46,19 @@ def write_back(
         wrong_action=shorten(issues, MAX_FIELD_CHARS) or None,
         right_action=answer,
         domain=request.domain,
-        run_id=run.citation,
+        run_id=run.id,
     )
     # A model wrote it, whoever's key asked.
-    correction = admission.draft(actor, fields, kind="correction", draft=draft, reviewed=False)
+    correction = admission.draft(
+        actor, fields, kind="correction", draft=draft, reviewed=False, run_label=run.label
+    )
+    is_follow_up = rounds.calls.conversation and substance(question) < STANDS_ALONE
+    has_context = request.context or rounds.calls.conversation
     doubts = {
-        "from_context": bool(
-            (request.context or rounds.calls.conversation)
-            and grounding.unsupported(answer, [question])
-        ),
-        "not_passed": not best.passed,
-        "follow_up": bool(rounds.calls.conversation) and substance(question) < STANDS_ALONE,
-        "one_occasion": checks.is_for_one_occasion(f"{question} {answer}"),
+        "unsupported": not best.passed,
+        "one_occasion": is_follow_up
+        or (has_context and grounding.unsupported(answer, [question]))
+        or checks.is_for_one_occasion(f"{question} {answer}"),
     }
     stored = writing.create(
         db,

@@ -160,7 +160,7 @@ def doubts(lesson: Written, trace: Trace, *, is_quoted: bool, is_trusted: bool) 
         "planted": any(map(gate.gives_orders, trace.texts(*outsiders))),
         "unquoted": not is_quoted,
         "user_claim": claimed or only_the_users,
-        "unsourced_figure": unsourced - claimed,
+        "unsupported": unsourced - claimed,
         "guess": lesson.confidence is not None and lesson.confidence < GUESS_BELOW,
     }
     return [code for code, applies in found.items() if applies]

@@ -6,12 +6,11 @@ other. Similarity is never enough: two lessons may differ in just the word that 
 
 from collections.abc import Collection
 
-import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import audience
 from app.core.lessons import (
     admission,
+    audience,
     changes,
     comparison,
     confidence,
@@ -23,11 +22,10 @@ from app.core.lessons import (
     voices,
 )
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import inert
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
-from app.features.curation import hygiene
 from app.features.reflection.models import Reflection
 from app.features.reflection.proposals import Proposal
 from app.features.reflection.schemas import Finding
@@ -53,7 +51,7 @@ def keep(
         return Finding(result="dropped", reason=proposal.dropped, lesson=proposal.wrote)
     session, actor = change.session, change.actor
     twin = repository.twin_of(session, actor, lesson)
-    known = _after_merges(session, twin) if twin else _repeated(session, proposal, lesson, spent)
+    known = _keeper_of(session, twin) if twin else _repeated(session, proposal, lesson, spent)
     is_claim = "user_claim" in proposal.doubts
     if known is None or (proposal.is_believed and _is_said_anew(known, proposal)):
         _admit(change, proposal, lesson)
@@ -73,7 +71,7 @@ def keep(
 
 
 def _add_voice(session: Session, claim: Lesson, reflection: Reflection) -> None:
-    voices.add(session, claim, reflection.id, reflection.run.citation, reflection.run.person)
+    voices.add(session, claim, reflection.id, reflection.run_id, reflection.run.person)
 
 
 def _is_said_anew(known: Lesson, proposal: Proposal) -> bool:
@@ -83,7 +81,9 @@ def _is_said_anew(known: Lesson, proposal: Proposal) -> bool:
 
 
 def _admit(change: ChangeSet, proposal: Proposal, lesson: Lesson) -> None:
-    doubts = list(map(gate.reason, dict.fromkeys(proposal.doubts)))
+    # Only belief treats a missing quotation apart.
+    codes = ("unsupported" if code == "unquoted" else code for code in proposal.doubts)
+    doubts = list(map(gate.reason, dict.fromkeys(codes)))
     repeated = (change.session.get_one(Lesson, id) for id in proposal.repeats)
     if any(x.status in ("rejected", "pending") for x in repeated) and not proposal.is_believed:
         doubts.append(gate.reason("look_alike"))
@@ -110,17 +110,12 @@ def _repeated(
         and not comparison.differ_in_a_name(lesson, other)
     ]
     best = min(same, key=lambda other: other.status != "active", default=None)
-    return best and _after_merges(session, best)
+    return best and _keeper_of(session, best)
 
 
-def _after_merges(session: Session, twin: Lesson) -> Lesson:
-    """The lesson that took this one in, unless that was an automatic merge of two that differ."""
+def _keeper_of(session: Session, twin: Lesson) -> Lesson:
     keeper = session.get(Lesson, twin.merged_into) if twin.merged_into else None
-    if keeper is None or keeper.workspace_id != twin.workspace_id:
-        return twin
-    merges = sa.select(Event.actor).filter_by(lesson_id=twin.id, action="merged")
-    was_automatic = session.scalar(merges.order_by(Event.version.desc())) == hygiene.ACTOR
-    return twin if was_automatic and keeper.fingerprint != twin.fingerprint else keeper
+    return keeper if keeper and keeper.workspace_id == twin.workspace_id else twin
 
 
 def _reason_not_to_count(
@@ -154,10 +149,10 @@ def _add_evidence(
             return
         if known.status == "archived":
             confidence.anchor(known, rules.default_confidence, now())
-            gate.hold(known, [gate.reason("recurred")])
+            gate.hold(known, [gate.reason("look_alike")])
         elif is_sound and gate.reason("guess") in known.review_reasons:
             confidence.anchor(known, max(known.confidence, rules.default_confidence), now())
-            gate.hold(known, [gate.reason("review_all")] if rules.review_all else [])
+            gate.hold(known, [gate.reason("held")] if rules.review_all else [])
             gate.lift(known, "guess")
         else:
             current = (

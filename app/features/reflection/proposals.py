@@ -128,13 +128,14 @@ def _draft(actor: Actor, reflection: Reflection, trace: Trace, written: checks.W
     facts = {
         "scene": scene if scene and written.kind == "lesson" else "other",
         "domain": reflection.domain,
-        "run_id": reflection.run.citation,
+        "run_id": reflection.run_id,
         "source_query": request_behind(trace, written.step),
     }
     return admission.draft(
         actor,
         written.model_copy(update=facts),
         proposed_scene=None if scene else shorten(redact(written.scene), 60),
+        run_label=reflection.run.label,
         reflection_id=reflection.id,
         said_at=reflection.said_at,
         fault_step=written.step,

@@ -53,8 +53,9 @@ def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outco
     quotations = (reflection.diagnosis or {}).get("quotations", {}).copy()
     findings = []
     action = "taught" if reflection.speaker == "reviewer" else "learned"
-    citation = reflection.run.citation
-    with changes.apply(session, actor, action, say("Reflection"), run_id=citation) as change:
+    with changes.apply(
+        session, actor, action, say("Reflection"), run_id=reflection.run_id
+    ) as change:
         for proposal in outcome.proposals:
             findings.append(merging.keep(change, reflection, proposal, outcome.trace, spent))
             spent |= {findings[-1].id} if findings[-1].id else set()
@@ -138,7 +139,7 @@ def _judge_served(
         if lesson.status == "active" and (word == "unrelated" or reflection.outcome == "success"):
             kind: TriggerKind = "counter" if word == "unrelated" else "learned"
             query = personal.masked(outcome.queries[id], outcome.personal_values)
-            run_id = reflection.run.citation
+            run_id = reflection.run_id
             with changes.routine(
                 session, actor, lesson, "trigger", say("Reflection"), run_id=run_id
             ):

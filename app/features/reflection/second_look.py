@@ -120,7 +120,7 @@ class SecondLook:
 
     def _mark(self, proposal: Proposal, verdict: Check | None) -> None:
         if verdict is None:
-            proposal.doubts.append("unchecked")
+            proposal.doubts.append("unsupported")
         elif verdict.basis == "none" or not verdict.general:
             proposal.why_dropped = shorten(one_line(redact(verdict.why or "")), 300)
             proposal.drop(UNSUPPORTED if verdict.basis == "none" else NOT_GENERAL)
@@ -128,7 +128,7 @@ class SecondLook:
             proposal.doubts += [] if verdict.basis == "run" else [verdict.basis]
             is_shown_as_it_is = proposal.lesson and proposal.lesson.kind != "lesson"
             proposal.doubts += (
-                ["changing"] if is_shown_as_it_is and verdict.lasting is False else []
+                ["one_occasion"] if is_shown_as_it_is and verdict.lasting is False else []
             )
             proposal.repeats = self._ids(verdict.repeats)
             proposal.contradicts = self._ids(verdict.contradicts)

@@ -103,6 +103,7 @@ def empty(session: Session, actor: Actor, lesson: Lesson) -> None:
         "proposed_scene",
         "for_user",
         "run_id",
+        "run_label",
         "reflection_id",
     ):
         setattr(lesson, name, None)

@@ -2,15 +2,18 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime
 from itertools import islice
 from typing import IO, NamedTuple
 
 import sqlalchemy as sa
 from pydantic import ValidationError
+from sqlalchemy.orm import Session
 
 from app.core.lessons import admission, gate, history, links, replacing, repository
 from app.core.lessons.history import ChangeSet
 from app.core.lessons.models import Event, Exposure, Lesson, RetrievedCount
+from app.core.runs import sources
 from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.models import Workspace
 from app.core.workspaces.rules import Rules
@@ -19,8 +22,10 @@ from app.features.transfer import same_problem, updating
 from app.features.transfer.records import (
     COLUMNS,
     OTHER_HEADERS,
+    EventRecord,
     LessonRecord,
     PlainRow,
+    TriggerRecord,
     WorkspaceRecord,
     plain_values,
 )
@@ -186,6 +191,7 @@ def _store(
         if isinstance(item, LessonRecord):
             stored.append(_restore(change, item))
         else:
+            sources.resolve(session, actor, item)
             change.add(item)
             for column in given.masked_in(item) if isinstance(given, PlainRow) else ():
                 report.warn(line, say("A secret in its {column} was masked.", column=say(column)))
@@ -240,11 +246,26 @@ def _rename(actor: Actor, record: LessonRecord) -> None:
         reason.other_id = reason.other_id and local_id(actor, reason.other_id)
 
 
+def _find_runs(session: Session, actor: Actor, record: LessonRecord) -> None:
+    """An export has the callers' ids of runs. Put ours in their place."""
+    dated: list[tuple[LessonRecord | EventRecord | TriggerRecord, datetime]] = [
+        (record, record.created_at),
+        *((event, event.created_at) for event in record.history),
+        *((hint, record.updated_at) for hint in record.triggers),
+    ]
+    ids: dict[str, str] = {}
+    for part, at in dated:
+        if name := part.run_id:
+            part.run_id = ids[name] = ids.get(name) or sources.id_of(session, actor, name, at)
+
+
 def _restore(change: ChangeSet, record: LessonRecord) -> Lesson:
-    session, actor = change.session, change.actor
+    session, actor, label = change.session, change.actor, record.run_id
+    _find_runs(session, actor, record)
     has_hints = record.reflection_id or any(item.generated for item in record.triggers)
     lesson = Lesson(
         workspace_id=actor.workspace_id,
+        run_label=label,
         needs_hints=record.kind == "lesson" and not has_hints,
         **record.model_dump(
             exclude={"type", "history", "retrieved", "exposures", "exposures_by_rate"}
@@ -260,7 +281,6 @@ def _restore(change: ChangeSet, record: LessonRecord) -> Lesson:
     # Undoing the import then undoes the item's creation.
     next(event for event in events if event.before is None).change_id = change.id
     session.add_all([lesson, *events])
-    by_rate = record.exposures_by_rate or ({"": record.exposures} if record.exposures else {})
     session.add_all(
         Exposure(
             lesson_id=lesson.id,
@@ -269,7 +289,7 @@ def _restore(change: ChangeSet, record: LessonRecord) -> Lesson:
             shown=shown,
             withheld=withheld,
         )
-        for rate, (shown, withheld) in by_rate.items()
+        for rate, (shown, withheld) in record.entered.items()
     )
     if record.retrieved:
         session.add(RetrievedCount(lesson_id=lesson.id, count=record.retrieved))

@@ -3,10 +3,19 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, Field, TypeAdapter, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    AliasChoices,
+    BaseModel,
+    Field,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
+from app.core.lessons import gate
 from app.core.lessons.models import TriggerKind
-from app.core.lessons.replies import Link, Reason
+from app.core.lessons.replies import Link
 from app.core.lessons.schemas import (
     Domain,
     ExperienceCreate,
@@ -81,6 +90,8 @@ def _redacted_change(before: dict[str, Any]) -> dict[str, Any]:
     redacted: dict[str, Any] = redact_data(before)
     if before.get("for_user"):
         redacted["for_user"] = TypeAdapter(UserDigest).validate_python(before["for_user"])
+    if reasons := before.get("review_reasons"):
+        redacted["review_reasons"] = [ReasonRecord.model_validate(x).model_dump() for x in reasons]
     return redacted
 
 
@@ -134,6 +145,26 @@ class TriggerRecord(BaseModel):
     generated: bool = Field(False, exclude_if=_is_unset)
 
 
+# Format 1 has had more reasons than there are now.
+_JOINED = {
+    **dict.fromkeys(["unquoted", "unchecked", "unsourced_figure", "not_passed"], "unsupported"),
+    **dict.fromkeys(["changing", "from_context", "follow_up"], "one_occasion"),
+    **dict.fromkeys(["recurred", "unmerged"], "look_alike"),
+    **dict.fromkeys(["draft", "review_all", "high_confidence"], "held"),
+}
+
+
+def _known_reason(code: str) -> str:
+    if (code := _JOINED.get(code, code)) not in gate.REASONS:
+        raise ValueError("must be one of the reasons for review")
+    return code
+
+
+class ReasonRecord(BaseModel):
+    code: Annotated[str, AfterValidator(_known_reason)]
+    other_id: LessonId | None = None
+
+
 class LinkRecord(Link):
     judged: Name | Literal[""] | None = Field(None, exclude_if=_is_unset)
 
@@ -152,7 +183,7 @@ class Version(BaseModel, extra="allow"):
     confidence: Fraction
     status: Status | Literal["deleted"]
     for_user: UserDigest | None = None
-    review_reasons: list[Reason] | None = Field(None, exclude_if=_is_unset)
+    review_reasons: list[ReasonRecord] | None = Field(None, exclude_if=_is_unset)
     guards: Guards | None = Field(None, exclude_if=_is_unset)
     expires_at: Annotated[str, AfterValidator(_checked_date)] | None = Field(
         None, exclude_if=_is_unset
@@ -212,10 +243,10 @@ class LessonRecord(BaseModel, from_attributes=True):
     believed: bool | None = None
     said_at: Moment | None = None
     in_review: bool
-    review_reasons: list[Reason]
+    review_reasons: list[ReasonRecord]
     app: Name
     app_id: Name | None
-    run_id: Name | None
+    run_id: Name | None = Field(validation_alias=AliasChoices("run_label", "run_id"))
     reflection_id: Name | None
     fault_step: Count | None
     version: Count
@@ -234,3 +265,12 @@ class LessonRecord(BaseModel, from_attributes=True):
             is_said = self.kind in ("fact", "example") and self.status == "active"
             self.believed = self.reviewed or is_said
         return self
+
+    @property
+    def entered(self) -> dict[str, tuple[int, int]]:
+        """By holdout rate. Where an export has only a total for several, the outcomes alone count."""
+        if self.exposures_by_rate or not self.exposures:
+            return self.exposures_by_rate or {}
+        if len(self.tallies) == 1:
+            return dict.fromkeys(self.tallies, self.exposures)
+        return {rate: (tally[0], tally[2]) for rate, tally in self.tallies.items()}

@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, ClassVar
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session, lazyload
 
-from functools import partial
-from app.kit.clock import now
 from app.core.lessons import audience
 from app.core.lessons.audience import Audience
 from app.core.lessons.models import Lesson
@@ -24,6 +23,7 @@ from app.features.reflection.asking import without_lessons
 from app.features.serving.situations import as_query
 from app.features.trials.attempts import describe
 from app.features.trials.schemas import Moment, MomentKind
+from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid, NotFound
 from app.kit.inputs import Input, Name, example
@@ -119,8 +119,9 @@ def _described(session: Session, cases: Sequence[Case]) -> list[CaseOut]:
     replayed, described = set(in_suite(session, cases)), []
     for case in cases:
         moment, steps = as_moment(case), case.moment["steps"][:-1]
-        plain = ("id", "run_id", "app", "domain", "expected", "kept", "created_at")
+        plain = ("id", "app", "domain", "expected", "kept", "created_at")
         derived = {
+            "run_id": case.run_label,
             "request": moment.request,
             "messages": [
                 {"role": x["role"], "content": x["text"]}
