@@ -4,8 +4,7 @@
     python benchmarks/selector_gain.py FOLDER --llm http://127.0.0.1:8080/v1 --moments 10
 
 Without --llm, a stand-in answers from the labels. That is a ceiling, which no real model reaches.
-Each set's lessons are stored without hints. The first half of its moments is for teaching, and
-every figure is from the second half.
+Each set's lessons are stored without hints. Every figure is from the second half of its moments.
 """
 
 import argparse
@@ -18,44 +17,35 @@ from statistics import mean
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from sets import read_sets
-from stores import FIELDS, situation_in
+from stores import FIELDS
 
 from app.kit import logs
 from tests.support import service as harness
 from tests.support.provider import Provider
 
 
-def from_labels(data, moment, *, teaches):
+def from_labels(data, moment):
     wanted = [entry["problem"] for entry in data.entries if entry["id"] in moment["relevant"]]
     return lambda asked: {
         "apply": [lesson["number"] for lesson in asked["lessons"] if lesson["when"] in wanted],
-        "question": situation_in(moment).request if teaches else None,
     }
 
 
 def measure(service, provider, data, mode, limit):
     client, half = service.new_workspace(), len(data.rows) // 2
-    client.rules(write_hints=False, selector_sample_rate=1, selector_seconds=55, selector=mode)
+    client.rules(write_hints=False, selector_seconds=55, selector=mode)
     names = {
         client.send_json("/experiences", **{name: e.get(name) for name in FIELDS})["id"]: e["id"]
         for e in data.entries
     }
 
-    def ask(moment, *, teaches):
-        provider.select = from_labels(data, moment, teaches=teaches)
-        reply = client.retrieve(
-            None, messages=moment["messages"], tool_call=moment.get("tool_call")
-        )
-        service.finish_jobs("teach")
-        return reply
+    def ask(moment):
+        provider.select = from_labels(data, moment)
+        return client.retrieve(None, messages=moment["messages"], tool_call=moment.get("tool_call"))
 
-    if mode == "teach":
-        for moment in data.rows[:half][:limit]:
-            ask(moment, teaches=True)
-        client.rules(selector="off")
     results = defaultdict(list)
     for moment in data.rows[half:][:limit]:
-        reply = ask(moment, teaches=False)
+        reply = ask(moment)
         served = [names[lesson["id"]] for lesson in reply["experiences"]]
         fits = [id in moment["relevant"] + moment["acceptable"] for id in served]
         if moment["relevant"]:
@@ -74,8 +64,8 @@ def main():
     parser.add_argument("folder")
     parser.add_argument("--llm", help="an OpenAI-compatible address")
     parser.add_argument("--model", default="default")
-    parser.add_argument("--moments", type=int, help="at most this many of each half")
-    parser.add_argument("--modes", nargs="+", default=["off", "teach", "inline"])
+    parser.add_argument("--moments", type=int, help="at most this many of each set")
+    parser.add_argument("--modes", nargs="+", default=["off", "inline"])
     args = parser.parse_args()
     logs.configure("error")
     provider = Provider()

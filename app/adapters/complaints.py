@@ -17,13 +17,18 @@ _NO_CREDIT = re.compile(
     r"|balance is insufficient|billing_\w+|余额不足|欠费",
     re.I,
 )
+_NO_MODEL = re.compile(
+    r"model_not_found|\bmodel\b.{0,120}?(?:not exist|not found)|模型不存在"
+    r"|(?:invalid|unknown|not a valid|no such) model\b",
+    re.I,
+)
 # As a code, or at the start of a message. Elsewhere it may be the user's text, quoted back.
 _BAD_KEY = re.compile(
     r'(?:^|: ?")(?:API_KEY_INVALID|(?:invalid|incorrect)[_ -](?:x-)?api[_ -]?key)', re.I
 )
 
 
-def words_in(body: str) -> str:
+def words_in(body: object) -> str:
     """The error's message. It may be bare text, or stand in an object, which Gemini puts in a list."""
     found = structured(body)
     while True:
@@ -42,6 +47,11 @@ def is_key_refused(status: int, body: str) -> bool:
 
 def is_too_long(status: int, words: str) -> bool:
     return status == 413 or bool(_TOO_LONG.search(words))
+
+
+def is_model_unknown(words: str) -> bool:
+    """OpenAI says so with a 404, and DeepSeek with a 400."""
+    return bool(_NO_MODEL.search(words))
 
 
 def is_out_of_credit(status: int, words: str) -> bool:

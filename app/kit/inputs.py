@@ -160,6 +160,7 @@ OneALine = BeforeValidator(_lines)
 AnyOutcome = Annotated[Outcome, BeforeValidator(_outcome)]
 Names = Annotated[list[str], BeforeValidator(split_names)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
+AnyText = Annotated[str, BeforeValidator(as_text)]
 Structured = BeforeValidator(structured)
 Folded = BeforeValidator(lambda value: fold(value) if isinstance(value, str) else value)
 Share = BeforeValidator(_share)

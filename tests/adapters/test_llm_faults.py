@@ -5,7 +5,8 @@ import sqlalchemy as sa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.adapters.llm.replies import UnreadableReply, object_with
+from app.adapters.llm.errors import UnreadableReply
+from app.adapters.llm.replies import object_with
 from app.kit.clock import now
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job

@@ -1,7 +1,5 @@
 """What `forking` loads once for all its processes."""
 
-import openai.resources.chat  # noqa: F401
-
 import app.cli
 import app.kit.database.postgres
 import app.kit.words

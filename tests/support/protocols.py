@@ -1,7 +1,19 @@
-"""A scripted chat message as OpenAI's Responses and Anthropic's Messages would give it."""
+"""A scripted chat message as OpenAI's Responses and Anthropic's Messages would give it.
+
+Also what those refuse in a request that is not streamed.
+"""
 
 import json
 import uuid
+
+from tests.support.loopback import Http
+
+_FIELDS = {
+    "responses": "model input instructions tools tool_choice store max_output_tokens temperature "
+    "top_p text reasoning parallel_tool_calls",
+    "messages": "model system messages tools tool_choice max_tokens temperature top_p top_k "
+    "stop_sequences thinking",
+}
 
 
 def _pieces(text):
@@ -114,3 +126,82 @@ def anthropic_events(whole):
         events.append({"type": "content_block_stop", "index": index})
     ending = {"delta": {"stop_reason": whole["stop_reason"]}, "usage": {"output_tokens": 10}}
     return _framed([*events, {"type": "message_delta"} | ending, {"type": "message_stop"}])
+
+
+def _error(status, message, **more):
+    return Http(status, {"type": "error", "error": {"message": message} | more})
+
+
+def refusal(provider, path, body, headers):
+    """The error with which a provider of only that protocol would answer, if any."""
+    is_anthropic = provider.speaks == "messages"
+    key = headers["x-api-key"] if is_anthropic else (headers["Authorization"] or "")[7:]
+    if provider.key and key != provider.key:
+        return _error(401, f"Incorrect API key provided: {key}")
+    if path != f"/v1/{provider.speaks}" and not (path == "/v1/models" and provider.models):
+        return _error(404, "Not found")
+    if is_anthropic and not headers["anthropic-version"]:
+        return _error(400, "anthropic-version: header is required")
+    if body is None:
+        return None
+    if provider.models and (name := body["model"]) not in provider.models:
+        if is_anthropic:
+            return _error(404, f"model: {name}", type="not_found_error")
+        status = 400 if provider.speaks == "responses" else 404
+        return _error(status, f"The model `{name}` does not exist.", code="model_not_found")
+    faults = {"responses": _faults_in_responses, "messages": _faults_in_messages}
+    if provider.speaks not in faults:
+        return None
+    unknown = (f"Unknown field: {x}" for x in body if x not in _FIELDS[provider.speaks].split())
+    fault = next(unknown, None) or next(faults[provider.speaks](body), None)
+    return fault and _error(400, fault)
+
+
+def _faults_in_responses(body):
+    wants_json = body.get("text", {}).get("format", {}).get("type") == "json_object"
+    if wants_json and "json" not in json.dumps(body["input"]).lower():
+        yield "Response input messages must contain the word 'json'."
+    if any("name" not in tool for tool in body.get("tools", ())):
+        yield "Missing required parameter: 'tools[0].name'."
+    if any(item.get("role") == "tool" or "tool_calls" in item for item in body["input"]):
+        yield "Invalid value in 'input'."
+    made, answered = (
+        {item["call_id"] for item in body["input"] if item.get("type") == kind}
+        for kind in ("function_call", "function_call_output")
+    )
+    if made != answered:
+        yield "No tool output found for function call."
+
+
+def _faults_in_messages(body):
+    if "max_tokens" not in body:
+        yield "max_tokens: Field required"
+    if body.get("temperature", 0) > 1:
+        yield "temperature: range: 0..1"
+    if any("input_schema" not in tool for tool in body.get("tools", ())):
+        yield "tools.0.custom.input_schema: Field required"
+    if not isinstance(body.get("tool_choice", {}), dict):
+        yield "tool_choice: Input should be a valid dictionary"
+    made = set()
+    for message in body["messages"]:
+        blocks = message["content"]
+        if message["role"] not in ("user", "assistant"):
+            yield f"messages: Unexpected role {message['role']}"
+        if any(x["type"] == "text" and not x["text"].strip() for x in blocks):
+            yield "messages: text content blocks must be non-empty"
+        if made != {x["tool_use_id"] for x in blocks if x["type"] == "tool_result"}:
+            yield "`tool_use` ids were found without `tool_result` blocks immediately after"
+        made = {x["id"] for x in blocks if x["type"] == "tool_use"}
+
+
+def as_chat(protocol, body):
+    """The request with its texts as chat messages, which is how a script reads it."""
+    if protocol == "responses":
+        return body | {"messages": [item for item in body["input"] if "role" in item]}
+    if protocol == "messages":
+        said = [
+            {"role": x["role"], "content": "".join(part.get("text", "") for part in x["content"])}
+            for x in body["messages"]
+        ]
+        return body | {"messages": [{"role": "system", "content": body.get("system", "")}, *said]}
+    return body

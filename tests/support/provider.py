@@ -1,4 +1,4 @@
-"""A scripted OpenAI-compatible server."""
+"""A scripted provider for the store's own calls. It speaks one protocol at a time."""
 
 import json
 import re
@@ -6,6 +6,7 @@ import threading
 import zlib
 from dataclasses import dataclass, field
 
+from tests.support import protocols
 from tests.support.loopback import Http, Loopback
 
 USAGE = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120}
@@ -49,6 +50,12 @@ class Provider(Loopback):
             if isinstance(reply, Held):
                 reply.released.set()
         self.script({"experiences": []})
+        self.speaks = "chat/completions"
+        # If it has a list, it knows no other model.
+        self.models = None
+        # The key that it wants, if any.
+        self.key = None
+        self.visits = []
         self.embedded = []
         self.dimensions = 64
         # Given the texts, returns an Http error, or None to let them through.
@@ -79,6 +86,12 @@ class Provider(Loopback):
             return self.embedding_fault(body["input"]) or self._embed(body)
         if path == "/v1/rerank":
             return self.rerank(body)
+        self.visits.append((path, body))
+        if refusal := protocols.refusal(self, path, body, headers):
+            return refusal
+        if path == "/v1/models":
+            return Http(body={"data": [{"id": name} for name in self.models]})
+        body = protocols.as_chat(self.speaks, body)
         reply, usage = self._chat(body)
         if isinstance(reply, Held):
             reply.released.wait(60)
@@ -87,6 +100,10 @@ class Provider(Loopback):
             return reply
         reply = _with_quotes(reply, body)
         text = reply if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False)
+        if speak := {"responses": protocols.response, "messages": protocols.anthropic}.get(
+            self.speaks
+        ):
+            return Http(body=speak({"content": text}))
         choice = {
             "index": 0,
             "message": {"role": "assistant", "content": text},

@@ -1,4 +1,4 @@
-"""The models behind the gateway. Their requests and replies pass as bytes."""
+"""HTTP to the providers, for the gateway and for the store's own calls. It passes bytes."""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -84,7 +84,7 @@ def _proxy_for(url: str) -> str | None:
 class Upstream:
     """On aiohttp, which takes a third of httpx's time for a call. It lives on one event loop."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float | None) -> None:
         self._seconds = seconds
         self._client: aiohttp.ClientSession | None = None
 

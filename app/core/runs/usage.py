@@ -7,24 +7,11 @@ from prometheus_client import Counter
 from pydantic import BaseModel
 from sqlalchemy.orm import Mapped, Session
 
-from app.adapters.llm.client import Reply
+from app.adapters.llm.protocols import Reply
 from app.core.workspaces.actor import Actor
-from app.kit.clock import now
 from app.kit.database.columns import Base, Created, Id, WorkspaceId
 from app.kit.database.engine import Database
-from app.kit.messages import say
 
-BUDGET_SPENT = say(
-    "Today's token budget is spent. It waits for midnight UTC, or a higher `daily_token_budget`."
-)
-REFINE_BUDGET_SPENT = say(
-    "Today's tokens for checking answers are spent. Wait for midnight UTC, or raise "
-    "`daily_refine_budget`."
-)
-LEARNING = ("reflection", "hints", "selection", "trial", "reading", "past_reading", "comparison")
-# Of the day's budget: the most for one end user, and for the reader.
-PERSONS_SHARE, READERS_SHARE = 0.1, 0.4
-BUDGET_RECHECK_SECONDS = 300
 _TOKENS = Counter("hindsight_llm_tokens", "Tokens spent.", ["purpose"])
 
 
@@ -67,16 +54,11 @@ def total(calls: Iterable[Reply | LlmCall]) -> Usage:
 
 
 def meter(
-    db: Database,
-    actor: Actor,
-    purpose: str,
-    subject: str,
-    *replies: Reply,
-    person: str | None = None,
+    db: Database, actor: Actor, purpose: str, subject: str, person: str | None, reply: Reply
 ) -> None:
-    _TOKENS.labels(purpose).inc(total(replies).total_tokens)
+    _TOKENS.labels(purpose).inc(reply.prompt_tokens + reply.completion_tokens)
     with db.write(None) as session:
-        session.add_all(
+        session.add(
             LlmCall(
                 workspace_id=actor.workspace_id,
                 app=actor.name,
@@ -88,49 +70,8 @@ def meter(
                 completion_tokens=reply.completion_tokens,
                 seconds=reply.seconds,
             )
-            for reply in replies
         )
 
 
 def usage_of(session: Session, subject: str) -> Usage:
     return total(session.scalars(sa.select(LlmCall).where(LlmCall.subject == subject)))
-
-
-def _spent_today(
-    session: Session, actor: Actor, purposes: Iterable[str] = LEARNING, **whose: str
-) -> int:
-    spent = sa.select(sa.func.sum(LlmCall.prompt_tokens + LlmCall.completion_tokens)).where(
-        LlmCall.workspace_id == actor.workspace_id,
-        LlmCall.purpose.in_(purposes),
-        LlmCall.created_at >= now().replace(hour=0, minute=0, second=0, microsecond=0),
-    )
-    return session.scalar(spent.filter_by(**whose)) or 0
-
-
-def is_budget_spent(session: Session, actor: Actor) -> bool:
-    """Whether the workspace's tokens for learning have been used up since midnight UTC."""
-    return _spent_today(session, actor) >= actor.rules.daily_token_budget
-
-
-def is_spare_budget_spent(session: Session, actor: Actor) -> bool:
-    """Hints, the selector and runs that did not fail stop at half the budget, so that the rest is left for mistakes."""
-    return 2 * _spent_today(session, actor) >= actor.rules.daily_token_budget
-
-
-def is_share_spent(session: Session, actor: Actor, person: str | None) -> bool:
-    share = PERSONS_SHARE * actor.rules.daily_token_budget
-    return person is not None and _spent_today(session, actor, person=person) >= share
-
-
-def is_reading_budget_spent(session: Session, actor: Actor, person: str | None) -> bool:
-    share = READERS_SHARE * actor.rules.daily_token_budget
-    return (
-        _spent_today(session, actor, ["reading"]) >= share
-        or is_budget_spent(session, actor)
-        or is_share_spent(session, actor, person)
-    )
-
-
-def is_refine_budget_spent(session: Session, actor: Actor) -> bool:
-    budget = actor.rules.daily_refine_budget
-    return budget is not None and _spent_today(session, actor, ["refinement"]) >= budget

@@ -33,8 +33,7 @@ class Rules(Input):
     max_triggers: int = Field(16, ge=0, le=50)
     inject_at: Annotated[Literal["system", "last_message"], Folded] = "system"
     write_hints: bool = True
-    selector: Annotated[Literal["off", "teach", "inline"], Folded] = "teach"
-    selector_sample_rate: Fraction = 0.1
+    selector: Annotated[Literal["off", "inline"], Folded] = "off"
     # Dify gives a knowledge query 5 seconds, and our app files give a retrieval 3.
     selector_seconds: float = Field(1.5, gt=0, le=60)
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack
 
-import anyio
 import sqlalchemy as sa
 import typer
 from sqlalchemy.exc import DatabaseError
@@ -11,11 +10,15 @@ from sqlalchemy.exc import DatabaseError
 from app.adapters.embeddings.embedder import open_embedder
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import IndexUnavailable
-from app.adapters.llm.client import NOT_CONFIGURED, Llm
-from app.adapters.llm.errors import LlmError
+from app.adapters.llm.client import Client
+from app.adapters.llm.errors import (
+    NOT_CONFIGURED,
+    LlmError,
+)
 from app.adapters.llm.provider import Provider
 from app.adapters.notifier import Notifier
 from app.core.lessons.models import Lesson
+from app.core.providers.asking import Prompt
 from app.core.providers.llms import Llms
 from app.core.workspaces.models import DifyConnection
 from app.core.workspaces.rules import Rules
@@ -68,7 +71,7 @@ def _embeddings(settings: Settings) -> Finding:
         return "FAIL", "embeddings", str(error)
 
 
-def _context(llm: Llm, seconds: float) -> Finding:
+def _context(llm: Client, seconds: float) -> Finding:
     """Whether a prompt as long as a reflection's arrives whole. Ollama cuts it in silence."""
     tokens = min(llm.prompt_tokens or 10**9, Rules().trace_token_budget + PROMPT_AROUND_A_TRACE)
     # Each "so" is one token, here and in our estimate.
@@ -76,7 +79,7 @@ def _context(llm: Llm, seconds: float) -> Finding:
     marked = [f"The secret word number {n} is {word}." for n, word in enumerate(_SECRET_WORDS, 1)]
     prompt = f"{filler[:60]}{f' {filler}'.join(marked)} Repeat the three secret words."
     try:
-        text = llm.complete("Be brief.", prompt, temperature=0, as_json=False, seconds=seconds).text
+        text = llm.send(Prompt("Be brief.", prompt).request(as_json=False), seconds).text
     except LlmError as error:
         trouble = str(error)
     else:
@@ -96,19 +99,20 @@ def _llms(llms: Llms, settings: Settings) -> Iterator[Finding]:
         yield "off", "LLM", NOT_CONFIGURED
     for llm in {llm.model: llm for llm in llms.values()}.values():
         try:
-            yield "ok", "LLM", f"{llm.model} answered in {checking.try_as_store_model(llm):.1f} s."
+            seconds = checking.try_model(llm, as_store_model=True)
+            yield "ok", "LLM", f"{llm.model} answered in {seconds:.1f} s."
             if llm.model == llms["reflector"].model:
                 yield _context(llm, settings.llm_timeout_seconds)
         except LlmError as error:
             yield "FAIL", "LLM", f"{llm.model}: {error}"
 
 
-def _provider(provider: Provider) -> Finding:
+def _provider(llms: Llms, provider: Provider) -> Finding:
     """It lists the provider's models, which costs no tokens."""
-    found = anyio.run(checking.check, provider, None)
+    found = checking.check(llms, provider, None, as_store_model=False)
     mark, text = "ok", found.message
     if not found.ok:
-        mark = "warn" if found.message.startswith(checking.NO_LIST) else "FAIL"
+        mark = "warn" if found.message is checking.NO_LIST else "FAIL"
     elif missing := set(provider.models) - set(found.models):
         mark, text = "warn", f"It does not list {', '.join(sorted(missing))}."
     return mark, "gateway", f"{provider.name}: {text}"
@@ -142,7 +146,7 @@ def _findings(settings: Settings) -> Iterator[Finding]:
         yield _embeddings(settings)
         llms = stack.enter_context(open_llms(db, settings))
         yield from _llms(llms, settings)
-        yield from map(_provider, llms.providers.all)
+        yield from (_provider(llms, provider) for provider in llms.providers.all)
     if settings.notify_url and Notifier(settings.notify_url).is_understood:
         yield "ok", "notices", "Apprise knows each address. Nothing was sent."
     elif settings.notify_url:

@@ -139,7 +139,7 @@ DECISIONS = {
     "other_scene": "It is for another kind of task",
 }
 INJECT_AT = {"system": "In the system prompt", "last_message": "After the last question"}
-SELECTOR = {"off": "Off", "teach": "Teach in the background", "inline": "Decide at once"}
+SELECTOR = {"off": "Off", "inline": "Decide at once"}
 NOTICES = {
     "saved": "Saved.",
     "edited": "Saved:",
@@ -241,10 +241,6 @@ ADVANCED_RULES = {
         "selector": (
             "Selector",
             "Where the match is unsure, the model judges it and leaves hints.",
-        ),
-        "selector_sample_rate": (
-            "Selector's sample",
-            "The share of unsure retrievals that it judges in the background.",
         ),
         "selector_seconds": ("Seconds for the selector", "How long a retrieval may wait for it."),
     },

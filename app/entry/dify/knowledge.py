@@ -127,7 +127,7 @@ def retrieve(retriever: Retriever, actor: Actor, request: KnowledgeRequest) -> K
         search.situation,
         chosen,
         by_knowledge_api=True,
-        to_judge=retriever.for_teaching(actor, id, search.situation, lessons),
+        to_judge=retriever.for_teaching(search.situation, lessons),
         knowledge=Knowledge(facts, examples),
     )
     served = log.record(retriever.db, actor, entry, seconds=time.perf_counter() - started)

@@ -151,7 +151,7 @@ class Injector:
 
         left_out = {item.id for item in wanted.items} - additions.items_in(plan.chain).keys()
         entry = _as_served(actor, entry, left_out)
-        doubt = self.retriever.for_teaching(actor, entry.id, situation, found)
+        doubt = self.retriever.for_teaching(situation, found)
         entry, seconds = replace(entry, to_judge=doubt), time.perf_counter() - started
         logged = log.describe(actor, entry, sides if entry.chosen else Sides(), seconds)
         return replace(plan, retrieval=logged)

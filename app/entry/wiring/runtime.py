@@ -13,7 +13,6 @@ from app.adapters.index.embedded import EdgeStore
 from app.adapters.index.interface import IndexStore
 from app.adapters.reranker import Reranker
 from app.core.providers.llms import Llms
-from app.core.providers.registry import Providers
 from app.core.runs.gateway_usage import UsageMeter
 from app.core.workspaces.keys import DEFAULT_WORKSPACE
 from app.core.workspaces.repository import ensure_workspace
@@ -47,7 +46,7 @@ class Runtime:
 
     @cached_property
     def retriever(self) -> Retriever:
-        selector = Selector(self.db, self.llms)
+        selector = Selector(self.llms)
         return Retriever(self.db, self.searcher, KnowledgeChooser(self.db), selector)
 
 
@@ -85,9 +84,8 @@ def own_data_folder(settings: Settings) -> Iterator[None]:
 
 @contextmanager
 def open_llms(db: Database | None, settings: Settings) -> Iterator[Llms]:
-    """Without a database, only the settings' providers are known."""
     with start_blocking_portal() as portal:
-        yield Llms(portal, settings, Providers(db, settings))
+        yield Llms(portal, settings, db)
         portal.call(portal.stop, True)
 
 

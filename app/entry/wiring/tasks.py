@@ -1,8 +1,12 @@
 """Every kind of background job, the parts that it gets, and how often the schedule starts it."""
 
+from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
+from app.adapters.llm.errors import (
+    LlmUnavailable,
+)
 from app.adapters.notifier import Notifier
 from app.core.runs import full_text
 from app.entry.dify import sync
@@ -10,7 +14,6 @@ from app.entry.otlp import service as otlp
 from app.entry.wiring.runtime import Runtime
 from app.features.curation import decay, hygiene, lapsing
 from app.features.curation.comparing import FactComparer
-from app.features.feedback.reader import Reader
 from app.features.hearing import listening, past
 from app.features.hints import teaching
 from app.features.hints.writing import HintWriter
@@ -22,6 +25,7 @@ from app.features.retention import expiry
 from app.features.trials import service as trials
 from app.features.trials.job import TrialRunner
 from app.features.trials.replay_job import ReplayRunner
+from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 from app.kit.jobs.worker import Task, Work
 
@@ -29,26 +33,12 @@ MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 
 
 def tasks_for(rt: Runtime) -> dict[str, Task]:
-    patience = rt.settings.llm_timeout_seconds
-    runner = TrialRunner(rt.db, rt.retriever, rt.llms, patience)
-    replayer = ReplayRunner(rt.db, rt.retriever, rt.llms, patience, rt.settings.retry_seconds)
+    runner = TrialRunner(rt.db, rt.retriever, rt.llms)
+    replayer = ReplayRunner(rt.db, rt.retriever, rt.llms, rt.settings.retry_seconds)
+    reflector = Reflector(rt.db, rt.searcher, rt.llms)
 
-    # Each job asks for its model anew, since the operator may change that at any time.
-    def reader() -> Reader | None:
-        llm = rt.llms.get("reader")
-        return Reader(rt.db, llm, patience) if llm else None
-
-    def reflector() -> Reflector:
-        return Reflector(rt.db, rt.searcher, rt.llms["reflector"], patience, reader())
-
-    def learn_from_past(job: Job) -> None:
-        past.learn(rt.db, Reader(rt.db, rt.llms["reader"], patience), job)
-
-    def compare(job: Job) -> None:
-        FactComparer(rt.db, rt.searcher, rt.llms.get("reflector"), patience).run(job)
-
-    def write_hints(job: Job) -> None:
-        HintWriter(rt.db, rt.llms.get("reflector"), patience).run(job)
+    def has_model() -> bool:
+        return bool(rt.llms)
 
     def on_whole_record(work: Work) -> Work:
         """For a job that looks for gateway runs, which may have been answered a moment ago."""
@@ -60,19 +50,15 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         return run
 
     tasks = {
-        "read": Task(lambda job: listening.listen(rt.db, reader(), job)),
-        "reflect": Task(
-            lambda job: reflector().run(job),
-            give_up=lambda job: reflector().give_up(job),
-            is_possible=lambda: bool(rt.llms),
-        ),
-        past.KIND: Task(learn_from_past, is_possible=lambda: bool(rt.llms)),
-        "compare": Task(compare, every=HOUR),
+        "read": Task(partial(listening.listen, rt.db, rt.llms)),
+        "reflect": Task(reflector.run, give_up=reflector.give_up, is_possible=has_model),
+        past.KIND: Task(partial(past.learn, rt.db, rt.llms), is_possible=has_model),
+        "compare": Task(FactComparer(rt.db, rt.searcher, rt.llms).run, every=HOUR),
         "trial": Task(runner.run, give_up=runner.give_up),
         "replay": Task(replayer.run, give_up=replayer.give_up),
         "first_trial": Task(partial(trials.start_first, rt.db)),
-        "hints": Task(write_hints, every=HOUR),
-        "teach": Task(partial(teaching.teach, rt.db, rt.retriever.selector, patience)),
+        "hints": Task(HintWriter(rt.db, rt.llms).run, every=HOUR),
+        "teach": Task(partial(teaching.teach, rt.db)),
         "lapse": Task(partial(lapsing.scheduled, rt.db), every=5 * MINUTE, goes_by_date=True),
         "assemble": Task(on_whole_record(partial(otlp.assemble, rt.db, rt.settings))),
         "close_run": Task(on_whole_record(partial(intake.close_abandoned, rt.db))),
@@ -94,4 +80,18 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
             rt.settings.public_url,
         )
         tasks["notify"] = Task(teller.run, every=15 * MINUTE)
-    return tasks
+    return {
+        kind: replace(task, run=_waiting_for_the_model(task.run)) for kind, task in tasks.items()
+    }
+
+
+def _waiting_for_the_model(work: Work) -> Work:
+    """A job whose model is away, or whose budget is spent, is tried again later."""
+
+    def run(job: Job) -> None:
+        try:
+            work(job)
+        except LlmUnavailable as error:
+            raise queue.Postpone(error.retry_after) from None
+
+    return run

@@ -7,14 +7,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
-from pydantic import BaseModel, OnErrorOmit, ValidationError
+from pydantic import BaseModel, OnErrorOmit
 
-from app.adapters.llm.client import Llm
-from app.adapters.llm.errors import LlmRefused, LlmTimeout, LlmUnavailable
-from app.adapters.llm.replies import UnreadableReply, object_with
+from app.adapters.llm.errors import (
+    LlmRefused,
+    LlmTimeout,
+    UnreadableReply,
+)
 from app.core.lessons import admission, links, repository
 from app.core.lessons.models import Lesson
-from app.core.runs import usage
+from app.core.providers import budget
+from app.core.providers.asking import Llm, Prompt
+from app.core.providers.budget import Purpose
+from app.core.providers.llms import Llms
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.curation import neighbours
 from app.kit.database.engine import Database
@@ -22,7 +27,6 @@ from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 from app.kit.prompting import Prompts
 from app.kit.redaction import redact
-from app.kit.text import as_text
 from app.search.scope import Scope
 from app.search.searcher import Searcher
 
@@ -40,8 +44,7 @@ class _Pairs(BaseModel):
 class FactComparer:
     db: Database
     searcher: Searcher
-    llm: Llm | None
-    timeout_seconds: float
+    llms: Llms
 
     def run(self, job: Job) -> None:
         """What is left without an LLM, or past the budget, waits for the schedule's next call."""
@@ -49,7 +52,7 @@ class FactComparer:
             actor = background_actor(session, job.workspace_id, "comparison")
             facts = repository.in_workspace(actor).filter_by(kind="fact", status="active")
             new = session.scalars(facts.filter_by(needs_comparing=True).limit(FACTS_A_CALL)).all()
-            if not (self.llm and new) or usage.is_spare_budget_spent(session, actor):
+            if not (self.llms and new) or budget.shortage(session, actor, Purpose.COMPARISON):
                 return
         ids = {fact.id for fact in new}
         for fact in new:
@@ -59,7 +62,7 @@ class FactComparer:
             )
         with self.db.read() as session:
             listed = session.scalars(facts.where(Lesson.id.in_(ids)).order_by(Lesson.id)).all()
-        pairs = self._ask(self.llm, actor, listed) if len(listed) > 1 else []
+        pairs = self._ask(actor, listed) if len(listed) > 1 else []
         with self.db.write(job.workspace_id) as session:
             for pair in pairs:
                 older, newer = (session.get_one(Lesson, fact.id) for fact in pair)
@@ -73,24 +76,14 @@ class FactComparer:
                 session.execute(same.values(needs_comparing=False))
         raise queue.Postpone(0.05)
 
-    def _ask(self, llm: Llm, actor: Actor, facts: Sequence[Lesson]) -> list[tuple[Lesson, Lesson]]:
+    def _ask(self, actor: Actor, facts: Sequence[Lesson]) -> list[tuple[Lesson, Lesson]]:
         numbered = dict(enumerate(facts, 1))
-        user = as_text({number: redact(fact.problem) for number, fact in numbered.items()})
+        user = {number: redact(fact.problem) for number, fact in numbered.items()}
+        prompt = Prompt(_prompts.render("compare.md"), user)
         try:
-            reply = llm.complete(
-                _prompts.render("compare.md"),
-                user,
-                temperature=0,
-                as_json=True,
-                seconds=self.timeout_seconds,
-            )
-            usage.meter(self.db, actor, "comparison", "", reply)
-            said = " ".join(fact.problem for fact in facts)
-            found = _Pairs.model_validate(object_with("contradictions", reply.text, quoted=said))
-        except (UnreadableReply, ValidationError, LlmRefused, LlmTimeout):
+            found = Llm(self.llms, actor).ask(Purpose.COMPARISON, prompt, _Pairs)
+        except (UnreadableReply, LlmRefused, LlmTimeout):
             return []
-        except LlmUnavailable as error:
-            raise queue.Postpone(error.retry_after) from None
         known = (
             sorted(x) for x in found.contradictions if x[0] != x[1] and set(x) <= numbered.keys()
         )

@@ -5,14 +5,16 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.errors import LlmUnavailable
+from app.adapters.llm.errors import (
+    LlmUnavailable,
+)
+from app.core.providers.llms import Llms
 from app.core.runs import record, transcripts
 from app.core.runs.models import Run
 from app.core.traces.trace import Trace, in_turns
 from app.core.workspaces.actor import background_actor
-from app.features.feedback import turns
+from app.features.feedback import reader, turns
 from app.features.feedback.complaints import is_complaint, is_courtesy
-from app.features.feedback.reader import Reader
 from app.features.reflection import intake
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
@@ -44,19 +46,16 @@ def _exchange(session: Session, run: Run) -> _Exchange | None:
     return _Exchange(before.question, before.answer, message, None) if before.answer else None
 
 
-def listen(db: Database, reader: Reader | None, job: Job) -> None:
+def listen(db: Database, llms: Llms, job: Job) -> None:
     with db.read() as session:
         run = session.get(Run, job.subject)
-        if not (reader and run) or run.is_read:
+        if not (llms and run) or run.is_read:
             return
         exchange, actor = (
             _exchange(session, run),
             background_actor(session, job.workspace_id, run.app),
         )
-    try:
-        corrects = exchange and reader.corrects(actor, run, *exchange[:3])
-    except LlmUnavailable as error:
-        raise queue.Postpone(error.retry_after) from None
+    corrects = exchange and reader.corrects(llms, actor, run, *exchange[:3])
     with db.write(job.workspace_id) as session:
         # Either run may have been erased while the model was reading.
         run = session.get(Run, job.subject)
@@ -73,7 +72,7 @@ def listen(db: Database, reader: Reader | None, job: Job) -> None:
             turns.fail(session, actor, earlier, "complaint")
 
 
-def listen_to_past(db: Database, reader: Reader, run: Run) -> None:
+def listen_to_past(db: Database, llms: Llms, run: Run) -> None:
     """The same for an imported run, whose plain complaint nothing has heard yet."""
     with db.read() as session:
         exchange, actor = (
@@ -83,7 +82,9 @@ def listen_to_past(db: Database, reader: Reader, run: Run) -> None:
     corrects = None
     if exchange and exchange.earlier_id and not is_courtesy(exchange.message):
         try:
-            corrects = is_complaint(exchange.message) or reader.corrects(actor, run, *exchange[:3])
+            corrects = is_complaint(exchange.message) or reader.corrects(
+                llms, actor, run, *exchange[:3]
+            )
         except LlmUnavailable as error:
             raise queue.Postpone(error.retry_after or PAST_RETRY_SECONDS) from None
     with db.write(run.workspace_id) as session:

@@ -6,12 +6,14 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import NOT_CONFIGURED
+from app.adapters.llm.errors import (
+    NOT_CONFIGURED,
+)
+from app.core.providers import budget
+from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
-from app.core.runs import usage
 from app.core.runs.models import UNREAD, Run
 from app.core.workspaces.actor import Actor, background_actor
-from app.features.feedback.reader import Reader
 from app.features.hearing import listening
 from app.kit.database.engine import Database
 from app.kit.errors import Unavailable
@@ -83,15 +85,15 @@ def stop(db: Database, actor: Actor) -> PastLearning:
         return _described(session, actor)
 
 
-def learn(db: Database, reader: Reader, job: Job) -> None:
+def learn(db: Database, llms: Llms, job: Job) -> None:
     with db.read() as session:
         actor = background_actor(session, job.workspace_id, "import")
-        if usage.is_spare_budget_spent(session, actor):
-            raise queue.Postpone(usage.BUDGET_RECHECK_SECONDS)
+        if budget.shortage(session, actor, Purpose.PAST_READING):
+            raise queue.Postpone(budget.RECHECK_SECONDS)
         if any(queue.is_due(session, job.workspace_id, kind) for kind in _LIVE_WORK):
             raise queue.Postpone(BEHIND_SECONDS)
         covered = _unread(job.workspace_id).where(Run.id <= job.subject)
         run = session.scalar(covered.order_by(Run.id.desc()).limit(1))
     if run:
-        listening.listen_to_past(db, reader, run)
+        listening.listen_to_past(db, llms, run)
         raise queue.NextTurn

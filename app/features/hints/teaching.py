@@ -1,18 +1,13 @@
 """The job that turns the selector's verdict on one retrieval into hints."""
 
-from contextlib import suppress
-
-import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.replies import FAILURES
 from app.core.lessons import history, repository, triggers
 from app.core.lessons.models import Lesson, TriggerKind
-from app.core.runs import usage
 from app.core.runs.retrievals import Judgement, Retrieval, ToJudge
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.hints import checks
-from app.features.serving.selector import CERTAIN, Selector
+from app.features.serving.selector import CERTAIN
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
@@ -21,30 +16,15 @@ from app.kit.messages import say
 ACTOR = "selector"
 
 
-def teach(db: Database, selector: Selector, seconds: float, job: Job) -> None:
-    """Another doubt will come, so this one is dropped if it can't be judged now."""
-    with db.read() as session:
-        actor = background_actor(session, job.workspace_id, ACTOR)
-        case = session.scalar(sa.select(Retrieval.to_judge).filter_by(id=job.subject))
-        if case is None:
-            return
-        lessons = _active(session, actor, case)
-        can_ask = not (
-            actor.rules.selector == "off"
-            or usage.is_spare_budget_spent(session, actor)
-            or queue.is_due(session, job.workspace_id, "reflect")
-        )
-    judgement = case["judgement"]
-    if judgement is None and lessons and can_ask:
-        with suppress(*FAILURES):
-            judgement = selector.judge(actor, case, lessons, seconds)
+def teach(db: Database, job: Job) -> None:
     with db.write(job.workspace_id) as session:
         queue.finish(session, job)
-        # The run, or an earlier turn, may have been erased while the model was writing.
-        if (retrieval := session.get(Retrieval, job.subject)) and retrieval.to_judge:
+        actor = background_actor(session, job.workspace_id, ACTOR)
+        # The run, or an earlier turn, may have been erased since.
+        if (retrieval := session.get(Retrieval, job.subject)) and (case := retrieval.to_judge):
             retrieval.to_judge = None
-            if judgement:
-                _add_hints(session, actor, retrieval.run.citation, case, judgement)
+            if case["judgement"]:
+                _add_hints(session, actor, retrieval.run.citation, case, case["judgement"])
 
 
 def _active(session: Session, actor: Actor, case: ToJudge) -> list[Lesson]:

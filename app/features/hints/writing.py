@@ -1,18 +1,18 @@
 """The job that has a model write example questions for lessons that people wrote."""
 
-import json
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 import structlog
+from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import Llm
-from app.adapters.llm.errors import LlmRefused, LlmUnavailable
-from app.adapters.llm.replies import UnreadableReply, object_with
+from app.adapters.llm.errors import LlmRefused, UnreadableReply
 from app.core.lessons import history, triggers
 from app.core.lessons.models import Lesson, TriggerKind
-from app.core.runs import usage
+from app.core.providers.asking import Llm, Prompt
+from app.core.providers.budget import Purpose
+from app.core.providers.llms import Llms
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.hints import checks
 from app.kit.database.engine import Database
@@ -28,15 +28,28 @@ _prompts = Prompts(__file__)
 ACTOR = "hints"
 LESSONS_A_TURN = 5
 MAX_OF_EACH = 4
-MAX_ATTEMPTS = 2
 YIELD_SECONDS = 5
-_KINDS: dict[str, TriggerKind] = {
-    "chinese": "written",
-    "english": "written",
-    "near_misses": "counter",
-}
 
 Hints = list[tuple[str, TriggerKind]]
+
+
+class _Written(BaseModel):
+    english: list[object] | None
+    chinese: list[object] | None = None
+    near_misses: list[object] | None = None
+
+    def hints(self) -> Hints:
+        lists: list[tuple[list[object] | None, TriggerKind]] = [
+            (self.chinese, "written"),
+            (self.english, "written"),
+            (self.near_misses, "counter"),
+        ]
+        return [
+            (hint, kind)
+            for texts, kind in lists
+            for text in (texts or [])[:MAX_OF_EACH]
+            if isinstance(text, str) and (hint := checks.usable(text))
+        ]
 
 
 def _next_lesson(session: Session, actor: Actor) -> Lesson | None:
@@ -54,12 +67,11 @@ def _next_lesson(session: Session, actor: Actor) -> Lesson | None:
 @dataclass(frozen=True)
 class HintWriter:
     db: Database
-    llm: Llm | None
-    timeout_seconds: float
+    llms: Llms
 
     def run(self, job: Job) -> None:
         """One job works through all of a workspace's lessons, a few at a time."""
-        if self.llm is None:
+        if not self.llms:
             return None
         for _ in range(LESSONS_A_TURN):
             # Under the lock, so that a lesson written just now finds this job or queues another.
@@ -67,34 +79,22 @@ class HintWriter:
                 actor = background_actor(session, job.workspace_id, ACTOR)
                 if (lesson := _next_lesson(session, actor)) is None:
                     return queue.finish(session, job)
-                if usage.is_spare_budget_spent(session, actor):
-                    raise queue.Postpone(usage.BUDGET_RECHECK_SECONDS)
                 if queue.is_due(session, job.workspace_id, "reflect"):
                     raise queue.Postpone(YIELD_SECONDS)
-            self._keep(actor, lesson, self._ask(self.llm, actor, lesson))
+            self._keep(actor, lesson, self._ask(actor, lesson))
         raise queue.Postpone(0.01)
 
-    def _ask(self, llm: Llm, actor: Actor, lesson: Lesson) -> Hints:
+    def _ask(self, actor: Actor, lesson: Lesson) -> Hints:
         """Empty if the model can't do it: one lesson must not hold up the others."""
         system = _prompts.render("write.md", chinese=is_chinese(lesson.problem))
         fields = {"when": lesson.problem, "mistake": lesson.wrong_action, "do": lesson.right_action}
-        user = json.dumps({name: text for name, text in fields.items() if text}, ensure_ascii=False)
-        for attempt in range(MAX_ATTEMPTS):
-            try:
-                reply = llm.complete(
-                    system,
-                    user,
-                    temperature=0.5 + 0.3 * attempt,
-                    as_json=True,
-                    seconds=self.timeout_seconds,
-                )
-                usage.meter(self.db, actor, "hints", lesson.id, reply)
-                return _read(reply.text, user)
-            except (UnreadableReply, LlmRefused) as error:
-                log.warning("hints_not_written", lesson=lesson.id, cause=type(error).__name__)
-            except LlmUnavailable as error:
-                raise queue.Postpone(error.retry_after) from None
-        return []
+        given = {name: text for name, text in fields.items() if text}
+        prompt = Prompt(system, given, temperature=0.5, tries=2)
+        try:
+            return Llm(self.llms, actor, lesson.id).ask(Purpose.HINTS, prompt, _Written).hints()
+        except (UnreadableReply, LlmRefused) as error:
+            log.warning("hints_not_written", lesson=lesson.id, cause=type(error).__name__)
+            return []
 
     def _keep(self, actor: Actor, seen: Lesson, hints: Hints) -> None:
         with self.db.write(actor.workspace_id) as session:
@@ -105,16 +105,3 @@ class HintWriter:
             with history.change(session, actor, lesson, "trigger", say("Written by the model")):
                 for text, kind in hints:
                     triggers.add(lesson, text, kind, cap=actor.rules.max_triggers, generated=True)
-
-
-def _read(reply: str, quoted: str) -> Hints:
-    found = object_with("english", reply, quoted=quoted)
-    lists = {name: found.get(name) or [] for name in _KINDS}
-    if not all(isinstance(texts, list) for texts in lists.values()):
-        raise UnreadableReply("The model's hints are not lists.")
-    return [
-        (hint, _KINDS[name])
-        for name, texts in lists.items()
-        for text in texts[:MAX_OF_EACH]
-        if isinstance(text, str) and (hint := checks.usable(text))
-    ]

@@ -1,18 +1,19 @@
 """Turns recurring mistakes into rules for a prompt, and recurring complaints into dimensions."""
 
-import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import sqlalchemy as sa
+from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.llm.errors import LlmError
-from app.adapters.llm.replies import UnreadableReply, object_with
+from app.core.providers.asking import Llm, Prompt
+from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
-from app.core.runs import usage, verdicts
+from app.core.runs import verdicts
 from app.core.runs.models import Run
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.insights import mistakes, occurrences, standing
@@ -22,10 +23,11 @@ from app.features.insights.suggestions import LOOK_BACK
 from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
 from app.kit.errors import Unavailable
+from app.kit.inputs import AnyText
 from app.kit.jobs.models import Job
 from app.kit.prompting import Prompts
 from app.kit.redaction import redact
-from app.kit.text import as_text, is_chinese, one_line, shorten
+from app.kit.text import is_chinese, one_line, shorten
 from app.search.searcher import Searcher
 
 _prompts = Prompts(__file__)
@@ -41,6 +43,12 @@ class Incident:
     id: str
     fault: str
     remedy: str
+
+
+class _Wording(BaseModel):
+    text: AnyText
+    title: AnyText = ""
+    replaces: AnyText = ""
 
 
 def _recurring_mistakes(
@@ -79,7 +87,6 @@ def _recurring_complaints(db: Database, searcher: Searcher, actor: Actor) -> lis
 
 
 def _write(
-    db: Database,
     llms: Llms,
     actor: Actor,
     suggestion: Suggestion,
@@ -95,30 +102,16 @@ def _write(
             else "The answer gives no cause for this: "
         )
         suggestion.text = lead + group[0].fault
-    if llm := llms.get("reflector"):
-        examples = [
-            list(dict.fromkeys([incident.fault, incident.remedy]))
-            for incident in group[:MAX_EXAMPLES]
-        ]
-        material = json.dumps(
-            {"examples": examples, "system_prompt": system_prompt}, ensure_ascii=False
-        )
-        with suppress(LlmError, UnreadableReply):
-            reply = llm.complete(
-                _prompts.render(f"{suggestion.kind}.md"),
-                material,
-                temperature=0.2,
-                as_json=True,
-                seconds=actor.rules.call_timeout_seconds,
-            )
-            usage.meter(db, actor, "suggestion", suggestion.id, reply)
-            found = object_with("text", reply.text, quoted=system_prompt)
-            suggestion.title = as_text(found.get("title")) or suggestion.title
-            suggestion.text = as_text(found["text"]) or suggestion.text
-            replaces = as_text(found.get("replaces"))
-            suggestion.replaces = (
-                replaces if 0 < len(replaces) <= 500 and replaces in system_prompt else None
-            )
+    examples = [list(dict.fromkeys([x.fault, x.remedy])) for x in group[:MAX_EXAMPLES]]
+    material = {"examples": examples, "system_prompt": system_prompt}
+    prompt = Prompt(_prompts.render(f"{suggestion.kind}.md"), material, temperature=0.2)
+    llm = Llm(llms, actor, suggestion.id, seconds=actor.rules.call_timeout_seconds)
+    with suppress(LlmError):
+        found = llm.ask(Purpose.SUGGESTION, prompt, _Wording)
+        suggestion.title = found.title or suggestion.title
+        suggestion.text = found.text or suggestion.text
+        if 0 < len(found.replaces) <= 500 and found.replaces in system_prompt:
+            suggestion.replaces = found.replaces
     suggestion.title = shorten(one_line(redact(suggestion.title)), 120)
     suggestion.text = shorten(one_line(redact(suggestion.text)), 500)
 
@@ -176,7 +169,7 @@ def suggest(
             if is_new and (room := room - 1) < 0:
                 continue
             if is_new:
-                _write(db, llms, actor, fresh, group, stored.text if stored else "")
+                _write(llms, actor, fresh, group, stored.text if stored else "")
             with db.write(actor.workspace_id) as session:
                 known = _known(session, actor, fresh)
                 if known and (known.app == app or known.status == "dismissed"):

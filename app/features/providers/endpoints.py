@@ -45,8 +45,8 @@ def remove_provider(db: DatabaseDep, providers: ProvidersDep, _: Operator, id: s
 
 
 @router.post("/providers/{id}/test")
-async def test_provider(
+def test_provider(
     db: DatabaseDep, llms: LlmsDep, _: Operator, id: str, body: CheckRequest
 ) -> Check:
     """Ask one of its models for a word, and say what is wrong if that fails."""
-    return await checking.check_stored(db, llms, id, body.model)
+    return checking.check_stored(db, llms, id, body.model)

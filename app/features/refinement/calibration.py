@@ -7,8 +7,11 @@ from typing import IO, Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
 
-from app.adapters.llm.client import Llm, LlmRole
-from app.adapters.llm.replies import FAILURES
+from app.adapters.llm.errors import (
+    LlmError,
+)
+from app.core.providers.asking import Llm
+from app.core.providers.llms import Llms
 from app.core.workspaces.rules import Rules
 from app.features.refinement.calls import Calls
 from app.features.refinement.schemas import Context, LongText
@@ -94,12 +97,13 @@ def read_questions(stream: IO[bytes], encoding: str) -> list[Question]:
     return questions
 
 
-def judge(llms: Mapping[LlmRole, Llm], rules: Rules, row: Question, instructions: str) -> Result:
-    calls = Calls(llms, rules, time.monotonic() + rules.request_timeout_seconds)
+def judge(llms: Llms, rules: Rules, row: Question, instructions: str) -> Result:
+    deadline = time.monotonic() + rules.request_timeout_seconds
+    calls = Calls(Llm(llms, None, seconds=rules.call_timeout_seconds, deadline=deadline), rules)
     try:
         answer = row.answer or calls.draft(row.question, row.context or [], "", instructions)
         verdict = calls.evaluate(row.question, answer, row.context or [])
-    except FAILURES as error:
+    except LlmError as error:
         return Result(error=str(error))
     return Result(passed=verdict.passed, score=verdict.score)
 

@@ -33,7 +33,7 @@ class Rounds:
 
     def add(self, answer: str, *, by_model: bool) -> Round:
         self.versions.append(
-            Round(answer=answer, usage=usage.total(self.calls.replies[-1:] if by_model else []))
+            Round(answer=answer, usage=usage.total(self.calls.llm.replies[-1:] if by_model else []))
         )
         return self.versions[-1]
 
@@ -76,4 +76,4 @@ class Rounds:
             f"No source supports {figure}." for figure in version.unsupported
         ]
         version.suggestion = verdict.suggestion
-        version.usage = usage.total(self.calls.replies[-version.usage.calls - 1 :])
+        version.usage = usage.total(self.calls.llm.replies[-version.usage.calls - 1 :])

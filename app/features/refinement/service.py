@@ -9,8 +9,12 @@ from dataclasses import dataclass, replace
 from sqlalchemy.exc import OperationalError
 
 from app.adapters.dify import DifyError
-from app.adapters.llm.replies import FAILURES
+from app.adapters.llm.errors import (
+    CUT_OFF,
+    LlmError,
+)
 from app.core.lessons.prompt import prompt_block, whole_block
+from app.core.providers.asking import Llm
 from app.core.providers.llms import Llms
 from app.core.runs import addresses, record, usage
 from app.core.runs.addresses import Address
@@ -48,7 +52,7 @@ MAX_MESSAGES = 12
 def _noting(troubles: list[str]) -> Iterator[None]:
     try:
         yield
-    except (*FAILURES, DifyError) as error:
+    except (LlmError, DifyError) as error:
         troubles.append(str(error))
     except WasErased as error:
         troubles.append(error.cause)
@@ -74,20 +78,20 @@ class Refiner:
     shutdown: Shutdown
 
     def _calls(self, actor: Actor, started: float, client_gone: threading.Event | None) -> Calls:
-        is_spent = False
-        if actor.rules.daily_refine_budget is not None:
-            with self.db.read() as session:
-                is_spent = usage.is_refine_budget_spent(session, actor)
-
         def called_off() -> str | None:
-            if is_spent:
-                return usage.REFINE_BUDGET_SPENT
             if self.shutdown.is_set():
                 return say("The service is stopping.")
             return say("The caller has hung up.") if client_gone and client_gone.is_set() else None
 
-        deadline = started + actor.rules.request_timeout_seconds
-        return Calls(self.llms, actor.rules, deadline, called_off=called_off)
+        llm = Llm(
+            self.llms,
+            actor,
+            new_id(),
+            seconds=actor.rules.call_timeout_seconds,
+            deadline=started + actor.rules.request_timeout_seconds,
+            called_off=called_off,
+        )
+        return Calls(llm, actor.rules)
 
     def refine(
         self,
@@ -104,7 +108,9 @@ class Refiner:
         user = addresses.end_user(request.user)
         address = Address(request.run_id, request.conversation_id, user, request.domain)
         calls = self._calls(actor, started, client_gone)
-        mask, troubles = Mask(), calls.troubles
+        mask = Mask()
+        # Why the result is `degraded`.
+        troubles: list[str] = []
         query, sources = mask.hide(request.query), list(map(mask.hide, request.context))
         earlier: list[Step] = []
         with _noting(troubles):
@@ -118,7 +124,7 @@ class Refiner:
         if mode != "off" and not sources:
             with _noting(troubles):
                 found = knowledge.passages(
-                    self.db, actor.workspace_id, query, request.domain, calls.deadline
+                    self.db, actor.workspace_id, query, request.domain, calls.llm.deadline
                 )
                 sources += map(mask.hide, found)
         recalled = Recalled()
@@ -146,13 +152,13 @@ class Refiner:
             rounds.add(draft, by_model=not request.draft)
             rounds.run(mode)
 
+        troubles += [CUT_OFF for reply in calls.llm.replies if reply.cut_off]
         best = rounds.best if rounds.versions else Round(answer="", usage=usage.total([]))
         summary = Refinement(
-            id=new_id(), degraded=bool(troubles), seconds=time.monotonic() - started
+            id=calls.llm.subject, degraded=bool(troubles), seconds=time.monotonic() - started
         )
         correction_id = None
         with _noting(troubles):
-            usage.meter(self.db, actor, "refinement", summary.id, *calls.replies)
             if not rehearsal:
                 address = replace(address, run=request.run_id or recalled.retrieval_id)
                 correction_id = self._keep(
@@ -170,7 +176,7 @@ class Refiner:
             degraded=bool(troubles),
             reason=sentences(*dict.fromkeys(troubles)) or None,
             mode=mode,
-            usage=usage.total(calls.replies),
+            usage=usage.total(calls.llm.replies),
             retrieval_id=recalled.retrieval_id,
             correction_id=correction_id,
         )
@@ -188,17 +194,14 @@ class Refiner:
                 list(map(mask.hide, request.context)),
                 request.kind,
             )
-        except FAILURES as error:
-            cause = sentences(*calls.troubles, str(error))
-            raise Unavailable(cause, "Try again, or run `hindsight-store doctor`.") from None
-        finally:
-            usage.meter(self.db, actor, "refinement", new_id(), *calls.replies)
+        except LlmError as error:
+            raise Unavailable(str(error), "Try again, or run `hindsight-store doctor`.") from None
         return Evaluation(
             passed=verdict.passed and verdict.score >= actor.rules.pass_mark,
             score=verdict.score,
             issues=list(map(mask.reveal, verdict.issues)),
             suggestion=mask.reveal(verdict.suggestion),
-            usage=usage.total(calls.replies),
+            usage=usage.total(calls.llm.replies),
         )
 
     def _keep(

@@ -1,22 +1,21 @@
-"""What the model is asked about a run, and how its reply is read."""
+"""What the model is asked about a run, and the form of its reply."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, OnErrorOmit
+from pydantic import BaseModel, OnErrorOmit, field_validator
 
-from app.adapters.llm.client import Reply
-from app.adapters.llm.replies import UnreadableReply, object_with, without_thoughts
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import describe, without_blocks
+from app.core.providers.asking import Prompt
 from app.core.runs.verdicts import Bearing
 from app.core.traces import budget
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
 from app.features.reflection import worth
 from app.features.reflection.checks import OrNone, StepNumber
-from app.kit.inputs import Folded, structured
+from app.kit.inputs import Folded
 from app.kit.prompting import Prompts
 from app.kit.text import is_chinese
 
@@ -45,14 +44,25 @@ class Answer(BaseModel):
     fault: Annotated[Annotated[Fault, Folded] | None, OrNone] = None
     served: Annotated[list[OnErrorOmit[ServedVerdict]] | None, OrNone] = None
 
+    @field_validator("experiences", mode="before")
+    @classmethod
+    def _listed(cls, value: object) -> object:
+        return [value] if isinstance(value, dict) else value
+
+    @field_validator("experiences")
+    @classmethod
+    def _one_is_whole(cls, items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        if items and not any(fields <= item.keys() for item in items for fields in _WHOLE):
+            raise ValueError("none has all the fields of its kind")
+        return items
+
 
 def without_lessons(trace: Trace) -> Trace:
     """Left in, our own lessons would come back as the run's evidence."""
     return replace(trace, steps=[replace(s, text=without_blocks(s.text)) for s in trace.steps])
 
 
-def question(actor: Actor, outcome: str, served: Sequence[Lesson], trace: Trace) -> tuple[str, str]:
-    """The system and the user message."""
+def question(actor: Actor, outcome: str, served: Sequence[Lesson], trace: Trace) -> Prompt:
     chinese = is_chinese(" ".join(trace.texts("user", "feedback") or trace.texts())[:4000])
     kind = "failure" if worth.went_wrong(trace, outcome) else "success"
     system = _prompts.render(
@@ -69,25 +79,5 @@ def question(actor: Actor, outcome: str, served: Sequence[Lesson], trace: Trace)
         trace=budget.render(trace),
         outcome=outcome,
     )
-    return system, user
-
-
-def _lenient_object(reply: Reply) -> dict[str, Any]:
-    """The reply's JSON object, also when the model left out the wrapper or its last brace."""
-    text = without_thoughts(reply.text).removeprefix("```json").strip("`\n ")
-    if isinstance(bare := structured(text), list):
-        return {"experiences": bare}
-    return object_with(
-        "experiences", text + "}" if text.endswith("]") and not reply.cut_off else text
-    )
-
-
-def read(reply: Reply) -> Answer:
-    found = _lenient_object(reply)
-    lessons = found["experiences"]
-    lessons = [lessons] if isinstance(lessons, dict) else lessons
-    if not isinstance(lessons, list) or not all(isinstance(item, dict) for item in lessons):
-        raise UnreadableReply('The model\'s "experiences" is not a list of objects.')
-    if lessons and not any(fields <= item.keys() for item in lessons for fields in _WHOLE):
-        raise UnreadableReply('None of the model\'s lessons has a "problem" and a "right_action".')
-    return Answer.model_validate(found | {"experiences": lessons})
+    # The second look is the guard against what was planted in the run.
+    return Prompt(system, user, temperature=0.2, tries=3, ignores_echoes=False)

@@ -258,7 +258,7 @@ def begin(session: Session, call: Call, trace: Trace, reason: str, *, id: str) -
 
 def enqueue(session: Session, reflection: Reflection, reason: str) -> None:
     reflection.status, reflection.reason, reflection.finished_at = "queued", reason, None
-    reflection.unreadable_replies = reflection.timeouts = 0
+    reflection.timeouts = 0
     reflection.first_answer = None
     session.add(reflection)
     queue.enqueue(session, reflection.workspace_id, "reflect", reflection.id)

@@ -8,24 +8,29 @@ from functools import partial
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import CUT_OFF, Llm
-from app.adapters.llm.errors import LlmRefused, LlmTimeout, LlmUnavailable
-from app.adapters.llm.replies import UnreadableReply
+from app.adapters.llm.errors import (
+    LlmRefused,
+    LlmTimeout,
+    LlmUnavailable,
+    UnreadableReply,
+)
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
+from app.core.providers.asking import Llm
+from app.core.providers.llms import Llms
 from app.core.runs import retrievals
 from app.core.runs.models import Call
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.curation import neighbours
+from app.features.feedback import reader
 from app.features.feedback.complaints import is_complaint
-from app.features.feedback.reader import Reader
 from app.features.reflection import asking, belief, checks, proposals, results, traces, worth
 from app.features.reflection.asking import Answer
-from app.features.reflection.calls import Calls, Question
+from app.features.reflection.calls import Calls, paying
 from app.features.reflection.models import Reflection
 from app.features.reflection.proposals import Proposal
-from app.features.reflection.second_look import NEIGHBOURS_A_LESSON, SecondLook
+from app.features.reflection.second_look import NEIGHBOURS_A_LESSON, Checks, SecondLook
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
@@ -35,16 +40,12 @@ from app.kit.redaction import redact
 from app.search.scope import ALL_STATUSES, Scope
 from app.search.searcher import Searcher
 
-MAX_UNREADABLE_REPLIES = 3
-
 
 @dataclass(frozen=True)
 class Reflector:
     db: Database
     searcher: Searcher
-    llm: Llm
-    timeout_seconds: float
-    reader: Reader | None
+    llms: Llms
 
     def run(self, job: Job) -> None:
         with self.db.read() as session:
@@ -58,12 +59,14 @@ class Reflector:
         if whole is None:
             return self._fail(job, say("Its trace has expired."))
         trace, tokens = asking.without_lessons(whole), actor.rules.trace_token_budget
-        calls = Calls(self.db, self.llm, self.timeout_seconds, actor, reflection, trace, tokens)
+        llm = Llm(self.llms, actor, reflection.id, paying(reflection))
+        calls = Calls(self.db, llm, reflection, trace, tokens)
         if self._is_mere_praise(job, actor, reflection, trace):
             return None
         question = partial(asking.question, actor, reflection.outcome, served)
         try:
-            answer = _first_answer(calls, question)
+            kept = reflection.first_answer
+            answer = Answer.model_validate(kept) if kept else calls.ask(question, Answer)
         except (UnreadableReply, LlmRefused, LlmTimeout) as error:
             return self._fail(job, redact(str(error)))
 
@@ -89,11 +92,13 @@ class Reflector:
     def _is_mere_praise(self, job: Job, actor: Actor, reflection: Reflection, trace: Trace) -> bool:
         """A run that is here only for its comment is skipped, if the reader finds no fault in that."""
         comment = " ".join(trace.texts("feedback"))
-        if not self.reader or reflection.reason != worth.COMMENTED or is_complaint(comment):
+        if reflection.reason != worth.COMMENTED or is_complaint(comment):
             return False
         with suppress(LlmUnavailable):
             if (
-                self.reader.corrects(actor, reflection.run, trace.question, trace.answer, comment)
+                reader.corrects(
+                    self.llms, actor, reflection.run, trace.question, trace.answer, comment
+                )
                 is False
             ):
                 with self.db.write(job.workspace_id) as session:
@@ -121,13 +126,10 @@ class Reflector:
             near = session.scalars(stored.where(Lesson.id.in_(ids))).all()
         near = [x for x in near if not results.gives_way(x, calls.reflection)]
         near.sort(key=lambda lesson: ids.index(lesson.id))
-        look, reply = (
-            SecondLook(calls.reflection.outcome, calls.reflection.speaker, candidates, near),
-            None,
-        )
-        with suppress(LlmRefused, LlmTimeout):
-            reply = calls.ask(look.question, temperature=0)
-        return look.apply(reply, calls.trace)
+        look = SecondLook(calls.reflection.outcome, calls.reflection.speaker, candidates, near)
+        with suppress(UnreadableReply, LlmRefused, LlmTimeout):
+            return look.apply(calls.ask(look.question, Checks))
+        return look.apply(Checks())
 
     def _survey(self, actor: Actor, proposal: Proposal) -> list[str]:
         """Note the proposal's neighbours on it, and return the ids of the nearest."""
@@ -150,28 +152,3 @@ class Reflector:
 def _actor(session: Session, reflection: Reflection) -> Actor:
     actor = background_actor(session, reflection.workspace_id, reflection.app)
     return replace(actor, app_id=reflection.app_id)
-
-
-def _first_answer(calls: Calls, question: Question) -> Answer:
-    if calls.reflection.first_answer:
-        return Answer.model_validate(calls.reflection.first_answer)
-    unreadable = calls.reflection.unreadable_replies
-    while True:
-        calls.require_budget()
-        reply = calls.ask(
-            question,
-            # The same words at the same temperature would likely fail the same way.
-            temperature=0.2 + 0.3 * unreadable,
-            # DeepSeek's JSON mode blanks a reply that is not JSON, so the last try goes without.
-            as_json=unreadable < MAX_UNREADABLE_REPLIES - 1,
-        )
-        try:
-            return asking.read(reply)
-        except UnreadableReply:
-            if reply.cut_off:
-                # It has had its try with more room.
-                raise UnreadableReply(CUT_OFF) from None
-            unreadable += 1
-            calls.update(unreadable_replies=unreadable)
-            if unreadable >= MAX_UNREADABLE_REPLIES:
-                raise

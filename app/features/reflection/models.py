@@ -48,7 +48,6 @@ class Reflection(Base):
     diagnosis: Mapped[dict[str, Any] | None]
     status: Mapped[str]
     reason: Mapped[str] = mapped_column(MessageText)
-    unreadable_replies: Mapped[int] = mapped_column(default=0)
     timeouts: Mapped[int] = mapped_column(default=0)
     # One {result, id, reason, lesson} for each lesson that the model wrote.
     findings: Mapped[list[Any]] = mapped_column(default=list)

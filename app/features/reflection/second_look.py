@@ -1,18 +1,16 @@
 """One more call, which checks the new lessons against their run and their stored neighbours."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from string import ascii_uppercase
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, OnErrorOmit
 
-from app.adapters.llm.client import Reply
-from app.adapters.llm.replies import UnreadableReply, object_with
 from app.core.lessons import history
 from app.core.lessons.models import Lesson
 from app.core.lessons.schemas import FIELDS_OF
+from app.core.providers.asking import Prompt
 from app.core.traces import budget
 from app.core.traces.trace import Trace
 from app.features.reflection.checks import OrNone
@@ -85,7 +83,7 @@ class SecondLook:
     def _lettered(self) -> Mapping[str, Lesson]:
         return dict(zip(ascii_uppercase, self.neighbours, strict=False))
 
-    def question(self, trace: Trace) -> tuple[str, str]:
+    def question(self, trace: Trace) -> Prompt:
         new = {
             number: _wording(p.lesson, 10**6)
             | {"triggers": list(p.hints), "quote": p.quotation and p.quotation.text}
@@ -93,9 +91,8 @@ class SecondLook:
             if p.lesson
         }
         stored = {letter: _wording(x, MAX_STORED_CHARS) for letter, x in self._lettered.items()}
-        return _prompts.render(
-            "second_look.md", is_trusted=self.speaker != "user"
-        ), _prompts.render(
+        system = _prompts.render("second_look.md", is_trusted=self.speaker != "user")
+        user = _prompts.render(
             "lessons.md",
             trace=budget.render(trace),
             outcome=self.outcome,
@@ -103,16 +100,10 @@ class SecondLook:
             lessons={number: as_text(fields) for number, fields in new.items()},
             stored={letter: as_text(fields) for letter, fields in stored.items()},
         )
+        return Prompt(system, user)
 
-    def apply(self, reply: Reply | None, trace: Trace) -> set[str]:
+    def apply(self, found: Checks) -> set[str]:
         """Mark each proposal as the reply says, and return the personal values that it names."""
-        found = Checks()
-        with suppress(UnreadableReply, ValueError):
-            # A verdict that stands in the run was planted there.
-            given = object_with(
-                "verdicts", reply.text if reply else "", quoted=budget.render(trace)
-            )
-            found = Checks.model_validate(given)
         by_number = {verdict.lesson: verdict for verdict in found.verdicts}
         for number, proposal in enumerate(self.proposals, 1):
             self._mark(proposal, by_number.get(number))

@@ -6,9 +6,13 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import NOT_CONFIGURED
+from app.adapters.llm.errors import (
+    NOT_CONFIGURED,
+)
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
+from app.core.providers import budget
+from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
 from app.core.runs import addresses, record, transcripts, usage
 from app.core.runs.addresses import Address
@@ -19,7 +23,7 @@ from app.core.traces.trace import Trace
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
 from app.features.reflection import intake
-from app.features.reflection.calls import TRIED_AGAIN, lack_of_budget
+from app.features.reflection.calls import TRIED_AGAIN, paying, purpose_of
 from app.features.reflection.models import Reflection
 from app.features.reflection.schemas import (
     Diagnosis,
@@ -42,7 +46,7 @@ FAILURES_IN_A_ROW = 3
 _HAS_TRACE = Reflection.call.has(Call.layout.is_not(None))
 _WAITING: dict[Wait, str] = {
     "llm": sentences(NOT_CONFIGURED, "The trace is kept until then."),
-    "budget": usage.BUDGET_SPENT,
+    "budget": budget.SPENT,
 }
 
 
@@ -246,9 +250,13 @@ def _describe(
         ):
             stored["findings"], stored["reason"] = [], say("It is another app's.")
     if waiting_for:
-        own = lack_of_budget(session, actor, reflection) if waiting_for == "budget" else None
+        own = _shortage(session, actor, reflection) if waiting_for == "budget" else None
         stored["reason"] = own or _WAITING[waiting_for]
     return ReflectionOut.model_validate(stored | derived)
+
+
+def _shortage(session: Session, actor: Actor, reflection: Reflection) -> str | None:
+    return budget.shortage(session, actor, purpose_of(reflection), paying(reflection))
 
 
 def _waiting_for(llms: Llms, session: Session, actor: Actor, reflection: Reflection) -> Wait | None:
@@ -256,7 +264,7 @@ def _waiting_for(llms: Llms, session: Session, actor: Actor, reflection: Reflect
         return None
     if "reflector" not in llms:
         return "llm"
-    return "budget" if lack_of_budget(session, actor, reflection) else None
+    return "budget" if _shortage(session, actor, reflection) else None
 
 
 def why_stopped(session: Session, actor: Actor, llms: Llms) -> str | None:
@@ -285,7 +293,7 @@ def _why_waiting(session: Session, actor: Actor, llms: Llms) -> str | None:
         return None
     waiting_for = _waiting_for(llms, session, actor, oldest)
     # One person's share stops nobody else's runs.
-    if waiting_for == "llm" or usage.is_budget_spent(session, actor):
+    if waiting_for == "llm" or budget.shortage(session, actor, Purpose.REFLECTION):
         return _WAITING[waiting_for or "budget"]
     return oldest.reason if oldest.reason.endswith(TRIED_AGAIN) else None
 

@@ -1,24 +1,21 @@
 """Asks a model which candidates apply, where the scorer is unsure."""
 
-import json
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from app.adapters.llm.client import NOT_CONFIGURED, Reply
-from app.adapters.llm.errors import LlmError, LlmTimeout
-from app.adapters.llm.replies import FAILURES, UnreadableReply, object_with
+from app.adapters.llm.errors import LlmError, UnreadableReply
 from app.core.lessons.models import Lesson
+from app.core.providers.asking import Llm, Prompt
+from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
-from app.core.runs import usage
 from app.core.runs.retrievals import Judgement, ToJudge
 from app.core.workspaces.actor import Actor
-from app.kit.database.engine import Database
 from app.kit.messages import say, sentences
 from app.kit.prompting import Prompts
-from app.kit.text import estimate_tokens, shorten
+from app.kit.text import shorten
 from app.search.scoring.situation import Situation
 from app.search.searcher import Match
 
@@ -64,7 +61,6 @@ def to_judge(situation: Situation, matches: Sequence[Match]) -> ToJudge:
 
 @dataclass(frozen=True)
 class Selector:
-    db: Database
     llms: Llms
     _waiting: threading.Semaphore = field(default_factory=lambda: threading.Semaphore(MAX_WAITING))
 
@@ -72,10 +68,7 @@ class Selector:
     def has_model(self) -> bool:
         return bool(self.llms)
 
-    def judge(
-        self, actor: Actor, case: ToJudge, lessons: Sequence[Lesson], seconds: float
-    ) -> Judgement:
-        """One metered call. Raises one of FAILURES."""
+    def _judge(self, actor: Actor, case: ToJudge, lessons: Sequence[Lesson]) -> Judgement:
         listed = [
             {
                 "number": number,
@@ -86,38 +79,21 @@ class Selector:
         ]
         call = {"tool_call": case["tool_call"]} if case["tool_call"] else {}
         asked = {"lessons": listed, "conversation": case["conversation"], **call}
-        system, user = _prompts.render("select.md"), json.dumps(asked, ensure_ascii=False)
-        if (llm := self.llms.get("selector")) is None:
-            raise LlmError(NOT_CONFIGURED)
-        try:
-            reply = llm.complete(system, user, temperature=0, as_json=True, seconds=seconds)
-        except LlmTimeout:
-            # A call that we hang up on may still be billed.
-            unanswered = Reply("", llm.model, estimate_tokens(system + user), 0, seconds, True)
-            usage.meter(self.db, actor, "selection", "", unanswered)
-            raise
-        usage.meter(self.db, actor, "selection", "", reply)
-        by_number = dict(enumerate(lessons, 1))
-        try:
-            answer = _Answer.model_validate(object_with("apply", reply.text, quoted=user))
-            applying = [by_number[number].id for number in answer.apply]
-        except (ValidationError, KeyError):
-            raise UnreadableReply("The selector's reply names no lessons by number.") from None
+        llm = Llm(self.llms, actor, seconds=actor.rules.selector_seconds)
+        answer = llm.ask(Purpose.SELECTION, Prompt(_prompts.render("select.md"), asked), _Answer)
+        if not all(1 <= number <= len(lessons) for number in answer.apply):
+            raise UnreadableReply("The selector's reply names no lessons by number.")
+        applying = [lessons[number - 1].id for number in answer.apply]
         return {"apply": applying, "question": answer.question or ""}
 
     def decide(self, actor: Actor, case: ToJudge, matches: Sequence[Match]) -> str | None:
         """Judge within the deadline and mark the matches. Returns what went wrong, if anything."""
-        with self.db.read() as session:
-            if usage.is_spare_budget_spent(session, actor):
-                return sentences(SKIPPED, "Its share of today's token budget is spent.")
         if not self._waiting.acquire(blocking=False):
             return sentences(SKIPPED, "Too many retrievals are waiting for it.")
         try:
             lessons = [match.lesson for match in matches]
-            case["judgement"] = found = self.judge(
-                actor, case, lessons, actor.rules.selector_seconds
-            )
-        except FAILURES as error:
+            case["judgement"] = found = self._judge(actor, case, lessons)
+        except LlmError as error:
             return sentences(SKIPPED, str(error))
         finally:
             self._waiting.release()

@@ -24,7 +24,7 @@ from app.features.serving.selector import Selector
 from app.features.serving.situations import situation_of
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict, Invalid
-from app.kit.text import digest, draw
+from app.kit.text import digest
 from app.search.scope import Scope
 from app.search.scoring.situation import Situation, ToolCall
 from app.search.searcher import Match, Search, Searcher
@@ -122,7 +122,7 @@ class Retriever:
             situation,
             found.chosen,
             degraded=bool(search.degraded),
-            to_judge=self.for_teaching(actor, id, situation, found),
+            to_judge=self.for_teaching(situation, found),
             knowledge=known,
         )
         served = log.record(self.db, actor, entry, seconds=time.perf_counter() - started)
@@ -156,15 +156,11 @@ class Retriever:
                 record.add_turn(session, actor, earlier, "", answer)
             turns.note(session, actor, run, situation.latest, address.asked_at)
 
-    def for_teaching(
-        self, actor: Actor, id: str, situation: Situation, found: Found
-    ) -> ToJudge | None:
-        """Every judgement of the inline selector, and a sample of the other doubts."""
+    def for_teaching(self, situation: Situation, found: Found) -> ToJudge | None:
+        """The selector's judgement, from which a job draws hints."""
         # A verdict that rests on the pending call says nothing of the question alone.
-        if not (self.selector.has_model and found.doubt) or situation.tool_call:
-            return None
-        is_drawn = actor.rules.selector == "teach" and draw(id) < actor.rules.selector_sample_rate
-        return found.doubt if is_drawn or found.doubt["judgement"] else None
+        is_judged = found.doubt and found.doubt["judgement"]
+        return found.doubt if is_judged and not situation.tool_call else None
 
     def recall(
         self,

@@ -116,6 +116,18 @@ class WorkspaceRecord(BaseModel):
     rules: Rules
     scenes: dict[Name, Name]
 
+    @field_validator("rules", mode="before")
+    @classmethod
+    def _as_migrated(cls, rules: Any) -> Any:
+        """An older export may have the selector's `teach` mode, which is now `off`."""
+        if not isinstance(rules, dict):
+            return rules
+        return {
+            name: value
+            for name, value in rules.items()
+            if name != "selector_sample_rate" and (name, value) != ("selector", "teach")
+        }
+
 
 class TriggerRecord(BaseModel):
     id: Name

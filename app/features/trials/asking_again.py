@@ -24,9 +24,7 @@ class NewAnswer:
     given: list[Lesson]
 
 
-def ask(
-    db: Database, llms: Llms, retriever: Retriever, actor: Actor, run_id: str, seconds: float
-) -> NewAnswer:
+def ask(db: Database, llms: Llms, retriever: Retriever, actor: Actor, run_id: str) -> NewAnswer:
     """No user sees it, no tool is run, and only its tokens are recorded."""
     with db.read() as session:
         run = addresses.get_run(session, actor, run_id)
@@ -39,7 +37,7 @@ def ask(
     try:
         given = served_at(retriever, actor, moment)
         moment.trace = replace(trace, steps=trace.steps[:-1]).to_json()
-        replayer = attempts.Replayer(db, llms, actor, None, seconds, temperature=0)
+        replayer = attempts.Replayer(db, llms, actor, None, temperature=0)
         return NewAnswer(run.id, replayer.attempt(moment, attempts.block_of(given)).step, given)
     except LlmError as error:
         raise Unavailable("The model gave no answer.", error.args[0]) from None

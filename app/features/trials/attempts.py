@@ -7,19 +7,27 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import sqlalchemy as sa
 from pydantic import BaseModel
 
-from app.adapters.llm.client import NOT_CONFIGURED, Llm, Reply
-from app.adapters.llm.errors import LlmMisconfigured, LlmRefused
-from app.adapters.llm.replies import UnreadableReply, object_with, without_thoughts
+from app.adapters.llm.client import Client
+from app.adapters.llm.errors import (
+    NOT_CONFIGURED,
+    LlmMisconfigured,
+    LlmRefused,
+    UnreadableReply,
+)
+from app.adapters.llm.protocols import Reply, Request
+from app.adapters.llm.replies import without_thoughts
 from app.core.lessons.injection import with_block
 from app.core.lessons.models import Lesson
 from app.core.lessons.prompt import stable_block, whole_block
+from app.core.providers.asking import Llm, Prompt
+from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
 from app.core.providers.registry import DEFAULT
-from app.core.runs import usage
 from app.core.runs.models import Call
 from app.core.traces import budget
 from app.core.traces.trace import Step, Trace
@@ -27,7 +35,6 @@ from app.core.workspaces.actor import Actor
 from app.features.trials import requests
 from app.features.trials.models import Replay, Trial
 from app.features.trials.schemas import Attempt, ModelChoice, Moment
-from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
 from app.kit.inputs import fields_of
@@ -46,8 +53,8 @@ NOT_ALLOWED = say("No provider takes this model. Check its name, and the operato
 
 
 class _Judgement(BaseModel):
-    repeats_mistake: bool
     acceptable: bool
+    repeats_mistake: bool
     why: str | None = None
 
 
@@ -92,11 +99,10 @@ class Replayer:
     # It says which model to ask, is charged for the calls, and may be cancelled meanwhile.
     # None for a single attempt that a person waits for.
     work: Trial | Replay | None
-    seconds: float
     # For a run that had none of its own.
     temperature: float
 
-    def agent_for(self, moment: Moment) -> Llm | None:
+    def agent_for(self, moment: Moment) -> Client | None:
         """The model that was asked for, or else the run's own, or else the workspace's latest."""
         trace, asked = Trace.from_json(moment.trace or {}), self.work or ModelChoice()
         own_provider = trace.options.get("provider", DEFAULT) if trace.model else None
@@ -126,9 +132,10 @@ class Replayer:
             )
         return None if goes_on else CANCELLED
 
-    def _metered(self, reply: Reply) -> Reply:
-        usage.meter(self.db, self.actor, "trial", self.work.id if self.work else new_id(), reply)
-        return reply
+    @cached_property
+    def _llm(self) -> Llm:
+        subject = self.work.id if self.work else ""
+        return Llm(self.llms, self.actor, subject, called_off=self._called_off)
 
     def attempt(self, moment: Moment, block: str, system_prompt: str | None = None) -> Attempt:
         """Raises LlmError. It notes the model on the moment."""
@@ -140,14 +147,13 @@ class Replayer:
         )
         before = trace.steps if moment.kind == "question" else trace.steps[:-1]
         said = requests.messages(before, system_prompt, is_native=is_native)
-        reply = agent.next_step(
+        request = Request(
             with_block(said, block, self.actor.rules.inject_at),
             requests.tools(trace.offered),
             {"temperature": self.temperature} | requests.options(trace, is_native=is_native),
-            self.seconds,
-            self._called_off,
         )
-        calls = (f"{name}({arguments})" for name, arguments in self._metered(reply).calls)
+        reply = self._llm.send(Purpose.TRIAL, request, agent)
+        calls = (f"{name}({arguments})" for name, arguments in reply.calls)
         step = shorten("\n".join([without_thoughts(reply.text), *calls]).strip(), MAX_STEP_CHARS)
         attempt = Attempt(step=redact(step))
         if moment.kind != "question" and (judged := self._judge(moment, trace, reply, step)):
@@ -180,20 +186,9 @@ class Replayer:
         }
         given = {name: text for name, text in fields.items() if text}
         system = _prompts.render("judge.md", is_case=is_bad, given=given)
-        user = json.dumps(given, ensure_ascii=False, indent=1)
-        with suppress(UnreadableReply, ValueError, LlmRefused):
-            answer = evaluator.complete(
-                system,
-                user,
-                temperature=0,
-                as_json=True,
-                seconds=self.seconds,
-                called_off=self._called_off,
-            )
-            found = object_with(
-                "acceptable", self._metered(answer).text, quoted="\n".join(given.values())
-            )
-            judged = _Judgement.model_validate(found)
+        prompt = Prompt(system, json.dumps(given, ensure_ascii=False, indent=1))
+        with suppress(UnreadableReply, LlmRefused):
+            judged = self._llm.ask(Purpose.TRIAL, prompt, _Judgement, evaluator)
             judged.why = judged.why and shorten(redact(judged.why), 500)
             return judged
         return None

@@ -15,7 +15,6 @@ from app.adapters.llm.errors import (
 from app.core.lessons import gate, history
 from app.core.lessons.models import Lesson
 from app.core.providers.llms import Llms
-from app.core.runs import usage
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.serving.service import Retriever
 from app.features.trials import verdicts
@@ -41,7 +40,6 @@ class TrialRunner:
     db: Database
     retriever: Retriever
     llms: Llms
-    timeout_seconds: float
 
     def run(self, job: Job) -> None:
         with self.db.read() as session:
@@ -49,7 +47,6 @@ class TrialRunner:
                 return None
             actor = background_actor(session, job.workspace_id, trial.started_by)
             lesson = session.get_one(Lesson, trial.lesson_id)
-            is_spent = usage.is_budget_spent(session, actor)
         if lesson.fingerprint != trial.fingerprint or lesson.status == "deleted":
             return self._end(job, actor, EDITED)
         if trial.moments is None:
@@ -58,9 +55,6 @@ class TrialRunner:
         moments = list(map(Moment.model_validate, trial.moments))
         if (moment := next((m for m in moments if m.trace), None)) is None:
             return self._end(job, actor)
-        if is_spent:
-            self._update(trial, status="queued", reason=usage.BUDGET_SPENT)
-            raise queue.Postpone(usage.BUDGET_RECHECK_SECONDS)
         try:
             self._replay(actor, trial, lesson, moment)
         except (LlmRefused, LlmTimeout, LlmMisconfigured) as error:
@@ -83,7 +77,7 @@ class TrialRunner:
         )
 
     def _replayer(self, actor: Actor, trial: Trial) -> Replayer:
-        return Replayer(self.db, self.llms, actor, trial, self.timeout_seconds, TEMPERATURE)
+        return Replayer(self.db, self.llms, actor, trial, TEMPERATURE)
 
     def _plan(self, actor: Actor, trial: Trial, lesson: Lesson) -> None:
         plan = Planner(self.db, self.retriever.searcher, actor, lesson).plan()

@@ -6,6 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from app.adapters.llm.errors import (
+    BudgetSpent,
     LlmError,
     LlmMisconfigured,
     LlmRefused,
@@ -13,7 +14,6 @@ from app.adapters.llm.errors import (
     LlmUnavailable,
 )
 from app.core.providers.llms import Llms
-from app.core.runs import usage
 from app.core.runs.cases import Case
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.serving.service import Retriever
@@ -39,7 +39,6 @@ class ReplayRunner:
     db: Database
     retriever: Retriever
     llms: Llms
-    timeout_seconds: float
     retry_seconds: float
 
     def run(self, job: Job) -> None:
@@ -49,11 +48,12 @@ class ReplayRunner:
             actor = background_actor(session, job.workspace_id, replay.started_by)
             waiting = sa.select(Case).join(CaseResult).filter_by(replay_id=replay.id, result=None)
             case = session.scalar(waiting.order_by(Case.id).limit(1))
-            is_spent = usage.is_budget_spent(session, actor)
-        if case is None or is_spent:
-            return self._end(job, "failed", NO_BUDGET) if case else self._end(job, "done")
+        if case is None:
+            return self._end(job, "done")
         try:
             result = self._result(actor, replay, case)
+        except BudgetSpent:
+            return self._end(job, "failed", NO_BUDGET)
         except (LlmMisconfigured, LlmTimeout) as error:
             return self._end(job, "failed", str(error))
         except LlmUnavailable as error:
@@ -80,7 +80,7 @@ class ReplayRunner:
     def _result(self, actor: Actor, replay: Replay, case: Case) -> dict[str, Any]:
         moment = cases.as_moment(case)
         served = served_at(self.retriever, actor, moment) if replay.with_knowledge else []
-        replayer = Replayer(self.db, self.llms, actor, replay, self.timeout_seconds, temperature=0)
+        replayer = Replayer(self.db, self.llms, actor, replay, temperature=0)
         try:
             tried = replayer.attempt(moment, attempts.block_of(served), replay.system_prompt)
         except LlmRefused as error:

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from app.core.lessons.gate import gives_orders
 from app.features.feedback import reader
-from app.kit.text import estimate_tokens
 from app.kit.wrappers import own_words
 from tests.features.hearing.conftest import NET, codes, learns
 from tests.support.loopback import Http
@@ -109,7 +108,7 @@ def test_unwrapping_never_leaves_nothing(text):
 
 
 def test_a_reading_stays_short_however_long_the_turn():
-    assert estimate_tokens("".join(reader.prompt(*["some words " * 5000] * 3))) < 700
+    assert reader.prompt(*["some words " * 5000] * 3).request(as_json=True).estimated_tokens < 750
 
 
 def test_a_correction_is_heard_in_a_history_that_the_store_never_saw(service, staff, llm):

@@ -148,11 +148,13 @@ def test_the_test_call_says_what_is_wrong(start, bare, model):
         check(models="m", base_url=f" {model.url}/chat/completions ")
         == "True: The model m answered."
     )
-    assert "False: The provider refuses the operator's key" in check(api_key="sk-wrong")
-    assert "False: The model can't be reached" in check(base_url=f"http://127.0.0.1:{free_port()}")
+    assert "False: The LLM answered 401. Check the key of the provider one." in check(
+        api_key="sk-wrong"
+    )
+    assert "False: The LLM can't be reached" in check(base_url=f"http://127.0.0.1:{free_port()}")
     only_messages = lambda request: {"content": "OK"} if "max_tokens" in request else Http(404)  # noqa: E731
     assert check(only_messages, "m").startswith("True")
-    assert "does not list the model typo" in check(lambda request: Http(404), "typo")
+    assert "does not offer the model typo" in check(lambda request: Http(404), "typo")
     assert "out of credit" in check(lambda request: Http(402), "m")
     assert "usually ends in /v1" in check(lambda request: Http(200, b"<html>"), "m")
 

@@ -69,17 +69,6 @@ def test_whatever_goes_wrong_the_scorers_choice_stands(admin, llm, lessons, faul
         fault.released.set()
 
 
-def test_by_default_it_teaches_in_the_background_and_the_next_user_gains(admin, llm, lessons):
-    admin.rules(selector_sample_rate=1)
-    held = Held(None)
-    llm.select = lambda asked: setattr(held, "reply", choosing("shipment")(asked)) or held
-    assert admin.retrieve(ASKED)["degraded"] is None
-    eventually(lambda: held.reply)
-    held.released.set()
-    eventually(lambda: hints(admin, lessons[1]))
-    assert admin.found("my parcel never came, can I have my money back")[0] == lessons[1]
-
-
 @pytest.mark.parametrize(
     "question",
     [
@@ -100,17 +89,10 @@ def test_a_question_with_a_name_no_content_or_an_order_is_no_hint(
 
 @pytest.mark.parametrize(
     "rules",
-    [
-        {"selector": "off"},
-        {"selector_sample_rate": 0},
-        {"daily_token_budget": 0},
-        {"daily_token_budget": 0, "selector": "inline"},
-    ],
+    [{}, {"daily_token_budget": 0, "selector": "inline"}],
 )
-def test_it_is_not_called_when_off_outside_the_sample_or_past_the_budget(
-    service, admin, llm, lessons, rules
-):
-    admin.rules(**{"selector_sample_rate": 1} | rules)
+def test_it_is_not_called_by_default_or_past_the_budget(service, admin, llm, lessons, rules):
+    admin.rules(**rules)
     assert admin.found() == [lessons[0]]
     service.finish_jobs("teach")
     assert llm.asides == []

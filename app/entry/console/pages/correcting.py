@@ -11,7 +11,6 @@ from app.entry.console.routing import console_router
 from app.features.api.dependencies import (
     DatabaseDep,
     LlmsDep,
-    SettingsDep,
     SlowCallsDep,
     WriterDep,
 )
@@ -89,11 +88,9 @@ async def ask_again(
     db: DatabaseDep,
     llms: LlmsDep,
     retriever: RetrieverDep,
-    settings: SettingsDep,
     slow: SlowCallsDep,
     actor: Reviewer,
     id: str,
 ) -> Response:
-    seconds = settings.llm_timeout_seconds
-    answer = await slow.run(lambda: asking_again.ask(db, llms, retriever, actor, id, seconds))
+    answer = await slow.run(lambda: asking_again.ask(db, llms, retriever, actor, id))
     return PageInReply(request, again=answer)

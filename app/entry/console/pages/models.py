@@ -3,7 +3,6 @@
 from urllib.parse import urlsplit
 
 from fastapi import Request, Response
-from fastapi.concurrency import run_in_threadpool
 
 from app.adapters.llm.provider import Provider
 from app.core.providers.llms import Llms
@@ -49,29 +48,27 @@ def _to_add(llms: Llms, form: Form, model: str) -> ProviderCreate:
 
 
 @router.post("/settings/models")
-async def add(
-    request: Request, db: DatabaseDep, llms: LlmsDep, _: Operator, form: Form
-) -> Response:
+def add(request: Request, db: DatabaseDep, llms: LlmsDep, _: Operator, form: Form) -> Response:
     model = Model.model_validate(form.typed).model
     wanted = _to_add(llms, form, model)
     provider = Provider(wanted.name, wanted.base_url, wanted.api_key, ())
-    own = llms.at(provider, model) if wanted.store_model else None
-    if not (check := await checking.check(provider, model, own)).ok:
+    check = checking.check(llms, provider, model, as_store_model=bool(wanted.store_model))
+    if not check.ok:
         raise Invalid(check.message, "Nothing was saved.")
-    await run_in_threadpool(service.create, db, llms.providers, wanted)
+    service.create(db, llms.providers, wanted)
     is_first_start = not request.state.frame.apps
     return go_to(request, "/settings/apps" if is_first_start else "/settings/models", "model_added")
 
 
 @router.post("/settings/models/{id}")
-async def change_and_test(
+def change_and_test(
     request: Request, db: DatabaseDep, llms: LlmsDep, _: Operator, id: str, form: Form
 ) -> Response:
-    known = (await run_in_threadpool(service.get, db, llms.providers, id))[1]
+    known = service.get(db, llms.providers, id)[1]
     if changes := form.changes_to(_values(known)):
         wanted = ProviderUpdate.model_validate(changes)
-        await run_in_threadpool(service.update, db, llms.providers, id, wanted)
-    check = await checking.check_stored(db, llms, id, None)
+        service.update(db, llms.providers, id, wanted)
+    check = checking.check_stored(db, llms, id, None)
     return PageInReply(request, checks={id: check}, was_saved=bool(changes))
 
 
