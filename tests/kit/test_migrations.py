@@ -4,6 +4,9 @@ from alembic.autogenerate import compare_metadata
 from alembic.operations import Operations
 from alembic.runtime.migration import MigrationContext
 
+from app.core.workspaces.actor import background_actor
+from app.core.workspaces.models import Workspace
+from app.core.workspaces.rules import Rules
 from app.entry.wiring.tables import metadata
 from app.kit.database import migrations
 from app.kit.errors import Conflict
@@ -41,6 +44,16 @@ def test_migrating_keeps_every_row_of_every_table(old_database):
     assert all(before.values())
     migrations.migrate(old_database)
     assert_kept(before, old_database)
+
+
+@pytest.mark.parametrize(("was", "now"), [("teach", "off"), ("inline", "inline")])
+def test_the_selectors_teach_mode_becomes_off(old_database, was, now):
+    rules = {"selector": was, "selector_sample_rate": 0.5, "top_k": 2}
+    with old_database.write(None) as session:
+        session.execute(sa.update(Workspace.__table__).values(rules=rules))
+    migrations.migrate(old_database)
+    with old_database.read() as session:
+        assert background_actor(session, 1, "test").rules == Rules(selector=now, top_k=2)
 
 
 def test_a_migration_that_rebuilds_each_table_keeps_every_row(old_database):

@@ -81,6 +81,11 @@ def assert_kept(before, db):
     if "conversations" in before:
         # Format 0012 has the links in a table of another shape.
         links, same = before["run_links"], {x: before[x] for x in before if x != "run_links"}
+        # Format 0013 has no count of unreadable replies.
+        same["reflections"] = [
+            {key: x for key, x in row.items() if key != "unreadable_replies"}
+            for row in before["reflections"]
+        ]
         assert contents(db, like=same) == same
         assert {x["key"] for x in links} <= {x["key"] for x in contents(db)["call_links"]}
         return

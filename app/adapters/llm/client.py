@@ -130,7 +130,8 @@ class Client:
         self.prompt_tokens = context_tokens and context_tokens - self._reply_tokens
         # Why the last call failed; empty if it worked.
         self.trouble = ""
-        self._dialect = Dialect(PROTOCOLS[0])
+        # None until a call has worked.
+        self._dialect: Dialect | None = None
 
     def send(self, request: Request, seconds: float, called_off: CalledOff | None = None) -> Reply:
         call = self._portal.start_task_soon(self._with_room, request, seconds)
@@ -179,16 +180,25 @@ class Client:
 
     async def _in_any_protocol(self, request: Request, room: int) -> Reply:
         """The protocol that last worked comes first."""
-        known, failures = self._dialect, []
-        for dialect in (known, *(Dialect(x) for x in PROTOCOLS if x is not known.protocol)):
+        first, failures = self._dialect or Dialect(PROTOCOLS[0]), []
+        for dialect in (first, *(Dialect(x) for x in PROTOCOLS if x is not first.protocol)):
             try:
                 return await self._negotiate(dialect, request, room)
             except ErrorReply as failure:
                 failures.append(failure)
-                if not failure.may_be_wrong_protocol:
+                # Messages takes the key in a header of its own.
+                may_be_header = failure.status == 401 and self._dialect is None
+                if not (failure.lacks_route or may_be_header):
                     break
-        # "No such route" says the least.
-        cause = max(failures, key=lambda x: (x.lacks_model(self.model), not x.lacks_route))
+        # "No such route" tells the least. Of those that refuse the key, the last had every header.
+        cause = max(
+            reversed(failures),
+            key=lambda x: (
+                x.lacks_model(self.model),
+                not x.lacks_route,
+                x.status not in (401, 404),
+            ),
+        )
         listed = None
         if cause.lacks_route or cause.lacks_model(self.model):
             with suppress(LlmError):

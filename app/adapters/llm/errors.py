@@ -1,6 +1,5 @@
 """The ways in which asking a model fails, each in our words and the provider's."""
 
-import re
 import time
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -76,27 +75,25 @@ class ErrorReply(Exception):
         self.lacks_route = status in (404, 405, 501) or (
             self.refuses_request and "v1/responses" in self.words
         )
-        # Messages takes the key in a header of its own.
-        self.may_be_wrong_protocol = self.lacks_route or status == 401
         self._is_model_unknown = complaints.is_model_unknown(f"{self.words} {body}")
 
     def lacks_model(self, model: str) -> bool:
         """Anthropic says no more than "model: name", with a 404."""
-        is_named = re.search(rf"\bmodel\W+{re.escape(model)}(?!\w)", self.words, re.I)
-        return self._is_model_unknown or (self.status == 404 and bool(is_named))
+        is_named = self.status == 404 and self.words.startswith(f"model: {model}")
+        return self._is_model_unknown or is_named
 
 
 def error_for(
     provider: Provider, reply: ErrorReply, model: str = "", listed: Sequence[str] | None = None
 ) -> LlmError:
     """`listed` are the provider's models, where the fault may lie in the model's name."""
-    is_unlisted = bool(listed) and model not in (listed or ())
+    is_misnamed = model not in listed if listed else reply.status < 500 and reply.lacks_model(model)
     advice, choices = "", None
     if reply.lacks_credit:
         advice = say("Its account is out of credit or quota. Check the account's balance.")
     elif reply.refuses_key:
         advice = provider.advice(on_key=True)
-    elif is_unlisted or (model and reply.status < 500 and reply.lacks_model(model)):
+    elif is_misnamed:
         advice = say("It does not offer the model {name}. Check the spelling.", name=model)
         choices = _nearest(model, listed) if listed else None
     elif reply.status == 403:

@@ -1,5 +1,8 @@
 """Rules, keys and providers."""
 
+import re
+
+import pytest
 from playwright.sync_api import expect
 
 from app.entry.console import labels
@@ -7,6 +10,7 @@ from tests.entry.console.steps import (
     button,
     fill,
     follow,
+    go,
     key_named,
     press,
     refused,
@@ -131,3 +135,26 @@ def test_a_providers_key_is_changed_tested_and_never_shown(visit, service, model
     assert KEY not in page.content() and "sk-outdated" not in page.content()
     press(card, "Remove")
     assert [x["name"] for x in operator.read("/providers")["items"]] == ["default"]
+
+
+@pytest.mark.parametrize(
+    ("locale", "protocol", "words"),
+    [
+        ("en-GB", "messages", "Its models are: small-1, big-1. It said: model: smal-1"),
+        ("zh-CN", "responses", r"它提供的模型有：small-1, big-1。.*`smal-1` does not exist"),
+    ],
+)
+def test_a_mistyped_model_is_refused_with_the_providers_models_and_then_added(
+    visit, start, remote_embeddings, llm, locale, protocol, words
+):
+    llm.speaks, llm.models = protocol, ["big-1", "small-1"]
+    operator = start(remote_embeddings | {"llm_base_url": None, "llm_model": None}).operator
+    page = visit(operator, "/settings/models", locale=locale)
+    form = page.locator("#new-model")
+    fill(form, base_url=llm.url, model="smal-1")
+    go(form.locator("button.primary"))
+    refused(page, re.compile(words))
+    assert operator.read("/providers")["items"] == []
+    fill(form, model="small-1")
+    go(form.locator("button.primary"))
+    assert [x["store_model"] for x in operator.read("/providers")["items"]] == ["small-1"]

@@ -52,6 +52,12 @@ def test_a_change_to_one_of_its_lessons_withdraws_it_until_it_is_written_anew(
     assert lessons[0]["right_action"] not in prompt
 
 
+def test_past_the_budget_it_is_worded_without_the_model(admin, llm, lessons):
+    admin.rules(daily_token_budget=0)
+    [suggestion] = look(admin)
+    assert suggestion["text"] in [x["right_action"] for x in lessons] and llm.chats == []
+
+
 def test_it_outlasts_what_leaves_the_advice_as_it_was(admin, lessons):
     first, second, third, *_ = lessons
     look(admin)

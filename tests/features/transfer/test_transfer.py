@@ -39,6 +39,13 @@ def test_an_export_imported_into_an_empty_store_gives_the_same_store(admin, star
     assert upload(other, exported)["duplicates"] == 3
 
 
+def test_an_older_export_with_the_selectors_teach_mode_leaves_it_off(admin):
+    rules = {"selector": "teach", "selector_sample_rate": 0.5, "top_k": 2}
+    line = {"type": "workspace", "format": 1, "rules": rules, "scenes": {}}
+    assert upload(admin, json.dumps(line))["rules_changed"] == {"top_k": 2}
+    assert admin.read("/settings")["selector"] == "off"
+
+
 def test_an_export_can_be_copied_to_another_workspace_of_the_same_store(service, admin):
     fill(admin)
     other = service.new_workspace()
