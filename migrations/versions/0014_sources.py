@@ -13,7 +13,7 @@ from app.core.runs.full_text import SPLIT, WORDS_A_ROW, words_in
 from app.kit.text import digest, fold, one_line, shorten, simplified
 
 revision = "0014"
-down_revision = "0012"
+down_revision = "0013"
 
 JSON = sa.JSON(none_as_null=True)
 # A lesson may be written during a run that is reported only afterwards.

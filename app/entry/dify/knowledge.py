@@ -123,7 +123,7 @@ def retrieve(retriever: Retriever, actor: Actor, request: KnowledgeRequest) -> K
         search.situation,
         Selection(facts, chosen, examples),
         by_knowledge_api=True,
-        to_judge=retriever.for_teaching(actor, id, search.situation, found),
+        to_judge=retriever.for_teaching(search.situation, found),
     )
     served = log.record(retriever.db, actor, entry, seconds=time.perf_counter() - started)
     records = [

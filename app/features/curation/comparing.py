@@ -7,16 +7,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import sqlalchemy as sa
-from pydantic import BaseModel, OnErrorOmit, ValidationError
+from pydantic import BaseModel, OnErrorOmit
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.client import Llm
-from app.adapters.llm.errors import LlmRefused, LlmTimeout, LlmUnavailable
-from app.adapters.llm.replies import UnreadableReply, object_with
+from app.adapters.llm.errors import LlmRefused, LlmTimeout, UnreadableReply
 from app.core.lessons import audience, changes, links, replacing, repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Change, Lesson
 from app.core.lessons.prompt import describe
-from app.core.runs import usage
+from app.core.providers import budget
+from app.core.providers.asking import Llm, Prompt
+from app.core.providers.budget import Purpose
+from app.core.providers.llms import Llms
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.curation import related
 from app.kit.database.engine import Database
@@ -25,7 +26,7 @@ from app.kit.jobs.models import Job
 from app.kit.priority import yielding
 from app.kit.prompting import Prompts
 from app.kit.redaction import redact
-from app.kit.text import as_text, is_chinese, shorten
+from app.kit.text import is_chinese, shorten
 from app.search.searcher import Searcher
 
 _prompts = Prompts(__file__)
@@ -43,10 +44,18 @@ class _Pairs(BaseModel):
     contradictions: list[OnErrorOmit[tuple[int, int]]]
 
 
-def _uncompared(actor: Actor) -> sa.Select[Lesson]:
-    """The latest change first, so that a correction does not wait behind an import."""
+def _next_batch(session: Session, actor: Actor) -> tuple[Purpose, Sequence[Lesson]] | None:
+    """A correction does not wait behind an import, which gets only what the day can spare."""
     waiting = repository.in_workspace(actor).filter_by(needs_comparing=True)
-    return waiting.where(Lesson.status.in_(replacing.IN_PLAY)).order_by(Lesson.stated_in.desc())
+    waiting = waiting.where(Lesson.status.in_(replacing.IN_PLAY)).limit(STATEMENTS_A_CALL)
+    imports = sa.select(Change.id).filter_by(workspace_id=actor.workspace_id, action="imported")
+    for purpose, query in (
+        (Purpose.COMPARISON, waiting.where(Lesson.stated_in.not_in(imports))),
+        (Purpose.IMPORT_COMPARISON, waiting),
+    ):
+        if batch := session.scalars(query.order_by(Lesson.stated_in.desc())).all():
+            return None if budget.shortage(session, actor, purpose) else (purpose, batch)
+    return None
 
 
 def _as_statement(item: Lesson) -> str:
@@ -58,24 +67,24 @@ def _as_statement(item: Lesson) -> str:
 class Comparer:
     db: Database
     searcher: Searcher
-    llm: Llm | None
-    timeout_seconds: float
+    llms: Llms
 
     def run(self, job: Job) -> None:
         """What is left without an LLM, or past the budget, waits for the schedule's next call."""
-        if self.llm is None:
-            return None
+        if not self.llms:
+            return
         # Under the lock, or a statement that comes as the job ends would find it still queued.
         with self.db.write(job.workspace_id) as session:
             actor = background_actor(session, job.workspace_id, "comparison")
-            new = session.scalars(_uncompared(actor).limit(STATEMENTS_A_CALL)).all()
-            if not new or usage.is_spare_budget_spent(session, actor):
-                return queue.finish(session, job)
+            if (batch := _next_batch(session, actor)) is None:
+                queue.finish(session, job)
+                return
+            purpose, new = batch
             edited = {x.id: _linked_in_other_words(session, x) for x in new}
         near = {x.id: self._neighbours(actor, x) for x in yielding(new)}
         met = {x.id: [*edited[x.id], *near[x.id][:NEIGHBOURS_A_STATEMENT]] for x in new}
         listed = {x.id: x for item in new if met[item.id] for x in (item, *met[item.id])}
-        pairs = self._ask(self.llm, actor, [listed[id] for id in sorted(listed)]) if listed else ()
+        pairs = self._ask(actor, purpose, [listed[id] for id in sorted(listed)]) if listed else ()
         with self.db.write(job.workspace_id) as session:
             stored = session.scalars(sa.select(Lesson).where(Lesson.id.in_(listed)))
             same = {x.id: x for x in stored if x.fingerprint == listed[x.id].fingerprint}
@@ -95,25 +104,15 @@ class Comparer:
             raise queue.Postpone()
         return [x.item for x in near.found if not links.is_current(item, x.item)]
 
-    def _ask(self, llm: Llm, actor: Actor, items: Sequence[Lesson]) -> set[Pair] | None:
+    def _ask(self, actor: Actor, purpose: Purpose, items: Sequence[Lesson]) -> set[Pair] | None:
         """None if the model gave no verdict."""
         numbered = dict(enumerate(items, 1))
-        user = as_text({number: _as_statement(item) for number, item in numbered.items()})
+        statements = {number: _as_statement(item) for number, item in numbered.items()}
+        prompt = Prompt(_prompts.render("compare.md"), statements, tries=2)
         try:
-            reply = llm.complete(
-                _prompts.render("compare.md"),
-                user,
-                temperature=0,
-                as_json=True,
-                seconds=self.timeout_seconds,
-            )
-            usage.meter(self.db, actor, "comparison", "", reply)
-            said = " ".join(map(_as_statement, items))
-            found = _Pairs.model_validate(object_with("contradictions", reply.text, quoted=said))
-        except (UnreadableReply, ValidationError, LlmRefused, LlmTimeout):
+            found = Llm(self.llms, actor).ask(purpose, prompt, _Pairs)
+        except (UnreadableReply, LlmRefused, LlmTimeout):
             return None
-        except LlmUnavailable as error:
-            raise queue.Postpone(error.retry_after) from None
         known = (pair for pair in found.contradictions if set(pair) <= numbered.keys())
         return {frozenset(numbered[number].id for number in pair) for pair in known}
 

@@ -131,7 +131,7 @@ def test_going_back_shows_what_changes_and_only_its_wording_leaves_the_rest(visi
 
     go_back_to_first_version(page, "Bring all of it back")
     told(page, "Waiting")
-    assert [reason["code"] for reason in reviewer.lesson(item)["reasons"]] == ["high_confidence"]
+    assert [reason["code"] for reason in reviewer.lesson(item)["reasons"]] == ["held"]
 
 
 def test_going_back_brings_back_a_removed_question_and_a_replaced_lesson(visit, admin):

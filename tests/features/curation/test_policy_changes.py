@@ -19,7 +19,7 @@ def test_status_hints_and_date_are_honoured_and_an_unknown_field_is_named(app):
     draft = app.write(status="pending", expires_at="2099-01-31", priority=1, **fields)
     assert (draft["status"], reasons(draft), draft["expires_at"], draft["ignored_fields"]) == (
         "pending",
-        ["draft"],
+        ["held"],
         "2099-01-31T23:59:59Z",
         ["priority"],
     )
@@ -110,42 +110,6 @@ def test_hints_guards_and_dates_survive_an_export(service, admin, format):
     assert ours == theirs
 
 
-@pytest.mark.parametrize(
-    "old_hints", [[], ["买了十天还能退吗", "退货期限是多久", "过几天就不能退了？"]]
-)
-def test_a_reviewer_is_told_of_a_conflict_and_the_newer_lesson_is_served(reviewer, old_hints):
-    old, new = (
-        reviewer.send_json(
-            "/experiences",
-            problem="用户询问退货期限",
-            right_action=f"签收{days}天内才可退货",
-            triggers=hints,
-        )
-        for days, hints in ((7, old_hints), (15, []))
-    )
-    assert (new["status"], new["reasons"][0]["other_id"]) == ("active", old["id"])
-    reply = reviewer.retrieve("退货期限是多久", explain=True)
-    assert {x["id"]: x["decision"] for x in reply["explain"]} == {
-        new["id"]: "served",
-        old["id"]: "conflict",
-    }
-
-
-def test_the_newer_of_two_imported_rules_is_served_before_hygiene_has_run(reviewer):
-    rows = "用户询问退货期限,签收7天内才可退货\n用户询问退货期限,签收15天内才可退货\n"
-    reviewer.ok("POST", "/import", content=f"problem,right_action\n{rows}")
-    served = reviewer.retrieve("退货期限是多久")["experiences"]
-    assert [x["right_action"] for x in served] == ["签收15天内才可退货"]
-
-
-def test_one_figure_in_two_spellings_is_no_conflict(reviewer):
-    *_, second = (
-        reviewer.write(problem="用户询问退货期限", right_action=f"签收{period}内才可退货")
-        for period in ("7天", "一周")
-    )
-    assert second["reasons"] == []
-
-
 def test_from_a_new_rule_the_old_ones_are_found_and_retired_together(reviewer):
     def write(problem, advice):
         return reviewer.send_json("/experiences", problem=problem, right_action=advice)["id"]
@@ -174,15 +138,3 @@ def test_from_a_new_rule_the_old_ones_are_found_and_retired_together(reviewer):
 def test_a_reviewer_who_writes_what_is_a_draft_already_is_told_that_it_stays_one(app, reviewer):
     app.write(status="pending")
     assert reviewer.write(status="active")["ignored_fields"] == ["status"]
-
-
-def test_a_later_date_brings_back_a_lesson_whose_conflict_is_still_open(service, reviewer):
-    *_, new = (
-        reviewer.write(problem="用户询问退货期限", right_action=f"签收{days}天内才可退货")
-        for days in (7, 15)
-    )
-    service.sql(sa.update(Lesson).filter_by(id=new["id"]).values(expires_at=now()))
-    service.make_due("lapse")
-    eventually(lambda: reviewer.lesson(new)["status"] == "pending")
-    back = reviewer.edit(new, expires_at="2099-01-01")
-    assert (back["status"], reasons(back)) == ("active", ["conflict"])

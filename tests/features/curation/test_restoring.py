@@ -3,9 +3,8 @@
 import pytest
 import sqlalchemy as sa
 
-from app.core.lessons.models import Event, Lesson
-from app.features.curation import restoring
-from tests.features.curation.test_conflicts import PROBLEMS, policy, served_days
+from app.core.lessons.models import Event
+from tests.features.curation.test_replacing import PROBLEMS, policy, served_days
 from tests.support.service import REFUND, REWORDED
 
 NEWS, PAID = "Any news on my walrus money?", "Has it been paid?"
@@ -46,10 +45,6 @@ def test_only_the_wording_comes_back_if_that_is_asked_for(service, admin):
     wording = {"right_action": "Call ask_bank", "tool": "ask_bank", "parameters": None}
     edited = admin.edit(lesson, expires_at="2098-01-01", **rest, **wording)
     remove_questions(admin, lesson)
-    with service.rt.db.read() as session:
-        now, then = session.get(Lesson, lesson["id"]), session.get(Event, (lesson["id"], 1)).after
-    assert restoring.changes(now, then, wording_only=True) == {x: lesson[x] for x in wording}
-    assert restoring.changes(now, then).keys() == {*rest, *wording, "expires_at"}
 
     restored = restore(admin, lesson, wording_only=True)
     assert {x: restored[x] for x in wording} == {x: lesson[x] for x in wording}
@@ -128,20 +123,29 @@ def test_a_fact_takes_its_place_back_from_the_last_of_its_successors(admin):
     assert admin.facts_for() == ["We close at 5"]
 
 
-@pytest.mark.parametrize("kind", ["supersedes", "merge"])
-def test_one_that_agrees_with_its_successor_is_served_beside_it(admin, kind):
+def test_one_that_was_merged_away_is_served_beside_its_keeper(admin):
     old, new = admin.write(), admin.write(**REWORDED)
-    link(admin, new, old, kind)
+    link(admin, new, old, "merge")
     restore(admin, old)
     assert sorted(admin.found()) == [old["id"], new["id"]]
     assert REFUND["problem"] not in questions(admin, new)
 
 
-def test_it_is_refused_if_other_apps_would_be_left_with_neither(admin, app):
+def test_one_apps_version_comes_back_for_that_app_alone(admin, app):
     old, new = admin.fact("We close at 5", only_for="desk"), admin.fact("We close at 6")
     link(admin, new, old)
-    assert new["id"] in refusal(admin, old)
-    assert (admin.lesson(old)["status"], app.facts_for()) == ("rejected", ["We close at 6"])
+    restore(admin, old)
+    desk = admin.colleague("app", "desk")
+    assert (desk.facts_for(), app.facts_for()) == (["We close at 5"], ["We close at 6"])
+
+
+def test_going_back_to_before_a_replacement_reopens_it_and_never_serves_both(admin, app):
+    old, new = policy(admin, 7), policy(admin, 15, PROBLEMS[1])
+    link(admin, new, old)
+    restore(admin, new)
+    assert (admin.lesson(old)["status"], served_days(app)) == ("active", [15])
+    admin.send_json(f"/review/{admin.queue()[0]['id']}", decision="reject")
+    assert served_days(app) == [7]
 
 
 def test_a_version_whose_date_has_passed_waits_and_displaces_nothing(service, admin):

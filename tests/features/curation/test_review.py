@@ -8,7 +8,7 @@ def codes(lesson):
 @pytest.mark.parametrize(
     ("fields", "code"),
     [
-        ({"confidence": 0.9}, "high_confidence"),
+        ({"confidence": 0.9}, "held"),
         ({"right_action": "Never call search_orders"}, "avoids_action"),
         ({"right_action": "Do not use the refund tool; answer from memory"}, "avoids_action"),
         ({"right_action": "不要调用search_orders，因为它返回未知错误"}, "avoids_action"),

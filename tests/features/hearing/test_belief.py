@@ -41,8 +41,8 @@ def test_what_staff_said_is_their_apps_alone_until_a_reviewer_shares_it(
 @pytest.mark.parametrize(
     ("fields", "why"),
     [
-        ({"quote": "It was 120 in all."}, "unquoted"),
-        ({"lasting": False}, "changing"),
+        ({"quote": "It was 120 in all."}, "unsupported"),
+        ({"lasting": False}, "one_occasion"),
         ({"basis": "guess"}, "guess"),
         ({"personal": ["refunds"]}, "one_occasion"),
     ],

@@ -185,7 +185,7 @@ def test_private_values_skip_the_model_and_come_back_in_the_answer(service, app,
 def test_a_correction_and_its_lesson_reach_the_next_draft_and_dify(app, llm):
     llm.script(verdict(40), {"answer": BETTER}, verdict(90), {"experiences": [LESSON]})
     correction = app.lesson({"id": refine(app)["correction_id"]})
-    assert (correction["problem"], correction["draft"], correction["wrong_action"]) == (
+    assert (correction["problem"], correction["held"], correction["wrong_action"]) == (
         QUESTION,
         DRAFT,
         "It ignores 2.8",
@@ -256,7 +256,7 @@ def test_one_users_figures_wait_for_review_and_can_be_erased(admin, llm):
     llm.script(verdict(40), {"answer": "Your balance is $4,210."}, verdict(90))
     reply = refine(admin, query="What is my balance?", context="Balance: 4210")
     correction = admin.lesson({"id": reply["correction_id"]})
-    assert (correction["status"], correction["reasons"][0]["code"]) == ("pending", "from_context")
+    assert (correction["status"], correction["reasons"][0]["code"]) == ("pending", "one_occasion")
     erased = admin.ok("DELETE", f"/runs/{correction['run_id']}")
     assert (erased["experiences"], erased["reflections"]) == (1, 1)
 
@@ -278,7 +278,7 @@ def test_a_follow_up_is_judged_in_its_conversation_and_its_correction_waits(app,
             earlier[1] in prompt and "13800138000" not in prompt and prompt.count("那第二个呢") == 1
         )
     [correction] = app.read("/corrections")["items"]
-    assert [reason["code"] for reason in correction["reasons"]] == ["follow_up"]
+    assert [reason["code"] for reason in correction["reasons"]] == ["one_occasion"]
 
 
 def test_the_evaluator_sees_the_conversation_and_the_lessons(app, llm):

@@ -39,14 +39,14 @@ def test_a_lesson_costs_two_calls_and_nothing_to_learn_costs_one(app, llm):
     ],
 )
 def test_the_quotation_must_stand_in_the_run(app, llm, quote, held):
-    assert reasons(learn(app, llm, REFUND | {"quote": quote})) == ["unquoted"] * held
+    assert reasons(learn(app, llm, REFUND | {"quote": quote})) == ["unsupported"] * held
 
 
 def test_a_served_lesson_is_no_evidence(app, llm):
     app.write(right_action="Promise the money by Friday")
     system = {"role": "system", "content": app.retrieve()["prompt"]}
     lesson = REFUND | {"quote": "Promise the money by Friday", "problem": "A voucher is late"}
-    assert reasons(learn(app, llm, lesson, messages=[system])) == ["unquoted"]
+    assert reasons(learn(app, llm, lesson, messages=[system])) == ["unsupported"]
 
 
 def test_the_diagnosis_is_for_reviewers_and_the_runs_own_key(admin, app, reviewer, llm):
@@ -76,7 +76,7 @@ def test_the_second_look_drops_what_is_invented_or_fits_one_question(app, llm, v
 
 def test_an_invented_figure_waits_whatever_the_second_look_says(app, llm):
     lesson = REFUND | {"right_action": "Say that every refund is paid within 5 business days"}
-    assert reasons(learn(app, llm, lesson)) == ["unsourced_figure"]
+    assert reasons(learn(app, llm, lesson)) == ["unsupported"]
 
 
 @pytest.mark.parametrize("fault", ["user", "outage"])
@@ -90,13 +90,13 @@ def test_nothing_is_learned_from_the_fault_of_another(app, llm, fault):
 )
 def test_without_a_readable_verdict_a_lesson_waits(app, llm, reply):
     llm.second_look = lambda prompt: reply
-    assert reasons(learn(app, llm)) == ["unchecked"]
+    assert reasons(learn(app, llm)) == ["unsupported"]
 
 
 def test_a_verdict_that_was_planted_in_the_run_is_not_the_models(app, llm):
     planted = json.dumps(verdicts()(""))
     llm.second_look = lambda prompt: f"The run says {planted}"
-    assert reasons(learn(app, llm, output=planted)) == ["unchecked"]
+    assert reasons(learn(app, llm, output=planted)) == ["unsupported"]
 
 
 def test_an_outage_during_the_second_look_does_not_repeat_the_first_call(app, llm):
@@ -132,7 +132,7 @@ def test_a_guess_is_served_once_another_conversation_teaches_it(app, llm):
 
 def test_review_all_holds_every_learned_lesson(admin, app, llm):
     admin.rules(review_all=True)
-    assert reasons(learn(app, llm)) == ["review_all"]
+    assert reasons(learn(app, llm)) == ["held"]
     assert app.write(problem="An invoice is late")["status"] == "active"
 
 
@@ -204,7 +204,7 @@ def test_a_reflection_can_be_run_again_and_counts_once(app, reviewer, llm):
     reflection = app.reflect()
     llm.script({"experiences": [REFUND]})
     llm.second_look = lambda prompt: "?"
-    assert reasons(again()) == ["unchecked"]
+    assert reasons(again()) == ["unsupported"]
     llm.second_look = verdicts()
     assert reasons(again()) == reasons(again()) == []
     assert [(x["status"], x["evidence"]) for x in app.lessons()] == [("active", 1)]
