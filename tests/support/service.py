@@ -88,7 +88,9 @@ class Client(httpx2.Client):
         return self.ok("GET", path, params=params)
 
     def write(self, **fields):
-        return self.send_json("/experiences", **REFUND | fields)
+        """The lesson, as a GET would give it."""
+        written = self.send_json("/experiences", **REFUND | fields)
+        return {name: value for name, value in written.items() if name != "change_id"}
 
     def fact(self, text, **fields):
         return self.send_json("/experiences", kind="fact", text=text, **fields)

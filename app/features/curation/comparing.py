@@ -99,7 +99,8 @@ class Comparer:
         raise queue.NextTurn
 
     def _neighbours(self, actor: Actor, item: Lesson) -> list[Lesson]:
-        near = related.candidates(self.searcher, actor, item, SEARCH_WIDTH)
+        """The search widens, since those that it is linked to already take up places."""
+        near = related.candidates(self.searcher, actor, item, SEARCH_WIDTH + 2 * len(item.links))
         if not near.is_whole:
             raise queue.Postpone()
         return [x.item for x in near.found if not links.is_current(item, x.item)]

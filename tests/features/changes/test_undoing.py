@@ -136,7 +136,7 @@ def test_a_teaching_is_undone_with_its_test_and_its_verdict(admin, app):
 
 def test_what_no_reviewer_did_can_be_listed(admin, app):
     admin.fact("We close at five")
-    lesson = app.write()
+    lesson = app.send_json("/experiences", **REWORDED)
     assert [x["id"] for x in changes(admin, by_reviewer=False)] == [lesson["change_id"]]
     assert [x["id"] for x in changes(admin, experience_id=lesson["id"])] == [lesson["change_id"]]
 

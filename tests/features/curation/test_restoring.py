@@ -155,5 +155,5 @@ def test_a_version_whose_date_has_passed_waits_and_displaces_nothing(service, ad
     [(then,)] = service.sql(sa.select(Event.after).where(first))
     passed = then | {"expires_at": "2020-01-01T00:00:00+00:00"}
     service.sql(sa.update(Event).where(first).values(after=passed))
-    assert [x["code"] for x in restore(admin, old)["reasons"]] == ["expired"]
+    assert [x["code"] for x in restore(admin, old)["reasons"]] == ["expired", "conflict"]
     assert admin.lesson(new)["status"] == "active"

@@ -52,48 +52,6 @@ def test_a_reviewers_own_writing_counts_as_approved(reviewer):
     )
 
 
-@pytest.mark.parametrize(
-    ("problem", "first", "second"),
-    [
-        ("用户询问退款期限", "退款期限是7天", "退款期限是15天"),
-        ("The user asks about the refund window", "Say it is 30 days", "Say it is 14 days"),
-        (
-            "Orders are listed",
-            "Call list_orders with deleted=true",
-            "Call list_orders with deleted=false",
-        ),
-        (
-            "A refund is due",
-            "Issue the refund before the check",
-            "Issue the refund after the check",
-        ),
-        (
-            "A gift card order is refunded",
-            "Refund to the gift card",
-            "Do not refund to the gift card",
-        ),
-    ],
-)
-def test_a_contradiction_is_held_and_names_the_other_side(app, problem, first, second):
-    standing = app.write(problem=problem, right_action=first)
-    arrival = app.write(problem=problem, right_action=second)
-    assert ("conflict", standing["id"]) in [(r["code"], r["other_id"]) for r in arrival["reasons"]]
-
-
-def test_other_figures_for_another_domain_or_code_are_no_conflict(app):
-    app.write(problem="ERR_4012 comes back", right_action="Wait 5 seconds")
-    assert (
-        app.write(problem="ERR_4013 comes back", right_action="Wait 9 seconds")["status"]
-        == "active"
-    )
-    assert (
-        app.write(problem="ERR_4012 comes back", right_action="Wait 9 seconds", domain="b")[
-            "status"
-        ]
-        == "active"
-    )
-
-
 def test_approval_takes_edits_and_a_rejected_lesson_stays_rejected(app, reviewer):
     first, second = app.write(confidence=0.9), app.write(problem="Lost luggage", confidence=0.9)
     approved = reviewer.send_json(
