@@ -147,7 +147,6 @@ class Version(BaseModel, extra="allow"):
     parameters: Parameters | None
     confidence: Fraction
     status: Status | Literal["deleted"]
-    for_user: UserDigest | None = None
     review_reasons: list[Reason] | None = Field(None, exclude_if=_is_unset)
     guards: Guards | None = Field(None, exclude_if=_is_unset)
     expires_at: Annotated[str, AfterValidator(_checked_date)] | None = Field(
