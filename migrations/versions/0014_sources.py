@@ -83,6 +83,8 @@ def _change_tables() -> None:
     op.drop_index("ix_voices_citation", "voices")
     op.execute("ALTER TABLE voices RENAME COLUMN citation TO run_id")
     op.create_index("ix_voices_run_id", "voices", ["run_id"])
+    # Those of the console's forms have no result. The others without a digest are of format 0001.
+    op.execute("UPDATE receipts SET request_digest = '' WHERE result_id = ''")
     op.execute("DELETE FROM receipts WHERE request_digest IS NULL")
     with op.batch_alter_table("receipts") as receipts:
         receipts.alter_column("request_digest", nullable=False)

@@ -23,7 +23,12 @@ def has(db: Database, form: Submission) -> bool:
 
 
 def add(db: Database, actor: Actor, form: Submission) -> None:
-    receipt = {"key": _key(form), "workspace_id": actor.workspace_id, "result_id": ""}
+    receipt = {
+        "key": _key(form),
+        "workspace_id": actor.workspace_id,
+        "result_id": "",
+        "request_digest": "",
+    }
     # The act is done, and must not be reported as failed.
     with suppress(SQLAlchemyError), db.write(None) as session:
         session.execute(db.insert(Receipt).values(receipt).on_conflict_do_nothing())

@@ -14,7 +14,7 @@ def test_signed_out_back_shows_nothing_private_and_a_link_leads_to_its_page(visi
     press(page, "Sign out")
     page.go_back()
     expect(page.get_by_role("heading")).to_have_text("Sign in")
-    page.goto(f"/console/lessons/{item['id']}")
+    page.goto(f"/console/knowledge/{item['id']}")
     for key in ("mistyped", reviewer.key):
         page.get_by_label("Your key").fill(key)
         press(page, "Sign in")
