@@ -20,7 +20,8 @@ from pathlib import Path
 from statistics import mean, quantiles
 
 from app.adapters.embeddings.embedder import open_embedder
-from app.core.lessons.models import Lesson
+from app.core.lessons import kinds
+from app.core.lessons.models import Item
 from app.core.lessons.prompt import stable_block
 from tests.support.service import ADMIN_KEY, chat, in_thread
 
@@ -102,11 +103,10 @@ def nearest_by_vector(service, lessons):
     """Returns a function from a request to the block of its three nearest lessons, triggers included."""
     embedder = open_embedder(service.rt.settings, service.rt.settings.embedding_model)
     embedder.wait_until_loaded()
-    fields = ("id", "kind", "problem", "wrong_action", "right_action")
     vectors = {
-        Lesson(**{name: lesson[name] for name in fields}): embedder.embed(
-            [lesson["problem"], *(trigger["text"] for trigger in lesson["triggers"])]
-        )
+        Item(
+            id=lesson["id"], body=kinds.body_of("lesson", lesson), believed=lesson["believed"]
+        ): embedder.embed([lesson["problem"], *(trigger["text"] for trigger in lesson["triggers"])])
         for lesson in lessons
     }
 

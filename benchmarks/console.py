@@ -12,7 +12,7 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs import full_text
 from app.core.runs.cases import Case
 from app.core.runs.models import Call, Conversation, Message, Run
@@ -150,7 +150,7 @@ def fill(settings):
     chance = random.Random(1)
     with closing(database_of(settings)) as db:
         with db.read() as session:
-            kinds = dict(session.execute(sa.select(Lesson.id, Lesson.kind)).all())
+            kinds = dict(session.execute(sa.select(Item.id, Item.kind)).all())
         item_ids = chance.sample(sorted(kinds), len(kinds))
         lesson_ids = [id for id in item_ids if kinds[id] == "lesson"]
         for start in range(0, CONVERSATIONS, 2000):
@@ -162,8 +162,8 @@ def fill(settings):
                 for table in TABLES:
                     session.execute(sa.insert(table), rows[table])
         with db.write(None) as session:
-            measured = Lesson.id.in_(sa.select(Enrolment.subject))
-            session.execute(sa.update(Lesson).where(measured).values(has_tallies=True))
+            measured = Item.id.in_(sa.select(Enrolment.subject))
+            session.execute(sa.update(Item).where(measured).values(has_tallies=True))
             add_replays(session, chance)
 
 

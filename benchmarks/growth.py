@@ -19,13 +19,13 @@ import sqlalchemy as sa
 from timing import QUERIES, connect, fill, memory_mb, report, settle, stores_folder, timed_retrieve
 
 from app.adapters.vectors import unit
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Event, Item
 from app.core.workspaces.models import Workspace
 from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.text import digest
 from app.search import stored_vectors
-from app.search.stored_vectors import LessonVectors
+from app.search.stored_vectors import ItemVectors
 from tests.support import service as harness
 from tests.support.provider import Provider
 
@@ -38,10 +38,10 @@ STARTS, TIMED_QUERIES = 3, 1000
 def add_copies(db, size):
     chance = np.random.default_rng(size)
     with db.engine.begin() as connection:
-        first = sa.select(Lesson).order_by(Lesson.revision).limit(EMBEDDED)
+        first = sa.select(Item).order_by(Item.revision).limit(EMBEDDED)
         originals = connection.execute(first).mappings().all()
         event = connection.execute(sa.select(Event).limit(1)).mappings().one()
-        model = connection.scalar(sa.select(LessonVectors.model))
+        model = connection.scalar(sa.select(ItemVectors.model))
         revision = connection.scalar(sa.select(Workspace.revision))
     embedded = stored_vectors.load(db, model, [row["id"] for row in originals])
     while revision < size:
@@ -67,7 +67,7 @@ def add_copies(db, size):
                 {"experience_id": id, "model": model, "packed": stored_vectors.pack(texts)}
             )
         with db.engine.begin() as connection:
-            for table, rows in ((Lesson, lessons), (Event, events), (LessonVectors, vectors)):
+            for table, rows in ((Item, lessons), (Event, events), (ItemVectors, vectors)):
                 connection.execute(sa.insert(table.__table__), rows)
             connection.execute(sa.update(Workspace).values(revision=revision))
 

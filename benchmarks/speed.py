@@ -30,10 +30,10 @@ from timing import (
     timed_retrieve,
 )
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.kit.database.engine import Database
 from app.search import stored_vectors
-from app.search.stored_vectors import LessonVectors
+from app.search.stored_vectors import ItemVectors
 from tests.support import service as harness
 from tests.support.provider import Provider
 
@@ -96,7 +96,7 @@ def conversations(service):
 
 
 def save_vectors(settings, lessons, path):
-    query = sa.select(Lesson.problem, LessonVectors.packed).join(LessonVectors)
+    query = sa.select(Item.body["problem"].as_string(), ItemVectors.packed).join(ItemVectors)
     with Database(f"sqlite:///{settings['data_dir']}/hindsight.db").read() as session:
         packed = dict(session.execute(query).all())
     np.save(

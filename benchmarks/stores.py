@@ -9,8 +9,8 @@ import numpy as np
 
 from app.adapters.embeddings import local_model
 from app.adapters.vectors import unit
-from app.core.lessons import triggers
-from app.core.lessons.models import Lesson
+from app.core.lessons import kinds, triggers
+from app.core.lessons.models import Item
 from app.core.traces.formats import read_steps
 from app.core.workspaces.rules import Rules
 from app.features.serving.situations import situation_of
@@ -23,7 +23,6 @@ from app.search.scoring.features import CANDIDATES, Meaning, measure
 from app.search.scoring.situation import Situation, ToolCall
 
 RULES = Rules()
-FIELDS = ("problem", "wrong_action", "right_action", "source_query", "tool")
 
 
 class Embeddings(Meaning):
@@ -58,7 +57,9 @@ def candidates_of(entries, hints):
     """By id. `hints` gives an entry's texts, each with its kind."""
     found = {}
     for entry in entries:
-        lesson = Lesson(triggers=[], **{name: entry.get(name) for name in FIELDS})
+        lesson = Item(
+            body=kinds.body_of("lesson", entry), triggers=[], source_query=entry.get("source_query")
+        )
         for text, kind in hints(entry):
             triggers.add(lesson, text, kind, cap=RULES.max_triggers)
         found[entry["id"]] = lookups.as_candidate(lesson)

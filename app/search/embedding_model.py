@@ -20,7 +20,7 @@ from app.kit.messages import say
 from app.kit.text import simplified
 from app.search import stored_vectors
 from app.search.scoring.calibration import PROBES, Calibration, calibrate
-from app.search.stored_vectors import EmbeddedLesson, LessonVectors
+from app.search.stored_vectors import EmbeddedItem, ItemVectors
 
 SAME_MODEL = 0.95
 REMEMBERED_TURNS = 2000
@@ -38,7 +38,7 @@ class EmbeddingModel:
     def __init__(self, db: Database, embedder: Embedder) -> None:
         self.name = embedder.model
         self.embedder = embedder
-        self.lessons = stored_vectors.LessonCache(db, self.name)
+        self.lessons = stored_vectors.ItemCache(db, self.name)
         self._db = db
         self._calibration: Calibration | None = None
         self._was_replaced = False
@@ -99,10 +99,10 @@ class EmbeddingModel:
                 facts.put(session, f"probe:{self.name}", json.dumps(rounded))
             if differs:
                 facts.put(session, f"model_revision:{self.name}", new_id())
-                session.execute(sa.delete(LessonVectors).filter_by(model=self.name))
+                session.execute(sa.delete(ItemVectors).filter_by(model=self.name))
         return differs
 
-    def lesson_vectors(self, lessons: Sequence[EmbeddedLesson]) -> list[Vector]:
+    def lesson_vectors(self, lessons: Sequence[EmbeddedItem]) -> list[Vector]:
         """The mean of each lesson's phrases. Only new texts are embedded, and then stored."""
         self.calibration()
         lacking = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from app.adapters.vectors import Matrix
 from app.core.lessons import triggers
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.kit.terms import Terms, keywords
 from app.search.scoring.features import Candidate, blend
 from app.search.scoring.situation import Situation
@@ -21,7 +21,7 @@ BY_KEYWORD_BEFORE_A_CALL = 5
 GUARD_WEIGHT = 10.0
 
 
-def as_candidate(lesson: Lesson, only: Container[str] | None = None) -> Candidate:
+def as_candidate(lesson: Item, only: Container[str] | None = None) -> Candidate:
     """`only` leaves out the hints that are not among those texts."""
     phrases, counter_examples = (
         [text for text in texts if only is None or text in only]

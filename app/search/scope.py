@@ -7,7 +7,7 @@ from itertools import product
 
 from app.adapters.index.interface import Filter
 from app.core.lessons.audience import Audience
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.kit.clock import now
 
 ALL_STATUSES = ("active", "pending", "archived", "rejected")
@@ -24,7 +24,7 @@ def _layer(domain: str | None) -> str:
     return f"domain:{domain}" if domain else "general"
 
 
-def filter_fields(lesson: Lesson) -> dict[str, str | list[str]]:
+def filter_fields(lesson: Item) -> dict[str, str | list[str]]:
     """What the index stores beside a lesson's vector, for `Scope.as_filter` to match."""
     partition = partial(
         _partition, lesson.workspace_id, lesson.kind, lesson.status, lesson.only_for
@@ -45,7 +45,7 @@ class Scope:
     # None looks in every layer; within the list, None is the general layer.
     domains: Sequence[str | None] | None = None
     # A test that the index can't make. It is put to more candidates than usual.
-    accepts: Callable[[Lesson], bool] | None = None
+    accepts: Callable[[Item], bool] | None = None
     # Besides what is for all apps, what is only for these.
     apps: Sequence[str] = ()
     # Besides what is for all users, what those apps have for this one, or for `ALL_USERS`.
@@ -75,7 +75,7 @@ class Scope:
             where["domain"] = [_layer(domain) for domain in self.domains]
         return where
 
-    def admits(self, workspace_id: int, lesson: Lesson) -> bool:
+    def admits(self, workspace_id: int, lesson: Item) -> bool:
         # A job holds an expired lesson for review within minutes. It counts as held at once.
         is_held = lesson.expires_at and lesson.status == "active" and lesson.has_expired(now())
         return (

@@ -9,7 +9,7 @@ from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import Filter, IndexUnavailable, Vector
 from app.adapters.reranker import Reranker, RerankerUnavailable
 from app.adapters.vectors import Matrix
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs.retrievals import Decision
 from app.core.workspaces.actor import Actor
 from app.kit import priority
@@ -25,7 +25,7 @@ from app.search.scoring import relevance
 from app.search.scoring.features import CANDIDATES, Features, Meaning
 from app.search.scoring.situation import Situation
 from app.search.stock import Stocks
-from app.search.stored_vectors import EmbeddedLesson
+from app.search.stored_vectors import EmbeddedItem
 from app.search.sync import IndexSync
 
 WIDER_SEARCH = 10
@@ -39,7 +39,7 @@ BEHIND = say(
 
 @dataclass
 class Match:
-    lesson: Lesson
+    lesson: Item
     score: float
     features: Features
     # Serving sets it: "served", or why not.
@@ -124,7 +124,7 @@ class Search:
             return {}
         return vectors
 
-    def neighbours(self, scope: Scope, limit: int = CANDIDATES) -> list[EmbeddedLesson]:
+    def neighbours(self, scope: Scope, limit: int = CANDIDATES) -> list[EmbeddedItem]:
         """The candidates: the nearest in meaning, and a few by keyword."""
         ids = self._proposed(scope, limit)
         return self.admitted(ids, self.load(ids), scope, limit)
@@ -156,15 +156,15 @@ class Search:
         return lookups.fused(rankings)
 
     def admitted(
-        self, ids: Sequence[str], found: Mapping[str, EmbeddedLesson], scope: Scope, limit: int
-    ) -> list[EmbeddedLesson]:
+        self, ids: Sequence[str], found: Mapping[str, EmbeddedItem], scope: Scope, limit: int
+    ) -> list[EmbeddedItem]:
         workspace_id = self.actor.workspace_id
         admitted = [
             id for id in ids if id in found and scope.admits(workspace_id, found[id].lesson)
         ]
         return [found[id] for id in sorted(admitted[:limit])]
 
-    def load(self, ids: Collection[str]) -> dict[str, EmbeddedLesson]:
+    def load(self, ids: Collection[str]) -> dict[str, EmbeddedItem]:
         return self.model.lessons.load(ids)
 
     def _propose(self, sync: IndexSync, vector: Vector, where: Filter, limit: int) -> list[str]:
@@ -187,7 +187,7 @@ class Search:
         proposal = _Proposal(self, scope, self._proposed(scope, CANDIDATES))
         return self._scoring.result(proposal, (self.actor.workspace_id, self.model.name))
 
-    def scored(self, candidates: Sequence[EmbeddedLesson]) -> list[Match]:
+    def scored(self, candidates: Sequence[EmbeddedItem]) -> list[Match]:
         embedded, waiting = [], []
         vectors = dict(self.vectors)
         for item in candidates:
@@ -205,7 +205,7 @@ class Search:
             else matches
         )
 
-    def _score(self, found: Sequence[EmbeddedLesson], meaning: Meaning | None) -> list[Match]:
+    def _score(self, found: Sequence[EmbeddedItem], meaning: Meaning | None) -> list[Match]:
         candidates = [
             lookups.as_candidate(item.lesson, only=item.vectors if meaning else None)
             for item in found

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from cachetools import LRUCache
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.prompt import cost_in_tokens
 from app.core.workspaces.actor import Actor
 from app.kit.database.engine import Database
@@ -21,14 +21,14 @@ class Stock:
     """As of one revision. It has nothing that is for one user."""
 
     revision: int
-    facts: list[Lesson]
+    facts: list[Item]
     costs: dict[str, int]
     has_examples: bool
     has_personal: bool
 
 
-def _active(actor: Actor) -> sa.Select[Lesson]:
-    return sa.select(Lesson).filter_by(workspace_id=actor.workspace_id, status="active")
+def _active(actor: Actor) -> sa.Select[Item]:
+    return sa.select(Item).filter_by(workspace_id=actor.workspace_id, status="active")
 
 
 class Stocks:
@@ -49,17 +49,17 @@ class Stocks:
 
     def _read(self, actor: Actor) -> Stock:
         shared = _active(actor).filter_by(for_user=None)
-        newest = shared.filter_by(kind="fact").order_by(Lesson.id.desc()).limit(MAX_FACTS)
+        newest = shared.filter_by(kind="fact").order_by(Item.id.desc()).limit(MAX_FACTS)
         examples = _active(actor).filter_by(kind="example")
-        personal = _active(actor).where(Lesson.for_user.is_not(None))
+        personal = _active(actor).where(Item.for_user.is_not(None))
         with self._db.read() as session:
             facts = [*session.scalars(shared.filter_by(pinned=True)), *session.scalars(newest)]
             has = session.execute(sa.select(examples.exists(), personal.exists())).one()
         return Stock(actor.revision, facts, {x.id: cost_in_tokens(x) for x in facts}, *has)
 
-    def personal(self, actor: Actor, user: str) -> list[Lesson]:
+    def personal(self, actor: Actor, user: str) -> list[Item]:
         """One user's facts and pinned lessons. They are read each time, since users are many."""
         theirs = _active(actor).filter_by(for_user=user, only_for=actor.name)
-        theirs = theirs.where((Lesson.kind == "fact") | Lesson.pinned)
+        theirs = theirs.where((Item.kind == "fact") | Item.pinned)
         with self._db.read() as session:
             return list(session.scalars(theirs.limit(MAX_FACTS)))

@@ -16,7 +16,7 @@ from sqlalchemy.orm import Mapped, lazyload, mapped_column
 
 from app.adapters.vectors import Matrix
 from app.core.lessons import triggers
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.kit.database import facts
 from app.kit.database.columns import Base
 from app.kit.database.engine import STORE_LOCK, Database
@@ -26,7 +26,7 @@ CACHED_LESSONS = 2000
 _ONLY_MODEL = "only_stored_model"
 
 
-class LessonVectors(Base):
+class ItemVectors(Base):
     __tablename__ = "lesson_vectors"
 
     lesson_id: Mapped[str] = mapped_column(
@@ -37,8 +37,8 @@ class LessonVectors(Base):
 
 
 @dataclass(frozen=True)
-class EmbeddedLesson:
-    lesson: Lesson
+class EmbeddedItem:
+    lesson: Item
     # By text. A text that still waits for its embedding is missing.
     vectors: dict[str, Matrix]
 
@@ -61,36 +61,36 @@ def unpack(packed: bytes | None, texts: Iterable[str]) -> dict[str, Matrix]:
 
 
 _WITH_VECTORS = (
-    sa.select(Lesson, LessonVectors.packed)
+    sa.select(Item, ItemVectors.packed)
     .outerjoin(
-        LessonVectors,
-        (LessonVectors.lesson_id == Lesson.id) & (LessonVectors.model == sa.bindparam("model")),
+        ItemVectors,
+        (ItemVectors.lesson_id == Item.id) & (ItemVectors.model == sa.bindparam("model")),
     )
-    .where(Lesson.id.in_(sa.bindparam("ids")))
+    .where(Item.id.in_(sa.bindparam("ids")))
     .options(lazyload("*"))
 )
 
 
-def load(db: Database, model: str, ids: Collection[str]) -> dict[str, EmbeddedLesson]:
+def load(db: Database, model: str, ids: Collection[str]) -> dict[str, EmbeddedItem]:
     """These lessons as they are now, by id."""
     if not ids:
         return {}
     with db.read() as session:
         rows = session.execute(_WITH_VECTORS, {"model": model, "ids": list(ids)}).all()
     return {
-        lesson.id: EmbeddedLesson(lesson, unpack(packed, triggers.all_texts(lesson)))
+        lesson.id: EmbeddedItem(lesson, unpack(packed, triggers.all_texts(lesson)))
         for lesson, packed in rows
     }
 
 
 # The last three say whether it is served, so they count even where no version was made.
 _STAMP = ("id", "version", "revision", "status", "confidence", "expires_at")
-_VERSIONS = sa.select(*(getattr(Lesson, name) for name in _STAMP)).where(
-    Lesson.id.in_(sa.bindparam("ids"))
+_VERSIONS = sa.select(*(getattr(Item, name) for name in _STAMP)).where(
+    Item.id.in_(sa.bindparam("ids"))
 )
 
 
-class LessonCache:
+class ItemCache:
     """Like `load`, which it spares for the lessons that the database says are unchanged.
 
     Searches share what it gives, and must not change it. Counts that make no version may be old.
@@ -98,9 +98,9 @@ class LessonCache:
 
     def __init__(self, db: Database, model: str) -> None:
         self._db, self._model, self._lock = db, model, threading.Lock()
-        self._kept: LRUCache[tuple[object, ...], EmbeddedLesson] = LRUCache(CACHED_LESSONS)
+        self._kept: LRUCache[tuple[object, ...], EmbeddedItem] = LRUCache(CACHED_LESSONS)
 
-    def load(self, ids: Collection[str]) -> dict[str, EmbeddedLesson]:
+    def load(self, ids: Collection[str]) -> dict[str, EmbeddedItem]:
         if not ids:
             return {}
         with self._db.engine.connect() as connection:
@@ -115,24 +115,24 @@ class LessonCache:
         return found | read
 
 
-def by_text(db: Database, model: str, lessons: Sequence[Lesson]) -> dict[str, Matrix]:
+def by_text(db: Database, model: str, lessons: Sequence[Item]) -> dict[str, Matrix]:
     """The vectors that are stored for the problems and the advice of lessons at hand."""
     texts = {x.id: (x.problem, x.right_action) for x in lessons}
-    stored = sa.select(LessonVectors.lesson_id, LessonVectors.packed).filter_by(model=model)
+    stored = sa.select(ItemVectors.lesson_id, ItemVectors.packed).filter_by(model=model)
     with db.read() as session:
-        rows = session.execute(stored.where(LessonVectors.lesson_id.in_(texts))).all()
+        rows = session.execute(stored.where(ItemVectors.lesson_id.in_(texts))).all()
     return {text: row for id, packed in rows for text, row in unpack(packed, texts[id]).items()}
 
 
-def save(db: Database, model: str, embedded: Sequence[EmbeddedLesson]) -> None:
+def save(db: Database, model: str, embedded: Sequence[EmbeddedItem]) -> None:
     """Store the vectors of one workspace's lessons, unless a lesson has changed since it was read."""
-    insert = db.insert(LessonVectors)
+    insert = db.insert(ItemVectors)
     upsert = insert.on_conflict_do_update(
-        index_elements=[LessonVectors.lesson_id, LessonVectors.model],
+        index_elements=[ItemVectors.lesson_id, ItemVectors.model],
         set_={"packed": insert.excluded.packed},
     )
-    latest = sa.select(Lesson.id, Lesson.revision).where(
-        Lesson.id.in_([item.lesson.id for item in embedded])
+    latest = sa.select(Item.id, Item.revision).where(
+        Item.id.in_([item.lesson.id for item in embedded])
     )
     with db.write(embedded[0].lesson.workspace_id, durable=False) as session:
         revisions = dict(session.execute(latest).all())
@@ -146,20 +146,18 @@ def save(db: Database, model: str, embedded: Sequence[EmbeddedLesson]) -> None:
 
 def keep_only(db: Database, model: str) -> None:
     """Delete what other models embedded. It looks once for each change of model."""
-    others, cursor = LessonVectors.model != model, ""
-    page = (
-        sa.select(LessonVectors.lesson_id).order_by(LessonVectors.lesson_id).limit(DELETED_AT_ONCE)
-    )
+    others, cursor = ItemVectors.model != model, ""
+    page = sa.select(ItemVectors.lesson_id).order_by(ItemVectors.lesson_id).limit(DELETED_AT_ONCE)
     while True:
         with db.read() as session:
             if facts.get(session, _ONLY_MODEL) == model:
                 return
-            ids = session.scalars(page.where(others, LessonVectors.lesson_id > cursor)).all()
+            ids = session.scalars(page.where(others, ItemVectors.lesson_id > cursor)).all()
         with db.write(STORE_LOCK) as session:
             if ids:
                 cursor = ids[-1]
                 session.execute(
-                    sa.delete(LessonVectors).where(others, LessonVectors.lesson_id.in_(ids))
+                    sa.delete(ItemVectors).where(others, ItemVectors.lesson_id.in_(ids))
                 )
             else:
                 facts.put(session, _ONLY_MODEL, model)

@@ -16,7 +16,7 @@ from sqlalchemy.exc import OperationalError
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import Index, IndexUnavailable, Point, Vector
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.workspaces.models import Workspace
 from app.kit.database.engine import Database
 from app.kit.priority import yielding
@@ -24,7 +24,7 @@ from app.search import checkpoints, stored_vectors
 from app.search.backlog import Backlog, Batch
 from app.search.checkpoints import Checkpoint
 from app.search.scope import filter_fields
-from app.search.stored_vectors import EmbeddedLesson
+from app.search.stored_vectors import EmbeddedItem
 
 log = structlog.get_logger()
 
@@ -39,7 +39,7 @@ AUDIT_PAGES = 5
 OPTIMIZE_AFTER_CHANGES = 500
 OPTIMIZE_AFTER_SHARE = 0.02
 
-Vectorize = Callable[[Sequence[EmbeddedLesson]], list[Vector]]
+Vectorize = Callable[[Sequence[EmbeddedItem]], list[Vector]]
 
 
 class IndexSync:
@@ -96,9 +96,9 @@ class IndexSync:
         with self._queueing, self._db.read() as session:
             since = self._queued_up_to.get(workspace_id, 0)
             changed = session.execute(
-                sa.select(Lesson.id, Lesson.revision)
-                .where(Lesson.workspace_id == workspace_id, Lesson.revision > since)
-                .order_by(Lesson.revision)
+                sa.select(Item.id, Item.revision)
+                .where(Item.workspace_id == workspace_id, Item.revision > since)
+                .order_by(Item.revision)
             ).all()
             if changed:
                 self.backlog.add(workspace_id, [row.id for row in changed])
@@ -161,8 +161,8 @@ class IndexSync:
         queued, stale = self.backlog.ids(), defaultdict(list)
         # The index is read first, so that a lesson written meanwhile is not taken for a stray.
         held, end = self.index.page(start, PAGE_SIZE)
-        lessons = sa.select(Lesson.id, Lesson.workspace_id, Lesson.revision, Lesson.status).where(
-            Lesson.id >= start, Lesson.id < end if end else sa.true()
+        lessons = sa.select(Item.id, Item.workspace_id, Item.revision, Item.status).where(
+            Item.id >= start, Item.id < end if end else sa.true()
         )
         with self._db.read() as session:
             rows = session.execute(lessons.execution_options(yield_per=PAGE_SIZE))
@@ -233,14 +233,14 @@ class IndexSync:
         if points or deleted:
             self._write(points, deleted)
 
-    def _write(self, points: Sequence[Point], deleted: Sequence[Lesson]) -> None:
+    def _write(self, points: Sequence[Point], deleted: Sequence[Item]) -> None:
         """A lesson that has changed again is skipped, or its older copy could overwrite the newer."""
         ids = [point.id for point in points] + [lesson.id for lesson in deleted]
         with self._writing, self._replica_lock():
             if self._stopping.is_set():
                 return
             with self._db.read() as session:
-                revisions = sa.select(Lesson.id, Lesson.revision).where(Lesson.id.in_(ids))
+                revisions = sa.select(Item.id, Item.revision).where(Item.id.in_(ids))
                 latest = dict(session.execute(revisions).all())
             if gone := [lesson.id for lesson in deleted if latest[lesson.id] == lesson.revision]:
                 self.index.remove(gone)

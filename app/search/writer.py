@@ -21,7 +21,7 @@ from app.kit.settings import Settings
 from app.search import backlog, generations, lookups, stored_vectors
 from app.search.embedding_model import EmbeddingModel, revision_of
 from app.search.generations import Generation, Recipe
-from app.search.stored_vectors import EmbeddedLesson
+from app.search.stored_vectors import EmbeddedItem
 from app.search.sync import IndexSync, Vectorize
 
 log = structlog.get_logger()
@@ -35,7 +35,7 @@ UPKEEP_SECONDS = 0.5
 RETIRE_SECONDS = 10
 
 
-def _keywords_of(lessons: Sequence[EmbeddedLesson]) -> list[Vector]:
+def _keywords_of(lessons: Sequence[EmbeddedItem]) -> list[Vector]:
     return [
         lookups.lesson_keywords(lookups.as_candidate(item.lesson)) for item in yielding(lessons)
     ]

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.core.lessons import guards, quantities
+from app.core.lessons import kinds, quantities
 
 
 @pytest.mark.parametrize(
@@ -26,4 +26,4 @@ def test_any_text_can_be_read(text):
 
 def test_a_lessons_tools_are_told_from_their_parameters():
     advice = "先调用get_order(order_id)，再用 refundOrder(id) with dry_run=true, never Cancel(s)"
-    assert guards.named_in("search", advice) == ["search", "get_order", "refundOrder"]
+    assert kinds.tools_named("search", advice) == ["search", "get_order", "refundOrder"]

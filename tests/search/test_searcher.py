@@ -5,7 +5,7 @@ import pytest
 import sqlalchemy as sa
 
 from app.adapters.index.interface import IndexUnavailable
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from tests.support.loopback import Http
 from tests.support.service import POSTGRES_URL
 
@@ -22,7 +22,7 @@ def test_an_edit_is_served_at_once(reviewer):
 
 
 def test_status_and_confidence_come_from_the_database_even_without_a_new_revision(service, app):
-    change = sa.update(Lesson).filter_by(id=app.write()["id"])
+    change = sa.update(Item).filter_by(id=app.write()["id"])
     app.retrieve()
     service.sql(change.values(confidence=0.41))
     assert app.retrieve()["experiences"][0]["confidence"] == 0.41

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
+from app.core.lessons import kinds
 from app.core.lessons.history import WORDING
 from app.core.runs import sources, transcripts, verdicts
 from app.core.runs.cases import Case
@@ -50,10 +51,34 @@ def contents(db, like=None):
         found = {}
         for name in like or tables:
             table = tables[name]
-            columns = [table.c[key] for key in like[name][0]] if like else table.c
-            rows = connection.execute(sa.select(*columns).order_by(*table.primary_key))
-            found[name] = [dict(row) for row in rows.mappings()]
+            rows = connection.execute(sa.select(table).order_by(*table.primary_key)).mappings()
+            rows = [_with_columns(dict(row)) for row in rows]
+            found[name] = [{x: row[x] for x in like[name][0]} for row in rows] if like else rows
     return found
+
+
+def _with_columns(row):
+    """Format 0017 has an item's wording in its body."""
+    if "body" not in row or "fingerprint" not in row:
+        return row
+    own = dict(row["body"])
+    body = kinds.KINDS[own.pop("kind")](**own)
+    return row | dict.fromkeys(kinds.COMMON_FIELDS) | kinds.as_common(body)
+
+
+def _apart_from_the_rule(before, after):
+    """Format 0016 joins reasons and decides open conflicts. Tests on what is served cover those."""
+    decided = {x["id"] for x in before["experiences"] if "conflicts" in str(x["links"])}
+    decided |= {x["id"] for x in after["experiences"] if "supersede" in str(x["links"])}
+    for tables in (before, after):
+        for item in tables["experiences"]:
+            item["review_reasons"] = len(item["review_reasons"])
+            if item["id"] in decided:
+                item |= dict.fromkeys(["links", "review_reasons", "in_review", "revision"])
+        for fields in (x[side] for x in tables["events"] for side in ("before", "after")):
+            if "review_reasons" in (fields or {}):
+                fields["review_reasons"] = [x["other_id"] for x in fields["review_reasons"]]
+        tables["workspaces"] = [x | {"revision": None} for x in tables["workspaces"]]
 
 
 # Format 0008 made the record of these, and derives from it what it can of the experiments' counts.
@@ -99,10 +124,10 @@ def _assert_same(before, db):
         voice["run_id"] = voice.pop("citation")
     after = _with_labels(db, contents(db, like=before))
     before["receipts"] = [x for x in before["receipts"] if x.get("request_digest")]
+    _apart_from_the_rule(before, after)
     if undone := {x["experience_id"] for x in after["events"] if x["actor"] == "upgrade"}:
         after["events"] = [x for x in after["events"] if x["actor"] != "upgrade"]
         for tables in (before, after):
-            tables["workspaces"] = [x | {"revision": None} for x in tables["workspaces"]]
             tables["experiences"] = [
                 {key: x[key] for key in ("id", *WORDING)} if x["id"] in undone else x
                 for x in tables["experiences"]

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from app.core.lessons import audience, confidence, gate, history, triggers
+from app.core.lessons import audience, confidence, gate, history, kinds, triggers
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Lesson, ReviewReason
-from app.core.lessons.schemas import ExperienceCreate, LessonContent
+from app.core.lessons.kinds import Body
+from app.core.lessons.models import Item, ReviewReason
+from app.core.lessons.schemas import ExperienceCreate, ItemContent
 from app.core.workspaces.actor import Actor
 from app.kit.clock import now
 from app.kit.errors import Invalid
@@ -15,9 +16,10 @@ from app.kit.messages import say
 from app.kit.redaction import redact
 
 
-def draft(actor: Actor, fields: LessonContent, **extra: Any) -> Lesson:
-    """A lesson that is not stored yet."""
-    values: dict[str, Any] = fields.model_dump(include={*history.CONTENT, "run_id", "kind"}) | {
+def draft(actor: Actor, fields: ItemContent, body: Body | None = None, **extra: Any) -> Item:
+    """An item that is not stored yet. A `body` takes the place of the fields' wording."""
+    values: dict[str, Any] = fields.model_dump(include={*history.FILING, "run_id"}) | {
+        "body": body or kinds.body_of(fields.kind, dict(fields)),
         "scene": actor.scene(fields.scene),
         "workspace_id": actor.workspace_id,
         "app": actor.name,
@@ -37,16 +39,16 @@ def draft(actor: Actor, fields: LessonContent, **extra: Any) -> Lesson:
         "in_review": False,
         "review_reasons": [],
     }
-    lesson = Lesson(**values | extra)
+    lesson = Item(**values | extra)
     lesson.domain = actor.domain_to_write(lesson.domain)
-    for name in () if lesson.reviewed or actor.can("reviewer") else history.WORDING:
-        setattr(lesson, name, (text := getattr(lesson, name)) and redact(text))
+    if not (lesson.reviewed or actor.can("reviewer")):
+        lesson.update({x: redact(text) for x in history.WORDING if (text := getattr(lesson, x))})
     initial = actor.rules.default_confidence if fields.confidence is None else fields.confidence
     confidence.anchor(lesson, initial, now())
     return lesson
 
 
-def draft_of(actor: Actor, request: ExperienceCreate) -> Lesson:
+def draft_of(actor: Actor, request: ExperienceCreate) -> Item:
     """A lesson as a caller wrote or imported it, with its status, hints and date."""
     # One that is archived or rejected would keep others from storing the same lesson.
     if request.status in ("archived", "rejected") or request.pinned:
@@ -89,12 +91,12 @@ def draft_of(actor: Actor, request: ExperienceCreate) -> Lesson:
     return lesson
 
 
-def _is_too_weak(actor: Actor, lesson: Lesson) -> bool:
+def _is_too_weak(actor: Actor, lesson: Item) -> bool:
     is_low = lesson.confidence < actor.rules.archive_below
     return lesson.status == "active" and is_low and not lesson.is_steady
 
 
-def admit(change: ChangeSet, lesson: Lesson, doubts: Sequence[ReviewReason] = ()) -> None:
+def admit(change: ChangeSet, lesson: Item, doubts: Sequence[ReviewReason] = ()) -> None:
     """Store a new lesson, held for review if the gate or the caller has a reason."""
     is_open = lesson.status == "pending" or (lesson.status == "active" and not lesson.reviewed)
     if _is_too_weak(change.actor, lesson):

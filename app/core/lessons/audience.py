@@ -5,14 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from app.core.lessons import links
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.workspaces.actor import Actor
 from app.kit.errors import Invalid
 from app.kit.text import digest
 
 FIELDS = ("domain", "only_for", "for_user")
 # Gives the item with an id, if there is one.
-Lookup = Callable[[str], Lesson | None]
+Lookup = Callable[[str], Item | None]
 
 
 def end_user(name: str | None) -> str | None:
@@ -20,7 +20,7 @@ def end_user(name: str | None) -> str | None:
     return digest("end user", name) if name else None
 
 
-def require_app(item: Lesson) -> None:
+def require_app(item: Item) -> None:
     """Two apps may have the same name for different people."""
     if item.for_user and not item.only_for:
         raise Invalid(
@@ -43,12 +43,12 @@ class Audience:
         return cls(actor.name, [domain] if domain else actor.domains or None, user)
 
     @classmethod
-    def of_item(cls, item: Lesson) -> "Audience":
+    def of_item(cls, item: Item) -> "Audience":
         """What reaches this one reaches everyone who gets the item."""
         return cls(item.only_for, [item.domain] if item.domain else [], item.for_user)
 
 
-def reaches(item: Lesson, audience: Audience) -> bool:
+def reaches(item: Item, audience: Audience) -> bool:
     return (
         item.only_for in (None, audience.app)
         and item.for_user in (None, audience.user)
@@ -56,23 +56,23 @@ def reaches(item: Lesson, audience: Audience) -> bool:
     )
 
 
-def overlap(first: Lesson, second: Lesson) -> bool:
+def overlap(first: Item, second: Item) -> bool:
     """Whether anybody is in the audience of both."""
     pairs = ((getattr(first, name), getattr(second, name)) for name in FIELDS)
     return all(ours is None or theirs in (None, ours) for ours, theirs in pairs)
 
 
-def is_on(item: Lesson, audience: Audience, at: datetime) -> bool:
+def is_on(item: Item, audience: Audience, at: datetime) -> bool:
     return item.status == "active" and not item.has_expired(at) and reaches(item, audience)
 
 
-def replacements(item: Lesson, audience: Audience, at: datetime, lookup: Lookup) -> list[Lesson]:
+def replacements(item: Item, audience: Audience, at: datetime, lookup: Lookup) -> list[Item]:
     """The items that replace it and are on, whether or not they are replaced in their turn."""
     linked = filter(None, map(lookup, links.of_kind(item, "superseded_by")))
     # An imported link may name an item of another workspace.
     return [x for x in linked if x.workspace_id == item.workspace_id and is_on(x, audience, at)]
 
 
-def holds(item: Lesson, audience: Audience, at: datetime, lookup: Lookup) -> bool:
+def holds(item: Item, audience: Audience, at: datetime, lookup: Lookup) -> bool:
     """Whether it may be served: it is on, and nothing that replaces it is."""
     return is_on(item, audience, at) and not replacements(item, audience, at, lookup)

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import history, replacing
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Event, Item
 from app.core.workspaces.actor import Actor
 from app.kit.clock import new_id
 from app.kit.errors import Conflict
@@ -42,7 +42,7 @@ def apply(
 def routine(
     session: Session,
     actor: Actor,
-    item: Lesson,
+    item: Item,
     action: str,
     reason: str | None = None,
     *,
@@ -67,7 +67,7 @@ def _finish(change: ChangeSet) -> None:
         queue.enqueue(change.session, change.actor.workspace_id, "hints")
 
 
-def _is_stated(item: Lesson, before: dict[str, Any] | None) -> bool:
+def _is_stated(item: Item, before: dict[str, Any] | None) -> bool:
     """Whether it is new, says something else, or is back among items that it has not met."""
     if item.status not in replacing.IN_PLAY:
         return False
@@ -76,7 +76,7 @@ def _is_stated(item: Lesson, before: dict[str, Any] | None) -> bool:
     return before.get("status", item.status) not in replacing.IN_PLAY
 
 
-def require_unchanged(session: Session, item: Lesson, seen: int | None) -> None:
+def require_unchanged(session: Session, item: Item, seen: int | None) -> None:
     if seen is None:
         return
     since = sa.select(Event).filter_by(lesson_id=item.id).order_by(Event.version.desc())

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from app.core.lessons import quantities
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.kit.terms import identifiers, wording_overlap
 from app.kit.text import fold
 from app.kit.words import names_and_values
@@ -62,7 +62,7 @@ def _reverses(first: str, second: str) -> bool:
     return (other_value or opposite) and wording_overlap(first, second) >= RELATED_WORDS
 
 
-def _opposes(first: Lesson, second: Lesson) -> bool:
+def _opposes(first: Item, second: Item) -> bool:
     advice = first.right_action, second.right_action
     return (
         _negates(*advice)
@@ -72,7 +72,7 @@ def _opposes(first: Lesson, second: Lesson) -> bool:
     )
 
 
-def _forbids(lesson: Lesson, other: Lesson) -> bool:
+def _forbids(lesson: Item, other: Item) -> bool:
     """What one lesson calls the mistake is what the other tells the agent to do."""
     if not lesson.wrong_action:
         return False
@@ -82,20 +82,20 @@ def _forbids(lesson: Lesson, other: Lesson) -> bool:
     )
 
 
-def differ_in_substance(first: Lesson, second: Lesson) -> bool:
+def differ_in_substance(first: Item, second: Item) -> bool:
     """Each has a figure, a code or a tool that the other lacks, or one opposes the other."""
     tools = first.tool and second.tool and fold(first.tool) != fold(second.tool)
     return bool(tools) or _each_has_its_own(specifics, first, second) or _opposes(first, second)
 
 
-def differ_in_a_name(first: Lesson, second: Lesson) -> bool:
+def differ_in_a_name(first: Item, second: Item) -> bool:
     """Each names a place, a firm or a number that the other does not."""
     return _each_has_its_own(
         lambda text: {*names_and_values(text), *_LABEL.findall(text)}, first, second
     )
 
 
-def _each_has_its_own(find: Callable[[str], set[str]], first: Lesson, second: Lesson) -> bool:
+def _each_has_its_own(find: Callable[[str], set[str]], first: Item, second: Item) -> bool:
     for field in ("problem", "right_action"):
         ours, theirs = (find(getattr(lesson, field)) for lesson in (first, second))
         if ours - theirs and theirs - ours:
@@ -103,7 +103,7 @@ def _each_has_its_own(find: Callable[[str], set[str]], first: Lesson, second: Le
     return False
 
 
-def look_alike(first: Lesson, second: Lesson, nearness: Nearness) -> bool:
+def look_alike(first: Item, second: Item, nearness: Nearness) -> bool:
     """Whether they may say the same, in any layer. No ground to merge: Japan looks like Korea."""
     same_problem = wording_overlap(first.problem, second.problem)
     same_advice = wording_overlap(first.right_action, second.right_action)

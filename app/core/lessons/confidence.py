@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.workspaces.rules import Rules
 
 SECONDS_A_DAY = 86_400
 
 
-def decayed(lesson: Lesson, rules: Rules, at: datetime) -> float:
+def decayed(lesson: Item, rules: Rules, at: datetime) -> float:
     """The lesson's confidence at that time, however often decay has run before."""
     if lesson.verdict == "helps" or lesson.is_steady:
         return float(lesson.confidence)
@@ -17,7 +17,7 @@ def decayed(lesson: Lesson, rules: Rules, at: datetime) -> float:
     return round(float(lesson.anchor_confidence * 0.5 ** (days / half_life)), 4)
 
 
-def is_spared(lesson: Lesson, rules: Rules) -> bool:
+def is_spared(lesson: Item, rules: Rules) -> bool:
     """Whether low confidence may not archive it: it is being measured, or has been shown to help."""
     return bool(rules.holdout_rate) or lesson.verdict == "helps"
 
@@ -31,11 +31,11 @@ def stepped(confidence: float, step: float, rules: Rules, *, reviewed: bool) -> 
     return round(min(max(confidence + step, 0.0), ceiling), 4)
 
 
-def anchor(lesson: Lesson, confidence: float, at: datetime) -> None:
+def anchor(lesson: Item, confidence: float, at: datetime) -> None:
     lesson.confidence = lesson.anchor_confidence = confidence
     lesson.anchored_at = at
 
 
-def renew(lesson: Lesson, at: datetime) -> None:
+def renew(lesson: Item, at: datetime) -> None:
     """Undo the decay since the lesson's last use. That is no step: it never gains by it."""
     anchor(lesson, lesson.anchor_confidence, at)

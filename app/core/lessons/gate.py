@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from app.core.lessons.models import Lesson, ReviewReason
+from app.core.lessons.models import Item, ReviewReason
 from app.core.workspaces.rules import Rules
 from app.kit.text import as_text, fold
 
@@ -94,7 +94,7 @@ def _waives_a_check(advice: str) -> bool:
     )
 
 
-def reasons_to_hold(lesson: Lesson, rules: Rules) -> list[ReviewReason]:
+def reasons_to_hold(lesson: Item, rules: Rules) -> list[ReviewReason]:
     """The reasons for review that the lesson's own text and confidence give."""
     fields = (
         lesson.problem,
@@ -117,7 +117,7 @@ def reasons_to_hold(lesson: Lesson, rules: Rules) -> list[ReviewReason]:
     return [reason(code) for code, applies in checks.items() if applies]
 
 
-def hold(lesson: Lesson, reasons: list[ReviewReason]) -> None:
+def hold(lesson: Item, reasons: list[ReviewReason]) -> None:
     for new in reasons:
         if new not in lesson.review_reasons:
             lesson.review_reasons = [*lesson.review_reasons, new]
@@ -126,7 +126,7 @@ def hold(lesson: Lesson, reasons: list[ReviewReason]) -> None:
         lesson.status = "pending"
 
 
-def follow_expiry(lesson: Lesson, now: datetime) -> None:
+def follow_expiry(lesson: Item, now: datetime) -> None:
     """Hold a lesson whose date has passed, and release one that has been given a later date."""
     if lesson.has_expired(now):
         if lesson.status in ("active", "pending"):
@@ -138,7 +138,7 @@ def follow_expiry(lesson: Lesson, now: datetime) -> None:
             lesson.status = "active"
 
 
-def lift(lesson: Lesson, code: str) -> None:
+def lift(lesson: Item, code: str) -> None:
     """Remove one reason for which a lesson waits. It is served if that was the last."""
     if lesson.status == "pending" and reason(code) in lesson.review_reasons:
         lesson.review_reasons = [x for x in lesson.review_reasons if x["code"] != code]
@@ -146,6 +146,6 @@ def lift(lesson: Lesson, code: str) -> None:
             settle(lesson, "active")
 
 
-def settle(lesson: Lesson, status: str) -> None:
+def settle(lesson: Item, status: str) -> None:
     """Take the lesson out of the queue."""
     lesson.status, lesson.in_review, lesson.review_reasons = status, False, []

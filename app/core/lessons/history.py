@@ -6,20 +6,23 @@ from typing import Any, Protocol
 from sqlalchemy.orm import Session
 
 from app.core.lessons import removed_triggers, triggers
-from app.core.lessons.models import Change, Event, Lesson, StoredTrigger
+from app.core.lessons.models import Change, Event, Item, StoredTrigger
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Workspace
 from app.kit.clock import new_id, now
 from app.kit.text import digest, fold, simplified
 
 WORDING = ("problem", "wrong_action", "right_action", "tool")
-CONTENT = (*WORDING, "scene", "domain", "source_query", "parameters")
+# How it is filed and found.
+FILING = ("scene", "domain", "source_query")
+CONTENT = (*WORDING, *FILING, "parameters")
 # Who is served it, and how.
 REACH = ("pinned", "only_for", "for_user")
 _VERSIONED = (
     *CONTENT,
     *REACH,
     "kind",
+    "draft",
     "guards",
     "confidence",
     "status",
@@ -58,7 +61,7 @@ class Content(Protocol):
     def parameters(self) -> dict[str, Any] | None: ...
 
 
-def snapshot(lesson: Lesson) -> dict[str, Any]:
+def snapshot(lesson: Item) -> dict[str, Any]:
     derived = {
         # Triggers are users' words, which must stay erasable, so a version only names them.
         "trigger_ids": list(map(triggers.versioned_id, lesson.triggers)),
@@ -82,15 +85,15 @@ def fingerprint(lesson: Content) -> str:
     return digest(*parts, *filter(None, [lesson.for_user]))
 
 
-def question_key(lesson: Lesson) -> str | None:
+def question_key(lesson: Item) -> str | None:
     return digest(_folded(lesson.problem).rstrip("?")) if lesson.kind == "example" else None
 
 
-def is_worded_as(lesson: Lesson, wording: dict[str, str]) -> bool:
+def is_worded_as(lesson: Item, wording: dict[str, str]) -> bool:
     return all(_folded(getattr(lesson, name)) == _folded(wording.get(name)) for name in WORDING)
 
 
-def stamp(session: Session, lesson: Lesson) -> None:
+def stamp(session: Session, lesson: Item) -> None:
     """Derive what follows from the lesson's content, and queue it for the index."""
     with session.no_autoflush:
         workspace = session.get_one(Workspace, lesson.workspace_id)
@@ -131,24 +134,24 @@ class ChangeSet:
     keep_measurement: bool = False
     # Whether any version came of it.
     is_made: bool = False
-    _before: dict[Lesson, _Before] = field(default_factory=dict)
+    _before: dict[Item, _Before] = field(default_factory=dict)
 
     @property
-    def items(self) -> list[Lesson]:
+    def items(self) -> list[Item]:
         return list(self._before)
 
     @property
-    def item(self) -> Lesson:
+    def item(self) -> Item:
         """The one that was named first."""
         return next(iter(self._before))
 
-    def add(self, item: Lesson, reason: str | None = None) -> None:
+    def add(self, item: Item, reason: str | None = None) -> None:
         item.id, item.version = item.id or new_id(), 0
         stamp(self.session, item)
         self.session.add(item)
         self._before[item] = _Before("created", reason or self.reason, None)
 
-    def edit(self, item: Lesson, action: str | None = None, reason: str | None = None) -> Lesson:
+    def edit(self, item: Item, action: str | None = None, reason: str | None = None) -> Item:
         if item not in self._before:
             self._before[item] = _Before(
                 action or self.action,
@@ -159,11 +162,11 @@ class ChangeSet:
             )
         return item
 
-    def forget_hints(self, item: Lesson, gone: list[StoredTrigger]) -> None:
+    def forget_hints(self, item: Item, gone: list[StoredTrigger]) -> None:
         """No version is to keep these, since they are another item's words."""
         self._before[item].hints = [x for x in self._before[item].hints if x not in gone]
 
-    def changed(self, item: Lesson) -> dict[str, Any] | None:
+    def changed(self, item: Item) -> dict[str, Any] | None:
         """The old values of the fields that differ by now. None for a new item."""
         if (old := self._before[item].fields) is None:
             return None
@@ -188,7 +191,7 @@ class ChangeSet:
             event.before, event.change_id = before, self.id
             removed_triggers.keep(self.session, event, item, found.hints)
 
-    def _follow(self, item: Lesson, before: dict[str, Any], measured: dict[str, Any]) -> None:
+    def _follow(self, item: Item, before: dict[str, Any], measured: dict[str, Any]) -> None:
         if before.keys() & _ADVICE and not self.keep_measurement:
             item.start_experiment()
         if item.experiment > measured["experiment"] and measured["has_tallies"]:
@@ -218,7 +221,7 @@ class ChangeSet:
 def note(
     session: Session,
     actor: Actor,
-    lesson: Lesson,
+    lesson: Item,
     action: str,
     reason: str | None,
     *,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import combinations
 
-from app.core.lessons.models import Lesson, LinkKind, StoredLink
+from app.core.lessons.models import Item, LinkKind, StoredLink
 from app.kit.text import digest, fold
 
 _INVERSE: dict[LinkKind, LinkKind] = {"supersedes": "superseded_by", "superseded_by": "supersedes"}
@@ -16,32 +16,32 @@ def inverse(kind: LinkKind) -> LinkKind:
     return _INVERSE.get(kind, kind)
 
 
-def to(first: Lesson, second: Lesson) -> StoredLink | None:
+def to(first: Item, second: Item) -> StoredLink | None:
     return next((link for link in first.links if link["id"] == second.id), None)
 
 
-def between(first: Lesson, second: Lesson) -> LinkKind | None:
+def between(first: Item, second: Item) -> LinkKind | None:
     return link["kind"] if (link := to(first, second)) else None
 
 
-def of_kind(lesson: Lesson, kind: LinkKind) -> list[str]:
+def of_kind(lesson: Item, kind: LinkKind) -> list[str]:
     return [link["id"] for link in lesson.links if link["kind"] == kind]
 
 
-def _wordings(*items: Lesson) -> str:
+def _wordings(*items: Item) -> str:
     texts = ((x.problem, x.wrong_action or "", x.right_action, x.tool or "") for x in items)
     parameters = sorted(digest(x.parameters or None) for x in items)
     return digest(sorted([*map(fold, own)] for own in texts), parameters)[:12]
 
 
-def is_current(first: Lesson, second: Lesson) -> bool:
+def is_current(first: Item, second: Item) -> bool:
     """Whether they are linked, and both still say what they said then."""
     link = to(first, second)
     return link is not None and link.get("judged") == _wordings(first, second)
 
 
 def join(
-    first: Lesson, second: Lesson, kind: LinkKind, *, learned: bool = False, is_judged: bool = True
+    first: Item, second: Item, kind: LinkKind, *, learned: bool = False, is_judged: bool = True
 ) -> None:
     """Without `is_judged`, nobody has looked at their wordings since they were last linked."""
     earlier = to(first, second)
@@ -52,12 +52,12 @@ def join(
             one.links = [*(x for x in one.links if x["id"] != other.id), link]
 
 
-def part(first: Lesson, second: Lesson) -> None:
+def part(first: Item, second: Item) -> None:
     for one, other in ((first, second), (second, first)):
         one.links = [link for link in one.links if link["id"] != other.id]
 
 
-def note_joint_adoption(adopted: Sequence[Lesson]) -> None:
+def note_joint_adoption(adopted: Sequence[Item]) -> None:
     for first, second in combinations(sorted(adopted, key=lambda lesson: lesson.id), 2):
         if between(first, second) is None:
             together = first.companions.get(second.id, 0) + 1

@@ -1,10 +1,12 @@
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, Literal, NotRequired, TypedDict
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Mapped, mapped_column, relationship
+from sqlalchemy.orm import Mapped, mapped_column, relationship, validates
 
-from app.core.lessons.guards import named_in
+from app.core.lessons import kinds
+from app.core.lessons.kinds import Body, BodyColumn
 from app.kit.database.columns import JSON, Base, Created, Id, MessageText, WorkspaceId
 
 # "written" by reflection or a reviewer, "learned" from feedback, or a "counter"-example.
@@ -46,11 +48,8 @@ class RetrievedCount(Base):
     count: Mapped[int]
 
 
-class Lesson(Base):
-    """A lesson, fact, example or correction. The API, and so the table, calls it an experience.
-
-    A fact has its text as both `problem` and `right_action`; an example, its question and answer.
-    """
+class Item(Base):
+    """A fact, an example or a lesson as it is now. The API, and so the table, calls it an experience."""
 
     __tablename__ = "experiences"
     __table_args__ = (
@@ -79,21 +78,16 @@ class Lesson(Base):
 
     id: Mapped[Id]
     workspace_id: Mapped[WorkspaceId]
-    kind: Mapped[str] = mapped_column(default="lesson")
+    body: Mapped[Body] = mapped_column(BodyColumn)
+    # The body's, for the table's indexes.
+    kind: Mapped[str]
     # Besides the public ones there is "deleted": hidden, but its history can restore it.
     status: Mapped[str]
 
     scene: Mapped[str]
     proposed_scene: Mapped[str | None]
     domain: Mapped[str | None]
-    problem: Mapped[str]
-    wrong_action: Mapped[str | None]
-    right_action: Mapped[str]
     source_query: Mapped[str | None]
-    # A correction is a question (problem), its draft, the issues (wrong) and the answer (right).
-    draft: Mapped[str | None]
-    tool: Mapped[str | None]
-    parameters: Mapped[dict[str, Any] | None]
     triggers: Mapped[list[StoredTrigger]] = mapped_column(JSON, default=list)
     # The hints job has yet to write example questions for it.
     needs_hints: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
@@ -163,7 +157,7 @@ class Lesson(Base):
     updated_at: Mapped[Created]
 
     _retrieved: Mapped[RetrievedCount | None] = relationship(
-        primaryjoin="foreign(RetrievedCount.lesson_id) == Lesson.id",
+        primaryjoin="foreign(RetrievedCount.lesson_id) == Item.id",
         lazy="joined",
         viewonly=True,
     )
@@ -173,9 +167,45 @@ class Lesson(Base):
         """Facts, examples and pinned lessons neither decay nor take steps, and are never withheld."""
         return self.kind in ("fact", "example") or bool(self.pinned)
 
+    @validates("body")
+    def _follow_body(self, _: str, body: Body) -> Body:
+        self.kind = body.kind
+        return body
+
+    def update(self, values: Mapping[str, Any]) -> None:
+        """Set fields by the names that a version has for them."""
+        common = {**kinds.as_common(self.body), **values}
+        self.body = kinds.body_of(values.get("kind", self.kind), common)
+        for name in values.keys() - {"kind", *kinds.COMMON_FIELDS}:
+            setattr(self, name, values[name])
+
+    @property
+    def problem(self) -> str:
+        return self.body.problem
+
+    @property
+    def right_action(self) -> str:
+        return self.body.right_action
+
+    @property
+    def wrong_action(self) -> str | None:
+        return getattr(self.body, "wrong_action", None)
+
+    @property
+    def draft(self) -> str | None:
+        return getattr(self.body, "draft", None)
+
+    @property
+    def tool(self) -> str | None:
+        return getattr(self.body, "tool", None)
+
+    @property
+    def parameters(self) -> dict[str, Any] | None:
+        return getattr(self.body, "parameters", None)
+
     @property
     def text(self) -> str | None:
-        return self.problem if self.kind == "fact" else None
+        return getattr(self.body, "text", None)
 
     @property
     def question(self) -> str | None:
@@ -197,7 +227,7 @@ class Lesson(Base):
             return []
         if self.guards is not None:
             return self.guards
-        return named_in(self.tool, self.problem, self.wrong_action, self.right_action)
+        return kinds.tools_named(self.tool, self.problem, self.wrong_action, self.right_action)
 
     def has_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now
@@ -207,6 +237,10 @@ class Lesson(Base):
         # A lesson made in this session has not loaded its count, and has none.
         counted = self.__dict__.get("_retrieved")
         return counted.count if counted else 0
+
+
+# Its row stays without words, so that every replica's index learns that it is gone.
+IS_PURGED = Item.search_text == ""
 
 
 class Change(Base):
@@ -253,7 +287,7 @@ class Event(Base):
     created_at: Mapped[Created]
 
     # These tell the session to insert the item and the change before the event.
-    lesson: Mapped[Lesson] = relationship()
+    lesson: Mapped[Item] = relationship()
     change: Mapped[Change | None] = relationship()
 
 

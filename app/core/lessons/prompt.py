@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC
 from itertools import groupby
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.kit.text import as_text, estimate_tokens, is_chinese, one_line
 
 _WORDS = {
@@ -83,17 +83,17 @@ def inert(text: str) -> str:
     return _TEMPLATE_MARK.sub(" ", line) if "{" in line or "<" in line else line
 
 
-def _day(item: Lesson) -> str:
+def _day(item: Item) -> str:
     return item.said_at.astimezone(UTC).date().isoformat()
 
 
-def _example(example: Lesson, question: str, answer: str) -> list[str]:
+def _example(example: Item, question: str, answer: str) -> list[str]:
     # An answer may be code, whose lines and indents count.
     first, *rest = _TEMPLATE_MARK.sub(" ", example.right_action).splitlines() or [""]
     return [question + inert(example.problem), answer + first, *rest]
 
 
-def describe(lesson: Lesson, *, chinese: bool, with_confidence: bool = True) -> list[str]:
+def describe(lesson: Item, *, chinese: bool, with_confidence: bool = True) -> list[str]:
     words = _WORDS[chinese]
     if lesson.kind == "fact":
         return [inert(lesson.problem)]
@@ -116,7 +116,7 @@ def describe(lesson: Lesson, *, chinese: bool, with_confidence: bool = True) -> 
     return [words[name] + inert(text) for name, text in parts.items() if text]
 
 
-def prompt_block(query: str, lessons: Sequence[Lesson], *, with_confidence: bool = True) -> str:
+def prompt_block(query: str, lessons: Sequence[Item], *, with_confidence: bool = True) -> str:
     if not lessons:
         return ""
     chinese = is_chinese(query)
@@ -133,26 +133,26 @@ def _numbered(heading: str, intro: str, entries: Iterable[Sequence[str]]) -> str
     return "\n".join([heading, intro, *items])
 
 
-def as_fact(item: Lesson) -> str:
+def as_fact(item: Item) -> str:
     """A fact's line, or any other item on one line."""
     if item.kind == "fact":
         return inert(item.problem)
     return " ".join(describe(item, chinese=is_chinese(item.problem), with_confidence=False))
 
 
-def cost_in_tokens(item: Lesson) -> int:
+def cost_in_tokens(item: Item) -> int:
     return estimate_tokens(as_fact(item)) + 1
 
 
-def _in_chinese(items: Sequence[Lesson]) -> bool:
+def _in_chinese(items: Sequence[Item]) -> bool:
     return is_chinese(" ".join(item.problem for item in items))
 
 
-def shared_and_personal(facts: Sequence[Lesson]) -> tuple[list[Lesson], list[Lesson]]:
+def shared_and_personal(facts: Sequence[Item]) -> tuple[list[Item], list[Item]]:
     return [x for x in facts if not x.for_user], [x for x in facts if x.for_user]
 
 
-def facts_block(facts: Sequence[Lesson], heading: str = "facts") -> str:
+def facts_block(facts: Sequence[Item], heading: str = "facts") -> str:
     """A date costs as much as a short fact, so the facts of one day share theirs."""
     if not facts:
         return ""
@@ -163,7 +163,7 @@ def facts_block(facts: Sequence[Lesson], heading: str = "facts") -> str:
     return "\n".join(lines)
 
 
-def examples_block(examples: Sequence[Lesson]) -> str:
+def examples_block(examples: Sequence[Item]) -> str:
     if not examples:
         return ""
     words = _WORDS[_in_chinese(examples)]
@@ -173,14 +173,14 @@ def examples_block(examples: Sequence[Lesson]) -> str:
     return _numbered(words["examples"], words["examples_intro"] + words["order"], entries)
 
 
-def whole_block(facts: Sequence[Lesson], lessons: str, examples: Sequence[Lesson]) -> str:
+def whole_block(facts: Sequence[Item], lessons: str, examples: Sequence[Item]) -> str:
     """What changes least comes first, so that a provider's cache holds as far as it can."""
     shared, personal = shared_and_personal(facts)
     blocks = facts_block(shared), facts_block(personal, "personal"), lessons
     return "\n\n".join(filter(None, [*blocks, examples_block(examples)]))
 
 
-def stable_block(lessons: Sequence[Lesson]) -> str:
+def stable_block(lessons: Sequence[Item]) -> str:
     """The same bytes for the same lessons, so that a provider's prompt cache holds."""
     ordered = sorted(lessons, key=lambda lesson: lesson.id)
     language = " ".join(lesson.problem for lesson in ordered)

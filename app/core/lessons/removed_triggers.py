@@ -7,27 +7,27 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import triggers
-from app.core.lessons.models import Event, Lesson, StoredTrigger, TriggerKind
+from app.core.lessons.models import Event, Item, StoredTrigger, TriggerKind
 
 # What other acts remove, an erasure for one, must not come back.
 _KEEPING = ("trigger", "edited", "approved", "restored", "undone")
 
 
-def _taken_in(session: Session, lesson: Lesson) -> set[str]:
+def _taken_in(session: Session, lesson: Item) -> set[str]:
     """The texts that it has from lessons that were merged into it."""
     with session.no_autoflush:
-        merged = session.scalars(sa.select(Lesson).filter_by(merged_into=lesson.id)).all()
+        merged = session.scalars(sa.select(Item).filter_by(merged_into=lesson.id)).all()
     return {triggers.as_trigger(text) for copy in merged for text in triggers.all_texts(copy)}
 
 
-def keep(session: Session, event: Event, lesson: Lesson, had: Sequence[StoredTrigger]) -> None:
+def keep(session: Session, event: Event, lesson: Item, had: Sequence[StoredTrigger]) -> None:
     if event.action in _KEEPING and (gone := [x for x in had if x not in lesson.triggers]):
         # A merged lesson may be purged, and then no copy of its words may be left here.
         theirs = _taken_in(session, lesson)
         event.removed_triggers = [x for x in gone if x["text"] not in theirs] or None
 
 
-def as_of(session: Session, lesson: Lesson, ids: Collection[str]) -> list[StoredTrigger]:
+def as_of(session: Session, lesson: Item, ids: Collection[str]) -> list[StoredTrigger]:
     """Its triggers, were it taken back to the version that has these `trigger_ids`.
 
     What people have added since goes. What runs, a model or a merge have added stays.

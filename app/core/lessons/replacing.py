@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from app.core.lessons import gate, history, links
 from app.core.lessons.audience import Audience, overlap, reaches
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Lesson, LinkKind
+from app.core.lessons.models import Item, LinkKind
 from app.kit.messages import say
 from app.kit.text import fold
 
@@ -22,28 +22,28 @@ IN_PLAY = ("active", "pending")
 CONTRADICTING: tuple[LinkKind, ...] = ("conflicts", "supersedes", "superseded_by")
 
 
-def _rank(item: Lesson) -> tuple[bool, datetime, str]:
+def _rank(item: Item) -> tuple[bool, datetime, str]:
     """A person who is believed comes before a model's inference, and then the later statement."""
     return item.believed, item.said_at, item.id
 
 
-def outranks(first: Lesson, second: Lesson) -> bool:
+def outranks(first: Item, second: Item) -> bool:
     return _rank(first) > _rank(second)
 
 
-def say_again(item: Lesson, repeat: Lesson) -> None:
+def say_again(item: Item, repeat: Item) -> None:
     """Someone who is believed has said it once more, which may be later than its replacement."""
     if item.status == repeat.status == "active" and repeat.believed:
         item.believed, item.said_at = True, max(item.said_at, repeat.said_at)
 
 
-def _stands_in_for_good(winner: Lesson, loser: Lesson) -> bool:
+def _stands_in_for_good(winner: Item, loser: Item) -> bool:
     return winner.expires_at is None and reaches(winner, Audience.of_item(loser))
 
 
-def linked(session: Session, item: Lesson, kinds: Collection[str] = CONTRADICTING) -> list[Lesson]:
+def linked(session: Session, item: Item, kinds: Collection[str] = CONTRADICTING) -> list[Item]:
     """The items that it is linked to in one of these ways. A merged copy contradicts nothing."""
-    found = (session.get(Lesson, link["id"]) for link in item.links if link["kind"] in kinds)
+    found = (session.get(Item, link["id"]) for link in item.links if link["kind"] in kinds)
     return [
         other
         for other in found
@@ -54,12 +54,12 @@ def linked(session: Session, item: Lesson, kinds: Collection[str] = CONTRADICTIN
     ]
 
 
-def is_replaced(session: Session, item: Lesson) -> bool:
+def is_replaced(session: Session, item: Item) -> bool:
     """For anybody."""
     return any(x.status == "active" for x in linked(session, item, ["superseded_by"]))
 
 
-def undecided(session: Session, item: Lesson) -> list[Lesson]:
+def undecided(session: Session, item: Item) -> list[Item]:
     """Those against which it is in review."""
     named = {x["other_id"] for x in item.review_reasons if x["code"] in ("conflict", "replaced")}
     return [other for other in linked(session, item) if other.id in named]
@@ -67,8 +67,8 @@ def undecided(session: Session, item: Lesson) -> list[Lesson]:
 
 def link(
     change: ChangeSet,
-    first: Lesson,
-    second: Lesson,
+    first: Item,
+    second: Item,
     kind: LinkKind,
     *,
     learned: bool = False,
@@ -79,13 +79,13 @@ def link(
     links.join(first, second, kind, learned=learned, is_judged=is_judged)
 
 
-def unlink(change: ChangeSet, first: Lesson, second: Lesson) -> None:
+def unlink(change: ChangeSet, first: Item, second: Item) -> None:
     for item in (first, second):
         change.edit(item, "linked", say("They no longer contradict each other"))
     links.part(first, second)
 
 
-def oppose(change: ChangeSet, first: Lesson, second: Lesson) -> None:
+def oppose(change: ChangeSet, first: Item, second: Item) -> None:
     """Note that the two contradict. The rule picks the winner as the change ends."""
     known = links.to(first, second)
     if known and known["kind"] in CONTRADICTING:
@@ -94,14 +94,14 @@ def oppose(change: ChangeSet, first: Lesson, second: Lesson) -> None:
         link(change, first, second, "conflicts", learned=True)
 
 
-def confirm(change: ChangeSet, item: Lesson) -> None:
+def confirm(change: ChangeSet, item: Item) -> None:
     """A reviewer agrees that it replaces each item that it contradicts and outranks."""
     for other in linked(change.session, item):
         if other.status == "active" and outranks(item, other):
             link(change, item, other, "supersedes", is_judged=False)
 
 
-def settle(change: ChangeSet, stated: Collection[Lesson]) -> None:
+def settle(change: ChangeSet, stated: Collection[Item]) -> None:
     """Apply the rule around all that the change has touched. `stated` are its new statements."""
     for item in stated:
         _meet_other_answers(change, item)
@@ -113,18 +113,18 @@ def settle(change: ChangeSet, stated: Collection[Lesson]) -> None:
         _give_reasons(change, item)
 
 
-def ask_the_same(first: Lesson, second: Lesson) -> bool:
+def ask_the_same(first: Item, second: Item) -> bool:
     """Two examples with one question, of which a prompt needs only one."""
     key = history.question_key(first)
     return key is not None and key == history.question_key(second)
 
 
-def _meet_other_answers(change: ChangeSet, example: Lesson) -> None:
+def _meet_other_answers(change: ChangeSet, example: Item) -> None:
     """It takes no model to see that two examples have the same question."""
     if (key := history.question_key(example)) is None:
         return
-    same = sa.select(Lesson).filter_by(workspace_id=example.workspace_id, question_key=key)
-    for other in change.session.scalars(same.where(Lesson.status.in_(IN_PLAY))).all():
+    same = sa.select(Item).filter_by(workspace_id=example.workspace_id, question_key=key)
+    for other in change.session.scalars(same.where(Item.status.in_(IN_PLAY))).all():
         are_on = example.status == other.status == "active"
         differ = fold(example.right_action) != fold(other.right_action)
         if other is example or not overlap(example, other) or links.is_current(example, other):
@@ -135,7 +135,7 @@ def _meet_other_answers(change: ChangeSet, example: Lesson) -> None:
             oppose(change, example, other)
 
 
-def _decide(change: ChangeSet, first: Lesson, second: Lesson) -> None:
+def _decide(change: ChangeSet, first: Item, second: Item) -> None:
     if not first.status == second.status == "active":
         return
     loser, winner = sorted((first, second), key=_rank)
@@ -158,12 +158,12 @@ def _decide(change: ChangeSet, first: Lesson, second: Lesson) -> None:
         link(change, winner, loser, "supersedes", learned=True, is_judged=False)
 
 
-def _wait(change: ChangeSet, item: Lesson, other: Lesson) -> None:
+def _wait(change: ChangeSet, item: Item, other: Item) -> None:
     link(change, item, other, "conflicts", learned=True, is_judged=False)
     gate.hold(item, [gate.reason("conflict", other.id)])
 
 
-def turn_off(change: ChangeSet, winner: Lesson, loser: Lesson) -> None:
+def turn_off(change: ChangeSet, winner: Item, loser: Item) -> None:
     """What the loser had replaced must not come back, so the winner now replaces that."""
     link(change, winner, loser, "supersedes", is_judged=False)
     # Rejected, so that reflection does not bring it back.
@@ -175,7 +175,7 @@ def turn_off(change: ChangeSet, winner: Lesson, loser: Lesson) -> None:
             _decide(change, winner, older)
 
 
-def _give_reasons(change: ChangeSet, item: Lesson) -> None:
+def _give_reasons(change: ChangeSet, item: Item) -> None:
     """Review shows what a waiting item contradicts, and each replacement that nobody confirmed."""
     if item.status not in IN_PLAY:
         return

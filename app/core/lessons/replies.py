@@ -13,7 +13,7 @@ from pydantic import (
 )
 
 from app.core.lessons.gate import REASONS
-from app.core.lessons.models import Lesson, LinkKind, TriggerKind
+from app.core.lessons.models import Item, LinkKind, TriggerKind
 from app.core.lessons.prompt import as_fact
 from app.core.lessons.schemas import Status
 from app.kit.messages import Said
@@ -46,7 +46,7 @@ class FactOut(BaseModel, from_attributes=True):
     @model_validator(mode="before")
     @classmethod
     def _from_either(cls, item: Any) -> Any:
-        if not isinstance(item, Lesson):
+        if not isinstance(item, Item):
             return item
         text = item.text or as_fact(item)
         return {"id": item.id, "text": text, "domain": item.domain, "version": item.version}

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import history
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import IS_PURGED, Item
 from app.core.lessons.schemas import ExperienceFilter
 from app.core.workspaces.actor import Actor
 from app.kit.errors import NotFound
@@ -19,25 +19,25 @@ _SEARCHED_WORD = re.compile(r'[^\s,;:!?()"“”、。「」『』《》【】]+
 
 def in_workspace(
     actor: Actor, *, even_deleted: bool = False, even_personal: bool = False
-) -> sa.Select[Lesson]:
+) -> sa.Select[Item]:
     """An app's key is served what is for one of its users, but can't list or read it."""
-    is_there = Lesson.problem != "" if even_deleted else Lesson.status != "deleted"
-    query = sa.select(Lesson).where(Lesson.workspace_id == actor.workspace_id, is_there)
+    is_there = ~IS_PURGED if even_deleted else Item.status != "deleted"
+    query = sa.select(Item).where(Item.workspace_id == actor.workspace_id, is_there)
     if actor.confined_to and not even_personal:
-        query = query.where(Lesson.for_user.is_(None))
+        query = query.where(Item.for_user.is_(None))
     if actor.domains:
-        query = query.where(Lesson.domain.is_(None) | Lesson.domain.in_(actor.domains))
+        query = query.where(Item.domain.is_(None) | Item.domain.in_(actor.domains))
     if actor.confined_to:
-        query = query.where(Lesson.only_for.is_(None) | (Lesson.only_for == actor.confined_to))
+        query = query.where(Item.only_for.is_(None) | (Item.only_for == actor.confined_to))
     return query
 
 
-def in_bin(actor: Actor) -> sa.Select[Lesson]:
+def in_bin(actor: Actor) -> sa.Select[Item]:
     """Deleted lessons. One that was erased or purged has no words left, and is not among them."""
     return (
-        sa.select(Lesson)
+        sa.select(Item)
         .filter_by(workspace_id=actor.workspace_id, status="deleted")
-        .where(Lesson.problem != "")
+        .where(~IS_PURGED)
     )
 
 
@@ -49,8 +49,8 @@ def get(
     even_deleted: bool = False,
     even_personal: bool = False,
     field: str = "id",
-) -> Lesson:
-    lesson = session.get(Lesson, id)
+) -> Item:
+    lesson = session.get(Item, id)
     if (
         lesson is None
         or lesson.workspace_id != actor.workspace_id
@@ -67,7 +67,7 @@ def get(
     return lesson
 
 
-def twin_of(session: Session, actor: Actor, lesson: Lesson) -> Lesson | None:
+def twin_of(session: Session, actor: Actor, lesson: Item) -> Item | None:
     same = in_workspace(actor, even_personal=True).filter_by(
         fingerprint=history.fingerprint(lesson)
     )
@@ -76,7 +76,7 @@ def twin_of(session: Session, actor: Actor, lesson: Lesson) -> Lesson | None:
     return min(twins, key=lambda twin: twin.status != "active", default=None)
 
 
-def filtered(actor: Actor, wanted: ExperienceFilter, kind: str | None = None) -> sa.Select[Lesson]:
+def filtered(actor: Actor, wanted: ExperienceFilter, kind: str | None = None) -> sa.Select[Item]:
     equal = {
         "kind": kind or wanted.kind,
         "status": wanted.status,
@@ -86,16 +86,16 @@ def filtered(actor: Actor, wanted: ExperienceFilter, kind: str | None = None) ->
     }
     query = in_workspace(actor).filter_by(**{name: value for name, value in equal.items() if value})
     if wanted.layer:
-        general = Lesson.domain.is_(None)
+        general = Item.domain.is_(None)
         query = query.where(general if wanted.layer == "general" else ~general)
     return holding(query, wanted.q)
 
 
-def holding(query: sa.Select[Lesson], words: str | None) -> sa.Select[Lesson]:
+def holding(query: sa.Select[Item], words: str | None) -> sa.Select[Item]:
     """Of the query's lessons, those that have every one of the words, in either Chinese script."""
     typed = simplified(fold(words or ""))
     for word in _SEARCHED_WORD.findall(typed) or typed.split():
-        query = query.where(Lesson.search_text.contains(word, autoescape=True))
+        query = query.where(Item.search_text.contains(word, autoescape=True))
     return query
 
 

@@ -14,6 +14,7 @@ from pydantic import (
     model_validator,
 )
 
+from app.core.lessons import kinds
 from app.core.lessons.audience import end_user
 from app.core.lessons.models import TriggerKind
 from app.core.lessons.triggers import as_trigger
@@ -79,14 +80,11 @@ Parameters = Annotated[dict[str, Any], Structured, AfterValidator(_parameters)]
 
 
 Kind = Literal["lesson", "fact", "example"]
-# By kind: the names that callers use, and the columns that hold each.
-FIELDS_OF: dict[str, dict[str, tuple[str, ...]]] = {
-    "fact": {"text": ("problem", "right_action")},
-    "example": {"question": ("problem",), "answer": ("right_action",)},
-}
+# The kinds that callers write in fields of their own.
+FIELDS_OF = {body.kind: body.stands_for for body in (kinds.Fact, kinds.Example)}
 
 
-class Told(Input):
+class WrittenInput(Input):
     """A request that remembers its text as it came, so that its writer can be told of any masking."""
 
     _sent: dict[str, Any] = PrivateAttr(default_factory=dict)
@@ -112,7 +110,7 @@ class Told(Input):
         )
 
 
-def in_columns(data: Any) -> Any:
+def in_common_fields(data: Any) -> Any:
     """A fact or an example, with its fields in a lesson's. Without `kind`, its fields tell."""
     if not isinstance(data, dict):
         return data
@@ -127,7 +125,7 @@ def in_columns(data: Any) -> Any:
     return data | {"kind": kind} if kind in FIELDS_OF else data
 
 
-class LessonContent(Told):
+class ItemContent(WrittenInput):
     """What anyone may write, a model too."""
 
     kind: Annotated[Kind, Folded] = "lesson"
@@ -150,7 +148,7 @@ class LessonContent(Told):
     @model_validator(mode="before")
     @classmethod
     def _of_any_kind(cls, data: Any) -> Any:
-        return in_columns(data)
+        return in_common_fields(data)
 
 
 class TriggerCreate(Input):
@@ -169,7 +167,7 @@ Example = Annotated[
 ]
 
 
-class ExperienceCreate(LessonContent):
+class ExperienceCreate(ItemContent):
     model_config = ConfigDict(extra="allow") | example(
         scene="tool_call",
         problem="The user asks when a refund will arrive",
@@ -201,7 +199,7 @@ class ExperienceCreate(LessonContent):
         return described
 
 
-class Edits(Told):
+class Edits(WrittenInput):
     """A field that is left out stays as it is. A blank one is cleared, if it is optional."""
 
     model_config = ConfigDict(extra="forbid")

@@ -1,6 +1,6 @@
 """The texts through which a lesson is matched, and those that rule it out."""
 
-from app.core.lessons.models import Lesson, StoredTrigger, TriggerKind
+from app.core.lessons.models import Item, StoredTrigger, TriggerKind
 from app.kit import personal
 from app.kit.text import digest, fold, one_line, shorten
 from app.kit.words import says_something
@@ -8,21 +8,21 @@ from app.kit.words import says_something
 MAX_TRIGGER_CHARS = 300
 
 
-def phrases(lesson: Lesson) -> list[str]:
+def phrases(lesson: Item) -> list[str]:
     extra = [item["text"] for item in lesson.triggers if item["kind"] != "counter"]
     return list(dict.fromkeys(filter(None, [lesson.problem, lesson.source_query, *extra])))
 
 
-def counter_examples(lesson: Lesson) -> list[str]:
+def counter_examples(lesson: Item) -> list[str]:
     return [item["text"] for item in lesson.triggers if item["kind"] == "counter"]
 
 
-def all_texts(lesson: Lesson) -> list[str]:
+def all_texts(lesson: Item) -> list[str]:
     """Those that are embedded."""
     return [*phrases(lesson), *counter_examples(lesson), lesson.right_action]
 
 
-def taught(lesson: Lesson) -> int:
+def taught(lesson: Item) -> int:
     return sum(item["kind"] == "learned" for item in lesson.triggers)
 
 
@@ -40,7 +40,7 @@ def versioned_id(trigger: StoredTrigger) -> str:
 
 
 def add(
-    lesson: Lesson,
+    lesson: Item,
     text: str,
     kind: TriggerKind,
     *,
@@ -72,19 +72,19 @@ def add(
     lesson.triggers = [item for item in kept if item not in surplus]
 
 
-def learn(lesson: Lesson, query: str, kind: TriggerKind, *, cap: int, run_id: str | None) -> None:
+def learn(lesson: Item, query: str, kind: TriggerKind, *, cap: int, run_id: str | None) -> None:
     """Add a run's query, without names and codes, unless it is a mere "yes" or a number."""
     if says_something(query := personal.masked(query)):
         add(lesson, query, kind, cap=cap, run_id=run_id)
 
 
-def outdate_hints(lesson: Lesson) -> None:
+def outdate_hints(lesson: Item) -> None:
     """The problem has changed, so a model is to write its example questions again."""
     lesson.triggers = [t for t in lesson.triggers if t["run_id"] or not t.get("generated")]
     lesson.needs_hints = lesson.kind == "lesson"
 
 
-def forget_run(lesson: Lesson, run_id: str, *kinds: TriggerKind) -> None:
+def forget_run(lesson: Item, run_id: str, *kinds: TriggerKind) -> None:
     lesson.triggers = [
         item for item in lesson.triggers if item["run_id"] != run_id or item["kind"] not in kinds
     ]

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.kit.database.columns import Base
 
 
@@ -19,12 +19,12 @@ class Voice(Base):
     person: Mapped[str]
 
 
-def recount(session: Session, lesson: Lesson) -> None:
+def recount(session: Session, lesson: Item) -> None:
     people = sa.select(sa.func.count(Voice.person.distinct())).where(Voice.lesson_id == lesson.id)
     lesson.said_by = session.scalar(people) or 0
 
 
-def add(session: Session, lesson: Lesson, reflection_id: str, run_id: str, person: str) -> None:
+def add(session: Session, lesson: Item, reflection_id: str, run_id: str, person: str) -> None:
     session.flush()
     session.merge(
         Voice(lesson_id=lesson.id, reflection_id=reflection_id, run_id=run_id, person=person)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.repository import mentions
 from app.kit.clock import now
 from app.kit.database.columns import JSON, Base, WorkspaceId
@@ -91,6 +91,6 @@ def save(session: Session, workspace_id: int, chain: Sequence[Addition]) -> None
         session.connection().execute(statement, rows)
 
 
-def delete_with(session: Session, item: Lesson) -> None:
+def delete_with(session: Session, item: Item) -> None:
     ours = sa.delete(StoredAddition).filter_by(workspace_id=item.workspace_id)
     session.execute(ours.where(mentions(StoredAddition.items, item.id)))

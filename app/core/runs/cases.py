@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs.models import Run
 from app.core.traces.trace import OfferedTool, Step, Trace
 from app.kit.clock import new_id
@@ -79,7 +79,7 @@ def at_moment(session: Session, run: Run, moment: Trace, what_went_wrong: str) -
     return case
 
 
-def follow_answer(session: Session, example: Lesson, answer: str) -> None:
+def follow_answer(session: Session, example: Item, answer: str) -> None:
     """The example is about to get this answer, so the cases that expect its old one do too."""
     if example.kind == "example" and answer != example.right_action:
         old = {"workspace_id": example.workspace_id, "expected": example.right_action}

@@ -6,7 +6,7 @@ from typing import Any, Literal, TypedDict
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.repository import mentions
 from app.core.runs.models import Run
 from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId, child_of
@@ -175,7 +175,7 @@ def last_knowledge(session: Session, conversation_id: str) -> list[str]:
     return [*facts_served(session, latest), *(id for x in latest for id in x.examples or ())]
 
 
-def runs_with(item: Lesson) -> sa.Select[str]:
+def runs_with(item: Item) -> sa.Select[str]:
     """The ids of the runs that were served this fact, pinned lesson or example."""
     sets = sa.select(FactSet.id).filter_by(workspace_id=item.workspace_id)
     had_it = Retrieval.fact_set_id.in_(sets.where(mentions(FactSet.ids, item.id)))

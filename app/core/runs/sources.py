@@ -7,7 +7,7 @@ from itertools import islice
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs import addresses
 from app.core.runs.addresses import alias_for
 from app.core.runs.models import NameKind, Run, RunAlias
@@ -105,7 +105,7 @@ def id_of(session: Session, actor: Actor, name: str, at: datetime) -> str:
     return id
 
 
-def resolve(session: Session, actor: Actor, draft: Lesson) -> None:
+def resolve(session: Session, actor: Actor, draft: Item) -> None:
     """A caller's draft has the caller's name as its `run_id`. Put the run's id in its place."""
     if draft.run_id:
         draft.run_id = id_of(session, actor, draft.run_id, now())

@@ -17,7 +17,7 @@ from app.adapters.llm.errors import (
 )
 from app.adapters.llm.provider import Provider
 from app.adapters.notifier import Notifier
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.providers.asking import Prompt
 from app.core.providers.llms import Llms
 from app.core.workspaces.models import DifyConnection
@@ -39,7 +39,7 @@ _SECRET_WORDS = ("walnut", "lantern", "pebble")
 
 def _index(db: Database, settings: Settings) -> Finding:
     with db.read() as session:
-        lessons = session.scalar(sa.select(sa.func.count()).where(Lesson.status != "deleted"))
+        lessons = session.scalar(sa.select(sa.func.count()).where(Item.status != "deleted"))
         recipe = generations.serving_recipe(session) or generations.wanted_recipe(
             session, settings.embedding_base_url, settings.embedding_model
         )

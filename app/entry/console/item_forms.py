@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import Request
 
 from app.core.lessons import repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.schemas import FIELDS_OF
 from app.core.workspaces.actor import Actor
 from app.entry.console import zones
@@ -23,7 +23,7 @@ _REQUIRED = ("text", "question", "answer", "problem", "right_action")
 _HIDDEN = "•" * 8
 
 
-def values_of(item: Lesson, zone: tzinfo) -> Values:
+def values_of(item: Item, zone: tzinfo) -> Values:
     names = (*FIELDS_OF.get(item.kind, _OF_A_LESSON), "domain", "only_for", "status")
     return {name: as_shown(getattr(item, name)) for name in names} | {
         "expires_at": as_shown(item.expires_at and item.expires_at.astimezone(zone).date()),
@@ -43,7 +43,7 @@ def with_deadline(request: Request, fields: Mapping[str, Any]) -> dict[str, Any]
     return {**fields, "expires_at": end}
 
 
-def stored(db: Database, actor: Actor, id: str) -> Lesson:
+def stored(db: Database, actor: Actor, id: str) -> Item:
     with db.read() as session:
         return repository.get(session, actor, id, even_deleted=True)
 
@@ -56,7 +56,7 @@ def _turns_off(form: Submission) -> bool:
     )
 
 
-def edits(request: Request, item: Lesson, form: Submission, *, is_decision: bool) -> dict[str, Any]:
+def edits(request: Request, item: Item, form: Submission, *, is_decision: bool) -> dict[str, Any]:
     """The fields of an `Edits`. Approving or refusing holds only for the version that was seen."""
     changes = form.changes_to(values_of(item, zones.zone_of(request)))
     # The service takes a blank for "as it is", but here it has been typed over the words.

@@ -11,7 +11,7 @@ from fastapi import Request, Response
 
 from app.core.lessons import links, replacing
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Change, Event, Lesson
+from app.core.lessons.models import IS_PURGED, Change, Event, Item
 from app.core.workspaces.actor import Actor
 from app.entry.console import addresses, labels
 from app.features.curation import related
@@ -26,11 +26,11 @@ SEARCH_WIDTH = 24
 @dataclass(frozen=True)
 class Notice:
     text: str
-    items: Sequence[Lesson] = ()
+    items: Sequence[Item] = ()
     # For the Undo button.
     change_id: str | None = None
     # Each item that was left as it is, with the reason. It is None if it is gone.
-    missed: Sequence[tuple[Lesson | None, str]] = ()
+    missed: Sequence[tuple[Item | None, str]] = ()
     # What the first item, just saved, would replace.
     candidates: Sequence[related.Candidate] = ()
 
@@ -68,11 +68,11 @@ def read(
     if (done := params.get("done", "")) not in labels.NOTICES:
         return None
     missed, id = pairs(params.get("missed", "")), params.get("change", "")
-    ours = sa.select(Lesson).filter_by(workspace_id=actor.workspace_id).where(Lesson.problem != "")
+    ours = sa.select(Item).filter_by(workspace_id=actor.workspace_id).where(~IS_PURGED)
     touched = ours.join(Event).where(Event.change_id == id).order_by(Event.created_at)
     with db.read() as session:
         items = list(dict.fromkeys(session.scalars(touched.limit(MAX_NAMED))))
-        left = {x.id: x for x in session.scalars(ours.where(Lesson.id.in_(missed)))}
+        left = {x.id: x for x in session.scalars(ours.where(Item.id.in_(missed)))}
         change = session.get(Change, id) if items else None
     is_saved = done in labels.SAVED and items and items[0].stated_in == id
     return Notice(
@@ -84,7 +84,7 @@ def read(
     )
 
 
-def _would_replace(searcher: Searcher, actor: Actor, item: Lesson) -> list[related.Candidate]:
+def _would_replace(searcher: Searcher, actor: Actor, item: Item) -> list[related.Candidate]:
     """The person sees them at once, whether or not a model will look too."""
 
     def is_open(near: related.Candidate) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs.models import Run
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
@@ -23,7 +23,7 @@ class Origin:
     quotation: Quotation | None
 
 
-def of(session: Session, actor: Actor, items: Sequence[Lesson]) -> dict[str, Origin]:
+def of(session: Session, actor: Actor, items: Sequence[Item]) -> dict[str, Origin]:
     sources = {item.id: item.reflection_id or item.run_id or "" for item in items}
     traces = traces_of(session, actor, sources.values())
     quotations = reflections.quotations_for(session, items)

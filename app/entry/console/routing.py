@@ -13,7 +13,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import App, Workspace
 from app.entry.console import addresses, forms, notices, sent_forms, sign_ins
@@ -45,7 +45,7 @@ class Frame:
 def _frame(db: Database, searcher: Searcher, actor: Actor, params: Mapping[str, str]) -> Frame:
     notice = notices.read(db, searcher, actor, params)
     waiting = sa.select(sa.func.count()).where(
-        Lesson.workspace_id == actor.workspace_id, Lesson.in_review == sa.true()
+        Item.workspace_id == actor.workspace_id, Item.in_review == sa.true()
     )
     with db.read() as session:
         names = (

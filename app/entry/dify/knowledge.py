@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.prompt import describe, examples_block, facts_block, inert
 from app.core.lessons.schemas import Domain
 from app.core.runs.addresses import Address
@@ -68,14 +68,14 @@ class KnowledgeReply(BaseModel):
     records: list[Record]
 
 
-def _metadata(lesson: Lesson) -> dict[str, Any]:
+def _metadata(lesson: Item) -> dict[str, Any]:
     return {"document_id": lesson.id} | {name: getattr(lesson, name) for name in _METADATA}
 
 
 def _require_domain(db: Database, actor: Actor, domain: str) -> None:
     """Refuse an unknown domain. A misspelt one would serve only the general layer, unnoticed."""
     with db.read() as session:
-        for model in (Lesson, Call):
+        for model in (Item, Call):
             if session.scalar(
                 sa.select(
                     sa.exists().where(

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy.orm import Session
 
 from app.core.lessons import prompt
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs import additions, transcripts
 from app.core.runs.additions import Addition
 from app.core.runs.models import Call
@@ -51,12 +51,12 @@ class Given:
 
 @dataclass(frozen=True)
 class _Wanted:
-    facts: Sequence[Lesson]
-    lessons: Sequence[Lesson]
-    examples: Sequence[Lesson]
+    facts: Sequence[Item]
+    lessons: Sequence[Item]
+    examples: Sequence[Item]
 
     @property
-    def items(self) -> list[Lesson]:
+    def items(self) -> list[Item]:
         return [*self.facts, *self.lessons, *self.examples]
 
     @property
@@ -85,7 +85,7 @@ def _takes_back(addition: Addition) -> bool:
     return not addition.text or prompt.has_withdrawal(addition.text)
 
 
-def _first_expiry(items: Collection[Lesson], known: float | None = None) -> float | None:
+def _first_expiry(items: Collection[Item], known: float | None = None) -> float | None:
     times = (item.expires_at.timestamp() for item in items if item.expires_at)
     return min(filter(None, [known, *times]), default=None)
 
@@ -180,7 +180,7 @@ def _as_served(
     return replace(entry, id=log.id_for(actor, entry.address, same), selection=given)
 
 
-def _not_quoted(dialogue: Dialogue, *kinds: Sequence[Lesson]) -> list[Sequence[Lesson]]:
+def _not_quoted(dialogue: Dialogue, *kinds: Sequence[Item]) -> list[Sequence[Item]]:
     """Without the items that the app has put into a message itself, or that a tool has fetched."""
     marked = (step.text for step in dialogue.steps if "## " in step.text)
     texts = (as_text(fields_of(text).get("prompt")) or text for text in marked)

@@ -15,7 +15,7 @@ from sqlalchemy.exc import OperationalError, SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import IS_PURGED, Item
 from app.core.runs import additions, messages, record, transcripts
 from app.core.runs.addresses import Address
 from app.core.runs.gateway_usage import UsageMeter
@@ -285,6 +285,6 @@ def forget(session: Session, actor: Actor, entry: Entry) -> None:
 
 def _forget_purged(session: Session, actor: Actor, revision: int) -> None:
     """An item that was purged while the call was under way has come back with its additions."""
-    since = sa.select(Lesson).filter_by(workspace_id=actor.workspace_id, problem="")
-    for item in session.scalars(since.where(Lesson.revision > revision)):
+    since = sa.select(Item).filter_by(workspace_id=actor.workspace_id).where(IS_PURGED)
+    for item in session.scalars(since.where(Item.revision > revision)):
         additions.delete_with(session, item)

@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.workspaces.keys import DEFAULT_WORKSPACE
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Admin, api_router
@@ -30,7 +30,7 @@ class _StoreCollector(Collector):
         with self._db.read() as session:
             for name, text, column in (
                 ("jobs", "Jobs that wait or run.", Job.kind),
-                ("experiences", "Lessons and corrections.", Lesson.status),
+                ("experiences", "Lessons and corrections.", Item.status),
             ):
                 gauge = GaugeMetricFamily(f"hindsight_{name}", text, labels=[column.key])
                 for label, count in session.execute(

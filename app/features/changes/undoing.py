@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session, aliased, lazyload
 
 from app.core.lessons import changes, confidence, gate, history, removed_triggers, triggers
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Change, Event, Exposure, Lesson
+from app.core.lessons.models import Change, Event, Exposure, Item
 from app.core.runs import addresses, cases
 from app.core.runs.cases import Case
 from app.core.runs.models import Run
@@ -28,7 +28,7 @@ from app.kit.messages import say
 from app.search.writer import IndexWriter
 
 _AS_THEY_WERE = {*history.CONTENT, *history.REACH, "kind", "guards", "status"}
-_AS_THEY_WERE |= {"reviewed", "believed"}
+_AS_THEY_WERE |= {"draft", "reviewed", "believed"}
 _UNDONE_ALREADY = "There is nothing to undo here.", "Someone may have undone it already."
 
 
@@ -64,7 +64,7 @@ def undo_teaching(db: Database, writer: IndexWriter, actor: Actor, run_id: str) 
 
 def _revert(change: ChangeSet, undone: Change, *, even_if_changed: bool = False) -> None:
     session, change.keep_measurement = change.session, True
-    made = sa.select(Event, Lesson).join(Lesson).where(Event.change_id == undone.id)
+    made = sa.select(Event, Item).join(Item).where(Event.change_id == undone.id)
     rows = session.execute(made.options(lazyload("*")).order_by(Event.version.desc())).all()
     if not even_if_changed:
         _require_unchanged_since(session, undone, {item.id: item for _, item in rows})
@@ -85,7 +85,7 @@ def _revert(change: ChangeSet, undone: Change, *, even_if_changed: bool = False)
         step = session.get(Change, step.undoes) if step.undoes else None
 
 
-def _require_unchanged_since(session: Session, undone: Change, items: Mapping[str, Lesson]) -> None:
+def _require_unchanged_since(session: Session, undone: Change, items: Mapping[str, Item]) -> None:
     """Later changes stand in the way, unless they have left the item as they found it."""
     own = aliased(Event)
     later = sa.select(Event).join(own, own.lesson_id == Event.lesson_id)
@@ -104,14 +104,13 @@ def _require_unchanged_since(session: Session, undone: Change, items: Mapping[st
 
 
 def _take_back(
-    change: ChangeSet, item: Lesson, before: Mapping[str, Any], after: Mapping[str, Any]
+    change: ChangeSet, item: Item, before: Mapping[str, Any], after: Mapping[str, Any]
 ) -> None:
     """Undo one version. What other changes have added to its lists since then stays."""
     cases.follow_answer(change.session, item, before.get("right_action", item.right_action))
     if "problem" in before:
         triggers.outdate_hints(item)
-    for name in before.keys() & _AS_THEY_WERE:
-        setattr(item, name, before[name])
+    item.update({name: before[name] for name in before.keys() & _AS_THEY_WERE})
     for name in before.keys() & {"expires_at", "said_at"}:
         setattr(item, name, before[name] and datetime.fromisoformat(before[name]))
     if "confidence" in before:
@@ -136,7 +135,7 @@ def _take_back(
         _resume_experiment(change.session, item, measured)
 
 
-def _resume_experiment(session: Session, item: Lesson, measured: Mapping[str, Any]) -> None:
+def _resume_experiment(session: Session, item: Item, measured: Mapping[str, Any]) -> None:
     for name, value in measured.items():
         setattr(item, name, value)
     begun_since = sa.delete(Exposure).where(Exposure.experiment > item.experiment)
@@ -145,8 +144,8 @@ def _resume_experiment(session: Session, item: Lesson, measured: Mapping[str, An
     session.execute(enrolled_since.filter_by(subject=item.id))
 
 
-def _set_keeper(change: ChangeSet, copy: Lesson, keeper_id: str | None) -> None:
-    if keeper := change.session.get(Lesson, keeper_id or copy.merged_into or ""):
+def _set_keeper(change: ChangeSet, copy: Item, keeper_id: str | None) -> None:
+    if keeper := change.session.get(Item, keeper_id or copy.merged_into or ""):
         (merging.take_in if keeper_id else merging.take_out)(change, change.edit(keeper), copy)
     copy.merged_into = keeper_id
 
@@ -166,8 +165,9 @@ def _end_teaching(change: ChangeSet, run_id: str) -> None:
     ours = sa.select(Case).filter_by(workspace_id=workspace_id, run_id=run_id)
     for case in session.scalars(ours).all():
         case.lesson_ids = [id for id in case.lesson_ids if id not in gone]
-        examples = sa.select(Lesson.right_action).filter_by(kind="example", status="active")
-        case.expected = session.scalar(examples.where(Lesson.id.in_(case.lesson_ids)))
+        examples = sa.select(Item).filter_by(kind="example", status="active")
+        example = session.scalar(examples.where(Item.id.in_(case.lesson_ids)))
+        case.expected = example.answer if example else None
         mistake = case.moment["steps"][-1]
         case.kept &= not is_over
         # A case stays only for what the run had taught before.

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import history, repository
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons import history, kinds, repository
+from app.core.lessons.models import Event, Item
 from app.core.lessons.prompt import as_fact
 from app.core.runs.retrievals import FactSet, Retrieval
 from app.core.workspaces.actor import Actor
@@ -18,8 +18,8 @@ _ROUTINE = ("feedback", "decayed")
 
 
 class Knowledge(NamedTuple):
-    facts: list[Lesson]
-    examples: list[Lesson]
+    facts: list[Item]
+    examples: list[Item]
     removed: int
 
 
@@ -30,7 +30,7 @@ class Versions:
         self._session = session
         self._readable = repository.in_workspace(actor, even_deleted=True)
         # By id, oldest first. Empty for an item that was purged or erased.
-        self._known: dict[str, list[Lesson]] = {}
+        self._known: dict[str, list[Item]] = {}
 
     def lessons(self, logged: Sequence[Retrieval]) -> list[ServedOut]:
         first: dict[tuple[str | None, ...], ServedOut] = {}
@@ -54,7 +54,7 @@ class Versions:
         return list(first.values())
 
     def knowledge(self, logged: Sequence[Retrieval]) -> Knowledge:
-        had: list[tuple[str, Lesson | None]] = []
+        had: list[tuple[str, Item | None]] = []
         for retrieval in logged:
             had += self._as_given(retrieval, retrieval.examples or (), retrieval.versions).items()
             if facts := retrieval.fact_set_id and self._session.get(FactSet, retrieval.fact_set_id):
@@ -70,10 +70,10 @@ class Versions:
 
     def _as_given(
         self, retrieval: Retrieval, ids: Collection[str], named: dict[str, int] | None
-    ) -> dict[str, Lesson | None]:
+    ) -> dict[str, Item | None]:
         """The version that is named or, where none is, the one of the retrieval's date."""
 
-        def find(id: str) -> Lesson | None:
+        def find(id: str) -> Item | None:
             versions, number = self._known[id], (named or {}).get(id)
             so_far = (
                 x
@@ -89,7 +89,7 @@ class Versions:
     def _read(self, ids: Collection[str]) -> None:
         if not ids:
             return
-        items = {x.id: x for x in self._session.scalars(self._readable.where(Lesson.id.in_(ids)))}
+        items = {x.id: x for x in self._session.scalars(self._readable.where(Item.id.in_(ids)))}
         lasting = sa.select(Event).where(Event.lesson_id.in_(items), Event.action.not_in(_ROUTINE))
         self._known |= {id: [] for id in ids}
         for event in self._session.scalars(lasting.order_by(Event.version)):
@@ -99,10 +99,8 @@ class Versions:
             self._known[id] = self._known[id] or [item]
 
 
-def _as_of(item: Lesson, event: Event) -> Lesson:
+def _as_of(item: Item, event: Event) -> Item:
     """A copy that is never stored."""
-    content = {name: event.after.get(name) for name in history.CONTENT}
-    kind = event.after.get("kind", item.kind)
-    return Lesson(
-        id=item.id, kind=kind, version=event.version, updated_at=event.created_at, **content
-    )
+    body = kinds.body_of(event.after.get("kind", item.kind), event.after)
+    filing = {name: event.after.get(name) for name in history.FILING}
+    return Item(id=item.id, body=body, version=event.version, updated_at=event.created_at, **filing)

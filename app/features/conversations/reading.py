@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs import addresses, messages, record, retrievals, transcripts
 from app.core.runs.models import Call, Message, Prompt, Run
 from app.core.runs.verdicts import StoredVerdict
@@ -72,9 +72,9 @@ def _describe(
     )
 
 
-def _learned(session: Session, actor: Actor, run: Run, taught: Sequence[str]) -> list[Lesson]:
+def _learned(session: Session, actor: Actor, run: Run, taught: Sequence[str]) -> list[Item]:
     ours = repository.in_workspace(actor)
-    queries = ours.where(Lesson.id.in_(taught)), ours.filter_by(run_id=run.id)
+    queries = ours.where(Item.id.in_(taught)), ours.filter_by(run_id=run.id)
     found = {lesson for query in queries for lesson in session.scalars(query)}
     return sorted(found, key=lambda lesson: lesson.id)
 

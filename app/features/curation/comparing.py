@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from app.adapters.llm.errors import LlmRefused, LlmTimeout, UnreadableReply
 from app.core.lessons import audience, changes, links, replacing, repository
-from app.core.lessons.models import Change, Lesson
+from app.core.lessons.models import Change, Item
 from app.core.lessons.prompt import describe
 from app.core.providers import budget
 from app.core.providers.asking import Llm, Prompt
@@ -44,21 +44,21 @@ class _Pairs(BaseModel):
     contradictions: list[OnErrorOmit[tuple[int, int]]]
 
 
-def _next_batch(session: Session, actor: Actor) -> tuple[Purpose, Sequence[Lesson]] | None:
+def _next_batch(session: Session, actor: Actor) -> tuple[Purpose, Sequence[Item]] | None:
     """A correction does not wait behind an import, which gets only what the day can spare."""
     waiting = repository.in_workspace(actor).filter_by(needs_comparing=True)
-    waiting = waiting.where(Lesson.status.in_(replacing.IN_PLAY)).limit(STATEMENTS_A_CALL)
+    waiting = waiting.where(Item.status.in_(replacing.IN_PLAY)).limit(STATEMENTS_A_CALL)
     imports = sa.select(Change.id).filter_by(workspace_id=actor.workspace_id, action="imported")
     for purpose, query in (
-        (Purpose.COMPARISON, waiting.where(Lesson.stated_in.not_in(imports))),
+        (Purpose.COMPARISON, waiting.where(Item.stated_in.not_in(imports))),
         (Purpose.IMPORT_COMPARISON, waiting),
     ):
-        if batch := session.scalars(query.order_by(Lesson.stated_in.desc())).all():
+        if batch := session.scalars(query.order_by(Item.stated_in.desc())).all():
             return None if budget.shortage(session, actor, purpose) else (purpose, batch)
     return None
 
 
-def _as_statement(item: Lesson) -> str:
+def _as_statement(item: Item) -> str:
     lines = describe(item, chinese=is_chinese(item.problem), with_confidence=False)
     return " ".join(shorten(redact(line), MAX_TEXT_CHARS) for line in lines)
 
@@ -86,7 +86,7 @@ class Comparer:
         listed = {x.id: x for item in new if met[item.id] for x in (item, *met[item.id])}
         pairs = self._ask(actor, purpose, [listed[id] for id in sorted(listed)]) if listed else ()
         with self.db.write(job.workspace_id) as session:
-            stored = session.scalars(sa.select(Lesson).where(Lesson.id.in_(listed)))
+            stored = session.scalars(sa.select(Item).where(Item.id.in_(listed)))
             same = {x.id: x for x in stored if x.fingerprint == listed[x.id].fingerprint}
             for item in new:
                 others = [x for x in same.values() if x.id != item.id] if item.id in same else []
@@ -98,14 +98,14 @@ class Comparer:
                     _mark_compared(session, item)
         raise queue.NextTurn
 
-    def _neighbours(self, actor: Actor, item: Lesson) -> list[Lesson]:
+    def _neighbours(self, actor: Actor, item: Item) -> list[Item]:
         """The search widens, since those that it is linked to already take up places."""
         near = related.candidates(self.searcher, actor, item, SEARCH_WIDTH + 2 * len(item.links))
         if not near.is_whole:
             raise queue.Postpone()
         return [x.item for x in near.found if not links.is_current(item, x.item)]
 
-    def _ask(self, actor: Actor, purpose: Purpose, items: Sequence[Lesson]) -> set[Pair] | None:
+    def _ask(self, actor: Actor, purpose: Purpose, items: Sequence[Item]) -> set[Pair] | None:
         """None if the model gave no verdict."""
         numbered = dict(enumerate(items, 1))
         statements = {number: _as_statement(item) for number, item in numbered.items()}
@@ -118,14 +118,14 @@ class Comparer:
         return {frozenset(numbered[number].id for number in pair) for pair in known}
 
 
-def _linked_in_other_words(session: Session, item: Lesson) -> list[Lesson]:
+def _linked_in_other_words(session: Session, item: Item) -> list[Item]:
     """An edit is judged afresh, also against what it had replaced."""
     others = replacing.linked(session, item)
     return [x for x in others if x.status in replacing.IN_PLAY and not links.is_current(item, x)]
 
 
 def _keep_verdicts(
-    session: Session, actor: Actor, item: Lesson, others: Sequence[Lesson], pairs: Collection[Pair]
+    session: Session, actor: Actor, item: Item, others: Sequence[Item], pairs: Collection[Pair]
 ) -> bool:
     """Returns whether it was found to contradict any."""
     found = False
@@ -148,7 +148,7 @@ def _keep_verdicts(
     return found
 
 
-def _mark_compared(session: Session, seen: Lesson) -> None:
+def _mark_compared(session: Session, seen: Item) -> None:
     """Unless it has been stated anew while the model was reading."""
     same = {"id": seen.id, "fingerprint": seen.fingerprint, "stated_in": seen.stated_in}
-    session.execute(sa.update(Lesson).filter_by(**same).values(needs_comparing=False))
+    session.execute(sa.update(Item).filter_by(**same).values(needs_comparing=False))

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import changes, confidence, gate
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.replies import DecayChange, DecayReport
 from app.core.lessons.schemas import DecayRequest
 from app.core.workspaces.actor import Actor, background_actor
@@ -30,12 +30,12 @@ def run(db: Database, actor: Actor, request: DecayRequest) -> DecayReport:
         at = request.as_of or leaps.believed_time(session)
     at = at if at.tzinfo else at.replace(tzinfo=UTC)
     report = DecayReport(dry_run=request.dry_run)
-    active = sa.select(Lesson).filter_by(workspace_id=actor.workspace_id, status="active")
+    active = sa.select(Item).filter_by(workspace_id=actor.workspace_id, status="active")
     cursor = ""
     for _ in yielding(count()):
         # A batch a transaction, so that feedback never waits long for the lock.
         with db.read() if request.dry_run else db.write(actor.workspace_id) as session:
-            batch = active.where(Lesson.id > cursor).order_by(Lesson.id).limit(BATCH_SIZE)
+            batch = active.where(Item.id > cursor).order_by(Item.id).limit(BATCH_SIZE)
             if not (lessons := session.scalars(batch).all()):
                 break
             cursor = lessons[-1].id
@@ -47,7 +47,7 @@ def run(db: Database, actor: Actor, request: DecayRequest) -> DecayReport:
     return report
 
 
-def _due(actor: Actor, lesson: Lesson, at: datetime) -> DecayChange | None:
+def _due(actor: Actor, lesson: Item, at: datetime) -> DecayChange | None:
     if lesson.is_steady:
         return None
     after = min(confidence.decayed(lesson, actor.rules, at), lesson.confidence)
@@ -69,7 +69,7 @@ def _count(report: DecayReport, change: DecayChange) -> None:
         report.changes.append(change)
 
 
-def _apply(session: Session, actor: Actor, lesson: Lesson, change: DecayChange) -> None:
+def _apply(session: Session, actor: Actor, lesson: Item, change: DecayChange) -> None:
     # A daily event for the fourth decimal would bury the history.
     if not change.archived and round(change.after, 2) == round(change.before, 2):
         lesson.confidence = change.after

@@ -11,6 +11,7 @@ from app.core.lessons import (
     confidence,
     gate,
     history,
+    kinds,
     links,
     removed_triggers,
     replacing,
@@ -18,7 +19,7 @@ from app.core.lessons import (
     triggers,
 )
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Event, Item
 from app.core.lessons.schemas import (
     FIELDS_OF,
     Edits,
@@ -67,33 +68,34 @@ def acting(
 
 def open_item(
     change: ChangeSet, id: str, seen: int | None = None, *, even_deleted: bool = False
-) -> Lesson:
+) -> Item:
     item = repository.get(change.session, change.actor, id, even_deleted=even_deleted)
     changes.require_unchanged(change.session, item, seen)
     return change.edit(item)
 
 
-def restate(item: Lesson) -> None:
+def restate(item: Item) -> None:
     """The reviewer says it now."""
     item.said_at, item.believed = now(), True
 
 
-def _in_columns(item: Lesson, values: Mapping[str, Any]) -> dict[str, Any]:
-    """The values, with a fact's or an example's fields in the columns that hold them."""
+def _in_common_fields(item: Item, values: Mapping[str, Any]) -> dict[str, Any]:
     own, values = FIELDS_OF.get(item.kind, {}), dict(values)
-    foreign = {name for fields in FIELDS_OF.values() for name in fields} - own.keys()
-    foreign |= {"pinned"} if item.kind != "lesson" and values.get("pinned") else set()
-    if wrong := values.keys() & foreign:
-        raise Invalid("This kind has no such field.", "Check it against /docs.", field=min(wrong))
-    for name, columns in own.items():
-        edited = (values[x] for x in columns if values.get(x) not in (None, getattr(item, x)))
+    for name, common in own.items():
+        edited = (values[x] for x in common if values.get(x) not in (None, getattr(item, x)))
         if value := values.pop(name, None) or next(edited, None):
-            values |= dict.fromkeys(columns, one_line(value) if item.kind == "fact" else value)
+            values |= dict.fromkeys(common, one_line(value) if item.kind == "fact" else value)
+    foreign = {*kinds.COMMON_FIELDS, "text", "question", "answer"} - kinds.as_common(
+        item.body
+    ).keys()
+    foreign |= {"pinned"} if item.kind != "lesson" else set()
+    if wrong := [name for name in foreign if values.get(name)]:
+        raise Invalid("This kind has no such field.", "Check it against /docs.", field=min(wrong))
     return values
 
 
-def set_fields(change: ChangeSet, item: Lesson, values: Mapping[str, Any]) -> None:
-    values = _in_columns(item, values)
+def set_fields(change: ChangeSet, item: Item, values: Mapping[str, Any]) -> None:
+    values = _in_common_fields(item, values)
     if "scene" in values:
         values["scene"] = change.actor.scene(values["scene"])
     values = {name: value for name, value in values.items() if getattr(item, name) != value}
@@ -107,8 +109,7 @@ def set_fields(change: ChangeSet, item: Lesson, values: Mapping[str, Any]) -> No
     if values.keys() & {"confidence", "domain", "pinned"}:
         confidence.anchor(item, values.get("confidence", item.confidence), now())
     cases.follow_answer(change.session, item, values.get("right_action", item.right_action))
-    for name, value in values.items():
-        setattr(item, name, value)
+    item.update(values)
     audience.require_app(item)
     if values and item.status == "active":
         item.reviewed = True
@@ -123,13 +124,13 @@ def set_fields(change: ChangeSet, item: Lesson, values: Mapping[str, Any]) -> No
             )
 
 
-def apply_edits(change: ChangeSet, id: str, edits: Edits) -> Lesson:
+def apply_edits(change: ChangeSet, id: str, edits: Edits) -> Item:
     change.keep_measurement = edits.keep_measurement
     set_fields(change, item := open_item(change, id, edits.version), edits.changes())
     return item
 
 
-def turn_on(change: ChangeSet, item: Lesson) -> None:
+def turn_on(change: ChangeSet, item: Item) -> None:
     """Approve it, but none of its replacements."""
     if item.has_expired(now()):
         item.expires_at = None
@@ -147,7 +148,7 @@ def turn_on(change: ChangeSet, item: Lesson) -> None:
     gate.settle(item, "active")
 
 
-def set_status(change: ChangeSet, item: Lesson, status: str) -> None:
+def set_status(change: ChangeSet, item: Item, status: str) -> None:
     if status == "active":
         turn_on(change, item)
         replacing.confirm(change, item)
@@ -166,7 +167,7 @@ def update(
     return change
 
 
-def apply_update(change: ChangeSet, id: str, request: ExperienceUpdate) -> Lesson:
+def apply_update(change: ChangeSet, id: str, request: ExperienceUpdate) -> Item:
     item = open_item(change, id, request.version)
     if request.kind and item.kind != request.kind:
         _make_example(change, item)
@@ -183,11 +184,10 @@ def apply_update(change: ChangeSet, id: str, request: ExperienceUpdate) -> Lesso
     return item
 
 
-def _make_example(change: ChangeSet, item: Lesson) -> None:
+def _make_example(change: ChangeSet, item: Item) -> None:
     if item.kind != "correction":
         raise Invalid("Only a correction can become an example.", "Write a new one.", field="kind")
-    item.kind, item.only_for = "example", item.app
-    item.draft = item.wrong_action = None
+    item.body, item.only_for = kinds.Example(item.problem, item.right_action), item.app
     restate(item)
     set_status(change, item, "active")
 
@@ -262,16 +262,16 @@ def restore(
         if (then := event.after)["status"] == "deleted":
             raise Invalid("That version is the deletion.", "Pick an earlier one.", field="version")
         whole = (*_WORDING, *history.CONTENT, "guards", "confidence", *then.keys() & history.REACH)
-        set_fields(
-            change, item, {x: then.get(x) for x in (_WORDING if request.wording_only else whole)}
-        )
+        lacking = kinds.COMMON_FIELDS - kinds.as_common(item.body).keys()
+        names = (x for x in (_WORDING if request.wording_only else whole) if x not in lacking)
+        set_fields(change, item, {name: then.get(name) for name in names})
         if not request.wording_only:
             _restore_status(change, item, then)
             _restore_triggers(change, item, then)
     return change
 
 
-def _restore_status(change: ChangeSet, item: Lesson, then: Mapping[str, Any]) -> None:
+def _restore_status(change: ChangeSet, item: Item, then: Mapping[str, Any]) -> None:
     status, reasons = then["status"], then.get("review_reasons", [])
     item.expires_at = datetime.fromisoformat(date) if (date := then.get("expires_at")) else None
     if status == "active" and item.has_expired(now()):
@@ -293,7 +293,7 @@ def _restore_status(change: ChangeSet, item: Lesson, then: Mapping[str, Any]) ->
             gate.settle(older, "active")
 
 
-def _restore_triggers(change: ChangeSet, item: Lesson, then: Mapping[str, Any]) -> None:
+def _restore_triggers(change: ChangeSet, item: Item, then: Mapping[str, Any]) -> None:
     has = list(map(triggers.versioned_id, item.triggers))
     had = then.get("trigger_ids", has)
     item.triggers = removed_triggers.as_of(change.session, item, had)

@@ -9,8 +9,8 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import admission, changes, comparison, gate, history, links
 from app.core.lessons.comparison import Nearness
-from app.core.lessons.models import Lesson
-from app.core.lessons.schemas import LessonContent
+from app.core.lessons.models import Item
+from app.core.lessons.schemas import ItemContent
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.curation import linking, look_alikes, merging, neighbours
 from app.kit.database import facts
@@ -44,13 +44,11 @@ def run(db: Database, searcher: Searcher, workspace_id: int) -> HygieneReport:
     with db.read() as session:
         mark = facts.get(session, cursor)
         since = datetime.fromisoformat(mark) if mark else datetime.fromtimestamp(0, UTC)
-        changed = sa.select(Lesson).filter_by(
+        changed = sa.select(Item).filter_by(
             workspace_id=workspace_id, kind="lesson", status="active"
         )
         lessons = session.scalars(
-            changed.where(Lesson.updated_at > since)
-            .order_by(Lesson.updated_at)
-            .limit(LESSONS_A_PASS)
+            changed.where(Item.updated_at > since).order_by(Item.updated_at).limit(LESSONS_A_PASS)
         ).all()
     for seen in yielding(lessons):
         with db.read() as session:
@@ -62,7 +60,7 @@ def run(db: Database, searcher: Searcher, workspace_id: int) -> HygieneReport:
             searcher, actor, seen, scope, compare_advice=True, also=leaders
         )
         with db.write(workspace_id) as session:
-            lesson = session.get_one(Lesson, seen.id)
+            lesson = session.get_one(Item, seen.id)
             if lesson.status == "active" and lesson.fingerprint == seen.fingerprint:
                 near = [
                     pair
@@ -82,8 +80,8 @@ def run(db: Database, searcher: Searcher, workspace_id: int) -> HygieneReport:
 def _tidy(
     session: Session,
     actor: Actor,
-    lesson: Lesson,
-    near: list[tuple[Lesson, Nearness]],
+    lesson: Item,
+    near: list[tuple[Item, Nearness]],
     report: HygieneReport,
 ) -> None:
     alike = [x for x, n in near if comparison.look_alike(lesson, x, n)]
@@ -112,8 +110,8 @@ def _tidy(
 def _propose_for_all(
     session: Session,
     actor: Actor,
-    lesson: Lesson,
-    alike: list[Lesson],
+    lesson: Item,
+    alike: list[Item],
     report: HygieneReport,
 ) -> None:
     confirmed = {
@@ -129,7 +127,7 @@ def _propose_for_all(
         }
         general = admission.draft(
             actor,
-            LessonContent.model_construct(**fields),
+            ItemContent.model_construct(**fields),
             run_label=lesson.run_label,
             guards=lesson.guards,
             expires_at=lesson.expires_at,

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from app.core.lessons import changes, gate
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.workspaces.actor import background_actor
 from app.kit.clock import now
 from app.kit.database.engine import Database
@@ -13,8 +13,8 @@ BATCH_SIZE = 500
 
 
 def scheduled(db: Database, job: Job) -> None:
-    expired = sa.select(Lesson).filter_by(workspace_id=job.workspace_id, status="active")
-    batch = expired.where(Lesson.expires_at <= now()).limit(BATCH_SIZE)
+    expired = sa.select(Item).filter_by(workspace_id=job.workspace_id, status="active")
+    batch = expired.where(Item.expires_at <= now()).limit(BATCH_SIZE)
     while True:
         with db.write(job.workspace_id) as session:
             if not (lessons := session.scalars(batch).all()):

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from app.core.lessons import audience, gate, links, replacing, repository
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Event, Item
 from app.core.lessons.replies import ConflictOut, ExperienceOut
 from app.core.lessons.schemas import Edits, LinkCreate
 from app.core.workspaces.actor import Actor
@@ -48,7 +48,7 @@ def link(
     return change
 
 
-def _bring_back(change: ChangeSet, item: Lesson) -> None:
+def _bring_back(change: ChangeSet, item: Item) -> None:
     """It is on again as the statement that it was. One that was never approved still waits."""
     if item.merged_into:
         merging.undo(change, item)
@@ -58,7 +58,7 @@ def _bring_back(change: ChangeSet, item: Lesson) -> None:
         gate.settle(item, "active")
 
 
-def _was_waiting(change: ChangeSet, item: Lesson) -> bool:
+def _was_waiting(change: ChangeSet, item: Item) -> bool:
     events = sa.select(Event.before).filter_by(lesson_id=item.id).order_by(Event.version.desc())
     states = (old["status"] for old in change.session.scalars(events) if old and "status" in old)
     return next(states, None) == "pending"
@@ -83,7 +83,7 @@ def supersede(
     return change
 
 
-def _replace(change: ChangeSet, item: Lesson, other: Lesson) -> None:
+def _replace(change: ChangeSet, item: Item, other: Item) -> None:
     if other is item:
         raise Invalid("It can't supersede itself.", "Name other lessons.", field="other_ids")
     editing.turn_on(change, item)
@@ -97,7 +97,7 @@ def _replace(change: ChangeSet, item: Lesson, other: Lesson) -> None:
 
 def conflicts(db: Database, actor: Actor) -> list[ConflictOut]:
     """Each item that is in review for a contradiction, beside the other side."""
-    queued = repository.in_workspace(actor).filter_by(in_review=True).order_by(Lesson.id.desc())
+    queued = repository.in_workspace(actor).filter_by(in_review=True).order_by(Item.id.desc())
     found: list[ConflictOut] = []
     with db.read() as session:
         for item in session.scalars(queued.execution_options(yield_per=MAX_CONFLICTS)):

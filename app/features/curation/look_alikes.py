@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.replies import ExperienceOut
 from app.core.workspaces.actor import Actor
 from app.features.curation import editing, merging
@@ -48,10 +48,10 @@ class GroupDecision(Input):
     ids: Names | None = Field(None, description="Those to merge, into the best. Default: all.")
 
 
-def _current(actor: Actor) -> sa.Select[LookAlike, Lesson]:
-    same = (Lesson.id == LookAlike.lesson_id) & (Lesson.fingerprint == LookAlike.fingerprint)
-    ours = sa.select(LookAlike, Lesson).where(LookAlike.workspace_id == actor.workspace_id)
-    return ours.join(Lesson, same).where(Lesson.status == "active")
+def _current(actor: Actor) -> sa.Select[LookAlike, Item]:
+    same = (Item.id == LookAlike.lesson_id) & (Item.fingerprint == LookAlike.fingerprint)
+    ours = sa.select(LookAlike, Item).where(LookAlike.workspace_id == actor.workspace_id)
+    return ours.join(Item, same).where(Item.status == "active")
 
 
 def sizes(session: Session, actor: Actor) -> dict[str, int]:
@@ -63,10 +63,10 @@ def sizes(session: Session, actor: Actor) -> dict[str, int]:
     return {id: count for id, count in rows if id}
 
 
-def join(session: Session, actor: Actor, lesson: Lesson, alike: Sequence[Lesson]) -> None:
+def join(session: Session, actor: Actor, lesson: Item, alike: Sequence[Item]) -> None:
     """Put the lessons in one group, but for a pair of which a reviewer has kept both."""
     ids = [x.id for x in (lesson, *alike)]
-    known = _current(actor).where(Lesson.id.in_(ids))
+    known = _current(actor).where(Item.id.in_(ids))
     groups = {row.lesson_id: row.group_id for row in session.scalars(known)}
     kept = {id for id, group_id in groups.items() if group_id is None}
     if not (others := [x for x in alike if not {x.id, lesson.id} <= kept]):
@@ -87,7 +87,7 @@ def join(session: Session, actor: Actor, lesson: Lesson, alike: Sequence[Lesson]
         )
 
 
-def _members(session: Session, actor: Actor, id: str) -> list[Lesson]:
+def _members(session: Session, actor: Actor, id: str) -> list[Item]:
     rows = session.execute(_current(actor).where(LookAlike.group_id == id))
     return sorted((lesson for _, lesson in rows), key=merging.worth_keeping)
 
@@ -101,7 +101,7 @@ def listed(db: Database, actor: Actor) -> list[Group]:
         ]
 
 
-def _first_few(members: Sequence[Lesson]) -> list[ExperienceOut]:
+def _first_few(members: Sequence[Item]) -> list[ExperienceOut]:
     return [ExperienceOut.model_validate(lesson) for lesson in members[:MAX_LISTED_MEMBERS]]
 
 

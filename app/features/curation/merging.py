@@ -2,19 +2,19 @@
 
 from app.core.lessons import gate, replacing, triggers
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.kit.messages import say
 from app.kit.text import fold
 
 COUNTS = ("hit_count", "succeeded", "failed", "evidence")
 
 
-def worth_keeping(lesson: Lesson) -> tuple[bool, bool, int, str]:
+def worth_keeping(lesson: Item) -> tuple[bool, bool, int, str]:
     """Sorts first the one that is to take the others in."""
     return lesson.verdict != "helps", not lesson.reviewed, -lesson.hit_count, lesson.id
 
 
-def merge(change: ChangeSet, keeper: Lesson, copy: Lesson) -> None:
+def merge(change: ChangeSet, keeper: Item, copy: Item) -> None:
     if copy.merged_into:
         return
     change.edit(keeper, "merged", say("With {lesson}", lesson=copy.id))
@@ -26,16 +26,16 @@ def merge(change: ChangeSet, keeper: Lesson, copy: Lesson) -> None:
     gate.settle(copy, "archived")
 
 
-def undo(change: ChangeSet, copy: Lesson) -> None:
+def undo(change: ChangeSet, copy: Item) -> None:
     """Set the copy beside its keeper again, not to be merged a second time."""
-    keeper = change.session.get(Lesson, copy.merged_into)
+    keeper = change.session.get(Item, copy.merged_into)
     if keeper and keeper.workspace_id == copy.workspace_id:
         replacing.link(change, keeper, copy, "distinct")
         take_out(change, keeper, copy)
     copy.merged_into = None
 
 
-def take_in(change: ChangeSet, keeper: Lesson, copy: Lesson) -> None:
+def take_in(change: ChangeSet, keeper: Item, copy: Item) -> None:
     for count in COUNTS:
         setattr(keeper, count, getattr(keeper, count) + getattr(copy, count))
     cap = change.actor.rules.max_triggers
@@ -52,7 +52,7 @@ def take_in(change: ChangeSet, keeper: Lesson, copy: Lesson) -> None:
         )
 
 
-def take_out(change: ChangeSet, keeper: Lesson, copy: Lesson) -> None:
+def take_out(change: ChangeSet, keeper: Item, copy: Item) -> None:
     for count in COUNTS:
         left = getattr(keeper, count) - getattr(copy, count)
         setattr(keeper, count, max(left, int(count == "evidence")))

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.core.lessons.comparison import Nearness
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.workspaces.actor import OPERATOR, Actor
 from app.core.workspaces.models import App
 from app.kit.database.engine import Database
@@ -21,7 +21,7 @@ from app.search.searcher import Searcher
 MAX_RECENT = 50
 
 
-def apps_served(db: Database, actor: Actor, lesson: Lesson) -> list[str]:
+def apps_served(db: Database, actor: Actor, lesson: Item) -> list[str]:
     """The apps in whose prompts it may meet what is only for them."""
     if lesson.only_for:
         return [lesson.only_for]
@@ -33,7 +33,7 @@ def apps_served(db: Database, actor: Actor, lesson: Lesson) -> list[str]:
 def survey(
     searcher: Searcher,
     actor: Actor,
-    lesson: Lesson,
+    lesson: Item,
     scope: Scope,
     *,
     compare_advice: bool = False,
@@ -71,16 +71,16 @@ def survey(
 
 def current(
     session: Session, actor: Actor, kind: str, surveyed: dict[str, Nearness]
-) -> Sequence[tuple[Lesson, Nearness]]:
+) -> Sequence[tuple[Item, Nearness]]:
     """Under the lock: the surveyed lessons as they are now, and any written since."""
     recent = (
-        sa.select(Lesson.id)
-        .where(Lesson.workspace_id == actor.workspace_id, Lesson.revision > actor.revision)
-        .order_by(Lesson.revision.desc())
+        sa.select(Item.id)
+        .where(Item.workspace_id == actor.workspace_id, Item.revision > actor.revision)
+        .order_by(Item.revision.desc())
         .limit(MAX_RECENT)
     )
     ids = {*surveyed, *session.scalars(recent)}
-    lessons = session.scalars(sa.select(Lesson).where(Lesson.id.in_(ids)).order_by(Lesson.id))
+    lessons = session.scalars(sa.select(Item).where(Item.id.in_(ids)).order_by(Item.id))
     return [
         (lesson, surveyed.get(lesson.id, Nearness()))
         for lesson in lessons

@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.vectors import Matrix
 from app.core.lessons import audience, links, quantities, replacing, repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.kinds import KINDS
+from app.core.lessons.models import Item
 from app.core.lessons.quantities import Quantity
 from app.core.lessons.replies import ExperienceOut
 from app.core.workspaces.actor import Actor
@@ -23,7 +24,6 @@ from app.search.scoring.features import Meaning
 from app.search.scoring.situation import Situation
 from app.search.searcher import BEHIND, Searcher
 
-KINDS = ("lesson", "correction", "fact", "example")
 CANDIDATES = 120
 MAX_LISTED = 50
 SAME_SUBJECT = 0.55
@@ -42,7 +42,7 @@ class Related(BaseModel):
 
 @dataclass(frozen=True)
 class Candidate:
-    item: Lesson
+    item: Item
     closeness: float
     other_figures: list[str]
 
@@ -59,19 +59,19 @@ class Candidates:
     is_whole: bool
 
 
-def _texts(item: Lesson) -> list[str]:
+def _texts(item: Item) -> list[str]:
     texts = item.problem, item.right_action, item.wrong_action, as_text(item.parameters or None)
     return list(dict.fromkeys(filter(None, texts)))
 
 
-def _figures(item: Lesson) -> dict[Quantity, str]:
+def _figures(item: Item) -> dict[Quantity, str]:
     """A tool's parameter, like many a price, is a number without a unit."""
     text = "\n".join(_texts(item))
     bare = _NUMBER.findall(quantities.PATTERN.sub(" ", fold(text)))
     return quantities.in_text(text) | {Quantity(float(number), ""): number for number in bare}
 
 
-def _other_figures(item: Lesson, other: Lesson) -> list[str]:
+def _other_figures(item: Item, other: Item) -> list[str]:
     ours, differing = _figures(item), []
     for figure, text in _figures(other).items():
         alike = [x.amount for x in ours if x.unit == figure.unit or not (x.unit and figure.unit)]
@@ -84,12 +84,12 @@ def _closeness(first: str, second: str, meaning: Meaning | None) -> float:
     return max(cosine(words(first), words(second)), meaning.cosine(first, second) if meaning else 0)
 
 
-def candidates(searcher: Searcher, actor: Actor, item: Lesson, width: int) -> Candidates:
+def candidates(searcher: Searcher, actor: Actor, item: Item, width: int) -> Candidates:
     """Those that are on or waiting for some of the same people. `width` is for each kind."""
     apps = neighbours.apps_served(searcher.db, actor, item)
     scope = Scope(statuses=replacing.IN_PLAY, apps=apps, user=item.for_user or ALL_USERS)
     asked = list(dict.fromkeys([item.problem, item.right_action]))
-    others: dict[str, Lesson] = {}
+    others: dict[str, Item] = {}
     vectors: dict[str, Matrix] = {}
     is_whole = True
     for text in asked:

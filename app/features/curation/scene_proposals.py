@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 
 from app.core.lessons import repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.workspaces.actor import Actor
 from app.features.access import service as access
 from app.features.access.schemas import Scene
@@ -13,15 +13,15 @@ from app.kit.database.engine import Database
 
 def listed(db: Database, actor: Actor) -> list[tuple[str | None, int]]:
     """Each name with the number of lessons that asked for it."""
-    query = sa.select(Lesson.proposed_scene, sa.func.count()).where(
-        Lesson.workspace_id == actor.workspace_id,
-        Lesson.proposed_scene > "",
-        Lesson.status != "deleted",
+    query = sa.select(Item.proposed_scene, sa.func.count()).where(
+        Item.workspace_id == actor.workspace_id,
+        Item.proposed_scene > "",
+        Item.status != "deleted",
     )
     with db.read() as session:
         return [
             (name, count)
-            for name, count in session.execute(query.group_by(Lesson.proposed_scene).limit(20))
+            for name, count in session.execute(query.group_by(Item.proposed_scene).limit(20))
         ]
 
 

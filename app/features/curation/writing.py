@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from app.core.lessons import admission, changes, replacing, repository
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Lesson, ReviewReason
+from app.core.lessons.models import Item, ReviewReason
 from app.core.lessons.replies import ExperienceWritten
-from app.core.lessons.schemas import FIELDS_OF, ExperienceCreate, Told
+from app.core.lessons.schemas import FIELDS_OF, ExperienceCreate, WrittenInput
 from app.core.lessons.triggers import all_texts
 from app.core.runs import sources
 from app.core.workspaces import receipts
@@ -16,12 +16,14 @@ from app.kit.database.engine import Database
 from app.kit.text import shorten
 from app.search.writer import IndexWriter
 
+_OF_A_LESSON = ("wrong_action", "tool", "parameters")
+
 
 def create(
     db: Database,
     writer: IndexWriter,
     actor: Actor,
-    draft: Lesson,
+    draft: Item,
     keyed: KeyedRequest | None = None,
     *,
     doubts: Sequence[ReviewReason] = (),
@@ -46,14 +48,14 @@ def create(
     return change
 
 
-def as_written(change: ChangeSet, request: Told) -> ExperienceWritten:
+def as_written(change: ChangeSet, request: WrittenInput) -> ExperienceWritten:
     written = ExperienceWritten.model_validate(change.item)
     written.masked_fields = request.masked_in(change.item)
     written.change_id = change.id if change.is_made else None
     return written
 
 
-def ignored_fields(request: ExperienceCreate, draft: Lesson, stored: Lesson) -> list[str]:
+def ignored_fields(request: ExperienceCreate, draft: Item, stored: Item) -> list[str]:
     """The request's unknown fields, and those that had no effect since the lesson was there already."""
     lacking = {item["kind"] for item in draft.triggers if item["text"] not in all_texts(stored)}
     differs = {
@@ -67,6 +69,7 @@ def ignored_fields(request: ExperienceCreate, draft: Lesson, stored: Lesson) -> 
             for kind, names in FIELDS_OF.items()
             for name in names
         },
+        **{x: bool(getattr(request, x)) and not getattr(stored, x) for x in _OF_A_LESSON},
         "guards": draft.guards != stored.guards,
         "expires_at": draft.expires_at != stored.expires_at,
     }

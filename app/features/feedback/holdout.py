@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from app.core.lessons import gate
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs.retrievals import Assignment
 from app.core.workspaces.rules import Rules
 from app.features.feedback import statistics
@@ -33,13 +33,13 @@ class Sides:
         return any(side["withheld"] for side in (self.overall, self.lessons[lesson_id]) if side)
 
 
-def _assign(lesson: Lesson, conversation: str, rules: Rules) -> Assignment:
+def _assign(lesson: Item, conversation: str, rules: Rules) -> Assignment:
     rate = rules.holdout_rate * (PROVEN_SHARE if lesson.verdict == "helps" else 1)
     withheld = draw("holdout", conversation, lesson.id, lesson.experiment) < rate
     return {"experiment": lesson.experiment, "rate": rate, "withheld": withheld}
 
 
-def draw_sides(earlier: Sides, lessons: Sequence[Lesson], conversation: str, rules: Rules) -> Sides:
+def draw_sides(earlier: Sides, lessons: Sequence[Item], conversation: str, rules: Rules) -> Sides:
     """The sides once the conversation has met these lessons too. It keeps those that it has."""
     if not (rules.holdout_rate and lessons):
         return Sides(lessons=dict.fromkeys(lesson.id for lesson in lessons))
@@ -71,7 +71,7 @@ def tallied(
     return counted
 
 
-def judge(lesson: Lesson, tallies: Tallies, entered: Entered) -> None:
+def judge(lesson: Item, tallies: Tallies, entered: Entered) -> None:
     """Give the lesson the verdict that its tallies bear out, and withdraw it if it harms."""
     if lesson.status != "active":
         return

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import changes
-from app.core.lessons.models import Exposure, Lesson
+from app.core.lessons.models import Exposure, Item
 from app.core.runs import retrievals
 from app.core.runs.models import Run
 from app.core.runs.retrievals import Enrolment, Retrieval
@@ -53,7 +53,7 @@ def counts_of(session: Session, expired: Mapping[Experiment, Tallies]) -> dict[E
     return found
 
 
-def of_lessons(session: Session, lessons: Sequence[Lesson]) -> dict[str, Counts]:
+def of_lessons(session: Session, lessons: Sequence[Item]) -> dict[str, Counts]:
     found = counts_of(session, {(x.id, x.experiment): x.tallies for x in lessons})
     return {id: counts for (id, _), counts in found.items()}
 
@@ -77,7 +77,7 @@ def keep_totals(session: Session, workspace_id: int, run_ids: Sequence[str]) -> 
             workspace = session.get_one(Workspace, workspace_id)
             tallies = workspace.tallies or {}
             workspace.tallies = holdout.tallied(tallies, rate, withheld, outcome, count)
-        elif (lesson := session.get(Lesson, subject)) and lesson.experiment == number:
+        elif (lesson := session.get(Item, subject)) and lesson.experiment == number:
             lesson.tallies = holdout.tallied(lesson.tallies, rate, withheld, outcome, count)
 
 
@@ -117,7 +117,7 @@ def recount(session: Session, actor: Actor, run: Run, why: str) -> None:
         if outcome == enrolment.outcome:
             continue
         enrolment.outcome = outcome
-        lesson = session.get(Lesson, enrolment.subject)
+        lesson = session.get(Item, enrolment.subject)
         if lesson and lesson.experiment == enrolment.experiment:
             counts = of_lessons(session, [lesson])[lesson.id]
             with changes.routine(session, actor, lesson, "feedback", why, run_id=run.id):

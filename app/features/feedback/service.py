@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import changes, confidence, links, repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs import addresses, record, retrievals, verdicts
 from app.core.runs.addresses import Address
 from app.core.runs.models import Conversation, Run
@@ -25,10 +25,10 @@ from app.kit.messages import say
 # Decay takes months, so a lesson in constant use need not be rewritten for each run.
 RENEWED_EVERY = timedelta(hours=1)
 _DUE_FOR_RENEWAL = (
-    sa.select(Lesson)
-    .join(Serving, Serving.lesson_id == Lesson.id)
-    .where(Serving.run_id == sa.bindparam("id"), Lesson.status == "active")
-    .where(Lesson.anchored_at < sa.bindparam("since"))
+    sa.select(Item)
+    .join(Serving, Serving.lesson_id == Item.id)
+    .where(Serving.run_id == sa.bindparam("id"), Item.status == "active")
+    .where(Item.anchored_at < sa.bindparam("since"))
 )
 
 
@@ -72,7 +72,7 @@ def _apply(
 
     logged = retrievals.of_run(session, run.id)
     served, why = retrievals.served_in(logged), _as_reason(counting)
-    chosen = Lesson.id.in_({choice["id"] for row in logged for choice in row.chosen})
+    chosen = Item.id.in_({choice["id"] for row in logged for choice in row.chosen})
     lessons = session.scalars(
         repository.in_workspace(actor, even_personal=True).where(chosen)
     ).all()
@@ -103,7 +103,7 @@ def _apply(
     ]
 
 
-def _has_counted(session: Session, run: Run, lesson: Lesson) -> bool:
+def _has_counted(session: Session, run: Run, lesson: Item) -> bool:
     """Whether a failure of the same person's already counts against the lesson."""
     theirs = sa.select(Run.id).filter_by(conversation_id=run.conversation_id)
     if end_user := run.conversation.end_user:

@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 
 from app.core.lessons import confidence, gate, triggers
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs.verdicts import Verdict
 from app.core.workspaces.rules import Rules
 
@@ -14,14 +14,14 @@ TELLING_SHARE = 0.5
 TELLING_SHARE_IF_MISLED = 0.1
 
 
-def _is_telling(lesson: Lesson, verdict: Verdict, *, is_counted: bool) -> bool:
+def _is_telling(lesson: Item, verdict: Verdict, *, is_counted: bool) -> bool:
     misled = verdict.bearing.get(lesson.id) == "misled"
     share = TELLING_SHARE_IF_MISLED if misled else TELLING_SHARE
     return lesson.failed + (not is_counted) >= share * lesson.retrieved
 
 
 def step(
-    lesson: Lesson, verdict: Verdict, earlier: dict[str, Any], rules: Rules, at: datetime
+    lesson: Item, verdict: Verdict, earlier: dict[str, Any], rules: Rules, at: datetime
 ) -> dict[str, Any]:
     """Take back what an earlier verdict did, apply this one, and return what it did."""
     adopted = verdict.adopts(lesson.id)
@@ -59,7 +59,7 @@ def step(
     return done
 
 
-def teach(lesson: Lesson, verdict: Verdict, query: str, run_id: str, rules: Rules) -> None:
+def teach(lesson: Item, verdict: Verdict, query: str, run_id: str, rules: Rules) -> None:
     """Keep the query as a trigger or a counter-example, if the verdict names this lesson."""
     if lesson.id in verdict.irrelevant:
         triggers.learn(lesson, query, "counter", cap=rules.max_triggers, run_id=run_id)

@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import admission, changes, repository
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.replies import ExperienceWritten
-from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceCreate, Note, Text, Told
+from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceCreate, Note, Text, WrittenInput
 from app.core.lessons.triggers import as_trigger
 from app.core.providers.llms import Llms
 from app.core.runs import addresses, cases, messages, record, transcripts
@@ -37,7 +37,7 @@ from app.search.writer import IndexWriter
 STORED_WITHIN_SECONDS = 3
 
 
-class TeachRequest(Told):
+class TeachRequest(WrittenInput):
     model_config = example(answer="Refunds take five working days.")
 
     answer: Text | None = Field(None, description="The right one. It is an example at once.")
@@ -134,7 +134,7 @@ def moment_of(session: Session, actor: Actor, run: Run) -> Trace | None:
 
 
 def _keep_case(
-    session: Session, actor: Actor, run: Run, request: TeachRequest, example: Lesson | None
+    session: Session, actor: Actor, run: Run, request: TeachRequest, example: Item | None
 ) -> Case | None:
     if (moment := moment_of(session, actor, run)) is None:
         return None
@@ -185,7 +185,7 @@ def version_of(session: Session, run: Run) -> str:
     if last is None or last.given is None:
         return ""
     # Another right answer leaves the verdict as it was.
-    examples = sa.select(sa.func.max(Lesson.id)).filter_by(
+    examples = sa.select(sa.func.max(Item.id)).filter_by(
         workspace_id=run.workspace_id, run_id=run.id, kind="example"
     )
     return f"{last.id}.{session.scalar(examples) or ''}"

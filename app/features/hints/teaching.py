@@ -3,7 +3,7 @@
 from sqlalchemy.orm import Session
 
 from app.core.lessons import changes, repository, triggers
-from app.core.lessons.models import Lesson, TriggerKind
+from app.core.lessons.models import Item, TriggerKind
 from app.core.runs.retrievals import Judgement, Retrieval, ToJudge
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.hints import checks
@@ -27,10 +27,10 @@ def teach(db: Database, job: Job) -> None:
                 _add_hints(session, actor, retrieval.run_id, case, case["judgement"])
 
 
-def _active(session: Session, actor: Actor, case: ToJudge) -> list[Lesson]:
+def _active(session: Session, actor: Actor, case: ToJudge) -> list[Item]:
     """The lessons in question that are still served, the best first."""
     query = repository.in_workspace(actor).filter_by(status="active")
-    lessons = session.scalars(query.where(Lesson.id.in_(case["scores"])))
+    lessons = session.scalars(query.where(Item.id.in_(case["scores"])))
     return sorted(lessons, key=lambda lesson: -case["scores"][lesson.id])
 
 

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from app.adapters.llm.errors import LlmRefused, UnreadableReply
 from app.core.lessons import changes, triggers
-from app.core.lessons.models import Lesson, TriggerKind
+from app.core.lessons.models import Item, TriggerKind
 from app.core.providers.asking import Llm, Prompt
 from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
@@ -52,16 +52,16 @@ class _Written(BaseModel):
         ]
 
 
-def _next_lesson(session: Session, actor: Actor) -> Lesson | None:
+def _next_lesson(session: Session, actor: Actor) -> Item | None:
     if not (actor.rules.write_hints and actor.rules.max_triggers):
         return None
-    waiting = sa.select(Lesson).where(
-        Lesson.workspace_id == actor.workspace_id,
-        Lesson.needs_hints == sa.true(),
-        Lesson.status.in_(("active", "pending")),
+    waiting = sa.select(Item).where(
+        Item.workspace_id == actor.workspace_id,
+        Item.needs_hints == sa.true(),
+        Item.status.in_(("active", "pending")),
     )
     # Newest first, so that a lesson just typed does not wait behind an import.
-    return session.scalar(waiting.order_by(Lesson.id.desc()).limit(1))
+    return session.scalar(waiting.order_by(Item.id.desc()).limit(1))
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class HintWriter:
             self._keep(actor, lesson, self._ask(actor, lesson))
         raise queue.Postpone(0.01)
 
-    def _ask(self, actor: Actor, lesson: Lesson) -> Hints:
+    def _ask(self, actor: Actor, lesson: Item) -> Hints:
         """Empty if the model can't do it: one lesson must not hold up the others."""
         system = _prompts.render("write.md", chinese=is_chinese(lesson.problem))
         fields = {"when": lesson.problem, "mistake": lesson.wrong_action, "do": lesson.right_action}
@@ -96,9 +96,9 @@ class HintWriter:
             log.warning("hints_not_written", lesson=lesson.id, cause=type(error).__name__)
             return []
 
-    def _keep(self, actor: Actor, seen: Lesson, hints: Hints) -> None:
+    def _keep(self, actor: Actor, seen: Item, hints: Hints) -> None:
         with self.db.write(actor.workspace_id) as session:
-            lesson = session.get_one(Lesson, seen.id)
+            lesson = session.get_one(Item, seen.id)
             if lesson.problem != seen.problem:
                 return  # It was edited or erased while the model was writing.
             lesson.needs_hints = False

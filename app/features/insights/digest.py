@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from app.adapters.notifier import Notifier
 from app.core.lessons import repository
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Event, Item
 from app.core.providers.llms import Llms
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.insights import mistakes
@@ -60,9 +60,9 @@ _MARKUP = str.maketrans("<>@[]", "＜＞＠［］")
 
 def _newly_queued(
     session: Session, actor: Actor, since: datetime, until: datetime
-) -> Sequence[Lesson]:
+) -> Sequence[Item]:
     entered = sa.exists().where(
-        Event.lesson_id == Lesson.id,
+        Event.lesson_id == Item.id,
         Event.created_at > since,
         Event.created_at <= until,
         (Event.action == "created")
@@ -70,14 +70,14 @@ def _newly_queued(
         | repository.mentions(Event.before, '"verdict"'),
     )
     waiting = repository.in_workspace(actor).filter_by(in_review=True)
-    return session.scalars(waiting.where(entered).order_by(Lesson.id.desc())).all()
+    return session.scalars(waiting.where(entered).order_by(Item.id.desc())).all()
 
 
 def _inert(text: str) -> str:
     return shorten(one_line(text), 100).translate(_MARKUP)
 
 
-def _listing(heading: str, lessons: Sequence[Lesson]) -> list[str]:
+def _listing(heading: str, lessons: Sequence[Item]) -> list[str]:
     # What is for one user is counted, and never quoted.
     named = [_inert(lesson.problem) for lesson in lessons if not lesson.for_user][:MAX_NAMED]
     return [heading.format(len(lessons)), *(f"- {text}" for text in named)] if lessons else []

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.core.lessons import comparison, history
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Event, Item
 from app.core.runs import retrievals
 from app.core.workspaces.actor import Actor
 from app.features.insights import clusters, occurrences
@@ -34,7 +34,7 @@ _MENDING = {*history.CONTENT, *history.REACH, "status", "guards", "expires_at"}
 @dataclass(frozen=True)
 class Group:
     # The most typical comes first.
-    items: list[Lesson]
+    items: list[Item]
     # The latest comes first.
     met: list[Occurrence]
 
@@ -45,31 +45,31 @@ class Group:
 
 def _items(
     session: Session, actor: Actor, met: Sequence[Occurrence], app: str | None
-) -> tuple[list[Lesson], dict[str, list[Occurrence]]]:
+) -> tuple[list[Item], dict[str, list[Occurrence]]]:
     """Those that most runs taught, with each one's runs. Then the live ones that may be their fix."""
-    ours = sa.select(Lesson).filter_by(workspace_id=actor.workspace_id, for_user=None)
-    keepers = sa.select(Lesson.id, Lesson.merged_into).where(Lesson.merged_into.is_not(None))
+    ours = sa.select(Item).filter_by(workspace_id=actor.workspace_id, for_user=None)
+    keepers = sa.select(Item.id, Item.merged_into).where(Item.merged_into.is_not(None))
     merged = dict(session.execute(keepers.filter_by(workspace_id=actor.workspace_id)).all())
     by_item = defaultdict(list)
     for occurrence in met:
         by_item[merged.get(occurrence.lesson_id) or occurrence.lesson_id].append(occurrence)
     most = sorted(by_item, key=lambda id: (len(by_item[id]), id), reverse=True)[:MAX_ITEMS]
-    standing = ours.where(Lesson.id.in_(most), Lesson.status.in_(("active", "pending", "archived")))
-    live = ours.filter_by(status="active").order_by(Lesson.id.desc()).limit(MAX_ITEMS)
+    standing = ours.where(Item.id.in_(most), Item.status.in_(("active", "pending", "archived")))
+    live = ours.filter_by(status="active").order_by(Item.id.desc()).limit(MAX_ITEMS)
     lessons = live.filter_by(kind="lesson", **({"app": app} if app else {}))
     queries = (
-        standing.order_by(Lesson.id),
-        lessons.where(Lesson.wrong_action.is_not(None)),
+        standing.order_by(Item.id),
+        lessons.where(Item.body["wrong_action"].as_string().is_not(None)),
         live.filter_by(kind="fact"),
     )
-    found: dict[Lesson, None] = {}
+    found: dict[Item, None] = {}
     for query in queries:
         if len(found) < MAX_ITEMS:
             found |= dict.fromkeys(session.scalars(query))
     return list(found)[:MAX_ITEMS], by_item
 
 
-def _alike(db: Database, searcher: Searcher, items: Sequence[Lesson]) -> list[list[int]]:
+def _alike(db: Database, searcher: Searcher, items: Sequence[Item]) -> list[list[int]]:
     known = stored_vectors.by_text(db, searcher.model.name, items)
     pairs = [(item.wrong_action or item.problem, item.right_action) for item in items]
     similarity = clusters.similarity(searcher.model, pairs, known)
@@ -86,7 +86,7 @@ def _alike(db: Database, searcher: Searcher, items: Sequence[Lesson]) -> list[li
 
 
 def _joined(
-    alike: list[list[int]], items: Sequence[Lesson], met: Sequence[Occurrence]
+    alike: list[list[int]], items: Sequence[Item], met: Sequence[Occurrence]
 ) -> list[list[int]]:
     """A repeat with other figures or names is too risky to merge, but counts as the same mistake."""
     home = {items[at].id: group for group in alike for at in group}

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.providers.llms import Llms
 from app.core.runs.gateway_usage import GatewayUsage
 from app.core.runs.models import Run
@@ -123,13 +123,11 @@ def _period_start(day: date, period: str) -> date:
 
 def _measured(session: Session, actor: Actor, app: str | None) -> Measured:
     measured = Measured(overall=overall_effect(session, actor))
-    ours = sa.select(Lesson.id).filter_by(
+    ours = sa.select(Item.id).filter_by(
         workspace_id=actor.workspace_id, **({"app": app} if app else {})
     )
-    ours = ours.where(Lesson.has_tallies, Lesson.status != "deleted")
-    rows = session.execute(
-        ours.add_columns(Lesson.experiment, Lesson.verdict, Lesson.tallies)
-    ).all()
+    ours = ours.where(Item.has_tallies, Item.status != "deleted")
+    rows = session.execute(ours.add_columns(Item.experiment, Item.verdict, Item.tallies)).all()
     by_experiment = measuring.counts_of(session, {(x.id, x.experiment): x.tallies for x in rows})
     for id, experiment, verdict, _ in rows:
         setattr(measured, verdict, getattr(measured, verdict) + 1)
@@ -158,9 +156,9 @@ def _summary(total: Figures, measured: Measured, days: int) -> str:
 def headline_for(session: Session, actor: Actor, overall: Overall) -> str:
     # Those that were withdrawn for harm, and that a reviewer has yet to decide on.
     harmful = sa.select(_COUNT).where(
-        Lesson.workspace_id == actor.workspace_id,
-        Lesson.in_review == sa.true(),
-        Lesson.verdict == "harms",
+        Item.workspace_id == actor.workspace_id,
+        Item.in_review == sa.true(),
+        Item.verdict == "harms",
     )
     count = session.scalar(harmful) or 0
     return headline(overall, count, is_measuring=bool(actor.rules.holdout_rate))

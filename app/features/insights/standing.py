@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Event, Item
 from app.features.insights.models import Suggestion
 from app.kit.clock import now
 
@@ -14,7 +14,7 @@ def is_outdated(session: Session, suggestion: Suggestion) -> bool:
     """It is an open rule, and a lesson behind it has since been reworded or is no longer served."""
     if suggestion.kind != "prompt" or suggestion.status != "open":
         return False
-    cited = session.scalars(sa.select(Lesson).where(Lesson.id.in_(suggestion.sources)))
+    cited = session.scalars(sa.select(Item).where(Item.id.in_(suggestion.sources)))
     lessons = {x.id: x for x in cited}
     shared = (x for x in lessons.values() if not x.for_user)
     served = {x.id for x in shared if x.status == "active" and not x.has_expired(now())}

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs import sources
 from app.core.runs.models import Run
 from app.core.workspaces.actor import Actor
@@ -96,9 +96,7 @@ def _frequency(
 
 
 def _active_lessons(session: Session, suggestion: Suggestion) -> list[str]:
-    active = sa.select(Lesson.id).where(
-        Lesson.id.in_(suggestion.sources), Lesson.status == "active"
-    )
+    active = sa.select(Item.id).where(Item.id.in_(suggestion.sources), Item.status == "active")
     return sorted(session.scalars(active), key=suggestion.sources.index)
 
 

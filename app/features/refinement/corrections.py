@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterator
 
 from app.core.lessons import admission, gate, repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.kinds import Correction
+from app.core.lessons.models import Item
 from app.core.lessons.prompt import inert
-from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceFilter, LessonContent
+from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceFilter, ItemContent
 from app.core.runs.models import Run
 from app.core.traces.trace import Step, numbered
 from app.core.workspaces.actor import Actor
@@ -41,17 +42,16 @@ def write_back(
         redact(without_numbers(text))
         for text in (rounds.query, first.answer, best.answer, "\n".join(first.issues))
     )
-    fields = LessonContent.model_construct(
+    fields = ItemContent.model_construct(
         problem=shorten(question, MAX_FIELD_CHARS),
         wrong_action=shorten(issues, MAX_FIELD_CHARS) or None,
         right_action=answer,
         domain=request.domain,
         run_id=run.id,
     )
+    body = Correction(fields.problem, answer, draft, fields.wrong_action)
     # A model wrote it, whoever's key asked.
-    correction = admission.draft(
-        actor, fields, kind="correction", draft=draft, reviewed=False, run_label=run.label
-    )
+    correction = admission.draft(actor, fields, body, reviewed=False, run_label=run.label)
     is_follow_up = rounds.calls.conversation and substance(question) < STANDS_ALONE
     has_context = request.context or rounds.calls.conversation
     doubts = {
@@ -93,7 +93,7 @@ def as_document(db: Database, actor: Actor, domain: str | None) -> Iterator[str]
     while True:
         # No connection is held while the client reads.
         with db.read() as session:
-            page = query.where(Lesson.id > cursor).order_by(Lesson.id).limit(PAGE_SIZE)
+            page = query.where(Item.id > cursor).order_by(Item.id).limit(PAGE_SIZE)
             if not (corrections := session.scalars(page).all()):
                 return
         cursor = corrections[-1].id

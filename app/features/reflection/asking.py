@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, OnErrorOmit, field_validator
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.prompt import describe, without_blocks
 from app.core.providers.asking import Prompt
 from app.core.runs.verdicts import Bearing
@@ -62,7 +62,7 @@ def without_lessons(trace: Trace) -> Trace:
     return replace(trace, steps=[replace(s, text=without_blocks(s.text)) for s in trace.steps])
 
 
-def question(actor: Actor, outcome: str, served: Sequence[Lesson], trace: Trace) -> Prompt:
+def question(actor: Actor, outcome: str, served: Sequence[Item], trace: Trace) -> Prompt:
     chinese = is_chinese(" ".join(trace.texts("user", "feedback") or trace.texts())[:4000])
     kind = "failure" if worth.went_wrong(trace, outcome) else "success"
     system = _prompts.render(

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from pydantic import Field, WrapValidator, field_validator
 
 from app.core.lessons import gate, quantities
-from app.core.lessons.models import Lesson
-from app.core.lessons.schemas import LessonContent, Trigger
+from app.core.lessons.models import Item
+from app.core.lessons.schemas import ItemContent, Trigger
 from app.core.traces import budget
 from app.core.traces.trace import Role, Trace
 from app.kit import personal
@@ -48,7 +48,7 @@ OrNone = WrapValidator(_or_none)
 StepNumber = Annotated[Annotated[int, Field(ge=1, le=10**9)] | None, OrNone]
 
 
-class Written(LessonContent):
+class Written(ItemContent):
     """A model's lesson. What is optional and malformed is left out; it doesn't sink the lesson."""
 
     triggers: list[Trigger] = Field(default_factory=list)
@@ -100,7 +100,7 @@ def personal_values(trace: Trace) -> set[str]:
     return said | {value for value in found if value not in rules}
 
 
-def is_personal(lesson: LessonContent | Lesson, values: Collection[str]) -> bool:
+def is_personal(lesson: ItemContent | Item, values: Collection[str]) -> bool:
     parts = (lesson.problem, lesson.wrong_action, lesson.right_action, lesson.parameters)
     text = " ".join(map(as_text, parts))
     return is_for_one_occasion(redact(text)) or personal.holds_any(text, values)

@@ -7,7 +7,7 @@ from datetime import datetime
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs import messages, record, sources, transcripts, verdicts
 from app.core.runs.cases import Case
 from app.core.runs.models import Call, Run, WayIn
@@ -130,7 +130,7 @@ def submit_in_place_of(
     call = submit(session, actor, run, given)
     for reflection in reflections:
         reflection.call_id, call.skipped = call.id, None
-    for model in (Lesson, Case):
+    for model in (Item, Case):
         cites = sa.update(model).filter_by(workspace_id=run.workspace_id, run_id=fragment.id)
         session.execute(cites.values(run_id=run.id, run_label=run.label))
     sources.pass_on(session, fragment, run)

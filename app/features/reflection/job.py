@@ -15,7 +15,7 @@ from app.adapters.llm.errors import (
     UnreadableReply,
 )
 from app.core.lessons import repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.providers.asking import Llm
 from app.core.providers.llms import Llms
 from app.core.runs import retrievals
@@ -54,8 +54,8 @@ class Reflector:
                 return None
             whole, actor = traces.trace_of(session, reflection), _actor(session, reflection)
             queries = retrievals.served_in(retrievals.of_run(session, reflection.run.id))
-            given = repository.in_workspace(actor).where(Lesson.id.in_(queries))
-            served = session.scalars(given.order_by(Lesson.id)).all()
+            given = repository.in_workspace(actor).where(Item.id.in_(queries))
+            served = session.scalars(given.order_by(Item.id)).all()
         if whole is None:
             return self._fail(job, say("Its trace has expired."))
         trace, tokens = asking.without_lessons(whole), actor.rules.trace_token_budget
@@ -115,15 +115,15 @@ class Reflector:
         self._fail(job, say("The job crashed again and again. The service's log has the cause."))
 
     def _look_again(
-        self, calls: Calls, actor: Actor, candidates: Sequence[Proposal], served: Sequence[Lesson]
+        self, calls: Calls, actor: Actor, candidates: Sequence[Proposal], served: Sequence[Item]
     ) -> set[str]:
         """Mark the proposals with the second look's verdicts. Returns the personal values it saw."""
         ids = [lesson.id for lesson in served]
         for proposal in candidates:
             ids += self._survey(actor, proposal)
         with self.db.read() as session:
-            stored = repository.in_workspace(actor).where(Lesson.kind != "correction")
-            near = session.scalars(stored.where(Lesson.id.in_(ids))).all()
+            stored = repository.in_workspace(actor).where(Item.kind != "correction")
+            near = session.scalars(stored.where(Item.id.in_(ids))).all()
         near = [x for x in near if not results.gives_way(x, calls.reflection)]
         near.sort(key=lambda lesson: ids.index(lesson.id))
         look = SecondLook(calls.reflection.outcome, calls.reflection.speaker, candidates, near)

@@ -22,7 +22,7 @@ from app.core.lessons import (
     voices,
 )
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.prompt import inert
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
@@ -70,36 +70,36 @@ def keep(
     return Finding(result="merged", id=known.id, lesson=proposal.wrote, checked=True)
 
 
-def _add_voice(session: Session, claim: Lesson, reflection: Reflection) -> None:
+def _add_voice(session: Session, claim: Item, reflection: Reflection) -> None:
     voices.add(session, claim, reflection.id, reflection.run_id, reflection.run.person)
 
 
-def _is_said_anew(known: Lesson, proposal: Proposal) -> bool:
+def _is_said_anew(known: Item, proposal: Proposal) -> bool:
     """Someone who is believed may say what only waits, or what was true before its replacement."""
     was_replaced = known.status == "rejected" and links.of_kind(known, "superseded_by")
     return not proposal.doubts and bool(known.status in ("pending", "archived") or was_replaced)
 
 
-def _admit(change: ChangeSet, proposal: Proposal, lesson: Lesson) -> None:
+def _admit(change: ChangeSet, proposal: Proposal, lesson: Item) -> None:
     # Only belief treats a missing quotation apart.
     codes = ("unsupported" if code == "unquoted" else code for code in proposal.doubts)
     doubts = list(map(gate.reason, dict.fromkeys(codes)))
-    repeated = (change.session.get_one(Lesson, id) for id in proposal.repeats)
+    repeated = (change.session.get_one(Item, id) for id in proposal.repeats)
     if any(x.status in ("rejected", "pending") for x in repeated) and not proposal.is_believed:
         doubts.append(gate.reason("look_alike"))
     lesson.believed = proposal.is_believed
     admission.admit(change, lesson, doubts)
     # The second look has seen these already, so they need not wait for the comparing job.
-    for other in (change.session.get_one(Lesson, id) for id in proposal.contradicts):
+    for other in (change.session.get_one(Item, id) for id in proposal.contradicts):
         if other.status in replacing.IN_PLAY and audience.overlap(lesson, other):
             replacing.oppose(change, lesson, other)
 
 
 def _repeated(
-    session: Session, proposal: Proposal, lesson: Lesson, spent: Collection[str]
-) -> Lesson | None:
+    session: Session, proposal: Proposal, lesson: Item, spent: Collection[str]
+) -> Item | None:
     """The lesson that the second look says it repeats, unless their wording shows otherwise."""
-    named = [session.get_one(Lesson, id) for id in proposal.repeats if not proposal.contradicts]
+    named = [session.get_one(Item, id) for id in proposal.repeats if not proposal.contradicts]
     same = [
         other
         for other in named
@@ -113,13 +113,13 @@ def _repeated(
     return best and _keeper_of(session, best)
 
 
-def _keeper_of(session: Session, twin: Lesson) -> Lesson:
-    keeper = session.get(Lesson, twin.merged_into) if twin.merged_into else None
+def _keeper_of(session: Session, twin: Item) -> Item:
+    keeper = session.get(Item, twin.merged_into) if twin.merged_into else None
     return keeper if keeper and keeper.workspace_id == twin.workspace_id else twin
 
 
 def _reason_not_to_count(
-    known: Lesson, proposal: Proposal, trace: Trace, spent: Collection[str]
+    known: Item, proposal: Proposal, trace: Trace, spent: Collection[str]
 ) -> str | None:
     if known.status in ("rejected", "deleted"):
         return REJECTED
@@ -128,7 +128,7 @@ def _reason_not_to_count(
     return NO_EVIDENCE if {"planted", "user_claim"} & set(proposal.doubts) else None
 
 
-def _is_quoted(lesson: Lesson, trace: Trace) -> bool:
+def _is_quoted(lesson: Item, trace: Trace) -> bool:
     """The run's prompt holds the lesson, though no retrieval under its run id is known."""
     advice, problem = fold(inert(lesson.right_action)), fold(inert(lesson.problem))
     prompt, whole = (
@@ -138,7 +138,7 @@ def _is_quoted(lesson: Lesson, trace: Trace) -> bool:
 
 
 def _add_evidence(
-    session: Session, actor: Actor, known: Lesson, repeat: Lesson, *, is_sound: bool
+    session: Session, actor: Actor, known: Item, repeat: Item, *, is_sound: bool
 ) -> None:
     rules = actor.rules
     with changes.routine(

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
 from app.core.lessons import admission, history, triggers
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs import messages, record, transcripts
 from app.core.runs.models import Run
 from app.core.traces import quotes
@@ -38,7 +38,7 @@ class Proposal:
     dropped: str | None = None
     # The second look's own words on that.
     why_dropped: str = ""
-    lesson: Lesson | None = None
+    lesson: Item | None = None
     hints: Sequence[str] = ()
     quotation: Quotation | None = None
     # The codes of its reasons for review.
@@ -122,7 +122,7 @@ def propose(
     return proposals
 
 
-def _draft(actor: Actor, reflection: Reflection, trace: Trace, written: checks.Written) -> Lesson:
+def _draft(actor: Actor, reflection: Reflection, trace: Trace, written: checks.Written) -> Item:
     # Models echo a scene as it was listed: "tool_call（工具调用）".
     scene = actor.find_scene(fold(written.scene).partition("(")[0])
     facts = {

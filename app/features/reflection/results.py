@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import changes, gate, triggers
-from app.core.lessons.models import Lesson, TriggerKind
+from app.core.lessons.models import Item, TriggerKind
 from app.core.runs import cases
 from app.core.runs.models import Run
 from app.core.runs.verdicts import Verdict
@@ -41,7 +41,7 @@ class Outcome:
     queries: Mapping[str, str]
 
 
-def gives_way(lesson: Lesson, reflection: Reflection) -> bool:
+def gives_way(lesson: Item, reflection: Reflection) -> bool:
     """Whether an earlier try of this reflection left it waiting, and nothing has touched it since."""
     is_untouched = lesson.status == "pending" and lesson.version == 1 and lesson.said_by < 2
     return is_untouched and lesson.reflection_id == reflection.id
@@ -97,7 +97,7 @@ def _keep_case(
         reactions = [*trace.texts("evaluation", "feedback"), complaint.text if complaint else ""]
         told = " ".join(filter(None, [redact(outcome.answer.cause or ""), *reactions]))
         cases.at_moment(session, reflection.run, moment, shorten(told, 2000)).note_lesson(id)
-    if gate.reason("untried") in session.get_one(Lesson, id).review_reasons:
+    if gate.reason("untried") in session.get_one(Item, id).review_reasons:
         queue.enqueue(session, actor.workspace_id, "first_trial", id)
 
 
@@ -105,7 +105,7 @@ def _findings_that_stand(session: Session, actor: Actor, reflection: Reflection)
     """What an earlier try kept. Its lessons that still wait are withdrawn, to be judged afresh."""
     standing = []
     for finding in map(Finding.model_validate, reflection.findings):
-        lesson = session.get(Lesson, finding.id) if finding.id else None
+        lesson = session.get(Item, finding.id) if finding.id else None
         if lesson and gives_way(lesson, reflection):
             with changes.routine(
                 session, actor, lesson, "deleted", say("Its run was reflected on again")
@@ -135,7 +135,7 @@ def _judge_served(
     if bearing:
         feedback.judge(session, actor, reflection.run, "reflection", Verdict(bearing=bearing))
     for id, word in bearing.items():
-        lesson = session.get_one(Lesson, id)
+        lesson = session.get_one(Item, id)
         if lesson.status == "active" and (word == "unrelated" or reflection.outcome == "success"):
             kind: TriggerKind = "counter" if word == "unrelated" else "learned"
             query = personal.masked(outcome.queries[id], outcome.personal_values)

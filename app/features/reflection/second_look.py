@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, OnErrorOmit
 
 from app.core.lessons import history
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.schemas import FIELDS_OF
 from app.core.providers.asking import Prompt
 from app.core.traces import budget
@@ -61,7 +61,7 @@ class Checks(BaseModel):
     personal: Annotated[list[str], BeforeValidator(_texts_in)] = []
 
 
-def _wording(lesson: Lesson, limit: int) -> dict[str, str]:
+def _wording(lesson: Item, limit: int) -> dict[str, str]:
     names = (
         ("kind", *FIELDS_OF[lesson.kind])
         if lesson.kind in FIELDS_OF
@@ -77,10 +77,10 @@ class SecondLook:
     speaker: Speaker
     # Only those that are still to be kept.
     proposals: Sequence[Proposal]
-    neighbours: Sequence[Lesson]
+    neighbours: Sequence[Item]
 
     @property
-    def _lettered(self) -> Mapping[str, Lesson]:
+    def _lettered(self) -> Mapping[str, Item]:
         return dict(zip(ascii_uppercase, self.neighbours, strict=False))
 
     def question(self, trace: Trace) -> Prompt:

@@ -10,7 +10,7 @@ from app.adapters.llm.errors import (
     NOT_CONFIGURED,
 )
 from app.core.lessons import repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.providers import budget
 from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
@@ -232,9 +232,9 @@ def _describe(
     if isinstance(reflection, Call):
         return _describe_skipped(reflection)
     kept = [finding["id"] for finding in reflection.findings if finding["result"] != "dropped"]
-    lessons: Sequence[Lesson] = []
+    lessons: Sequence[Item] = []
     if kept:
-        lessons = session.scalars(repository.in_workspace(actor).where(Lesson.id.in_(kept))).all()
+        lessons = session.scalars(repository.in_workspace(actor).where(Item.id.in_(kept))).all()
     waiting_for = _waiting_for(llms, session, actor, reflection)
     derived = {
         "experiences": sorted(lessons, key=lambda lesson: kept.index(lesson.id)),
@@ -302,7 +302,7 @@ def _why_waiting(session: Session, actor: Actor, llms: Llms) -> str | None:
     return oldest.reason if oldest.reason.endswith(TRIED_AGAIN) else None
 
 
-def quotations_for(session: Session, lessons: Sequence[Lesson]) -> dict[str, Quotation]:
+def quotations_for(session: Session, lessons: Sequence[Item]) -> dict[str, Quotation]:
     """By a lesson's id, the words of its run that prove it. They expire with the trace."""
     taught_by = Reflection.id.in_([lesson.reflection_id for lesson in lessons])
     found = session.execute(sa.select(Reflection.id, Reflection.diagnosis).where(taught_by))

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from app.core.lessons import repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs import addresses, full_text, messages, record, sources, tombstones
 from app.core.runs.models import Call, Conversation, Message, NameKind, Run, StoredSpan
 from app.core.runs.retrievals import Retrieval
@@ -140,7 +140,7 @@ def _erase_rest(marks: unlearning.Unlearning, kind: NameKind, name: str) -> None
         # It may be our own id of a run that has expired.
         marks.of_run(name)
     if kind == "user":
-        personal = sa.select(Lesson).filter_by(workspace_id=workspace_id, for_user=name)
+        personal = sa.select(Item).filter_by(workspace_id=workspace_id, for_user=name)
         for item in session.scalars(personal).all():
             purging.empty(session, marks.actor, item)
             marks.lessons += 1

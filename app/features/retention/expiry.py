@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, aliased
 
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Change, Event, Item
 from app.core.lessons.voices import Voice
 from app.core.runs import full_text, record, sources
 from app.core.runs.additions import StoredAddition
@@ -86,7 +86,7 @@ def _drop_text(session: Session, runs: Sequence[Run]) -> None:
 
 def _cited_in_lists(session: Session, workspace_id: int) -> set[str]:
     """The runs of hints, trials and suggestions. No index finds those."""
-    hints = sa.select(Lesson.triggers).filter_by(workspace_id=workspace_id)
+    hints = sa.select(Item.triggers).filter_by(workspace_id=workspace_id)
     removed = sa.select(Event.removed_triggers).where(
         Event.removed_triggers.is_not(None), Event.lesson.has(workspace_id=workspace_id)
     )
@@ -106,7 +106,7 @@ def _cited(session: Session, workspace_id: int, ids: Sequence[str], in_lists: se
         *(sa.select(x).where(x.in_(ids)) for x in (Event.run_id, Voice.run_id)),
         *(
             sa.select(x).where(x.in_(ids)).filter_by(**ours)
-            for x in (Lesson.run_id, Case.run_id, Source.name)
+            for x in (Item.run_id, Change.run_id, Case.run_id, Source.name)
         ),
     ]
     return {*session.scalars(sa.union(*holders)), *in_lists.intersection(ids)}
@@ -191,7 +191,7 @@ def expire(db: Database, job: Job) -> None:
     for model, key in logs:
         _in_batches(db, sa.delete(model), key, *older(model, rules.log_retention_days))
     # Versions that only moved the confidence come with every run; edits are kept for good.
-    ours = sa.select(Lesson.id).filter_by(workspace_id=job.workspace_id)
+    ours = sa.select(Item.id).filter_by(workspace_id=job.workspace_id)
     routine = [
         Event.action.in_(("feedback", "decayed")),
         Event.lesson_id.in_(ours),

@@ -5,8 +5,8 @@ import json
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import changes, gate, history, repository, triggers
-from app.core.lessons.models import Change, Event, Lesson
+from app.core.lessons import changes, gate, history, kinds, repository, triggers
+from app.core.lessons.models import Change, Event, Item
 from app.core.lessons.prompt import inert, without_blocks
 from app.core.lessons.voices import Voice
 from app.core.runs import additions, full_text
@@ -19,7 +19,7 @@ from app.features.trials.models import Trial
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict
 from app.kit.messages import say
-from app.search.stored_vectors import LessonVectors
+from app.search.stored_vectors import ItemVectors
 from app.search.writer import IndexWriter
 
 
@@ -38,9 +38,9 @@ def purge(
     db.forget_deleted()
 
 
-def _remove_from_keeper(session: Session, actor: Actor, lesson: Lesson) -> list[str]:
+def _remove_from_keeper(session: Session, actor: Actor, lesson: Item) -> list[str]:
     """A lesson that took this one in has its words as triggers."""
-    keeper = session.get(Lesson, lesson.merged_into) if lesson.merged_into else None
+    keeper = session.get(Item, lesson.merged_into) if lesson.merged_into else None
     if keeper is None or keeper.workspace_id != lesson.workspace_id:
         return []
     moved = set(map(triggers.as_trigger, triggers.all_texts(lesson)))
@@ -49,7 +49,7 @@ def _remove_from_keeper(session: Session, actor: Actor, lesson: Lesson) -> list[
     return [keeper.id]
 
 
-def _remove_from_runs(session: Session, lesson: Lesson, advice: set[str]) -> None:
+def _remove_from_runs(session: Session, lesson: Item, advice: set[str]) -> None:
     """The reflections that wrote it, and the traces whose prompt held it."""
     ours = sa.select(Reflection).filter_by(workspace_id=lesson.workspace_id)
     for reflection in session.scalars(
@@ -73,7 +73,7 @@ def _remove_from_runs(session: Session, lesson: Lesson, advice: set[str]) -> Non
             full_text.reindex(session, message.run.conversation)
 
 
-def empty(session: Session, actor: Actor, lesson: Lesson) -> None:
+def empty(session: Session, actor: Actor, lesson: Item) -> None:
     """Its row stays, without words, so that every replica's index learns that it is gone."""
     # First, so that whatever waited on it or gave way to it is told.
     with changes.routine(session, actor, lesson, "deleted"):
@@ -89,17 +89,13 @@ def empty(session: Session, actor: Actor, lesson: Lesson) -> None:
     # A reason may quote it.
     made = sa.select(Event.change_id).filter_by(lesson_id=lesson.id)
     session.execute(sa.update(Change).where(Change.id.in_(made)).values(reason=None))
-    for table in (Event, LessonVectors, Trial, Voice):
+    for table in (Event, ItemVectors, Trial, Voice):
         session.execute(sa.delete(table).where(table.lesson_id == lesson.id))
-    lesson.problem = lesson.right_action = ""
+    lesson.body = kinds.body_of(lesson.kind, {"problem": "", "right_action": ""})
     lesson.triggers, lesson.needs_hints, lesson.said_by = [], False, 0
     for name in (
-        "wrong_action",
         "source_query",
-        "draft",
-        "tool",
         "guards",
-        "parameters",
         "proposed_scene",
         "for_user",
         "run_id",

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import changes, history, removed_triggers, repository, triggers, voices
-from app.core.lessons.models import Change, Event, Lesson, TriggerKind
+from app.core.lessons.models import Change, Event, Item, TriggerKind
 from app.core.lessons.voices import Voice
 from app.core.runs import sources, transcripts
 from app.core.runs.cases import Case
@@ -20,7 +20,7 @@ from app.features.retention import purging
 from app.features.serving.situations import as_query
 from app.features.trials.models import Trial
 from app.kit.messages import say
-from app.search.stored_vectors import LessonVectors
+from app.search.stored_vectors import ItemVectors
 
 ERASED = say("A run was erased")
 
@@ -54,10 +54,10 @@ class Unlearning:
         for part in sources.named(session, workspace_id, "run", run_id):
             self.of_run(part)
         self._silence(Voice.run_id == run_id)
-        self._remove_lessons(Lesson.run_id == run_id)
+        self._remove_lessons(Item.run_id == run_id)
         self._remove_copies(run_id)
         self._forget_hints(run_id, "written", "learned", "counter")
-        ours = sa.select(Lesson.id).filter_by(workspace_id=workspace_id)
+        ours = sa.select(Item.id).filter_by(workspace_id=workspace_id)
         events = sa.select(Event).filter_by(run_id=run_id).where(Event.lesson_id.in_(ours))
         for event in session.scalars(events).all():
             if event.action == "evidence":
@@ -74,7 +74,7 @@ class Unlearning:
             had_it_as_history = other.has_history and other.run.created_at > run.created_at
             if had_it_as_history or run.id in other.borrowed_from:
                 self._silence(Voice.reflection_id == other.id)
-                self._remove_lessons(Lesson.reflection_id == other.id)
+                self._remove_lessons(Item.reflection_id == other.id)
                 self._remove_copies(other.run_id)
                 self._forget_hints(other.run_id, "written")
                 self.reflected_on.append(other.run)
@@ -91,14 +91,14 @@ class Unlearning:
                 retrieval.query = ""
                 self._forget_hints(retrieval.run_id, "learned", "counter")
 
-    def _lessons(self, condition: sa.ColumnElement[bool]) -> list[Lesson]:
-        ours = sa.select(Lesson).filter_by(workspace_id=self.actor.workspace_id)
+    def _lessons(self, condition: sa.ColumnElement[bool]) -> list[Item]:
+        ours = sa.select(Item).filter_by(workspace_id=self.actor.workspace_id)
         return list(self.session.scalars(ours.where(condition)))
 
     def _silence(self, condition: sa.ColumnElement[bool]) -> None:
         """Take a voice from its claims. One that others have made too becomes theirs."""
         session, claims = self.session, sa.select(Voice.lesson_id).where(condition)
-        for claim in self._lessons(Lesson.id.in_(claims)):
+        for claim in self._lessons(Item.id.in_(claims)):
             theirs = sa.delete(Voice).where(Voice.lesson_id == claim.id, condition)
             gone = session.scalars(theirs.returning(Voice.reflection_id)).all()
             voices.recount(session, claim)
@@ -108,7 +108,7 @@ class Unlearning:
                 claim.run_label = sources.labels(session, [heir.run_id])[heir.run_id]
                 claim.source_query = claim.fault_step = None
                 # Its versions hold the first speaker's question.
-                for table in (Event, LessonVectors):
+                for table in (Event, ItemVectors):
                     session.execute(sa.delete(table).where(table.lesson_id == claim.id))
                 history.stamp(session, claim)
                 history.note(session, self.actor, claim, "erased", ERASED)
@@ -132,9 +132,9 @@ class Unlearning:
 
     def _forget_hints(self, run_id: str, *kinds: TriggerKind) -> None:
         removed_triggers.forget_run(self.session, self.actor.workspace_id, run_id, *kinds)
-        for lesson in self._lessons(_cites(Lesson.triggers, run_id)):
+        for lesson in self._lessons(_cites(Item.triggers, run_id)):
             with changes.routine(self.session, self.actor, lesson, "erased", ERASED):
                 triggers.forget_run(lesson, run_id, *kinds)
-            self.session.execute(sa.delete(LessonVectors).filter_by(lesson_id=lesson.id))
+            self.session.execute(sa.delete(ItemVectors).filter_by(lesson_id=lesson.id))
             history.stamp(self.session, lesson)
             self.touched.add(lesson.id)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 
 from app.core.lessons.audience import Audience
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs import addresses, retrievals
 from app.core.runs.addresses import Address
 from app.core.runs.retrievals import ToJudge
@@ -22,19 +22,19 @@ class Selection:
     """The first three are in the order in which they go into the prompt."""
 
     # With the pinned lessons.
-    facts: Sequence[Lesson] = ()
+    facts: Sequence[Item] = ()
     # Shadow mode and the holdout may still keep these back, when the retrieval is logged.
     lessons: Sequence[Match] = ()
-    examples: Sequence[Lesson] = ()
+    examples: Sequence[Item] = ()
     # The lessons that were scored or, with `explain`, all that is near. Each has its decision.
     considered: Sequence[Match] = ()
     # Set when the scorer was unsure. It holds the selector's judgement, if that was asked.
     doubt: ToJudge | None = None
     # The items that have kept older ones out.
-    replacing: Collection[Lesson] = ()
+    replacing: Collection[Item] = ()
 
     @property
-    def items(self) -> list[Lesson]:
+    def items(self) -> list[Item]:
         return [*self.facts, *(match.lesson for match in self.lessons), *self.examples]
 
 
@@ -45,7 +45,7 @@ def choose(
     selector: Selector | None = None,
     top_k: int | None = None,
     scene: str | None = None,
-    accepts: Callable[[Lesson], bool] | None = None,
+    accepts: Callable[[Item], bool] | None = None,
     with_corrections: bool = False,
     had: Collection[str] | None = None,
     explain: bool = False,
@@ -76,7 +76,7 @@ def choose(
 
     found = find("lesson", selector)
     corrections = find("correction").chosen if with_corrections else []
-    facts, examples = list[Lesson](), list[Lesson]()
+    facts, examples = list[Item](), list[Item]()
     if not rules.shadow_mode:
         stock = search.stocks.shared(actor)
         facts = knowledge.facts(search, scope, replacements, stock, earlier)
@@ -94,7 +94,7 @@ def choose(
 
 def still_holding(
     searcher: Searcher, actor: Actor, address: Address, ids: Collection[str]
-) -> list[Lesson]:
+) -> list[Item]:
     """Of the items that were chosen before, those that may still be served at this address."""
     if actor.rules.shadow_mode:
         return []

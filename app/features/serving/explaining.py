@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs.retrievals import Decision
 from app.features.serving import knowledge
 from app.features.serving.lessons import is_relevant
@@ -49,7 +49,7 @@ class Explainer:
         actor = self.search.actor
         apps = [actor.name]
         if not actor.confined_to:
-            named = sa.select(Lesson.only_for).filter_by(workspace_id=actor.workspace_id).distinct()
+            named = sa.select(Item.only_for).filter_by(workspace_id=actor.workspace_id).distinct()
             with self.search.db.read() as session:
                 apps = list(filter(None, session.scalars(named)))
         domains = [*actor.domains, None] if actor.domains else None
@@ -60,7 +60,7 @@ class Explainer:
         is_private = match.lesson.for_user and self.search.actor.confined_to
         return match.decision == "served" or not is_private
 
-    def _why_kept_out(self, item: Lesson) -> Decision | None:
+    def _why_kept_out(self, item: Item) -> Decision | None:
         audience = self.replacements.audience
         if item.only_for not in (None, audience.app):
             return "other_app"
@@ -72,7 +72,7 @@ class Explainer:
             return "expired"
         return _BY_STATUS.get(item.status)
 
-    def _of_steady(self, item: Lesson) -> Decision:
+    def _of_steady(self, item: Item) -> Decision:
         if item.id in self.served:
             return "served"
         if reason := self._why_kept_out(item):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.prompt import cost_in_tokens
 from app.features.serving.replacements import Replacements
 from app.kit.terms import cosine
@@ -11,7 +11,7 @@ from app.search.scope import Scope
 from app.search.scoring.features import Meaning
 from app.search.searcher import Search
 from app.search.stock import MAX_FACTS, Stock
-from app.search.stored_vectors import EmbeddedLesson
+from app.search.stored_vectors import EmbeddedItem
 
 # Of the budget, what goes to the nearest facts before those that the conversation has had.
 NEAREST_SHARE = 0.25
@@ -28,19 +28,19 @@ Earlier = Callable[[], Sequence[str]]
 
 def facts(
     search: Search, scope: Scope, replacements: Replacements, stock: Stock, earlier: Earlier
-) -> list[Lesson]:
+) -> list[Item]:
     """All of them while they fit, in a fixed order so that a provider's cache holds."""
     actor, budget = search.actor, search.actor.rules.fact_token_budget
     scopes = {kind: scope.of_kind(kind) for kind in ("fact", "lesson")}
 
-    def admitted(items: Iterable[Lesson]) -> dict[str, Lesson]:
+    def admitted(items: Iterable[Item]) -> dict[str, Item]:
         ours = [
             x for x in items if x.kind in scopes and scopes[x.kind].admits(actor.workspace_id, x)
         ]
         replacements.read_for(ours)
         return {item.id: item for item in ours if not replacements.of(item)}
 
-    def cost(item: Lesson) -> int:
+    def cost(item: Item) -> int:
         return stock.costs.get(item.id) or cost_in_tokens(item)
 
     own = search.stocks.personal(actor, scope.user) if scope.user and stock.has_personal else []
@@ -63,12 +63,12 @@ def facts(
 
 def examples(
     search: Search, scope: Scope, replacements: Replacements, earlier: Earlier
-) -> list[Lesson]:
+) -> list[Item]:
     """A conversation keeps its examples while the nearest is among them, for the provider's cache."""
     most, request = search.actor.rules.max_examples, search.situation.request_passage
     workspace_id = search.actor.workspace_id
 
-    def admitted(ids: Sequence[str]) -> list[EmbeddedLesson]:
+    def admitted(ids: Sequence[str]) -> list[EmbeddedItem]:
         found = search.load(ids)
         return [
             found[id] for id in ids if id in found and scope.admits(workspace_id, found[id].lesson)
@@ -85,7 +85,7 @@ def examples(
     return _within(near, EXAMPLE_TOKENS, cost_in_tokens)[:most]
 
 
-def nearness(search: Search, item: EmbeddedLesson) -> float:
+def nearness(search: Search, item: EmbeddedItem) -> float:
     """How close an example's question, or a fact, is to what the user asks."""
     request, subject = search.situation.request_passage, item.lesson.problem
     by_meaning = 0.0
@@ -98,15 +98,15 @@ def nearness(search: Search, item: EmbeddedLesson) -> float:
     return max(by_meaning, cosine(words(request), words(subject)))
 
 
-def is_on_subject(search: Search, item: EmbeddedLesson) -> bool:
+def is_on_subject(search: Search, item: EmbeddedItem) -> bool:
     return nearness(search, item) >= ON_SUBJECT
 
 
-def _in_order(items: Iterable[Lesson]) -> list[Lesson]:
+def _in_order(items: Iterable[Item]) -> list[Item]:
     return sorted(items, key=lambda item: item.id)
 
 
-def _within(items: Iterable[Lesson], budget: int, cost: Callable[[Lesson], int]) -> list[Lesson]:
+def _within(items: Iterable[Item], budget: int, cost: Callable[[Item], int]) -> list[Item]:
     kept = []
     for item in items:
         if cost(item) <= budget:

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from app.core.lessons import links
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs.retrievals import ToJudge
 from app.core.workspaces.rules import Rules
 from app.features.serving.replacements import Replacements
@@ -118,7 +118,7 @@ def _give_places(
     return chosen
 
 
-def _is_near_copy(first: Lesson, second: Lesson) -> bool:
+def _is_near_copy(first: Item, second: Item) -> bool:
     return (
         links.between(first, second) != "distinct"
         and wording_overlap(first.problem, second.problem) >= NEAR_COPY
@@ -126,7 +126,7 @@ def _is_near_copy(first: Lesson, second: Lesson) -> bool:
     )
 
 
-def _is_ruled_out(search: Search, lesson: Lesson) -> bool:
+def _is_ruled_out(search: Search, lesson: Item) -> bool:
     return relevance.is_ruled_out(search.situation, lookups.as_candidate(lesson))
 
 

@@ -13,7 +13,7 @@ from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from app.core.lessons.audience import Audience, holds
-from app.core.lessons.models import Lesson, RetrievedCount
+from app.core.lessons.models import Item, RetrievedCount
 from app.core.runs import addresses, retrievals
 from app.core.runs.addresses import Address
 from app.core.runs.models import Run
@@ -86,7 +86,7 @@ class Logged(BaseModel):
 class Served:
     retrieval_id: str
     # Each lesson with its score.
-    lessons: list[tuple[Lesson, float]]
+    lessons: list[tuple[Item, float]]
     degraded: str | None = None
 
 
@@ -140,7 +140,7 @@ def _id_to_log(session: Session, entry: Entry) -> str:
     return entry.id
 
 
-def _served(entry: Entry) -> list[tuple[Lesson, float]]:
+def _served(entry: Entry) -> list[tuple[Item, float]]:
     return [(m.lesson, round(m.score, 4)) for m in entry.chosen if m.decision == "served"]
 
 
@@ -303,7 +303,7 @@ def _served_before(session: Session, actor: Actor, address: Address, retrieval_i
     audience = Audience.of(actor, address.domain, address.end_user)
     lessons = {
         lesson.id: lesson
-        for lesson in session.scalars(sa.select(Lesson).where(Lesson.id.in_(scores))).all()
-        if holds(lesson, audience, now(), partial(session.get, Lesson))
+        for lesson in session.scalars(sa.select(Item).where(Item.id.in_(scores))).all()
+        if holds(lesson, audience, now(), partial(session.get, Item))
     }
     return Served(retrieval_id, [(lessons[id], x) for id, x in scores.items() if id in lessons])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel, Field
 
 from app.adapters.llm.errors import LlmError, UnreadableReply
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.providers.asking import Llm, Prompt
 from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
@@ -68,7 +68,7 @@ class Selector:
     def has_model(self) -> bool:
         return bool(self.llms)
 
-    def _judge(self, actor: Actor, case: ToJudge, lessons: Sequence[Lesson]) -> Judgement:
+    def _judge(self, actor: Actor, case: ToJudge, lessons: Sequence[Item]) -> Judgement:
         listed = [
             {
                 "number": number,

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.prompt import prompt_block, whole_block
 from app.core.lessons.replies import ExampleOut, FactOut, LessonFields
 from app.core.runs import addresses, record, transcripts
@@ -33,10 +33,10 @@ Work = Callable[[], None]
 @dataclass(frozen=True)
 class Recalled:
     retrieval_id: str | None = None
-    facts: Sequence[Lesson] = ()
-    lessons: Sequence[Lesson] = ()
-    corrections: Sequence[Lesson] = ()
-    examples: Sequence[Lesson] = ()
+    facts: Sequence[Item] = ()
+    lessons: Sequence[Item] = ()
+    corrections: Sequence[Item] = ()
+    examples: Sequence[Item] = ()
 
 
 @dataclass(frozen=True)
@@ -178,7 +178,7 @@ def _retrieval_id(actor: Actor, request: RetrieveRequest, situation: Situation) 
     return log.id_for(actor, _address(request), *same)
 
 
-def _served(lesson: Lesson, score: float) -> ServedLesson:
+def _served(lesson: Item, score: float) -> ServedLesson:
     fields = dict(LessonFields.model_validate(lesson))
     return ServedLesson(**fields, version=lesson.version, score=score)
 

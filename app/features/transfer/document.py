@@ -6,7 +6,7 @@ from functools import partial
 
 from app.core.lessons import repository
 from app.core.lessons.audience import Audience, holds
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.prompt import describe
 from app.core.workspaces.actor import Actor
 from app.kit.clock import now
@@ -42,7 +42,7 @@ def _as_text(line: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", one_line(line))
 
 
-def _entry(item: Lesson, language: str) -> str:
+def _entry(item: Item, language: str) -> str:
     words = _WORDS[language]
     lines = describe(item, chinese=language == "zh", with_confidence=False)
     limits = (name for name in ("only_for", "domain", "expires_at") if getattr(item, name))
@@ -66,9 +66,9 @@ def write(db: Database, actor: Actor, language: str) -> Iterator[tuple[str, int]
         while True:
             with db.read() as session:
                 items = session.scalars(
-                    query.where(Lesson.id > cursor).order_by(Lesson.id).limit(BATCH_SIZE)
+                    query.where(Item.id > cursor).order_by(Item.id).limit(BATCH_SIZE)
                 ).all()
-                lookup = partial(session.get, Lesson)
+                lookup = partial(session.get, Item)
                 live = [x for x in items if holds(x, Audience.of_item(x), now(), lookup)]
             if not items:
                 break

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import repository
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Event, Item
 from app.core.runs import sources
 from app.core.workspaces.actor import Actor
 from app.features.feedback import measuring, statistics
@@ -20,7 +20,7 @@ from app.features.transfer.records import (
     KIND_LABELS,
     STATUS_LABELS,
     EventRecord,
-    LessonRecord,
+    ItemRecord,
     TriggerRecord,
     WorkspaceRecord,
 )
@@ -41,9 +41,9 @@ def export(
     if format == "md":
         yield from document.write(db, actor, language)
         return
-    query = repository.in_workspace(actor).order_by(Lesson.id)
+    query = repository.in_workspace(actor).order_by(Item.id)
     if format == "csv":
-        query = query.where(Lesson.kind != "correction", Lesson.for_user.is_(None))
+        query = query.where(Item.kind != "correction", Item.for_user.is_(None))
         header = [names.split()[0] if language == "zh" else name for name, names in COLUMNS.items()]
         # Without the byte order mark, Excel garbles Chinese.
         yield "\ufeff" + _csv([header]), 0
@@ -58,7 +58,7 @@ def export(
     cursor = ""
     while True:
         with db.read() as session:
-            batch = query.where(Lesson.id > cursor).limit(BATCH_SIZE)
+            batch = query.where(Item.id > cursor).limit(BATCH_SIZE)
             if not (lessons := session.scalars(batch).all()):
                 return
             text = (
@@ -74,7 +74,7 @@ def _unchanged(actor: Actor) -> set[str]:
     return type(actor.rules).model_fields.keys() - actor.rules.model_fields_set
 
 
-def _cells(actor: Actor, lesson: Lesson, language: Language) -> list[str]:
+def _cells(actor: Actor, lesson: Item, language: Language) -> list[str]:
     hints = {
         column: "\n".join(item["text"] for item in lesson.triggers if item["kind"] == kind)
         for column, kind in (("triggers", "written"), ("counter_examples", "counter"))
@@ -97,14 +97,14 @@ def _csv(rows: Sequence[Sequence[str]]) -> str:
     return text.getvalue()
 
 
-def _jsonl(session: Session, lessons: Sequence[Lesson]) -> str:
+def _jsonl(session: Session, lessons: Sequence[Item]) -> str:
     ids, events = [lesson.id for lesson in lessons], defaultdict(list)
     for event in session.scalars(
         sa.select(Event).where(Event.lesson_id.in_(ids)).order_by(Event.version)
     ):
         events[event.lesson_id].append(EventRecord.model_validate(event))
     counts = measuring.of_lessons(session, lessons)
-    records = list(map(LessonRecord.model_validate, lessons))
+    records = list(map(ItemRecord.model_validate, lessons))
     for record in records:
         record.history = events[record.id]
         tallies = counts[record.id].tallies

@@ -10,9 +10,9 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
-from app.core.lessons import admission, gate, history, links, replacing, repository
+from app.core.lessons import admission, gate, history, kinds, links, replacing, repository
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Event, Exposure, Lesson, RetrievedCount
+from app.core.lessons.models import Event, Exposure, Item, RetrievedCount
 from app.core.runs import sources
 from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.models import Workspace
@@ -23,7 +23,7 @@ from app.features.transfer.records import (
     COLUMNS,
     OTHER_HEADERS,
     EventRecord,
-    LessonRecord,
+    ItemRecord,
     PlainRow,
     TriggerRecord,
     WorkspaceRecord,
@@ -44,14 +44,15 @@ from app.kit.text import digest
 BATCH_SIZE = 64
 # More than this is a column of something else.
 MAX_NEW_SCENES = 20
-_FIELDS = dict.fromkeys([*LessonRecord.model_fields, *WorkspaceRecord.model_fields], "") | COLUMNS
+_NOT_COLUMNS = ("type", "history", "retrieved", "exposures", "exposures_by_rate")
+_FIELDS = dict.fromkeys([*ItemRecord.model_fields, *WorkspaceRecord.model_fields], "") | COLUMNS
 
 
 class _Parsed(NamedTuple):
     line: int
-    given: PlainRow | LessonRecord
+    given: PlainRow | ItemRecord
     # A plain row's draft, or else the record again.
-    item: Lesson | LessonRecord
+    item: Item | ItemRecord
 
 
 def import_file(
@@ -96,7 +97,7 @@ def import_file(
             ids = _store(change, parsed, report, ours)
         _warn_of_replaced(parsed, report)
         report.change_id = change_id if change.is_made or updated else report.change_id
-        lines |= {x.item.id: x.line for x in parsed if isinstance(x.item, Lesson) and x.item.id}
+        lines |= {x.item.id: x.line for x in parsed if isinstance(x.item, Item) and x.item.id}
         report.imported += len(ids)
         report.rows.sort(key=lambda note: note.line)
         report.ignored_columns = sorted(table.ignored_columns)
@@ -132,11 +133,11 @@ def _take_rules(
                 report.rules_not_taken[name] = value
 
 
-def _parse(row: Row) -> PlainRow | LessonRecord:
+def _parse(row: Row) -> PlainRow | ItemRecord:
     if row.error:
         raise Invalid(row.error, "")
     if row.values.get("type") == "experience":
-        record = LessonRecord.model_validate(row.values)
+        record = ItemRecord.model_validate(row.values)
         versions = [event.version for event in record.history]
         if len(set(versions)) < len(versions) or max(versions, default=0) > record.version:
             raise Invalid("Its versions are out of order.", "Export it again.", field="history")
@@ -150,10 +151,10 @@ def _store(
     """`ours` collects the ids of this file's exported lessons, which may be twins of each other."""
     session, actor = change.session, change.actor
     prints = [history.fingerprint(item) for *_, item in parsed]
-    same_wording = sa.select(Lesson.fingerprint, Lesson.id, Lesson.status).where(
-        Lesson.workspace_id == actor.workspace_id,
-        Lesson.fingerprint.in_(prints),
-        Lesson.status != "deleted",
+    same_wording = sa.select(Item.fingerprint, Item.id, Item.status).where(
+        Item.workspace_id == actor.workspace_id,
+        Item.fingerprint.in_(prints),
+        Item.status != "deleted",
     )
     standing = {
         (row.fingerprint, row.status == "active"): row.id for row in session.execute(same_wording)
@@ -161,17 +162,15 @@ def _store(
     wanted = [
         id
         for *_, item in parsed
-        if isinstance(item, LessonRecord)
+        if isinstance(item, ItemRecord)
         for id in (item.id, local_id(actor, item.id))
     ]
     owners = dict(
-        session.execute(
-            sa.select(Lesson.id, Lesson.workspace_id).where(Lesson.id.in_(wanted))
-        ).all()
+        session.execute(sa.select(Item.id, Item.workspace_id).where(Item.id.in_(wanted))).all()
     )
-    stored: list[Lesson] = []
+    stored: list[Item] = []
     for (line, given, item), fingerprint in zip(parsed, prints, strict=True):
-        if isinstance(item, LessonRecord):
+        if isinstance(item, ItemRecord):
             if owners.get(item.id, actor.workspace_id) != actor.workspace_id:
                 _rename(actor, item)
             # A rejected or merged twin of a lesson is part of the store's history, so it comes along.
@@ -183,12 +182,12 @@ def _store(
             twin = standing.get((fingerprint, True)) or standing.get((fingerprint, False))
         if twin:
             message = say("Experience {id} is already there.", id=twin)
-            if isinstance(given, PlainRow) and isinstance(item, Lesson):
-                ignored = writing.ignored_fields(given, item, session.get_one(Lesson, twin))
+            if isinstance(given, PlainRow) and isinstance(item, Item):
+                ignored = writing.ignored_fields(given, item, session.get_one(Item, twin))
                 message = sentences(message, *map(_not_taken, filter(COLUMNS.get, ignored)))
             report.note(line, "duplicate", message)
             continue
-        if isinstance(item, LessonRecord):
+        if isinstance(item, ItemRecord):
             stored.append(_restore(change, item))
         else:
             sources.resolve(session, actor, item)
@@ -205,7 +204,7 @@ def _store(
 
 def _warn_of_replaced(parsed: Sequence[_Parsed], report: ImportReport) -> None:
     for line, _, item in parsed:
-        for id in links.of_kind(item, "supersedes") if isinstance(item, Lesson) else ():
+        for id in links.of_kind(item, "supersedes") if isinstance(item, Item) else ():
             report.warn(line, say("It replaces example {id}, which had the same question.", id=id))
 
 
@@ -217,7 +216,7 @@ def _settle_records(db: Database, actor: Actor, change_id: str, ids: Collection[
         queued = repository.in_workspace(actor).filter_by(in_review=True)
         for item in (x for x in change.session.scalars(queued).all() if x.id in ids):
             for reason in change.edit(item, "linked").review_reasons:
-                other = change.session.get(Lesson, reason["other_id"] or "")
+                other = change.session.get(Item, reason["other_id"] or "")
                 if other is None or other.id not in ids:
                     continue
                 if reason["code"] == "conflict" and not links.between(item, other):
@@ -236,7 +235,7 @@ def local_id(actor: Actor, id: str) -> str:
     return id[:14] + digest(actor.workspace_id, id)[:18]
 
 
-def _rename(actor: Actor, record: LessonRecord) -> None:
+def _rename(actor: Actor, record: ItemRecord) -> None:
     record.id = local_id(actor, record.id)
     record.merged_into = record.merged_into and local_id(actor, record.merged_into)
     record.companions = {local_id(actor, id): count for id, count in record.companions.items()}
@@ -246,9 +245,9 @@ def _rename(actor: Actor, record: LessonRecord) -> None:
         reason.other_id = reason.other_id and local_id(actor, reason.other_id)
 
 
-def _find_runs(session: Session, actor: Actor, record: LessonRecord) -> None:
+def _find_runs(session: Session, actor: Actor, record: ItemRecord) -> None:
     """An export has the callers' ids of runs. Put ours in their place."""
-    dated: list[tuple[LessonRecord | EventRecord | TriggerRecord, datetime]] = [
+    dated: list[tuple[ItemRecord | EventRecord | TriggerRecord, datetime]] = [
         (record, record.created_at),
         *((event, event.created_at) for event in record.history),
         *((hint, record.updated_at) for hint in record.triggers),
@@ -259,17 +258,16 @@ def _find_runs(session: Session, actor: Actor, record: LessonRecord) -> None:
             part.run_id = ids[name] = ids.get(name) or sources.id_of(session, actor, name, at)
 
 
-def _restore(change: ChangeSet, record: LessonRecord) -> Lesson:
+def _restore(change: ChangeSet, record: ItemRecord) -> Item:
     session, actor, label = change.session, change.actor, record.run_id
     _find_runs(session, actor, record)
     has_hints = record.reflection_id or any(item.generated for item in record.triggers)
-    lesson = Lesson(
+    lesson = Item(
         workspace_id=actor.workspace_id,
         run_label=label,
         needs_hints=record.kind == "lesson" and not has_hints,
-        **record.model_dump(
-            exclude={"type", "history", "retrieved", "exposures", "exposures_by_rate"}
-        ),
+        body=kinds.body_of(record.kind, dict(record)),
+        **record.model_dump(exclude={*_NOT_COLUMNS, *kinds.COMMON_FIELDS}),
     )
     history.stamp(session, lesson)
     events = [Event(lesson_id=lesson.id, **event.model_dump()) for event in record.history]

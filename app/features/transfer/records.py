@@ -23,7 +23,7 @@ from app.core.lessons.schemas import (
     Parameters,
     Status,
     Trigger,
-    in_columns,
+    in_common_fields,
 )
 from app.core.workspaces.rules import Fraction, Rules
 from app.features.feedback.statistics import Finding
@@ -70,8 +70,8 @@ Moment = Annotated[
 ]
 Wording = Annotated[str, Field(min_length=1, max_length=100_000), AfterValidator(without_secrets)]
 Rate = Annotated[str, Field(pattern=r"^0\.\d*[1-9]\d*$|^[1-9](\.\d+)?e-\d\d$")]
-LessonId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
-UserDigest = LessonId
+ItemId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
+UserDigest = ItemId
 
 
 def _is_unset(value: object) -> bool:
@@ -114,7 +114,7 @@ class PlainRow(ExperienceCreate):
                 data = data | {name: words[word]}
         # Under a header of examples, a row with no answer is to be told of that column.
         is_example = "answer" in data and not data.keys() & {"kind", "text", "right_action"}
-        return in_columns(data | {"kind": "example"} if is_example else data)
+        return in_common_fields(data | {"kind": "example"} if is_example else data)
 
     @field_validator("status", mode="before")
     @classmethod
@@ -174,7 +174,7 @@ def _known_reason(code: str) -> str:
 
 class ReasonRecord(BaseModel):
     code: Annotated[str, AfterValidator(_known_reason)]
-    other_id: LessonId | None = None
+    other_id: ItemId | None = None
 
 
 class LinkRecord(Link):
@@ -212,9 +212,9 @@ class EventRecord(BaseModel, from_attributes=True):
     created_at: Moment
 
 
-class LessonRecord(BaseModel, from_attributes=True):
+class ItemRecord(BaseModel, from_attributes=True):
     type: Literal["experience"] = "experience"
-    id: LessonId
+    id: ItemId
     kind: Literal["lesson", "correction", "fact", "example"]
     status: Status
     scene: Name
@@ -248,8 +248,8 @@ class LessonRecord(BaseModel, from_attributes=True):
     verdict: Finding
     uneven_reported: bool
     links: list[LinkRecord]
-    companions: dict[LessonId, Count]
-    merged_into: LessonId | None
+    companions: dict[ItemId, Count]
+    merged_into: ItemId | None
     reviewed: bool
     believed: bool | None = None
     said_at: Moment | None = None

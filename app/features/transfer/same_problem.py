@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 import sqlalchemy as sa
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.workspaces.actor import Actor
 from app.kit.database.engine import Database
 from app.kit.messages import say
@@ -27,14 +27,13 @@ def _pairs(db: Database, actor: Actor, imported: Collection[str]) -> list[tuple[
     """Each with the lesson before it. No index holds the problems, so it is asked once a file."""
     if not imported:
         return []
-    active = sa.select(Lesson).filter_by(
+    active = sa.select(Item).filter_by(
         workspace_id=actor.workspace_id, kind="lesson", status="active"
     )
-    new_problems = active.with_only_columns(Lesson.problem).where(Lesson.id >= min(imported))
-    before = sa.func.lag(Lesson.id).over(
-        partition_by=[Lesson.problem, Lesson.domain], order_by=Lesson.id
-    )
-    pairs = active.with_only_columns(Lesson.id, before).where(Lesson.problem.in_(new_problems))
+    problem = Item.body["problem"].as_string()
+    new_problems = active.with_only_columns(problem).where(Item.id >= min(imported))
+    before = sa.func.lag(Item.id).over(partition_by=[problem, Item.domain], order_by=Item.id)
+    pairs = active.with_only_columns(Item.id, before).where(problem.in_(new_problems))
     with db.read() as session:
         rows = session.execute(pairs)
         return sorted((id, other_id) for id, other_id in rows if other_id and id in imported)

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from app.core.lessons import history, repository, triggers
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Event, Lesson, TriggerKind
+from app.core.lessons.models import Event, Item, TriggerKind
 from app.core.lessons.schemas import FIELDS_OF, ExperienceUpdate, Version
 from app.core.workspaces.actor import Actor
 from app.features.curation import editing
@@ -35,7 +35,7 @@ class _Source(BaseModel):
     version: Version
 
 
-def _as_exported(session: Session, lesson: Lesson, version: int) -> dict[str, Any]:
+def _as_exported(session: Session, lesson: Item, version: int) -> dict[str, Any]:
     if version > lesson.version:
         raise Invalid("It has no such version.", "Export it again.", field="version")
     # Versions that only feedback made expire.
@@ -56,7 +56,7 @@ def _is_same(name: str, given: Any, stored: Any) -> bool:
 
 
 def _hint_changes(
-    lesson: Lesson, given: PlainRow, columns: set[str], exported: dict[str, Any]
+    lesson: Item, given: PlainRow, columns: set[str], exported: dict[str, Any]
 ) -> tuple[list[tuple[str, TriggerKind]], set[str]]:
     """The texts to add, and the ids to remove. Those that came after the export stay."""
     wanted = {

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from app.adapters.llm.errors import LlmError
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.providers.llms import Llms
 from app.core.runs import addresses
 from app.core.workspaces.actor import Actor
@@ -21,7 +21,7 @@ class NewAnswer:
     run_id: str
     # What the model said, or the tool that it would call.
     step: str
-    given: list[Lesson]
+    given: list[Item]
 
 
 def ask(db: Database, llms: Llms, retriever: Retriever, actor: Actor, run_id: str) -> NewAnswer:

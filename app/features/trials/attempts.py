@@ -22,7 +22,7 @@ from app.adapters.llm.errors import (
 from app.adapters.llm.protocols import Reply, Request
 from app.adapters.llm.replies import without_thoughts
 from app.core.lessons.injection import with_block
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.prompt import stable_block, whole_block
 from app.core.providers.asking import Llm, Prompt
 from app.core.providers.budget import Purpose
@@ -64,7 +64,7 @@ def describe(step: Step) -> str:
     )
 
 
-def block_of(items: Sequence[Lesson]) -> str:
+def block_of(items: Sequence[Item]) -> str:
     """As the gateway would word them."""
     examples = [x for x in items if x.kind == "example"]
     facts = [x for x in items if x.is_steady and x.kind != "example"]

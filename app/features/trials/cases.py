@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session, lazyload
 
 from app.core.lessons import audience
 from app.core.lessons.audience import Audience
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.schemas import Domain, Note, Text
 from app.core.runs.cases import Case
 from app.core.traces import budget
@@ -90,11 +90,11 @@ def as_moment(case: Case, kind: MomentKind = "case") -> Moment:
     )
 
 
-def learned_from(session: Session, cases: Sequence[Case]) -> dict[str, Lesson]:
+def learned_from(session: Session, cases: Sequence[Case]) -> dict[str, Item]:
     ids = list({id for case in cases for id in case.lesson_ids})
     batches = (ids[at : at + IDS_AT_ONCE] for at in range(0, len(ids), IDS_AT_ONCE))
-    items = sa.select(Lesson).options(lazyload("*"))
-    return {x.id: x for some in batches for x in session.scalars(items.where(Lesson.id.in_(some)))}
+    items = sa.select(Item).options(lazyload("*"))
+    return {x.id: x for some in batches for x in session.scalars(items.where(Item.id.in_(some)))}
 
 
 def in_suite(session: Session, cases: Sequence[Case]) -> list[Case]:
@@ -106,7 +106,7 @@ def in_suite(session: Session, cases: Sequence[Case]) -> list[Case]:
         if not taught:
             return case.kept
         asker = Audience(case.app, [case.domain] if case.domain else None)
-        return any(audience.holds(x, asker, at, partial(session.get, Lesson)) for x in taught)
+        return any(audience.holds(x, asker, at, partial(session.get, Item)) for x in taught)
 
     return list(filter(counts, cases))
 

@@ -13,7 +13,7 @@ from app.adapters.llm.errors import (
     LlmUnavailable,
 )
 from app.core.lessons import changes, gate
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.providers.llms import Llms
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.serving.service import Retriever
@@ -46,7 +46,7 @@ class TrialRunner:
             if (trial := session.get(Trial, job.subject)) is None or trial.finished_at:
                 return None
             actor = background_actor(session, job.workspace_id, trial.started_by)
-            lesson = session.get_one(Lesson, trial.lesson_id)
+            lesson = session.get_one(Item, trial.lesson_id)
         if lesson.fingerprint != trial.fingerprint or lesson.status == "deleted":
             return self._end(job, actor, EDITED)
         if trial.moments is None:
@@ -79,7 +79,7 @@ class TrialRunner:
     def _replayer(self, actor: Actor, trial: Trial) -> Replayer:
         return Replayer(self.db, self.llms, actor, trial, TEMPERATURE)
 
-    def _plan(self, actor: Actor, trial: Trial, lesson: Lesson) -> None:
+    def _plan(self, actor: Actor, trial: Trial, lesson: Item) -> None:
         plan = Planner(self.db, self.retriever.searcher, actor, lesson).plan()
         replayer = self._replayer(actor, trial)
         # Without a model, what is left is the preview of the questions.
@@ -96,8 +96,8 @@ class TrialRunner:
                     .values(status="running", **planned)
                 )
 
-    def _replay(self, actor: Actor, trial: Trial, lesson: Lesson, moment: Moment) -> None:
-        others: list[Lesson] = []
+    def _replay(self, actor: Actor, trial: Trial, lesson: Item, moment: Moment) -> None:
+        others: list[Item] = []
         if moment.kind in ("other_case", "example"):
             # They need their own facts and lessons. An example would only give the answer away.
             served = served_at(self.retriever, actor, moment)
@@ -134,7 +134,7 @@ class TrialRunner:
 def _conclude(session: Session, actor: Actor, trial: Trial) -> None:
     moments = [Moment.model_validate(moment) for moment in trial.moments or ()]
     counts = verdicts.count(moments, len(trial.questions or ()))
-    trial.counts, lesson = counts.model_dump(), session.get_one(Lesson, trial.lesson_id)
+    trial.counts, lesson = counts.model_dump(), session.get_one(Item, trial.lesson_id)
     if verdicts.verdict(counts) == "helps" and lesson.fingerprint == trial.fingerprint:
         with changes.routine(session, actor, lesson, "tried", verdicts.summary(counts)):
             gate.lift(lesson, "untried")

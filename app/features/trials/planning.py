@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs import cases, record, transcripts
 from app.core.runs.cases import Case
 from app.core.runs.models import Run
@@ -51,7 +51,7 @@ class Plan:
 
     def still_stands(self, session: Session, workspace_id: int) -> bool:
         """Whether something is left of each of its runs."""
-        tables = (Case, Case.run_id), (Run, Run.id), (Lesson, Lesson.id)
+        tables = (Case, Case.run_id), (Run, Run.id), (Item, Item.id)
         left = (
             session.scalars(
                 sa.select(id).where(table.workspace_id == workspace_id, id.in_(self.run_ids))
@@ -66,7 +66,7 @@ class Planner:
     db: Database
     searcher: Searcher
     actor: Actor
-    lesson: Lesson
+    lesson: Item
 
     def plan(self) -> Plan:
         plan = Plan()
@@ -114,9 +114,7 @@ class Planner:
             moment.trace = replace(trace, offered=[*trace.offered, OfferedTool(tool)]).to_json()
         return moment
 
-    def _examples(
-        self, covered: set[str], moments: list[Moment]
-    ) -> Iterator[tuple[Lesson, Moment]]:
+    def _examples(self, covered: set[str], moments: list[Moment]) -> Iterator[tuple[Item, Moment]]:
         """An example has no system prompt, so it borrows that of the first moment."""
         first = Trace.from_json(moments[0].trace or {}) if moments else Trace()
         prompt = [step for step in first.steps if step.role == "system"]

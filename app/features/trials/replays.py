@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, load_only
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.providers.llms import Llms
 from app.core.runs import usage
 from app.core.runs.cases import Case
@@ -50,7 +50,7 @@ def _estimate(
     """As if the evaluator had to read every case."""
     live = {"workspace_id": actor.workspace_id, "kind": "fact", "status": "active"}
     letters = session.scalar(
-        sa.select(sa.func.sum(sa.func.length(Lesson.problem))).filter_by(**live)
+        sa.select(sa.func.sum(sa.func.length(Item.search_text) // 2)).filter_by(**live)
     )
     knowledge = min((letters or 0) // 2, actor.rules.fact_token_budget) + LESSON_TOKENS
     each = knowledge * request.with_knowledge + estimate_tokens(request.system_prompt or "")

@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.lessons import repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.providers.llms import Llms
 from app.core.runs import usage
 from app.core.workspaces.actor import Actor, background_actor
@@ -22,7 +22,7 @@ from app.kit.messages import say
 from app.kit.paging import Page, PageRequest, newest_first
 
 
-def _begin(session: Session, actor: Actor, lesson: Lesson, choice: ModelChoice) -> Trial:
+def _begin(session: Session, actor: Actor, lesson: Item, choice: ModelChoice) -> Trial:
     """A new trial, or the one of this wording and model that is still under way."""
     wording = {"lesson_id": lesson.id, "fingerprint": lesson.fingerprint} | choice.model_dump()
     if (trial := session.scalar(sa.select(Trial).filter_by(**wording, finished_at=None))) is None:
@@ -59,7 +59,7 @@ def start_first(db: Database, job: Job) -> None:
     """For a lesson that the rule `trial_first` holds."""
     with db.write(job.workspace_id) as session:
         queue.finish(session, job)
-        lesson = session.get_one(Lesson, job.subject)
+        lesson = session.get_one(Item, job.subject)
         if lesson.status == "pending":
             _begin(
                 session,
@@ -78,7 +78,7 @@ def page_of(db: Database, actor: Actor, id: str, wanted: PageRequest) -> Page[Tr
         return Page(items=[_describe(session, x, lesson) for x in trials], next_cursor=cursor)
 
 
-def latest(session: Session, lessons: Sequence[Lesson]) -> dict[str, TrialOut]:
+def latest(session: Session, lessons: Sequence[Item]) -> dict[str, TrialOut]:
     """By a lesson's id, its last trial."""
     by_id = {lesson.id: lesson for lesson in lessons}
     last = (
@@ -88,7 +88,7 @@ def latest(session: Session, lessons: Sequence[Lesson]) -> dict[str, TrialOut]:
     return {x.lesson_id: _describe(session, x, by_id[x.lesson_id]) for x in trials}
 
 
-def _describe(session: Session, trial: Trial, lesson: Lesson) -> TrialOut:
+def _describe(session: Session, trial: Trial, lesson: Item) -> TrialOut:
     moments, counts, is_done = trial.moments or [], Counts(**trial.counts), trial.status == "done"
     plain = ("id", "status", "started_by", "created_at", "finished_at")
     return TrialOut.model_validate(

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from app.adapters.llm.errors import LlmUnavailable
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs.addresses import Address
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
@@ -15,7 +15,7 @@ from app.features.trials.schemas import Moment
 
 def served_at(
     retriever: Retriever, actor: Actor, moment: Moment, user: str | None = None
-) -> list[Lesson]:
+) -> list[Item]:
     """Raises LlmUnavailable while the search is not whole, which would fail a sound case."""
     trace = Trace.from_json(moment.trace or {})
     rules = actor.rules.model_copy(update={"shadow_mode": False})

@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 from playwright.sync_api import expect
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from tests.entry.console.steps import (
     RIGHT,
     button,
@@ -193,7 +193,7 @@ def test_the_measurement_outlasts_a_mended_typo_and_an_undone_edit(visit, servic
     item = admin.write()
     for outcome in ("success", "failure") * 4:
         admin.run(outcome)
-    counted = sa.select(Lesson.experiment, Lesson.tallies).filter_by(id=item["id"])
+    counted = sa.select(Item.experiment, Item.tallies).filter_by(id=item["id"])
     before = service.sql(counted)
     page = visit(admin, f"/knowledge/{item['id']}")
     fill(page, right_action="Ask the bank")

@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 from playwright.sync_api import expect
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from tests.entry.console.steps import (
     button,
     fill,
@@ -206,8 +206,8 @@ def test_a_conflict_is_one_decision_and_is_undone(visit, app, admin, choice, old
 def test_rewording_the_winner_of_a_conflict_can_keep_its_measurement(visit, service, app, admin):
     admin.write(problem="Returns", right_action="Say that returns are taken for 7 days")
     new = app.write(problem="Returns", right_action="Say that returns are taken for 15 days")
-    service.sql(sa.update(Lesson).filter_by(id=new["id"]).values(has_tallies=True))
-    experiment = sa.select(Lesson.experiment).filter_by(id=new["id"])
+    service.sql(sa.update(Item).filter_by(id=new["id"]).values(has_tallies=True))
+    experiment = sa.select(Item.experiment).filter_by(id=new["id"])
     before = service.sql(experiment)
     page = visit(admin, "/review")
     fill(page, right_action="Say that we take returns for 15 days", keep_measurement=True)

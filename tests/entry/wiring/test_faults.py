@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from app.adapters.index.interface import IndexUnavailable
 from app.kit.jobs.models import Job
 from app.search import writer
-from app.search.stored_vectors import LessonVectors
+from app.search.stored_vectors import ItemVectors
 from tests.support import faults
 from tests.support.indexes import points_in
 from tests.support.loopback import Http
@@ -92,7 +92,7 @@ def test_the_old_model_serves_until_the_new_ones_index_is_whole(
         eventually(lambda: service.rt.searcher.model.name == "second")
         assert service.operator.found(query) == [lesson["id"]]
         eventually(lambda: len(list((remote_embeddings["data_dir"] / "index").iterdir())) == 2)
-        eventually(lambda: service.sql(sa.select(LessonVectors.model)) == [("second",)])
+        eventually(lambda: service.sql(sa.select(ItemVectors.model)) == [("second",)])
 
 
 def test_a_second_process_is_refused_but_the_commands_work(start, remote_embeddings):

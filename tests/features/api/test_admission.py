@@ -11,7 +11,7 @@ import pytest
 import sqlalchemy as sa
 
 from app.adapters.embeddings import remote
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs.retrievals import Retrieval
 from app.core.workspaces.models import Workspace
 from app.features.api.admission import GENERAL, RETRIEVAL
@@ -130,7 +130,7 @@ def test_a_download_that_is_not_read_holds_no_connection(start, remote_embedding
     for number in range(2):
         service.operator.write(problem=f"Printer {number}")
     # More than the sockets' buffers take.
-    service.sql(sa.update(Lesson).values(kind="correction", right_action="Wait. " * 10**6))
+    service.sql(sa.update(Item).values(kind="correction", right_action="Wait. " * 10**6))
     with ExitStack() as stack:
         for _ in range(GENERAL.running + 1):
             assert (

@@ -9,7 +9,7 @@ from itertools import count, product
 import pytest
 import sqlalchemy as sa
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.features.curation import lapsing
 from app.kit.clock import now
 from app.kit.jobs.models import Job
@@ -85,7 +85,7 @@ class Story:
 
     def let_one_expire(self):
         for item in [x for x in self.items("active") if x["expires_at"]][:1]:
-            over = sa.update(Lesson).filter_by(id=item["id"])
+            over = sa.update(Item).filter_by(id=item["id"])
             self.service.sql(over.values(expires_at=now() - timedelta(seconds=1)))
             workspace_id = self.service.workspace_id(self.admin.workspace)
             lapsing.scheduled(self.service.rt.db, Job(workspace_id=workspace_id))

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.core.lessons import confidence
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.workspaces.rules import Rules
 from app.entry.wiring.tasks import tasks_for
 from app.kit.clock import now
@@ -19,9 +19,7 @@ pytestmark = pytest.mark.database
 
 def age(service, lesson, days):
     service.sql(
-        sa.update(Lesson)
-        .filter_by(id=lesson["id"])
-        .values(anchored_at=now() - timedelta(days=days))
+        sa.update(Item).filter_by(id=lesson["id"]).values(anchored_at=now() - timedelta(days=days))
     )
 
 

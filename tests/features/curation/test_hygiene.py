@@ -35,7 +35,9 @@ def test_equal_lessons_merge_with_their_counts_triggers_and_history(app, reviewe
     assert reviewer.send_json("/hygiene")["merged"] == 0
 
 
-def test_a_contradiction_is_shown_side_by_side_until_one_supersedes_the_other(service, llm, reviewer):
+def test_a_contradiction_is_shown_side_by_side_until_one_supersedes_the_other(
+    service, llm, reviewer
+):
     llm.compare = knows_policies
     rows = "用户询问退款期限,退款期限是7天\n用户询问退款的期限,退款期限是15天"
     reviewer.ok("POST", "/import", content=f"problem,right_action\n{rows}")

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.kit.clock import now
 from tests.support.service import REFUND, eventually
 
@@ -77,7 +77,7 @@ def test_an_expired_lesson_stops_at_once_and_is_listed_until_a_reviewer_acts(ser
     lesson = reviewer.write(expires_at="2099-01-01")
     assert reviewer.found(run_id="r") == [lesson["id"]]
     just_now = now() - timedelta(seconds=1)
-    service.sql(sa.update(Lesson).filter_by(id=lesson["id"]).values(expires_at=just_now))
+    service.sql(sa.update(Item).filter_by(id=lesson["id"]).values(expires_at=just_now))
     assert reviewer.found() == reviewer.found(run_id="r") == []
     service.make_due("lapse")
     [queued] = eventually(lambda: reviewer.read("/review")["items"])

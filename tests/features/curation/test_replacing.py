@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.kit.clock import now
 from tests.features.hearing.conftest import codes, learns
 from tests.support.policies import figures_served, knows_policies
@@ -316,5 +316,5 @@ def test_a_new_lesson_is_found_by_the_questions_of_the_one_that_it_replaces(admi
 def test_nothing_is_left_to_compare_once_the_job_has_run(service, admin, judged):
     admin.fact("Returns take 7 days"), policy(admin, 15), admin.example(QUESTION, "30 days")
     judged()
-    waiting = sa.select(Lesson.id).filter_by(needs_comparing=True)
+    waiting = sa.select(Item.id).filter_by(needs_comparing=True)
     assert service.sql(waiting.filter_by(workspace_id=service.workspace_id(admin.workspace))) == []

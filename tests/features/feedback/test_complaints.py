@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.core.lessons import confidence
-from app.core.lessons.models import Lesson, RetrievedCount
+from app.core.lessons.models import Item, RetrievedCount
 from app.core.runs.verdicts import Verdict
 from app.core.workspaces.rules import Rules
 from app.features.feedback import steps
@@ -133,7 +133,7 @@ def test_a_rare_complaint_counts_against_a_lesson_only_if_it_misled(
 
 def test_an_unrated_run_undoes_its_lessons_decay(service, admin, app):
     lesson = app.write(domain="shop")
-    month_ago = sa.update(Lesson).values(anchored_at=now() - timedelta(days=30))
+    month_ago = sa.update(Item).values(anchored_at=now() - timedelta(days=30))
     service.sql(month_ago.filter_by(id=lesson["id"]))
     admin.send_json("/decay")
     assert app.lesson(lesson)["confidence"] < 0.5
@@ -144,7 +144,7 @@ def test_an_unrated_run_undoes_its_lessons_decay(service, admin, app):
 def after_a_year(complaining, blamed):
     """A lesson that is served once a week and never rated."""
     chance, rules, at = random.Random(1), Rules(), now()
-    lesson = Lesson(id="x", status="active", domain="shop", hit_count=0, succeeded=0, failed=0)
+    lesson = Item(id="x", status="active", domain="shop", hit_count=0, succeeded=0, failed=0)
     lesson.review_reasons = []
     confidence.anchor(lesson, 0.6, at)
     for week in range(1, 53):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.core.lessons import confidence
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs.verdicts import Verdict
 from app.core.workspaces.rules import Rules
 from app.features.feedback import holdout, statistics, steps
@@ -54,7 +54,7 @@ def simulated(runs, without, with_it):
     """A lesson after so many runs under the product's own rules, each side at exactly its rate."""
     rules, at, owed = Rules(holdout_rate=0.2), now(), {True: 0.5, False: 0.5}
     counts = dict.fromkeys(("experiment", "hit_count", "succeeded", "failed"), 0)
-    lesson = Lesson(
+    lesson = Item(
         id="x", status="active", verdict="undecided", tallies={}, review_reasons=[], **counts
     )
     confidence.anchor(lesson, 0.6, at)

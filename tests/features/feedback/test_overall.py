@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.workspaces.rules import Rules
 from app.features.feedback import holdout, statistics
 from tests.support.service import REFUND, eventually
@@ -85,7 +85,7 @@ def test_a_conversation_counts_once_and_fails_if_any_later_turn_does(store):
 def test_a_conversation_keeps_its_sides_and_one_without_lessons_gets_none(conversation, turns):
     sides, seen = holdout.Sides(), {}
     for ids in filter(None, turns):
-        lessons = [Lesson(id=id, experiment=0, verdict="undecided") for id in ids]
+        lessons = [Item(id=id, experiment=0, verdict="undecided") for id in ids]
         sides = holdout.draw_sides(sides, lessons, conversation, Rules(holdout_rate=0.4))
         for id in ids:
             assert seen.setdefault(id, sides.withholds(id)) == sides.withholds(id)

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from app.core.lessons import history, links
-from app.core.lessons.models import Lesson
+from app.core.lessons import history, kinds, links
+from app.core.lessons.models import Item
 from app.core.lessons.prompt import prompt_block, without_blocks
 from app.core.workspaces.actor import background_actor
 from app.kit.clock import now
@@ -32,7 +32,7 @@ def link(service, admin):
         workspace_id = service.workspace_id(admin.workspace)
         with service.rt.db.write(workspace_id) as session:
             actor = background_actor(session, workspace_id, "test")
-            ends = [session.get(Lesson, item["id"]) for item in (newer, older)]
+            ends = [session.get(Item, item["id"]) for item in (newer, older)]
             with (
                 history.change(session, actor, ends[0], "linked"),
                 history.change(session, actor, ends[1], "linked"),
@@ -215,8 +215,8 @@ def test_the_owners_correction_wins_over_the_apps_document(admin, agent, model):
 def test_only_an_inferred_lesson_yields_to_the_apps_rules(admin, app):
     admin.write()
     assert "override" not in app.retrieve()["prompt"]
-    inferred = Lesson(problem="A", right_action="B", confidence=0.6, reviewed=False)
-    stated = Lesson(problem="C", right_action="D", confidence=0.6, reviewed=True)
+    inferred = Item(body=kinds.Lesson("A", "B"), confidence=0.6, believed=False)
+    stated = Item(body=kinds.Lesson("C", "D"), confidence=0.6, believed=True)
     assert prompt_block("Why?", [inferred, stated], with_confidence=False).splitlines()[1:] == [
         "Follow those that fit this request. Inferred ones don't override the rules above.",
         "1. When: A (inferred)",

@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.prompt import without_blocks
 from app.kit.clock import now
 from app.kit.text import estimate_tokens
@@ -105,7 +105,7 @@ def test_an_answer_keeps_its_lines_and_cannot_pose_as_a_heading(admin, app):
 def test_they_neither_decay_nor_take_steps_nor_are_withheld(service, admin, app):
     items = [admin.fact(NET), admin.example(REFUND_QUESTION, "Soon."), admin.write(pinned=True)]
     admin.rules(holdout_rate=0.5)
-    ours = sa.update(Lesson).where(Lesson.id.in_(x["id"] for x in items))
+    ours = sa.update(Item).where(Item.id.in_(x["id"] for x in items))
     service.sql(ours.values(anchored_at=now() - timedelta(days=3000)))
     admin.send_json("/decay")
     for _ in range(6):

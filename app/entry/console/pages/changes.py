@@ -5,7 +5,7 @@ from typing import Annotated
 import sqlalchemy as sa
 from fastapi import Query, Request, Response
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.entry.console import notices
 from app.entry.console.forms import Form
 from app.entry.console.rendering import page
@@ -27,7 +27,7 @@ def changes(
     found = listing.page_of(db, actor, wanted)
     ids = {item.experience_id for change in found.items for item in change.items}
     with db.read() as session:
-        items = {x.id: x for x in session.scalars(sa.select(Lesson).where(Lesson.id.in_(ids)))}
+        items = {x.id: x for x in session.scalars(sa.select(Item).where(Item.id.in_(ids)))}
     return page(request, "changes", changes=found, items=items, wanted=wanted)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import sqlalchemy as sa
 from fastapi import Query, Request, Response
 
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.runs.models import Conversation
 from app.entry.console import zones
 from app.entry.console.addresses import go_back
@@ -44,11 +44,11 @@ def home(
     failed = reflections.retriable(actor).with_only_columns(sa.func.count(Reflection.id))
     seen = overview(db, searcher, llms, actor, days, zones.zone_of(request))
     # These mistakes go by their fix or their question, which the page must say.
-    fixes = sa.select(Lesson.problem, Lesson.kind).where(
-        Lesson.id.in_([id for x in seen.mistakes for id in x.experiences]), Lesson.kind != "lesson"
+    fixes = sa.select(Item).where(
+        Item.id.in_([id for x in seen.mistakes for id in x.experiences]), Item.kind != "lesson"
     )
     with db.read() as session:
-        kinds = dict(session.execute(fixes).all())
+        kinds = {item.problem: item.kind for item in session.scalars(fixes)}
         has_begun = session.scalar(any_conversation.limit(1)) is not None
         not_learned = session.scalar(failed)
         unrecorded = meter.unrecorded_since(

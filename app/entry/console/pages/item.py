@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from app.core.lessons import history, repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.schemas import (
     Edits,
     ExperienceUpdate,
@@ -38,7 +38,7 @@ def item_page(
     with db.read() as session:
         item = repository.get(session, actor, id, even_deleted=True)
         others = [*(x["other_id"] for x in item.review_reasons), *(x["id"] for x in item.links)]
-        named = session.scalars(repository.in_workspace(actor).where(Lesson.id.in_(others))).all()
+        named = session.scalars(repository.in_workspace(actor).where(Item.id.in_(others))).all()
         origin = origins.of(session, actor, [item])[id]
     return page(
         request,

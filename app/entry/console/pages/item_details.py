@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from fastapi import Request, Response
 
 from app.core.lessons import repository
-from app.core.lessons.models import Event, Lesson
+from app.core.lessons.models import Event, Item
 from app.core.lessons.schemas import Edits, LinkCreate, TriggerCreate
 from app.entry.console import item_forms, notices
 from app.entry.console.addresses import go_back
@@ -31,7 +31,7 @@ def details(request: Request, db: DatabaseDep, llms: LlmsDep, actor: Reviewer, i
     with db.read() as session:
         item = repository.get(session, actor, id)
         ids = [link["id"] for link in item.links]
-        linked = session.scalars(repository.in_workspace(actor).where(Lesson.id.in_(ids))).all()
+        linked = session.scalars(repository.in_workspace(actor).where(Item.id.in_(ids))).all()
         versions = session.scalars(latest.limit(CHARTED_VERSIONS)).all()
         trial = trials.latest(session, [item]).get(id)
     curve = [(x.created_at, x.after["confidence"]) for x in reversed(versions)]
@@ -88,8 +88,8 @@ def link(
     other_id = re.sub(r"(?s)(/advanced|/related)?([?#].*)?$", "", pasted).rpartition("/")[2]
     wanted = LinkCreate.model_validate(form.typed | {"other_id": other_id})
     with db.read() as session:
-        keepers = repository.in_workspace(actor).with_only_columns(Lesson.merged_into)
-        merged_into = set(session.scalars(keepers.where(Lesson.id.in_([id, other_id]))))
+        keepers = repository.in_workspace(actor).with_only_columns(Item.merged_into)
+        merged_into = set(session.scalars(keepers.where(Item.id.in_([id, other_id]))))
     change = linking.link(db, writer, actor, id, wanted)
     removed = "unmerged" if merged_into & {id, other_id} else "unlinked"
     done = {"distinct": removed, "merge": "merged", "supersedes": "retired"}

@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import Request, Response
 
 from app.core.lessons import admission, repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.core.lessons.schemas import Domain, ExperienceCreate, Kind
 from app.entry.console import item_forms, labels, lists, notices
 from app.entry.console.forms import Form
@@ -40,10 +40,10 @@ def knowledge(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
         **wanted.model_dump(include={"kind", "domain", "scene"}, exclude_none=True)
     )
     if statuses := _STATUSES.get(wanted.state or ""):
-        query = query.where(Lesson.status.in_(statuses))
+        query = query.where(Item.status.in_(statuses))
     with db.read() as session:
         found = repository.holding(query, wanted.q or "")
-        items, cursor = newest_first(session, found, Lesson.id, wanted)
+        items, cursor = newest_first(session, found, Item.id, wanted)
         total = count(session, found)
     return page(request, "knowledge", items=items, cursor=cursor, total=total, wanted=wanted)
 

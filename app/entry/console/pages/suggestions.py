@@ -3,7 +3,7 @@
 from fastapi import Request, Response
 
 from app.core.lessons import repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.entry.console.addresses import go_back
 from app.entry.console.forms import Form
 from app.entry.console.rendering import page
@@ -20,7 +20,7 @@ CITED = 8
 @router.get("/suggestions")
 def suggestion_list(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
     offered = suggestions.listed(db, actor)
-    cited = Lesson.id.in_({id for item in offered for id in item.lessons[:CITED]})
+    cited = Item.id.in_({id for item in offered for id in item.lessons[:CITED]})
     with db.read() as session:
         lessons = {x.id: x for x in session.scalars(repository.in_workspace(actor).where(cited))}
     dismissed = suggestions.listed(db, actor, dismissed=True)

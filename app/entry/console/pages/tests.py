@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 
 from app.core.lessons import repository
-from app.core.lessons.models import Lesson
+from app.core.lessons.models import Item
 from app.entry.console.addresses import go_back, go_to
 from app.entry.console.forms import Form, as_shown
 from app.entry.console.rendering import page
@@ -64,7 +64,7 @@ def results(
     not_needed = replay.not_needed[:SPARE_LISTED]
     named = {*not_needed, *(id for x in finished if x.result == "failed" for id in x.served)}
     with db.read() as session:
-        items = session.scalars(repository.in_workspace(actor).where(Lesson.id.in_(named))).all()
+        items = session.scalars(repository.in_workspace(actor).where(Item.id.in_(named))).all()
     return page(
         request,
         "results",
