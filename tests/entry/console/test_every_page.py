@@ -28,7 +28,7 @@ def pages_with_users_text(service, admin, model, llm):
     admin.send_json(f"/runs/{run}/teach", answer=f"{SCRIPT}!")
     eventually(lambda: len(admin.read("/conversations")["items"]) == 2)
     return [
-        *("/", "/suggestions", "/review", "/knowledge", "/tests"),
+        *("/", "/suggestions", "/review", "/knowledge", "/knowledge/changes", "/tests"),
         *("/conversations", "/conversations/learning", latest_conversation(admin)),
         *(f"/knowledge/{item['id']}{part}" for part in ("", "/advanced", "/related")),
         f"/tests/results/{replayed(admin)['id']}",
