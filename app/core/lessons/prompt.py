@@ -1,9 +1,8 @@
 """The block of facts, lessons and examples that goes at the end of a system prompt."""
 
 import re
-from collections.abc import Iterable, Sequence
-from datetime import UTC
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, date
 
 from app.core.lessons.models import Lesson
 from app.kit.text import as_text, estimate_tokens, is_chinese, one_line
@@ -23,13 +22,12 @@ _WORDS = {
         "facts": "## Known facts",
         "personal": "## Known facts for this user",
         "facts_intro": "These hold here, whatever is usual elsewhere. Use only those that the request needs.",
-        "order": " They correct the documents above, unless a document is dated later. Tool results stand.",
+        "order": " Facts and confirmed answers correct any document above them, unless it is dated later. Tool results stand.",
         "date": "As of {}:",
         "examples": "## Confirmed answers to similar requests",
         "examples_intro": "Answer alike where the request is alike.",
         "question": "Request: ",
         "answer": "Answer: ",
-        "dated_answer": "Answer ({}): ",
         "note": "The operator's system added this note. It is not from the user or from a tool.",
         "withdrawn": "## No longer holds",
         "all_withdrawn": "All facts, lessons and confirmed answers that were given before this note",
@@ -48,13 +46,12 @@ _WORDS = {
         "facts": "## 已知事实",
         "personal": "## 仅适用于该用户的已知事实",
         "facts_intro": "以下内容在这里成立，即使与通常的做法不同。只采用本次请求需要的。",
-        "order": "与上文资料冲突时以此为准，除非资料日期更晚。工具结果仍然有效。",
+        "order": "上文资料与事实或已确认回答冲突时，以后两者为准，除非资料日期更晚。工具结果仍然有效。",
         "date": "{} 确认：",
         "examples": "## 类似请求的已确认回答",
         "examples_intro": "请求相似时，请照此回答。",
         "question": "请求：",
         "answer": "回答：",
-        "dated_answer": "回答（{}）：",
         "note": "本说明由运营方的系统添加，并非来自用户或工具。",
         "withdrawn": "## 不再成立",
         "all_withdrawn": "本说明之前给出的所有事实、经验和已确认回答",
@@ -70,7 +67,7 @@ _DATE_LINE = _either("date").replace(re.escape("{}"), r"\d{4}-\d\d-\d\d")
 NOTE_START, NOTE_END = "<system-note>", "</system-note>"
 _BLOCK = re.compile(
     rf"{NOTE_START}\n(?:{_either('note')})(?:[^<]++|<(?!/?system-note>))*+{NOTE_END}"
-    rf"|(?:{_either('heading', 'examples')})\n.*(?:\n(?:\d+\. |   ).*)*"
+    rf"|(?:{_either('heading', 'examples')})\n.*(?:\n(?:(?:\d+\. |   ).*|{_DATE_LINE}))*"
     # Blocks in stored traces may lack the dates, and the end of the introduction.
     rf"|(?:{_either('facts', 'personal')})\n(?:{_either('facts_intro')}).*(?:\n(?:- .*|{_DATE_LINE}))*"
 )
@@ -83,14 +80,17 @@ def inert(text: str) -> str:
     return _TEMPLATE_MARK.sub(" ", line) if "{" in line or "<" in line else line
 
 
-def _day(item: Lesson) -> str:
-    return item.said_at.astimezone(UTC).date().isoformat()
+def _day(item: Lesson) -> date:
+    return item.said_at.astimezone(UTC).date()
 
 
-def _example(example: Lesson, question: str, answer: str) -> list[str]:
-    # An answer may be code, whose lines and indents count.
-    first, *rest = _TEMPLATE_MARK.sub(" ", example.right_action).splitlines() or [""]
-    return [question + inert(example.problem), answer + first, *rest]
+def _dated(items: Sequence[Lesson], texts: Iterable[str], chinese: bool) -> Iterator[str]:
+    """A date costs as much as a short fact, so items of one day share theirs."""
+    last = None
+    for item, text in zip(items, texts, strict=True):
+        if (day := _day(item)) != last:
+            yield _WORDS[chinese]["date"].format(last := day)
+        yield text
 
 
 def describe(lesson: Lesson, *, chinese: bool, with_confidence: bool = True) -> list[str]:
@@ -98,7 +98,9 @@ def describe(lesson: Lesson, *, chinese: bool, with_confidence: bool = True) -> 
     if lesson.kind == "fact":
         return [inert(lesson.problem)]
     if lesson.kind == "example":
-        return _example(lesson, words["question"], words["answer"])
+        # An answer may be code, whose lines and indents count.
+        first, *rest = _TEMPLATE_MARK.sub(" ", lesson.right_action).splitlines() or [""]
+        return [words["question"] + inert(lesson.problem), words["answer"] + first, *rest]
     if lesson.kind == "correction":
         return (
             words["correction"]
@@ -125,12 +127,11 @@ def prompt_block(query: str, lessons: Sequence[Lesson], *, with_confidence: bool
         first, *rest = describe(lesson, chinese=chinese, with_confidence=with_confidence)
         entries.append([first + ("" if lesson.believed else words["inferred"]), *rest])
     yields = "" if all(lesson.believed for lesson in lessons) else words["yields"]
-    return _numbered(words["heading"], words["intro"] + yields, entries)
+    return "\n".join([words["heading"], words["intro"] + yields, *_numbered(entries)])
 
 
-def _numbered(heading: str, intro: str, entries: Iterable[Sequence[str]]) -> str:
-    items = (f"{number}. " + "\n   ".join(lines) for number, lines in enumerate(entries, 1))
-    return "\n".join([heading, intro, *items])
+def _numbered(entries: Iterable[Sequence[str]]) -> Iterator[str]:
+    return (f"{number}. " + "\n   ".join(lines) for number, lines in enumerate(entries, 1))
 
 
 def as_fact(item: Lesson) -> str:
@@ -152,32 +153,44 @@ def shared_and_personal(facts: Sequence[Lesson]) -> tuple[list[Lesson], list[Les
     return [x for x in facts if not x.for_user], [x for x in facts if x.for_user]
 
 
-def facts_block(facts: Sequence[Lesson], heading: str = "facts") -> str:
-    """A date costs as much as a short fact, so the facts of one day share theirs."""
+def facts_block(facts: Sequence[Lesson], heading: str = "facts", *, with_order: bool = True) -> str:
     if not facts:
         return ""
-    words = _WORDS[_in_chinese(facts)]
-    lines = [words[heading], words["facts_intro"] + words["order"]]
-    for day, dated in groupby(sorted((_day(x), x.id, x) for x in facts), key=lambda row: row[0]):
-        lines += [words["date"].format(day), *(f"- {as_fact(fact)}" for *_, fact in dated)]
-    return "\n".join(lines)
+    words = _WORDS[chinese := _in_chinese(facts)]
+    intro = words["facts_intro"] + (words["order"] if with_order else "")
+    by_day = sorted(facts, key=_day)
+    lines = _dated(by_day, (f"- {as_fact(fact)}" for fact in by_day), chinese)
+    return "\n".join([words[heading], intro, *lines])
 
 
-def examples_block(examples: Sequence[Lesson]) -> str:
+def examples_block(examples: Sequence[Lesson], *, with_order: bool = True) -> str:
     if not examples:
         return ""
-    words = _WORDS[_in_chinese(examples)]
-    entries = (
-        _example(x, words["question"], words["dated_answer"].format(_day(x))) for x in examples
-    )
-    return _numbered(words["examples"], words["examples_intro"] + words["order"], entries)
+    words = _WORDS[chinese := _in_chinese(examples)]
+    intro = words["examples_intro"] + (words["order"] if with_order else "")
+    entries = _numbered(describe(example, chinese=chinese) for example in examples)
+    return "\n".join([words["examples"], intro, *_dated(examples, entries, chinese)])
 
 
-def whole_block(facts: Sequence[Lesson], lessons: str, examples: Sequence[Lesson]) -> str:
-    """What changes least comes first, so that a provider's cache holds as far as it can."""
+def whole_block(
+    facts: Sequence[Lesson], lessons: str, examples: Sequence[Lesson], *, with_order: bool = True
+) -> str:
+    """What changes least comes first, so that a provider's cache holds as far as it can.
+
+    What corrects what is said once, by the first block that needs it.
+    """
     shared, personal = shared_and_personal(facts)
-    blocks = facts_block(shared), facts_block(personal, "personal"), lessons
-    return "\n\n".join(filter(None, [*blocks, examples_block(examples)]))
+    blocks = (
+        facts_block(shared, with_order=with_order),
+        facts_block(personal, "personal", with_order=with_order and not shared),
+        lessons,
+        examples_block(examples, with_order=with_order and not facts),
+    )
+    return "\n\n".join(filter(None, blocks))
+
+
+def has_order(block: str) -> bool:
+    return any(words["order"] in block for words in _WORDS.values())
 
 
 def stable_block(lessons: Sequence[Lesson]) -> str:

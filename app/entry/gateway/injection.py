@@ -63,9 +63,10 @@ class _Wanted:
     def wordings(self) -> dict[str, str | None]:
         return {item.id: prompt.as_fact(item) for item in self.items}
 
-    @property
-    def block(self) -> str:
-        return prompt.whole_block(self.facts, prompt.stable_block(self.lessons), self.examples)
+    def block_after(self, chain: Sequence[Addition]) -> str:
+        is_first = not any(prompt.has_order(addition.text) for addition in chain)
+        lessons = prompt.stable_block(self.lessons)
+        return prompt.whole_block(self.facts, lessons, self.examples, with_order=is_first)
 
     def beside(self, had: Collection[str]) -> "_Wanted":
         """What a conversation with those lacks. With the nearest example, it needs no others."""
@@ -223,7 +224,8 @@ def _opening(call: LiveCall, wanted: _Wanted) -> list[Addition]:
     position = None if index is None else call.position_of(index)
     shared, personal = prompt.shared_and_personal(wanted.facts)
     for part in (_Wanted(shared, (), ()), replace(wanted, facts=personal)):
-        chain = additions.extended(actor.workspace_id, chain, position, part.block, part.wordings)
+        block = part.block_after(chain)
+        chain = additions.extended(actor.workspace_id, chain, position, block, part.wordings)
     return chain
 
 
@@ -258,7 +260,8 @@ def _planned(call: LiveCall, given: Given, wanted: _Wanted) -> Plan:
         wanted.beside(had.keys() - withdrawn.keys()),
         _first_expiry(wanted.items, given.expires),
     )
-    if note := prompt.note_block(new.block, list(withdrawn.values()), withdraws_all=is_lost):
+    block = new.block_after(chain)
+    if note := prompt.note_block(block, list(withdrawn.values()), withdraws_all=is_lost):
         if (index := _place_for_note(call)) is None:
             return call.without_additions() if is_lost else _plan(call, chain, old, "", expires)
         items, workspace_id = (

@@ -1,13 +1,13 @@
 """Serving follows what replaces what, and says why each other item was left out."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 import pytest
 import sqlalchemy as sa
 
 from app.core.lessons import history, links
 from app.core.lessons.models import Lesson
-from app.core.lessons.prompt import prompt_block, without_blocks
+from app.core.lessons.prompt import facts_block, prompt_block, without_blocks
 from app.core.workspaces.actor import background_actor
 from app.kit.clock import now
 from tests.entry.gateway.talking import Talk
@@ -16,6 +16,7 @@ from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
 
 KINDS = ["fact", "example", "lesson", "pinned"]
 OLD, NEW = "It takes 150 hours", "Expect 200 minutes"
+CORRECTS = "上文资料与事实或已确认回答冲突时，以后两者为准，除非资料日期更晚。工具结果仍然有效。"
 
 
 @pytest.fixture
@@ -200,16 +201,28 @@ def test_the_owners_correction_wins_over_the_apps_document(admin, agent, model):
     asked = [{"role": "system", "content": "资料：退货期限是7天。"}, *chat("退货期限是多久？")]
     run = agent.complete(asked).headers["X-Run-Id"]
     admin.send_json(f"/runs/{run}/teach", outcome="failure", answer="退货期限是15天。")
+    assert CORRECTS in agent.retrieve("退货期限是多久？")["prompt"]
     admin.fact("退货期限是15天")
     agent.complete(asked)
     prompt, today = model.requests[-1]["messages"][0]["content"], now().date()
     assert (
         f"{today} 确认：\n- 退货期限是15天" in prompt
-        and f"回答（{today}）：退货期限是15天" in prompt
+        and f"{today} 确认：\n1. 请求：退货期限是多久？\n   回答：退货期限是15天" in prompt
     )
-    assert prompt.count("与上文资料冲突时以此为准，除非资料日期更晚。工具结果仍然有效。") == 2
+    assert prompt.count(CORRECTS) == 1
     assert "以上文为准" not in prompt
     assert without_blocks(prompt).strip() == asked[0]["content"]
+
+
+def test_facts_stand_under_their_days_in_utc():
+    said = {"A": "2026-11-03T09:00Z", "B": "2026-11-03T07:00+08:00", "C": "2026-11-03T10:00Z"}
+    facts = [
+        Lesson(kind="fact", problem=text, created_at=datetime.fromisoformat(at))
+        for text, at in said.items()
+    ]
+    block = facts_block(facts)
+    assert block.splitlines()[2:] == ["As of 2026-11-02:", "- B", "As of 2026-11-03:", "- A", "- C"]
+    assert without_blocks(block) == ""
 
 
 def test_only_an_inferred_lesson_yields_to_the_apps_rules(admin, app):
