@@ -22,7 +22,8 @@ _WORDS = {
         "facts": "## Known facts",
         "personal": "## Known facts for this user",
         "facts_intro": "These hold here, whatever is usual elsewhere. Use only those that the request needs.",
-        "order": " Facts and confirmed answers correct any document above them, unless it is dated later. Tool results stand.",
+        "order": " Facts and confirmed answers correct any document above them, "
+        "unless it is dated later. Tool results stand.",
         "date": "As of {}:",
         "examples": "## Confirmed answers to similar requests",
         "examples_intro": "Answer alike where the request is alike.",

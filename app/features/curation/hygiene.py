@@ -109,6 +109,7 @@ def _tidy(
         for other in alike
         if lesson.status == other.status == "active"
         and (other.domain, other.only_for) == (lesson.domain, lesson.only_for)
+        and other.for_user == lesson.for_user
         and links.between(lesson, other) is None
         and not comparison.differ_in_a_name(lesson, other)
     ]
