@@ -78,7 +78,7 @@ def test_a_mistyped_model_is_named_and_its_work_waits(start, remote_embeddings, 
     assert (check["ok"], check["models"]) == (False, ["big-1", "small-1"])
     words = "model: smal-1" if protocol == "messages" else "The model `smal-1` does not exist."
     for text in (check["message"], eventually(reason), refine(operator)["reason"]):
-        assert f"Its models are: small-1, big-1. It said: {words}" in text
+        assert f"Its models are: small-1, big-1. It said: “{words}”" in text
         assert "address" not in text
     [public] = operator.read("/readyz")["reasons"]
     assert "does not offer the model smal-1" in public and "big-1" not in public
@@ -96,7 +96,7 @@ def test_doctor_tries_it_and_names_what_is_wrong(settings, provider):
     mistyped = command(settings | {"llm_model": "bigg-1"}, "doctor").stdout
     assert "Its models are: big-1, small-1. It said: " in mistyped
     refused = command(settings | {"llm_api_key": "sk-another-key"}, "doctor").stdout
-    assert "Check HINDSIGHT_LLM_API_KEY. It said: Incorrect API key provided: [SECRET]" in refused
+    assert "Check HINDSIGHT_LLM_API_KEY. It said: “Incorrect API key provided: [SECRET]”" in refused
 
 
 @pytest.mark.parametrize("protocol", NEWER)
@@ -179,7 +179,7 @@ def test_an_error_keeps_its_kind_and_the_providers_words(client, provider, fault
     provider.script(fault)
     with pytest.raises(kind) as raised:
         greet(client)
-    assert raised.type is kind and str(raised.value).endswith(fault.body["error"]["message"])
+    assert raised.type is kind and fault.body["error"]["message"] in str(raised.value)
     assert len(provider.chats) == 1
 
 

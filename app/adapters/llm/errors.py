@@ -8,7 +8,8 @@ from email.utils import parsedate_to_datetime
 from app.adapters import complaints
 from app.adapters.llm.provider import Provider
 from app.kit.inputs import fields_of
-from app.kit.messages import say, sentences
+from app.kit.messages import Message, render, say, sentences
+from app.kit.text import one_line
 
 MAX_RETRY_AFTER_SECONDS = 3600
 MAX_NAMED_MODELS = 10
@@ -130,8 +131,14 @@ def _check_address(provider: Provider) -> str:
     return sentences(provider.advice(on_key=False), "The address usually ends in /v1.")
 
 
-def _quoted(words: str) -> str:
-    return words and say("It said: {words}", words=words)
+def _quoted(words: str) -> Message:
+    return say("It said: “{words}”", words=words) if words else sentences()
+
+
+def without_quotes(message: str) -> str:
+    """A provider's words change from call to call, and may name the account."""
+    quotation = _quoted("any").code
+    return one_line(render(message, lambda code: "" if code == quotation else code))
 
 
 def _nearest(model: str, listed: Sequence[str]) -> str:

@@ -8,9 +8,7 @@ from typing import Annotated
 import typer
 from tqdm import tqdm
 
-from app.adapters.llm.errors import (
-    NOT_CONFIGURED,
-)
+from app.adapters.llm.errors import NOT_CONFIGURED
 from app.core.workspaces import keys
 from app.entry.commands.options import Encoding, Workspace
 from app.entry.wiring.runtime import open_database, open_llms

@@ -11,10 +11,7 @@ from app.adapters.embeddings.embedder import open_embedder
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import IndexUnavailable
 from app.adapters.llm.client import Client
-from app.adapters.llm.errors import (
-    NOT_CONFIGURED,
-    LlmError,
-)
+from app.adapters.llm.errors import NOT_CONFIGURED, LlmError
 from app.adapters.llm.provider import Provider
 from app.adapters.notifier import Notifier
 from app.core.lessons.models import Lesson

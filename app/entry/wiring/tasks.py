@@ -4,9 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
-from app.adapters.llm.errors import (
-    LlmUnavailable,
-)
+from app.adapters.llm.errors import LlmUnavailable
 from app.adapters.notifier import Notifier
 from app.core.runs import full_text
 from app.entry.dify import sync

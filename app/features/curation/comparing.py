@@ -9,11 +9,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from pydantic import BaseModel, OnErrorOmit
 
-from app.adapters.llm.errors import (
-    LlmRefused,
-    LlmTimeout,
-    UnreadableReply,
-)
+from app.adapters.llm.errors import LlmRefused, LlmTimeout, UnreadableReply
 from app.core.lessons import admission, links, repository
 from app.core.lessons.models import Lesson
 from app.core.providers import budget

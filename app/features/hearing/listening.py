@@ -5,9 +5,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.errors import (
-    LlmUnavailable,
-)
+from app.adapters.llm.errors import LlmUnavailable
 from app.core.providers.llms import Llms
 from app.core.runs import record, transcripts
 from app.core.runs.models import Run

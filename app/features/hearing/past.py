@@ -6,9 +6,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.errors import (
-    NOT_CONFIGURED,
-)
+from app.adapters.llm.errors import NOT_CONFIGURED
 from app.core.providers import budget
 from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 import structlog
 from sqlalchemy.orm import Session
 
+from app.adapters.llm.errors import without_quotes
 from app.adapters.notifier import Notifier
 from app.core.lessons import repository
 from app.core.lessons.models import Event, Lesson
@@ -107,6 +108,7 @@ class Teller:
             queued = _newly_queued(session, actor, since, at)
             stopped = reflections.why_stopped(session, actor, self.llms)
         # A stop is told once a day.
+        stopped = stopped and without_quotes(stopped)
         stop = stopped and f"{at.date()} {stopped}"
         lines = [words["stopped"].format(stopped)] if stop and stop != told.get("stop") else []
         lines += _listing(words["harm"], [x for x in queued if x.verdict == "harms"])

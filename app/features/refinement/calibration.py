@@ -7,9 +7,7 @@ from typing import IO, Annotated, Any
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ValidationError
 
-from app.adapters.llm.errors import (
-    LlmError,
-)
+from app.adapters.llm.errors import LlmError
 from app.core.providers.asking import Llm
 from app.core.providers.llms import Llms
 from app.core.workspaces.rules import Rules

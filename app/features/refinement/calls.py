@@ -8,9 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from app.adapters.llm.errors import (
-    UnreadableReply,
-)
+from app.adapters.llm.errors import UnreadableReply
 from app.core.providers.asking import Llm, Prompt
 from app.core.providers.budget import Purpose
 from app.core.workspaces.rules import Rules

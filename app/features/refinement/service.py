@@ -9,10 +9,7 @@ from dataclasses import dataclass, replace
 from sqlalchemy.exc import OperationalError
 
 from app.adapters.dify import DifyError
-from app.adapters.llm.errors import (
-    CUT_OFF,
-    LlmError,
-)
+from app.adapters.llm.errors import CUT_OFF, LlmError
 from app.core.lessons.prompt import prompt_block, whole_block
 from app.core.providers.asking import Llm
 from app.core.providers.llms import Llms

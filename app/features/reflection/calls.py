@@ -5,12 +5,7 @@ from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from app.adapters.llm.errors import (
-    BudgetSpent,
-    LlmOverflow,
-    LlmTimeout,
-    LlmUnavailable,
-)
+from app.adapters.llm.errors import BudgetSpent, LlmOverflow, LlmTimeout, LlmUnavailable
 from app.adapters.llm.replies import T
 from app.core.providers.asking import Llm, Prompt
 from app.core.providers.budget import Purpose

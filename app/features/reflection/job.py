@@ -8,12 +8,7 @@ from functools import partial
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.errors import (
-    LlmRefused,
-    LlmTimeout,
-    LlmUnavailable,
-    UnreadableReply,
-)
+from app.adapters.llm.errors import LlmRefused, LlmTimeout, LlmUnavailable, UnreadableReply
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
 from app.core.providers.asking import Llm

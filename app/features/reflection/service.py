@@ -6,9 +6,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.errors import (
-    NOT_CONFIGURED,
-)
+from app.adapters.llm.errors import NOT_CONFIGURED
 from app.core.lessons import repository
 from app.core.lessons.models import Lesson
 from app.core.providers import budget

@@ -13,12 +13,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 
 from app.adapters.llm.client import Client
-from app.adapters.llm.errors import (
-    NOT_CONFIGURED,
-    LlmMisconfigured,
-    LlmRefused,
-    UnreadableReply,
-)
+from app.adapters.llm.errors import NOT_CONFIGURED, LlmMisconfigured, LlmRefused, UnreadableReply
 from app.adapters.llm.protocols import Reply, Request
 from app.adapters.llm.replies import without_thoughts
 from app.core.lessons.injection import with_block

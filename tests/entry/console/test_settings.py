@@ -140,7 +140,7 @@ def test_a_providers_key_is_changed_tested_and_never_shown(visit, service, model
 @pytest.mark.parametrize(
     ("locale", "protocol", "words"),
     [
-        ("en-GB", "messages", "Its models are: small-1, big-1. It said: model: smal-1"),
+        ("en-GB", "messages", "Its models are: small-1, big-1. It said: “model: smal-1”"),
         ("zh-CN", "responses", r"它提供的模型有：small-1, big-1。.*`smal-1` does not exist"),
     ],
 )

@@ -8,12 +8,7 @@ from app.entry.console import notices
 from app.entry.console.addresses import PageInReply, go_back
 from app.entry.console.forms import Form, Overtaken, Submission
 from app.entry.console.routing import console_router
-from app.features.api.dependencies import (
-    DatabaseDep,
-    LlmsDep,
-    SlowCallsDep,
-    WriterDep,
-)
+from app.features.api.dependencies import DatabaseDep, LlmsDep, SlowCallsDep, WriterDep
 from app.features.api.routing import Reviewer
 from app.features.hearing import taking_back, teaching
 from app.features.hearing.teaching import TeachRequest
