@@ -54,7 +54,6 @@ def upgrade() -> None:
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.PrimaryKeyConstraint("id", name="pk_changes"),
         sa.ForeignKeyConstraint(["workspace_id"], ["workspaces.id"], "fk_changes_workspace_id"),
-        sa.ForeignKeyConstraint(["undoes"], ["changes.id"], "fk_changes_undoes"),
     )
     op.create_index("ix_changes_workspace_id_id", "changes", ["workspace_id", "id"])
     op.create_index("ix_changes_run_id", "changes", ["run_id"])

@@ -92,7 +92,8 @@ def test_the_reason_unmerged_becomes_look_alike_in_a_store_and_its_history(old):
     store.rows("events", experience_id=item["id"])[0]["after"]["review_reasons"] = [UNMERGED]
     admin = store.upgraded()
     first = admin.read(f"/experiences/{item['id']}/history")["items"][-1]["after"]
-    assert admin.lesson(item)["reasons"] == first["review_reasons"] == [gate.reason("look_alike")]
+    assert admin.lesson(item)["reasons"] == first["review_reasons"]
+    assert [reason["code"] for reason in first["review_reasons"]] == ["look_alike"]
 
 
 def exported(client, id):

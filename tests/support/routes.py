@@ -55,6 +55,8 @@ def _with_ids(service, admin, path):
     if path.startswith("/providers"):
         scripted = {"name": uuid.uuid4().hex, "base_url": service.rt.settings.gateway_base_url}
         return path.format(id=service.operator.send_json("/providers", **scripted)["id"])
+    if path.startswith("/changes"):
+        return path.format(id=admin.fact(uuid.uuid4().hex[:8])["change_id"])
     if path.startswith("/cases"):
         return path.format(id=admin.send_json("/cases", messages="Why?", expected="So.")["id"])
     if path.startswith("/replays"):

@@ -257,7 +257,7 @@ class Change(Base):
     reason: Mapped[str | None] = mapped_column(MessageText)
     run_id: Mapped[str | None]
     # For an undo, the change that it took back.
-    undoes: Mapped[str | None] = mapped_column(sa.ForeignKey("changes.id"))
+    undoes: Mapped[str | None]
     is_undone: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[Created]
 

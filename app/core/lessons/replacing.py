@@ -129,7 +129,8 @@ def _meet_other_answers(change: ChangeSet, example: Item) -> None:
         differ = fold(example.right_action) != fold(other.right_action)
         if other is example or not overlap(example, other) or links.is_current(example, other):
             continue
-        if are_on and example.reviewed and outranks(example, other):
+        is_new_answer = example.reviewed and links.between(example, other) is None
+        if are_on and is_new_answer and outranks(example, other):
             link(change, example, other, "supersedes")
         elif are_on or differ:
             oppose(change, example, other)

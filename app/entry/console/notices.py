@@ -21,6 +21,8 @@ from app.search.searcher import Searcher
 MAX_NAMED = 50
 MAX_CANDIDATES = 6
 SEARCH_WIDTH = 24
+# A corrected answer has an Undo of its own.
+_WITHOUT_UNDO = ("undone", "taught")
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def read(
     return Notice(
         labels.NOTICES[done],
         items,
-        change.id if change and not (change.is_undone or change.action == "undone") else None,
+        change.id if change and not (change.is_undone or change.action in _WITHOUT_UNDO) else None,
         [(left.get(id), labels.MISSED[why]) for id, why in missed.items() if why in labels.MISSED],
         _would_replace(searcher, actor, items[0]) if is_saved else (),
     )

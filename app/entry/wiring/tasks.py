@@ -4,9 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 
-from app.adapters.llm.errors import (
-    LlmUnavailable,
-)
+from app.adapters.llm.errors import LlmUnavailable
 from app.adapters.notifier import Notifier
 from app.entry.dify import sync
 from app.entry.otlp import service as otlp

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from app.core.lessons import admission, changes, replacing, repository
 from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Item, ReviewReason
+from app.core.lessons.models import Event, Item, ReviewReason
 from app.core.lessons.replies import ExperienceWritten
 from app.core.lessons.schemas import FIELDS_OF, ExperienceCreate, WrittenInput
 from app.core.lessons.triggers import all_texts
@@ -35,6 +35,9 @@ def create(
     ):
         if earlier := receipts.find(session, keyed):
             change.edit(repository.get(session, actor, earlier, even_personal=True))
+            # A repeat gets the first reply.
+            first = session.get(Event, (earlier, 1))
+            change.id, change.is_made = first.change_id if first else None, True
         elif twin := repository.twin_of(session, actor, draft):
             change.edit(twin, "edited")
             if replacing.is_replaced(session, twin):

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, aliased
 
-from app.core.lessons.models import Change, Event, Item
+from app.core.lessons.models import Event, Item
 from app.core.lessons.voices import Voice
 from app.core.runs import full_text, record, sources
 from app.core.runs.additions import StoredAddition
@@ -106,7 +106,7 @@ def _cited(session: Session, workspace_id: int, ids: Sequence[str], in_lists: se
         *(sa.select(x).where(x.in_(ids)) for x in (Event.run_id, Voice.run_id)),
         *(
             sa.select(x).where(x.in_(ids)).filter_by(**ours)
-            for x in (Item.run_id, Change.run_id, Case.run_id, Source.name)
+            for x in (Item.run_id, Case.run_id, Source.name)
         ),
     ]
     return {*session.scalars(sa.union(*holders)), *in_lists.intersection(ids)}

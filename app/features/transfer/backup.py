@@ -61,7 +61,9 @@ def write(db: Database, tables: sa.MetaData, path: Path) -> Iterator[int]:
         opening = {"hindsight_backup": migrations.format_of(connection)}
         warning = keys_held(connection)
         print(json.dumps(opening | ({"warning": warning} if warning else {})), file=file)
-        for table in tables.sorted_tables:
+        # As the database has them, so that every value is plain data.
+        stored = migrations.tables_in(connection).tables
+        for table in (stored[model.name] for model in tables.sorted_tables):
             everything = sa.select(table).execution_options(yield_per=BATCH_SIZE)
             for rows in connection.execute(everything).mappings().partitions():
                 file.writelines(

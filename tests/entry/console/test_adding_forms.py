@@ -248,7 +248,7 @@ def link(x):
         f"/knowledge/{item['id']}/advanced",
         "#links > form",
         "Add",
-        typed={"kind": "conflicts", "other_id": address},
+        typed={"kind": "supersedes", "other_id": address},
         stored_as={"other_id": None, "id": mine["id"]},
         wrong={"other_id": "http://[nonsense"},
         listed=lambda: x.admin.lesson(item)["links"],

@@ -45,6 +45,7 @@ class Editor:
     def stored(self):
         found = self.read() if self.read else self.client.read(self.resource)
         follows = ("version", "updated_at", "layer", "reviewed", "guarded_tools")
+        follows += ("said_at", "believed")
         # A fact and an example repeat their words in a lesson's fields.
         repeats = ("problem", "right_action") if found.get("kind") in ("fact", "example") else ()
         return {name: x for name, x in found.items() if name not in follows + repeats}

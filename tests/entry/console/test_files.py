@@ -8,7 +8,7 @@ from tests.support.provider import Held
 from tests.support.service import eventually
 
 
-def test_an_import_counts_its_rows_and_names_what_one_contradicts(visit, reviewer):
+def test_an_import_counts_its_rows_and_names_the_lesson_on_the_same_problem(visit, reviewer):
     old = reviewer.write(problem="用户询问退货期限", right_action="告知退货期限是7天")
     page = visit(reviewer, "/knowledge/files")
     fill(page, file=as_file("问题,正确做法\n用户询问退货期限,告知退货期限是15天\n丙,"))
@@ -16,8 +16,6 @@ def test_an_import_counts_its_rows_and_names_what_one_contradicts(visit, reviewe
     told(page, "Imported: 1. Duplicates: 0. Failed: 1.")
     follow(page.locator("li", has_text="Row 2"), old["id"][-6:])
     expect(page.locator(".statement")).to_have_text(old["right_action"])
-    page.goto("/console/review")
-    expect(page.locator(".queued").first).to_contain_text("Both are on.")
 
 
 def test_an_exports_settings_are_taken_only_when_asked_and_are_named(visit, service, admin):

@@ -209,13 +209,13 @@ def test_the_measurement_outlasts_a_mended_typo_and_an_undone_edit(visit, servic
     assert service.sql(counted) == before
 
 
-@pytest.mark.parametrize("way_back", ["Undo", "Remove"])
+@pytest.mark.parametrize("way_back", ["Undo", "Both are right"])
 def test_replacing_by_a_link_asks_first_and_is_taken_back(visit, app, admin, way_back):
     old, new = admin.write(), app.write(problem="A parcel is late", confidence=0.9)
     page = visit(admin, f"/knowledge/{new['id']}/advanced")
     fill(page.locator("#links"), kind="supersedes", other_id=old["id"])
     press(page.locator("#links"), "Add")
-    assert "This one is then on" in page.asked[0] and admin.lesson(old)["status"] == "rejected"
+    assert "in the other's place" in page.asked[0] and admin.lesson(old)["status"] == "rejected"
     press(page, way_back)
     assert admin.lesson(old)["status"] == "active"
     if way_back == "Undo":

@@ -17,6 +17,7 @@ from tests.entry.console.steps import (
     unfold,
 )
 from tests.features.hearing.conftest import NET, learns
+from tests.support.policies import knows_policies
 from tests.support.service import REFUND, REWORDED, chat
 
 
@@ -108,7 +109,7 @@ def test_a_decision_is_named_keeps_the_place_and_is_undone(visit, app, reviewer)
     press(page, "Undo")
     expect(card).to_contain_text(REFUND["right_action"])
     assert history(reviewer, items[1])[:2] == [
-        ("undone", "reviewer", "Version 2"),
+        ("undone", "reviewer", None),
         ("approved", "reviewer", "Checked with finance"),
     ]
     button(page, "Close").click()
@@ -136,8 +137,8 @@ def test_what_is_typed_is_not_left_unasked_and_enter_decides_nothing(visit, app,
     items = waiting(app, "ab")
     page = visit(reviewer, "/review")
     page.agrees, posts = False, posts_of(page)
-    fill(page, note="Too vague")
-    page.locator("[name=note]").first.press("Enter")
+    fill(page.locator(".queued").first, note="Too vague")
+    page.locator(".queued [name=note]").first.press("Enter")
     page.get_by_label("All", exact=True).check()
     page.locator("[data-key=x]").first.press("Enter")
     assert page.asked == []
@@ -188,11 +189,15 @@ def test_clearing_the_second_page_leads_to_what_still_waits(visit, app, reviewer
         ("Both are right", ["active", "active"]),
     ],
 )
-def test_a_conflict_is_one_decision_and_is_undone(visit, app, admin, choice, old_and_new):
+def test_a_conflict_is_one_decision_and_is_undone(
+    visit, service, llm, app, admin, choice, old_and_new
+):
+    llm.compare = knows_policies
     items = [
         client.write(problem="Returns", right_action=f"Say that returns are taken for {days} days")
         for client, days in ((admin, 7), (app, 15))
     ]
+    service.finish_jobs("compare")
     page = visit(admin, "/review")
     expect(page.locator(".queued .columns .panel")).to_contain_text(["15 days", "7 days"])
     press(page, choice)
@@ -203,9 +208,13 @@ def test_a_conflict_is_one_decision_and_is_undone(visit, app, admin, choice, old
     assert statuses(admin, items) == ["active", "pending"]
 
 
-def test_rewording_the_winner_of_a_conflict_can_keep_its_measurement(visit, service, app, admin):
+def test_rewording_the_winner_of_a_conflict_can_keep_its_measurement(
+    visit, service, llm, app, admin
+):
+    llm.compare = knows_policies
     admin.write(problem="Returns", right_action="Say that returns are taken for 7 days")
     new = app.write(problem="Returns", right_action="Say that returns are taken for 15 days")
+    service.finish_jobs("compare")
     service.sql(sa.update(Item).filter_by(id=new["id"]).values(has_tallies=True))
     experiment = sa.select(Item.experiment).filter_by(id=new["id"])
     before = service.sql(experiment)
@@ -223,11 +232,10 @@ def test_undoing_the_refusal_of_a_replacement_leaves_one_fact(service, admin, ll
     staff.send_json("/reflect", messages=chat("Revenue?", "120.", NET, "Noted."))
     service.finish_learning()
     page = visit(admin, "/review")
-    press(page, "Reject")
-    told(page, "gross of refunds")
+    press(page, "Keep the old one")
     assert staff.facts_for() == ["Revenue is gross of refunds"]
     press(page, "Undo")
-    expect(page.locator(".queued")).to_contain_text("The one that it replaced")
+    expect(page.locator(".queued")).to_contain_text("gross of refunds")
     assert staff.facts_for() == [NET]
 
 

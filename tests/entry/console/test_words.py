@@ -57,7 +57,8 @@ def everyday_pages(service, admin, agent, model, llm):
     llm.script(judge)
     tried(admin, lesson)
     results = replayed(admin)
-    admin.write(right_action="Do not call get_refund_status(order_id) and give the expected date")
+    other = admin.write(right_action="Do not call get_refund_status(order_id)")
+    admin.send_json(f"/experiences/{other['id']}/links", kind="conflicts", other_id=lesson["id"])
 
     claim = "Delivery is free on Sundays"
     learns(llm, claim)
@@ -71,10 +72,10 @@ def everyday_pages(service, admin, agent, model, llm):
     admin.rules(holdout_rate=0.2, shadow_mode=True)
 
     waiting = {reason["code"] for item in admin.queue() for reason in item["reasons"]}
-    assert waiting >= {"conflict", "user_claim"}
+    assert waiting >= {"replaced", "user_claim"}
     items = [x for kind in ("fact", "example", "lesson") for x in admin.lessons(kind=kind)]
     return [
-        *("/", "/review", "/often-asked", "/suggestions"),
+        *("/", "/review", "/knowledge/changes", "/often-asked", "/suggestions"),
         *(f"/conversations{x}" for x in ("", "/learning", "/import")),
         *(f"/conversations/{x['id']}" for x in admin.read("/conversations")["items"]),
         *(f"/knowledge{x}" for x in ("", "?state=bin", "/try", "/files")),

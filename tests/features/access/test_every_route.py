@@ -53,7 +53,11 @@ FOR_REVIEWERS = FOR_APPS | {
             "suggestions",
         )
     ),
-    *(f"GET /{name}" for name in ("review", "conflicts", "export", "insights", "suggestions")),
+    "POST /changes/{id}/undo",
+    *(
+        f"GET /{name}"
+        for name in ("review", "changes", "conflicts", "export", "insights", "suggestions")
+    ),
     "PATCH /suggestions/{id}",
     *(f"{method} /{name}" for name in ("cases", "replays") for method in ("GET", "POST")),
     *("PATCH /cases/{id}", "DELETE /cases/{id}", "GET /replays/{id}", "POST /replays/{id}/cancel"),

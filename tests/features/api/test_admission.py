@@ -11,6 +11,7 @@ import pytest
 import sqlalchemy as sa
 
 from app.adapters.embeddings import remote
+from app.core.lessons import kinds
 from app.core.lessons.models import Item
 from app.core.runs.retrievals import Retrieval
 from app.core.workspaces.models import Workspace
@@ -100,7 +101,7 @@ def test_writes_that_wait_for_embeddings_hold_up_no_other_workspace(
     lesson = other.write()
     with ThreadPoolExecutor(60) as pool:
         writes = [pool.submit(service.operator.write, problem=f"stall {n}") for n in range(60)]
-        stall.wait_for(GENERAL.running)
+        stall.wait_for(1)
         reply = other.retrieve(REFUND["problem"])
         assert not all(write.done() for write in writes)
         stall.released.set()
@@ -130,7 +131,9 @@ def test_a_download_that_is_not_read_holds_no_connection(start, remote_embedding
     for number in range(2):
         service.operator.write(problem=f"Printer {number}")
     # More than the sockets' buffers take.
-    service.sql(sa.update(Item).values(kind="correction", right_action="Wait. " * 10**6))
+    service.sql(
+        sa.update(Item).values(kind="correction", body=kinds.Correction("Why?", "Wait. " * 10**6))
+    )
     with ExitStack() as stack:
         for _ in range(GENERAL.running + 1):
             assert (

@@ -74,22 +74,12 @@ def test_erasing_a_replacement_brings_the_older_fact_back(admin, staff, llm, tal
     assert staff.facts_for() == [GROSS]
 
 
-def test_two_claims_that_contradict_each_other_are_compared_once_approved(admin, app, llm, talk):
-    for text in (GROSS, NET):
-        learns(llm, text)
-        talk(app, text)
-    llm.compare = lambda facts: {"contradictions": [[1, 2]]}
-    for claim in admin.queue():
-        admin.send_json(f"/review/{claim['id']}", decision="approve")
-    eventually(lambda: app.facts_for() == [NET])
-
-
 def test_staff_do_not_take_a_shared_fact_from_other_apps(admin, app, staff, llm, talk):
     admin.fact(GROSS)
     learns(llm, contradicts=["A"])
     talk(staff, NET)
     assert (staff.facts_for(), app.facts_for()) == ([NET], [GROSS])
-    assert codes(admin.queue()[0]) == ["conflict"]
+    assert codes(admin.queue()[0]) == ["replaced"]
 
 
 @pytest.mark.parametrize("basis", ["user_claim", "run"])

@@ -47,11 +47,13 @@ def test_a_comment_does_not_approve_what_the_user_claimed(admin, app, llm, quote
     assert (app.facts_for(), len(admin.queue())) == ([], 1)
 
 
-def test_editing_an_older_shared_answer_leaves_an_apps_newer_one(admin, app, run):
+def test_editing_an_older_shared_answer_asks_before_an_apps_own_is_turned_off(admin, app, run):
     older = admin.example(REFUND_QUESTION, "In a week.")
     admin.send_json(f"{run}/teach", answer="In five days.")
     admin.edit(older, answer="In six days.")
-    assert (answers(app), answers(admin)) == (["In five days."], ["In six days."])
+    assert answers(app) == ["In six days."]
+    admin.send_json(f"/review/{admin.queue()[0]['id']}", decision="approve", keep_both=True)
+    assert "In five days." in answers(app)
 
 
 def test_a_gateway_run_can_be_taught_as_soon_as_it_has_answered(admin, agent):

@@ -185,7 +185,7 @@ def test_private_values_skip_the_model_and_come_back_in_the_answer(service, app,
 def test_a_correction_and_its_lesson_reach_the_next_draft_and_dify(app, llm):
     llm.script(verdict(40), {"answer": BETTER}, verdict(90), {"experiences": [LESSON]})
     correction = app.lesson({"id": refine(app)["correction_id"]})
-    assert (correction["problem"], correction["held"], correction["wrong_action"]) == (
+    assert (correction["problem"], correction["draft"], correction["wrong_action"]) == (
         QUESTION,
         DRAFT,
         "It ignores 2.8",

@@ -84,11 +84,12 @@ def test_a_chinese_run_is_reflected_on_in_chinese(app, llm):
     assert "用中文写" in llm.prompts()[0]
 
 
-def test_another_figure_is_a_conflict_not_a_merge(app, llm):
-    standing = app.write(problem="用户询问退款期限", right_action="退款期限是7天")
+def test_another_figure_is_a_conflict_not_a_merge(admin, app, llm):
+    llm.second_look = verdicts(repeats=["A"], contradicts=["A"])
+    standing = admin.write(problem="用户询问退款期限", right_action="退款期限是7天")
     llm.script(writes({"problem": "用户询问退款期限", "right_action": "退款期限是15天"}))
     [arrival] = app.reflect()["experiences"]
-    assert (arrival["status"], arrival["reasons"][0]["other_id"]) == ("pending", standing["id"])
+    assert (arrival["status"], arrival["reasons"][-1]["other_id"]) == ("pending", standing["id"])
     assert app.lesson(standing)["evidence"] == 1
 
 

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
-from app.core.lessons import history, links
+from app.core.lessons import history, kinds, links
 from app.core.lessons.models import Item
 from app.core.lessons.prompt import facts_block, prompt_block, without_blocks
 from app.core.workspaces.actor import background_actor
@@ -34,11 +34,9 @@ def link(service, admin):
         with service.rt.db.write(workspace_id) as session:
             actor = background_actor(session, workspace_id, "test")
             ends = [session.get(Item, item["id"]) for item in (newer, older)]
-            with (
-                history.change(session, actor, ends[0], "linked"),
-                history.change(session, actor, ends[1], "linked"),
-            ):
-                links.join(*ends, "supersedes")
+            change = history.ChangeSet(session, actor, "linked")
+            links.join(*map(change.edit, ends), "supersedes")
+            change.write()
 
     return link
 
@@ -217,8 +215,7 @@ def test_the_owners_correction_wins_over_the_apps_document(admin, agent, model):
 def test_facts_stand_under_their_days_in_utc():
     said = {"A": "2026-11-03T09:00Z", "B": "2026-11-03T07:00+08:00", "C": "2026-11-03T10:00Z"}
     facts = [
-        Item(kind="fact", problem=text, created_at=datetime.fromisoformat(at))
-        for text, at in said.items()
+        Item(body=kinds.Fact(text), said_at=datetime.fromisoformat(at)) for text, at in said.items()
     ]
     block = facts_block(facts)
     assert block.splitlines()[2:] == ["As of 2026-11-02:", "- B", "As of 2026-11-03:", "- A", "- C"]
@@ -228,8 +225,8 @@ def test_facts_stand_under_their_days_in_utc():
 def test_only_an_inferred_lesson_yields_to_the_apps_rules(admin, app):
     admin.write()
     assert "override" not in app.retrieve()["prompt"]
-    inferred = Item(body=kinds.Item("A", "B"), confidence=0.6, believed=False)
-    stated = Item(body=kinds.Item("C", "D"), confidence=0.6, believed=True)
+    inferred = Item(body=kinds.Lesson("A", "B"), confidence=0.6, believed=False)
+    stated = Item(body=kinds.Lesson("C", "D"), confidence=0.6, believed=True)
     assert prompt_block("Why?", [inferred, stated], with_confidence=False).splitlines()[1:] == [
         "Follow those that fit this request. Inferred ones don't override the rules above.",
         "1. When: A (inferred)",

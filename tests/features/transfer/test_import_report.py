@@ -138,11 +138,6 @@ def test_a_row_beside_a_lesson_on_the_same_problem_is_reported(admin):
     report = imported(admin, "\n".join(rows))
     said = {row["line"]: row["message"] for row in report["warnings"]}
     assert (report["imported"], list(said)) == (5, [2, 4, 6])
-    assert f"contradicts lesson {period['id']}" in said[2]
+    assert f"{period['id']} has the same problem" in said[2]
     assert f"{parcel['id']} has the same problem" in said[4]
-    queued = admin.read("/review")["items"]
-    assert [(x["right_action"], x["status"]) for x in queued] == [
-        ("Charge 20 dollars", "active"),
-        ("告知退货期限是15天", "active"),
-    ]
     assert "warnings" not in imported(admin, "\n".join(rows))
