@@ -44,7 +44,7 @@ class EmbeddingModel:
         self._was_replaced = False
         self._recent: LRUCache[str, Matrix] = LRUCache(REMEMBERED_TURNS)
         self._reported: LRUCache[str, Matrix] = LRUCache(REMEMBERED_TURNS)
-        self._recent_lock = threading.Lock()
+        self._recent_lock, self._probe_lock = threading.Lock(), threading.Lock()
 
     def embed(self, texts: Sequence[str], *, asker: int | None = None) -> Matrix:
         vectors = self.embedder.embed(list(map(simplified, texts)), asker=asker)
@@ -82,8 +82,10 @@ class EmbeddingModel:
     def calibration(self) -> Calibration:
         if self._calibration is None and not self._was_replaced:
             vectors = self.embedder.embed(PROBES)
-            self._was_replaced = self._record_probe(vectors[0])
-            self._calibration = calibrate(vectors)
+            # Only the first to record a new probe sees that it differs.
+            with self._probe_lock:
+                self._was_replaced |= self._record_probe(vectors[0])
+                self._calibration = calibrate(vectors)
         if self._was_replaced or self._calibration is None:
             raise EmbeddingsUnavailable(REPLACED)
         return self._calibration

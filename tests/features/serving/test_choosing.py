@@ -81,7 +81,7 @@ def test_every_way_out_follows_it(admin, app, agent, model, llm, link):
     call = {"name": "retrieve", "arguments": {"query": REFUND_QUESTION}}
     tool = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": call}
     prompts = (
-        model.requests[0]["messages"][0]["content"],
+        model.requests[-1]["messages"][0]["content"],
         app.post("/dify/retrieval", json={"query": REFUND_QUESTION}).text,
         llm.prompts()[-1],
         app.post("/mcp", json=tool, headers={"Accept": "application/json, text/event-stream"}).text,
