@@ -20,9 +20,9 @@ from pathlib import Path
 from statistics import mean, quantiles
 
 from app.adapters.embeddings.embedder import open_embedder
-from app.core.lessons import kinds
-from app.core.lessons.models import Item
-from app.core.lessons.prompt import stable_block
+from app.core.knowledge import kinds
+from app.core.knowledge.models import Item
+from app.core.knowledge.prompt import stable_block
 from tests.support.service import ADMIN_KEY, chat, in_thread
 
 NEAREST = 3

@@ -12,16 +12,16 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
-from app.core.lessons.models import Item
-from app.core.runs import full_text
-from app.core.runs.cases import Case
-from app.core.runs.models import Call, Conversation, Message, Run
-from app.core.runs.retrievals import Enrolment, Retrieval, Serving
-from app.core.runs.usage import LlmCall
+from app.core.knowledge.models import Item
+from app.core.record import full_text
+from app.core.record.cases import Case
+from app.core.record.models import Call, Conversation, Message, Run
+from app.core.record.retrievals import Enrolment, Retrieval, Serving
+from app.core.record.usage import LlmCall
 from app.core.traces.trace import Step, numbered
-from app.features.feedback.holdout import overall_id
-from app.features.reflection.models import Reflection
-from app.features.trials.models import CaseResult, Replay
+from app.features.evaluation.models import CaseResult, Replay
+from app.features.feedback.experiments import overall_id
+from app.features.learning.models import Reflection
 from app.kit.clock import new_id, now
 from app.kit.jobs.models import Job, Timer
 from app.kit.text import digest
@@ -108,7 +108,7 @@ def rows_of(chance, number, lesson_ids, item_ids):
     asked = {"id": retrieval, "query": question, "by_knowledge_api": False, "milliseconds": 12}
     yield Retrieval, of_run | asked | found
     for id in served:
-        yield Serving, {"run_id": run, "lesson_id": id}
+        yield Serving, {"run_id": run, "item_id": id}
     entered = side | {"retrieval_id": retrieval, "rate": str(HOLDOUT_RATE), "outcome": outcome}
     for subject in matched and [*matched, overall_id(1)]:
         yield Enrolment, entered | {"subject": subject}

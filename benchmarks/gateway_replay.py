@@ -15,7 +15,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from app.core.runs.models import Run
+from app.core.record.models import Run
 from app.kit import logs
 from tests.support.agent_model import KEY, AgentModel
 from tests.support.service import ADMIN_KEY, chat, eventually, in_thread

@@ -19,7 +19,7 @@ import sqlalchemy as sa
 from timing import QUERIES, connect, fill, memory_mb, report, settle, stores_folder, timed_retrieve
 
 from app.adapters.vectors import unit
-from app.core.lessons.models import Event, Item
+from app.core.knowledge.models import Event, Item
 from app.core.workspaces.models import Workspace
 from app.kit.clock import new_id
 from app.kit.database.engine import Database

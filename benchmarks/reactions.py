@@ -11,9 +11,9 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from app.core.runs.models import Run
-from app.core.runs.usage import LlmCall
-from app.features.reflection import intake
+from app.core.record.models import Run
+from app.core.record.usage import LlmCall
+from app.features.learning import intake
 from benchmarks import replies
 
 

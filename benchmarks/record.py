@@ -17,8 +17,8 @@ from pathlib import Path
 import sqlalchemy as sa
 import wordfreq
 
-from app.core.runs import full_text
-from app.core.runs.models import Conversation, Message, Run
+from app.core.record import full_text
+from app.core.record.models import Conversation, Message, Run
 from app.kit.clock import new_id, now
 from app.kit.text import digest
 from benchmarks import corpus

@@ -10,9 +10,9 @@ import random
 from statistics import median
 from types import SimpleNamespace
 
-from app.core.runs.verdicts import Verdict
+from app.core.record.verdicts import Verdict
 from app.core.workspaces.rules import Rules
-from app.features.feedback import holdout, steps
+from app.features.feedback import experiments, service
 from app.kit.clock import now
 
 # Success without the lesson and with it, and how many runs are simulated.
@@ -35,14 +35,18 @@ def simulate(seed, without, with_it, runs, rules):
     )  # fmt: skip
     decided_at = None
     for run in range(1, runs + 1):
-        side = holdout.draw_sides(holdout.Sides(), [lesson], f"run-{run}", rules).lessons[lesson.id]
+        side = experiments.draw_sides(experiments.Sides(), [lesson], f"run-{run}", rules).lessons[
+            lesson.id
+        ]
         withheld = bool(side and side["withheld"])
         outcome = "success" if chance.random() < (without if withheld else with_it) else "failure"
         if not withheld:
-            steps.step(lesson, VERDICTS[outcome], {}, rules, at)
+            service.step(lesson, VERDICTS[outcome], {}, rules, at)
         if side:
-            lesson.tallies = holdout.tallied(lesson.tallies, str(side["rate"]), withheld, outcome)
-            holdout.judge(lesson, lesson.tallies, {})
+            lesson.tallies = experiments.tallied(
+                lesson.tallies, str(side["rate"]), withheld, outcome
+            )
+            experiments.judge(lesson, lesson.tallies, {})
         decided_at = decided_at or (run if lesson.verdict != "undecided" else None)
         if lesson.status != "active":
             break

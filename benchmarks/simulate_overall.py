@@ -12,7 +12,7 @@ from itertools import product
 from types import SimpleNamespace
 
 from app.core.workspaces.rules import Rules
-from app.features.feedback import holdout, statistics
+from app.features.feedback import experiments, statistics
 
 RULES = Rules(holdout_rate=0.2)
 LESSONS = [SimpleNamespace(id=str(n), experiment=0, verdict="undecided") for n in range(25)]
@@ -25,13 +25,13 @@ def month(seed, conversations, turns, with_lessons, without, complaining):
     for number in range(conversations):
         # One conversation in five matches a second lesson too.
         matched = chance.sample(LESSONS, 1 + (chance.random() < 0.2))
-        sides = holdout.draw_sides(holdout.Sides(), matched, f"{seed} {number}", RULES)
+        sides = experiments.draw_sides(experiments.Sides(), matched, f"{seed} {number}", RULES)
         entered["0.2"][sides.overall["withheld"]] += 1
         odds = [without if sides.withholds(matched[0].id) else with_lessons]
         went_well = all(chance.random() < p for p in odds + [1 - OTHER_FAILURES] * (turns - 1))
         if complaining is None or (not went_well and chance.random() < complaining):
             outcome = "success" if went_well else "failure"
-            tallies = holdout.tallied(
+            tallies = experiments.tallied(
                 tallies, str(sides.overall["rate"]), sides.overall["withheld"], outcome
             )
         verdict = statistics.estimate(tallies, entered).verdict

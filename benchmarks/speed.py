@@ -30,7 +30,7 @@ from timing import (
     timed_retrieve,
 )
 
-from app.core.lessons.models import Item
+from app.core.knowledge.models import Item
 from app.kit.database.engine import Database
 from app.search import stored_vectors
 from app.search.stored_vectors import ItemVectors

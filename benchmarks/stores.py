@@ -9,8 +9,8 @@ import numpy as np
 
 from app.adapters.embeddings import local_model
 from app.adapters.vectors import unit
-from app.core.lessons import kinds, triggers
-from app.core.lessons.models import Item
+from app.core.knowledge import kinds, triggers
+from app.core.knowledge.models import Item
 from app.core.traces.formats import read_steps
 from app.core.workspaces.rules import Rules
 from app.features.serving.situations import situation_of

@@ -1,8 +1,11 @@
-"""Reads values as people, workflows and models write them."""
+"""Reads values as people, workflows and models write them, Python literals among them."""
 
+import ast
+import io
 import json
 import math
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -18,11 +21,18 @@ from pydantic import (
     model_validator,
 )
 
-from app.kit import literals
 from app.kit.errors import Invalid, TooLarge
 from app.kit.messages import Message, say, worded
+from app.kit.priority import yielding
 from app.kit.text import as_text, fold, shorten, storable
 
+_TOKEN = re.compile(
+    r"""(?P<text>[bu]?(?:'(?:[^'\\]++|\\.)*+'|"(?:[^"\\]++|\\.)*+"))"""
+    r"|(?P<word>[\w.+-]++)(?P<is_key>(?=\s*+:))?"
+    r"""|,(?=\s*+[\])}])|[()]|(?P<unclosed>['"].*)""",
+    re.S,
+)
+_IN_JSON = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]", ",": ""}
 MAX_DEPTH = 64
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 # Each takes some hundred bytes once it is parsed, though `[],` is three.
@@ -47,6 +57,27 @@ _REMEDIES = {
 }
 _DATE = re.compile(r"(\d{4})[-/.年](\d\d?)[-/.月](\d\d?)日?(?:(?:(?<=日)| )(\d\d?)(:[\d:+z-]+))?")
 _OUTCOMES = {word: name for name, words in _OUTCOME_WORDS.items() for word in words.split()}
+
+
+def _converted(token: re.Match[str]) -> str:
+    if text := token["text"]:
+        is_plain = "\\" not in text and text[0] in "'\""
+        return json.dumps(
+            text[1:-1] if is_plain else str(ast.literal_eval(text)), ensure_ascii=False
+        )
+    if token["unclosed"]:
+        raise ValueError("a quotation is never closed")
+    return f'"{token[0]}"' if token["is_key"] is not None else _IN_JSON.get(token[0], token[0])
+
+
+def as_json(literal: str) -> str:
+    """What is no literal raises ValueError or SyntaxError, or else gives no valid JSON."""
+    converted, position = io.StringIO(), 0
+    with warnings.catch_warnings(action="ignore"):
+        for token in yielding(_TOKEN.finditer(literal)):
+            converted.write(literal[position : token.start()] + _converted(token))
+            position = token.end()
+    return converted.getvalue() + literal[position:]
 
 
 def clean(value: Any, depth: int = 0, *, text: Callable[[str], str] = storable) -> Any:
@@ -87,7 +118,7 @@ def structured(value: Any) -> Any:
     with suppress(ValueError, RecursionError):
         return clean(json.loads(value, strict=False))
     with suppress(ValueError, SyntaxError, RecursionError):
-        return clean(json.loads(literals.as_json(value), strict=False))
+        return clean(json.loads(as_json(value), strict=False))
     return value
 
 

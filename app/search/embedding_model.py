@@ -12,9 +12,9 @@ from sqlalchemy.orm import Session
 from app.adapters.embeddings.interface import Embedder, EmbeddingsUnavailable
 from app.adapters.index.interface import Vector
 from app.adapters.vectors import Matrix, unit
-from app.core.lessons import triggers
+from app.core.knowledge import triggers
 from app.kit.clock import new_id
-from app.kit.database import facts
+from app.kit.database import properties
 from app.kit.database.engine import STORE_LOCK, Database
 from app.kit.messages import say
 from app.kit.text import simplified
@@ -29,7 +29,7 @@ REPLACED = say("The embedding model was replaced, and the lessons are being embe
 
 def revision_of(session: Session, model: str) -> str:
     """Changes whenever another model is found behind this name."""
-    return facts.get(session, f"model_revision:{model}")
+    return properties.get(session, f"model_revision:{model}")
 
 
 class EmbeddingModel:
@@ -93,33 +93,37 @@ class EmbeddingModel:
     def _record_probe(self, probe: Matrix) -> bool:
         """Whether a known sentence's vector has changed: a server may reuse a model's name."""
         with self._db.write(STORE_LOCK) as session:
-            stored = facts.get(session, f"probe:{self.name}")
+            stored = properties.get(session, f"probe:{self.name}")
             before = np.array(json.loads(stored)) if stored else probe
             differs = bool(before.shape != probe.shape or before @ probe < SAME_MODEL)
             if differs or not stored:
                 rounded = [round(x, 4) for x in probe.tolist()]
-                facts.put(session, f"probe:{self.name}", json.dumps(rounded))
+                properties.put(session, f"probe:{self.name}", json.dumps(rounded))
             if differs:
-                facts.put(session, f"model_revision:{self.name}", new_id())
+                properties.put(session, f"model_revision:{self.name}", new_id())
                 session.execute(sa.delete(ItemVectors).filter_by(model=self.name))
         return differs
 
-    def lesson_vectors(self, lessons: Sequence[EmbeddedItem]) -> list[Vector]:
+    def lesson_vectors(self, items: Sequence[EmbeddedItem]) -> list[Vector]:
         """The mean of each lesson's phrases. Only new texts are embedded, and then stored."""
         self.calibration()
         lacking = {
-            item.lesson.id: texts
-            for item in lessons
-            if (texts := set(triggers.all_texts(item.lesson)) - item.vectors.keys())
+            embedded.item.id: texts
+            for embedded in items
+            if (texts := set(triggers.all_texts(embedded.item)) - embedded.vectors.keys())
         }
         if lacking:
             new = list(set().union(*lacking.values()))
             vectors = dict(zip(new, self.embed(new), strict=True))
-            changed = [item for item in lessons if item.lesson.id in lacking]
-            for item in changed:
-                item.vectors.update({text: vectors[text] for text in lacking[item.lesson.id]})
+            changed = [embedded for embedded in items if embedded.item.id in lacking]
+            for embedded in changed:
+                embedded.vectors.update({text: vectors[text] for text in lacking[embedded.item.id]})
             stored_vectors.save(self._db, self.name, changed)
         return [
-            unit(np.mean([item.vectors[text] for text in triggers.phrases(item.lesson)], axis=0))
-            for item in lessons
+            unit(
+                np.mean(
+                    [embedded.vectors[text] for text in triggers.phrases(embedded.item)], axis=0
+                )
+            )
+            for embedded in items
         ]

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
 from app.kit.clock import new_id
-from app.kit.database import facts
+from app.kit.database import properties
 from app.kit.text import digest
 from app.search.embedding_model import EmbeddingModel, revision_of
 from app.search.sync import IndexSync
@@ -58,7 +58,7 @@ class Generation:
 
 def wanted_recipe(session: Session, endpoint: str | None, model: str) -> Recipe:
     return Recipe(
-        reindex_request=facts.get(session, _REINDEX_REQUEST),
+        reindex_request=properties.get(session, _REINDEX_REQUEST),
         endpoint=digest(endpoint),
         model=model,
         model_revision=revision_of(session, model),
@@ -66,13 +66,13 @@ def wanted_recipe(session: Session, endpoint: str | None, model: str) -> Recipe:
 
 
 def request_rebuild(session: Session) -> None:
-    facts.put(session, _REINDEX_REQUEST, new_id())
+    properties.put(session, _REINDEX_REQUEST, new_id())
 
 
 def serving_recipe(session: Session) -> Recipe | None:
-    stored = facts.get(session, _SERVING)
+    stored = properties.get(session, _SERVING)
     return Recipe.model_validate_json(stored) if stored else None
 
 
 def record_serving(session: Session, recipe: Recipe) -> None:
-    facts.put(session, _SERVING, recipe.model_dump_json())
+    properties.put(session, _SERVING, recipe.model_dump_json())

@@ -8,8 +8,8 @@ from zlib import crc32
 import numpy as np
 
 from app.adapters.vectors import Matrix
-from app.core.lessons import triggers
-from app.core.lessons.models import Item
+from app.core.knowledge import triggers
+from app.core.knowledge.models import Item
 from app.kit.terms import Terms, keywords
 from app.search.scoring.features import Candidate, blend
 from app.search.scoring.situation import Situation
@@ -21,19 +21,19 @@ BY_KEYWORD_BEFORE_A_CALL = 5
 GUARD_WEIGHT = 10.0
 
 
-def as_candidate(lesson: Item, only: Container[str] | None = None) -> Candidate:
+def as_candidate(item: Item, only: Container[str] | None = None) -> Candidate:
     """`only` leaves out the hints that are not among those texts."""
     phrases, counter_examples = (
         [text for text in texts if only is None or text in only]
-        for texts in (triggers.phrases(lesson), triggers.counter_examples(lesson))
+        for texts in (triggers.phrases(item), triggers.counter_examples(item))
     )
     return Candidate(
         phrases,
-        lesson.right_action,
-        " ".join(filter(None, [lesson.wrong_action, lesson.tool])),
+        item.right_action,
+        " ".join(filter(None, [item.wrong_action, item.tool])),
         counter_examples,
-        triggers.taught(lesson),
-        lesson.guarded_tools,
+        triggers.taught(item),
+        item.guarded_tools,
     )
 
 

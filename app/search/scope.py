@@ -6,8 +6,8 @@ from functools import partial
 from itertools import product
 
 from app.adapters.index.interface import Filter
-from app.core.lessons.audience import Audience
-from app.core.lessons.models import Item
+from app.core.knowledge.audience import Audience
+from app.core.knowledge.models import Item
 from app.kit.clock import now
 
 ALL_STATUSES = ("active", "pending", "archived", "rejected")
@@ -24,16 +24,14 @@ def _layer(domain: str | None) -> str:
     return f"domain:{domain}" if domain else "general"
 
 
-def filter_fields(lesson: Item) -> dict[str, str | list[str]]:
+def filter_fields(item: Item) -> dict[str, str | list[str]]:
     """What the index stores beside a lesson's vector, for `Scope.as_filter` to match."""
-    partition = partial(
-        _partition, lesson.workspace_id, lesson.kind, lesson.status, lesson.only_for
-    )
-    user = lesson.for_user
+    partition = partial(_partition, item.workspace_id, item.kind, item.status, item.only_for)
+    user = item.for_user
     return {
         "partition": [partition(user), partition(ALL_USERS)] if user else partition(None),
-        "scene": lesson.scene,
-        "domain": _layer(lesson.domain),
+        "scene": item.scene,
+        "domain": _layer(item.domain),
     }
 
 
@@ -75,16 +73,16 @@ class Scope:
             where["domain"] = [_layer(domain) for domain in self.domains]
         return where
 
-    def admits(self, workspace_id: int, lesson: Item) -> bool:
+    def admits(self, workspace_id: int, item: Item) -> bool:
         # A job holds an expired lesson for review within minutes. It counts as held at once.
-        is_held = lesson.expires_at and lesson.status == "active" and lesson.has_expired(now())
+        is_held = item.expires_at and item.status == "active" and item.has_expired(now())
         return (
-            lesson.workspace_id == workspace_id
-            and lesson.kind == self.kind
-            and ("pending" if is_held else lesson.status) in self.statuses
-            and lesson.only_for in (None, *self.apps)
-            and (not lesson.for_user or self.user in (lesson.for_user, ALL_USERS))
-            and self.scene in (None, lesson.scene)
-            and (not self.domains or lesson.domain in self.domains)
-            and (not self.accepts or self.accepts(lesson))
+            item.workspace_id == workspace_id
+            and item.kind == self.kind
+            and ("pending" if is_held else item.status) in self.statuses
+            and item.only_for in (None, *self.apps)
+            and (not item.for_user or self.user in (item.for_user, ALL_USERS))
+            and self.scene in (None, item.scene)
+            and (not self.domains or item.domain in self.domains)
+            and (not self.accepts or self.accepts(item))
         )

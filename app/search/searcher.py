@@ -9,8 +9,8 @@ from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import Filter, IndexUnavailable, Vector
 from app.adapters.reranker import Reranker, RerankerUnavailable
 from app.adapters.vectors import Matrix
-from app.core.lessons.models import Item
-from app.core.runs.retrievals import Decision
+from app.core.knowledge.models import Item
+from app.core.record.retrievals import Decision
 from app.core.workspaces.actor import Actor
 from app.kit import priority
 from app.kit.batching import Batcher
@@ -39,7 +39,7 @@ BEHIND = say(
 
 @dataclass
 class Match:
-    lesson: Item
+    item: Item
     score: float
     features: Features
     # Serving sets it: "served", or why not.
@@ -159,9 +159,7 @@ class Search:
         self, ids: Sequence[str], found: Mapping[str, EmbeddedItem], scope: Scope, limit: int
     ) -> list[EmbeddedItem]:
         workspace_id = self.actor.workspace_id
-        admitted = [
-            id for id in ids if id in found and scope.admits(workspace_id, found[id].lesson)
-        ]
+        admitted = [id for id in ids if id in found and scope.admits(workspace_id, found[id].item)]
         return [found[id] for id in sorted(admitted[:limit])]
 
     def load(self, ids: Collection[str]) -> dict[str, EmbeddedItem]:
@@ -190,13 +188,13 @@ class Search:
     def scored(self, candidates: Sequence[EmbeddedItem]) -> list[Match]:
         embedded, waiting = [], []
         vectors = dict(self.vectors)
-        for item in candidates:
-            needed = {item.lesson.problem, item.lesson.right_action}
-            if self.vectors and needed <= item.vectors.keys():
-                embedded.append(item)
-                vectors |= item.vectors
+        for entry in candidates:
+            needed = {entry.item.problem, entry.item.right_action}
+            if self.vectors and needed <= entry.vectors.keys():
+                embedded.append(entry)
+                vectors |= entry.vectors
             else:
-                waiting.append(item)
+                waiting.append(entry)
         # A lesson that still waits for its embedding is matched by its words.
         matches = self._score(waiting, None) if waiting else []
         return (
@@ -207,12 +205,12 @@ class Search:
 
     def _score(self, found: Sequence[EmbeddedItem], meaning: Meaning | None) -> list[Match]:
         candidates = [
-            lookups.as_candidate(item.lesson, only=item.vectors if meaning else None)
-            for item in found
+            lookups.as_candidate(embedded.item, only=embedded.vectors if meaning else None)
+            for embedded in found
         ]
         return [
-            Match(item.lesson, score, features, "ruled_out" if ruled_out else "not_relevant")
-            for item, (score, features, ruled_out) in zip(
+            Match(embedded.item, score, features, "ruled_out" if ruled_out else "not_relevant")
+            for embedded, (score, features, ruled_out) in zip(
                 found, relevance.score(self.situation, candidates, meaning), strict=True
             )
         ]
@@ -221,7 +219,7 @@ class Search:
         """A reranker's scale is unknown, so it orders the lessons and our floor still decides."""
         if not self._reranker or len(matches) < 2:
             return
-        texts = [f"{match.lesson.problem}\n{match.lesson.right_action}" for match in matches]
+        texts = [f"{match.item.problem}\n{match.item.right_action}" for match in matches]
         try:
             scores = self._reranker.scores(self.situation.request, texts)
         except RerankerUnavailable as error:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from cachetools import LRUCache
 
-from app.core.lessons.models import Item
-from app.core.lessons.prompt import cost_in_tokens
+from app.core.knowledge.models import Item
+from app.core.knowledge.prompt import cost_in_tokens
 from app.core.workspaces.actor import Actor
 from app.kit.database.engine import Database
 

@@ -15,9 +15,9 @@ from cachetools import LRUCache
 from sqlalchemy.orm import Mapped, lazyload, mapped_column
 
 from app.adapters.vectors import Matrix
-from app.core.lessons import triggers
-from app.core.lessons.models import Item
-from app.kit.database import facts
+from app.core.knowledge import triggers
+from app.core.knowledge.models import Item
+from app.kit.database import properties
 from app.kit.database.columns import Base
 from app.kit.database.engine import STORE_LOCK, Database
 
@@ -29,7 +29,7 @@ _ONLY_MODEL = "only_stored_model"
 class ItemVectors(Base):
     __tablename__ = "lesson_vectors"
 
-    lesson_id: Mapped[str] = mapped_column(
+    item_id: Mapped[str] = mapped_column(
         "experience_id", sa.ForeignKey("experiences.id"), primary_key=True
     )
     model: Mapped[str] = mapped_column(primary_key=True)
@@ -38,7 +38,7 @@ class ItemVectors(Base):
 
 @dataclass(frozen=True)
 class EmbeddedItem:
-    lesson: Item
+    item: Item
     # By text. A text that still waits for its embedding is missing.
     vectors: dict[str, Matrix]
 
@@ -64,7 +64,7 @@ _WITH_VECTORS = (
     sa.select(Item, ItemVectors.packed)
     .outerjoin(
         ItemVectors,
-        (ItemVectors.lesson_id == Item.id) & (ItemVectors.model == sa.bindparam("model")),
+        (ItemVectors.item_id == Item.id) & (ItemVectors.model == sa.bindparam("model")),
     )
     .where(Item.id.in_(sa.bindparam("ids")))
     .options(lazyload("*"))
@@ -78,8 +78,8 @@ def load(db: Database, model: str, ids: Collection[str]) -> dict[str, EmbeddedIt
     with db.read() as session:
         rows = session.execute(_WITH_VECTORS, {"model": model, "ids": list(ids)}).all()
     return {
-        lesson.id: EmbeddedItem(lesson, unpack(packed, triggers.all_texts(lesson)))
-        for lesson, packed in rows
+        item.id: EmbeddedItem(item, unpack(packed, triggers.all_texts(item)))
+        for item, packed in rows
     }
 
 
@@ -109,18 +109,18 @@ class ItemCache:
             found = {row.id: x for row in versions if (x := self._kept.get(tuple(row)))}
         read = load(self._db, self._model, [row.id for row in versions if row.id not in found])
         with self._lock:
-            for item in read.values():
-                if item.vectors.keys() >= set(triggers.all_texts(item.lesson)):
-                    self._kept[attrgetter(*_STAMP)(item.lesson)] = item
+            for embedded in read.values():
+                if embedded.vectors.keys() >= set(triggers.all_texts(embedded.item)):
+                    self._kept[attrgetter(*_STAMP)(embedded.item)] = embedded
         return found | read
 
 
-def by_text(db: Database, model: str, lessons: Sequence[Item]) -> dict[str, Matrix]:
+def by_text(db: Database, model: str, items: Sequence[Item]) -> dict[str, Matrix]:
     """The vectors that are stored for the problems and the advice of lessons at hand."""
-    texts = {x.id: (x.problem, x.right_action) for x in lessons}
-    stored = sa.select(ItemVectors.lesson_id, ItemVectors.packed).filter_by(model=model)
+    texts = {x.id: (x.problem, x.right_action) for x in items}
+    stored = sa.select(ItemVectors.item_id, ItemVectors.packed).filter_by(model=model)
     with db.read() as session:
-        rows = session.execute(stored.where(ItemVectors.lesson_id.in_(texts))).all()
+        rows = session.execute(stored.where(ItemVectors.item_id.in_(texts))).all()
     return {text: row for id, packed in rows for text, row in unpack(packed, texts[id]).items()}
 
 
@@ -128,18 +128,18 @@ def save(db: Database, model: str, embedded: Sequence[EmbeddedItem]) -> None:
     """Store the vectors of one workspace's lessons, unless a lesson has changed since it was read."""
     insert = db.insert(ItemVectors)
     upsert = insert.on_conflict_do_update(
-        index_elements=[ItemVectors.lesson_id, ItemVectors.model],
+        index_elements=[ItemVectors.item_id, ItemVectors.model],
         set_={"packed": insert.excluded.packed},
     )
     latest = sa.select(Item.id, Item.revision).where(
-        Item.id.in_([item.lesson.id for item in embedded])
+        Item.id.in_([entry.item.id for entry in embedded])
     )
-    with db.write(embedded[0].lesson.workspace_id, durable=False) as session:
+    with db.write(embedded[0].item.workspace_id, durable=False) as session:
         revisions = dict(session.execute(latest).all())
         if rows := [
-            {"lesson_id": item.lesson.id, "model": model, "packed": pack(item.vectors)}
-            for item in embedded
-            if revisions.get(item.lesson.id) == item.lesson.revision
+            {"item_id": entry.item.id, "model": model, "packed": pack(entry.vectors)}
+            for entry in embedded
+            if revisions.get(entry.item.id) == entry.item.revision
         ]:
             session.execute(upsert, rows)
 
@@ -147,17 +147,15 @@ def save(db: Database, model: str, embedded: Sequence[EmbeddedItem]) -> None:
 def keep_only(db: Database, model: str) -> None:
     """Delete what other models embedded. It looks once for each change of model."""
     others, cursor = ItemVectors.model != model, ""
-    page = sa.select(ItemVectors.lesson_id).order_by(ItemVectors.lesson_id).limit(DELETED_AT_ONCE)
+    page = sa.select(ItemVectors.item_id).order_by(ItemVectors.item_id).limit(DELETED_AT_ONCE)
     while True:
         with db.read() as session:
-            if facts.get(session, _ONLY_MODEL) == model:
+            if properties.get(session, _ONLY_MODEL) == model:
                 return
-            ids = session.scalars(page.where(others, ItemVectors.lesson_id > cursor)).all()
+            ids = session.scalars(page.where(others, ItemVectors.item_id > cursor)).all()
         with db.write(STORE_LOCK) as session:
             if ids:
                 cursor = ids[-1]
-                session.execute(
-                    sa.delete(ItemVectors).where(others, ItemVectors.lesson_id.in_(ids))
-                )
+                session.execute(sa.delete(ItemVectors).where(others, ItemVectors.item_id.in_(ids)))
             else:
-                facts.put(session, _ONLY_MODEL, model)
+                properties.put(session, _ONLY_MODEL, model)

@@ -1,8 +1,4 @@
-"""Keeps one index in step with the database, on threads of its own.
-
-A write stamps its lesson with the workspace's next revision, in the same transaction. That
-stamp is the indexing job: whatever is newer than the index's copy is indexed again.
-"""
+"""Keeps one index in step with the database, and notes how far it is whole, so that a start need not compare."""
 
 import threading
 import time
@@ -12,17 +8,19 @@ from contextlib import AbstractContextManager, contextmanager
 
 import sqlalchemy as sa
 import structlog
+from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.index.interface import Index, IndexUnavailable, Point, Vector
-from app.core.lessons.models import Item
+from app.core.knowledge.models import Item
 from app.core.workspaces.models import Workspace
-from app.kit.database.engine import Database
+from app.kit.clock import new_id
+from app.kit.database import properties
+from app.kit.database.engine import STORE_LOCK, Database
 from app.kit.priority import yielding
-from app.search import checkpoints, stored_vectors
+from app.search import stored_vectors
 from app.search.backlog import Backlog, Batch
-from app.search.checkpoints import Checkpoint
 from app.search.scope import filter_fields
 from app.search.stored_vectors import EmbeddedItem
 
@@ -40,6 +38,26 @@ OPTIMIZE_AFTER_CHANGES = 500
 OPTIMIZE_AFTER_SHARE = 0.02
 
 Vectorize = Callable[[Sequence[EmbeddedItem]], list[Vector]]
+
+
+class Checkpoint(BaseModel):
+    # By workspace: every change up to this revision is indexed.
+    revisions: dict[int, int]
+    audit_from: str
+    changes_since_optimizing: int
+
+
+def save(db: Database, index: Index, kind: str, checkpoint: Checkpoint) -> None:
+    mark = new_id()
+    with db.write(STORE_LOCK) as session:
+        properties.put(session, f"checkpoint:{kind}", f"{mark} {checkpoint.model_dump_json()}")
+    index.set_mark(mark)
+
+
+def load(db: Database, index: Index, kind: str) -> Checkpoint | None:
+    with db.read() as session:
+        mark, _, stored = properties.get(session, f"checkpoint:{kind}").partition(" ")
+    return Checkpoint.model_validate_json(stored) if mark and mark == index.mark() else None
 
 
 class IndexSync:
@@ -107,7 +125,7 @@ class IndexSync:
     def reconcile(self) -> None:
         """Queue what the index lacks: the changes since its checkpoint, or else all that differs."""
         with self.tolerating_outages():
-            self._saved = checkpoints.load(self._db, self.index, self._kind)
+            self._saved = load(self._db, self.index, self._kind)
             if self._saved:
                 with self._queueing:
                     self._queued_up_to = dict(self._saved.revisions)
@@ -153,7 +171,7 @@ class IndexSync:
             )
         with self.tolerating_outages():
             if checkpoint != self._saved or not self.index.mark():
-                checkpoints.save(self._db, self.index, self._kind, checkpoint)
+                save(self._db, self.index, self._kind, checkpoint)
                 self._saved = checkpoint
 
     def _compare_page(self, start: str) -> str:
@@ -161,11 +179,11 @@ class IndexSync:
         queued, stale = self.backlog.ids(), defaultdict(list)
         # The index is read first, so that a lesson written meanwhile is not taken for a stray.
         held, end = self.index.page(start, PAGE_SIZE)
-        lessons = sa.select(Item.id, Item.workspace_id, Item.revision, Item.status).where(
+        items = sa.select(Item.id, Item.workspace_id, Item.revision, Item.status).where(
             Item.id >= start, Item.id < end if end else sa.true()
         )
         with self._db.read() as session:
-            rows = session.execute(lessons.execution_options(yield_per=PAGE_SIZE))
+            rows = session.execute(items.execution_options(yield_per=PAGE_SIZE))
             for id, workspace_id, revision, status in rows:
                 wanted = None if status == "deleted" else revision
                 if held.pop(id, None) != wanted and id not in queued:
@@ -218,31 +236,32 @@ class IndexSync:
     def _index(self, ids: Sequence[str]) -> None:
         held = self.index.revisions(ids)
         found = stored_vectors.load(self._db, self._model, ids).values()
-        deleted = [item.lesson for item in found if item.lesson.status == "deleted"]
+        deleted = [embedded.item for embedded in found if embedded.item.status == "deleted"]
         stale = [
-            item
-            for item in found
-            if item.lesson.status != "deleted" and held.get(item.lesson.id) != item.lesson.revision
+            embedded
+            for embedded in found
+            if embedded.item.status != "deleted"
+            and held.get(embedded.item.id) != embedded.item.revision
         ]
         # The slow part, with no lock held.
         vectors = self._vectorize(stale) if stale else []
         points = [
-            Point(item.lesson.id, item.lesson.revision, vector, filter_fields(item.lesson))
-            for item, vector in zip(stale, vectors, strict=True)
+            Point(embedded.item.id, embedded.item.revision, vector, filter_fields(embedded.item))
+            for embedded, vector in zip(stale, vectors, strict=True)
         ]
         if points or deleted:
             self._write(points, deleted)
 
     def _write(self, points: Sequence[Point], deleted: Sequence[Item]) -> None:
         """A lesson that has changed again is skipped, or its older copy could overwrite the newer."""
-        ids = [point.id for point in points] + [lesson.id for lesson in deleted]
+        ids = [point.id for point in points] + [item.id for item in deleted]
         with self._writing, self._replica_lock():
             if self._stopping.is_set():
                 return
             with self._db.read() as session:
                 revisions = sa.select(Item.id, Item.revision).where(Item.id.in_(ids))
                 latest = dict(session.execute(revisions).all())
-            if gone := [lesson.id for lesson in deleted if latest[lesson.id] == lesson.revision]:
+            if gone := [item.id for item in deleted if latest[item.id] == item.revision]:
                 self.index.remove(gone)
             if current := [point for point in points if latest[point.id] == point.revision]:
                 self.index.upsert(current)

@@ -35,9 +35,9 @@ UPKEEP_SECONDS = 0.5
 RETIRE_SECONDS = 10
 
 
-def _keywords_of(lessons: Sequence[EmbeddedItem]) -> list[Vector]:
+def _keywords_of(items: Sequence[EmbeddedItem]) -> list[Vector]:
     return [
-        lookups.lesson_keywords(lookups.as_candidate(item.lesson)) for item in yielding(lessons)
+        lookups.lesson_keywords(lookups.as_candidate(embedded.item)) for embedded in yielding(items)
     ]
 
 

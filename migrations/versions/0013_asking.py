@@ -1,4 +1,4 @@
-"""The selector's `teach` mode goes, and a reflection no longer counts its unreadable replies."""
+"""The selector's `teach` mode goes, and a reflection notes why it was begun, and not its unreadable replies."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -20,3 +20,8 @@ def upgrade() -> None:
         if kept != rules:
             connection.execute(workspaces.update().where(workspaces.c.id == id).values(rules=kept))
     op.drop_column("reflections", "unreadable_replies")
+    flag = sa.Column("is_for_comment", sa.Boolean(), nullable=False, server_default=sa.false())
+    op.add_column("reflections", flag)
+    reflections = sa.table("reflections", sa.column("reason"), sa.column("is_for_comment"))
+    commented = reflections.c.reason == "The user commented on the answer."
+    connection.execute(reflections.update().where(commented).values(is_for_comment=sa.true()))

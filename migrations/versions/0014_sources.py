@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from alembic import op
 
 # Search words and fingerprints must be those that the running version looks for.
-from app.core.runs.full_text import SPLIT, WORDS_A_ROW, words_in
+from app.core.record.full_text import SPLIT, WORDS_A_ROW, words_in
 from app.kit.text import digest, fold, one_line, shorten, simplified
 
 revision = "0014"

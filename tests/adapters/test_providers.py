@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from app.adapters.embeddings import remote
+from app.adapters.embeddings import embedder
 from app.adapters.index import server
 from app.adapters.index.interface import IndexUnavailable
 from tests.features.refinement.test_refine import BETTER, DRAFT, refine, verdict
@@ -141,7 +141,7 @@ def test_texts_are_cut_to_what_the_embedding_model_takes(start, remote_embedding
 def test_a_model_that_loads_slowly_gets_one_patient_call(
     start, remote_embeddings, llm, monkeypatch
 ):
-    monkeypatch.setattr(remote, "QUERY_SECONDS", 0.5)
+    monkeypatch.setattr(embedder, "QUERY_SECONDS", 0.5)
     client, is_loaded = start(remote_embeddings).operator, threading.Event()
 
     def load(texts):

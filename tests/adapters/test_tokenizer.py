@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.adapters.embeddings import local_model, tokenizer
+from app.adapters.embeddings import local_model
 from app.kit.settings import DEFAULT_EMBEDDING_MODEL
 
 PIECES = [
@@ -28,9 +28,9 @@ PIECES = [
 def encoders(tmp_path_factory):
     """The default model's tokenizer, converted and as it was published."""
     folder, plain = local_model.prepare(DEFAULT_EMBEDDING_MODEL), tmp_path_factory.mktemp("plain")
-    assert (folder / tokenizer.CONVERTED).exists()
-    (plain / tokenizer.SOURCE).symlink_to(folder / tokenizer.SOURCE)
-    return tokenizer.load(folder), tokenizer.load(plain)
+    assert (folder / local_model.CONVERTED).exists()
+    (plain / local_model.SOURCE).symlink_to(folder / local_model.SOURCE)
+    return local_model.load(folder), local_model.load(plain)
 
 
 @given(pieces=st.lists(st.sampled_from(PIECES)), times=st.sampled_from([1, 40]))
@@ -48,16 +48,16 @@ def test_another_kind_of_tokenizer_is_left_as_it_is(tmp_path):
         "max_input_chars_per_word": 100,
     }
     source = {"version": "1.0", "added_tokens": [], "normalizer": None, "model": model}
-    (tmp_path / tokenizer.SOURCE).write_text(json.dumps(source))
-    tokenizer.convert(tmp_path)
-    assert tokenizer.load(tmp_path)("refund") == [1, 2]
+    (tmp_path / local_model.SOURCE).write_text(json.dumps(source))
+    local_model.convert(tmp_path)
+    assert local_model.load(tmp_path)("refund") == [1, 2]
 
 
 def test_a_vocabulary_with_added_words_is_left_as_it_is(tmp_path):
     source = json.loads(
-        (local_model.prepare(DEFAULT_EMBEDDING_MODEL) / tokenizer.SOURCE).read_bytes()
+        (local_model.prepare(DEFAULT_EMBEDDING_MODEL) / local_model.SOURCE).read_bytes()
     )
     source["added_tokens"].append({"id": 250_002, "content": "Dify", "special": False})
-    (tmp_path / tokenizer.SOURCE).write_text(json.dumps(source))
-    tokenizer.convert(tmp_path)
-    assert not (tmp_path / tokenizer.CONVERTED).exists()
+    (tmp_path / local_model.SOURCE).write_text(json.dumps(source))
+    local_model.convert(tmp_path)
+    assert not (tmp_path / local_model.CONVERTED).exists()

@@ -92,7 +92,7 @@ def test_a_lesson_that_hygiene_wrongly_merged_waits_for_review(restored):
     restored.rules(holdout_rate=0)
     [korea] = restored.read("/review")["items"]
     [reason] = korea["reasons"]
-    japan = restored.lesson({"id": reason["other_id"]})
+    japan = restored.item({"id": reason["other_id"]})
     assert (korea["status"], korea["merged_into"], reason["code"]) == (
         "pending",
         None,

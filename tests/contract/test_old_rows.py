@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from app.core.lessons import gate
-from app.core.runs.addresses import end_user
+from app.core.knowledge import gate
+from app.core.record.addresses import end_user
 from tests.support.backups import BACKUPS, backed_up_rows, load_as_it_was
 
 pytestmark = pytest.mark.database
@@ -43,7 +43,7 @@ def test_a_lesson_belongs_to_the_run_of_its_name_unless_it_is_older(
     if is_older_than_the_run:
         lesson["created_at"] = LONG_AGO
     admin = store.upgraded()
-    assert admin.lesson(lesson)["run_id"] == "late"
+    assert admin.item(lesson)["run_id"] == "late"
     assert admin.ok("DELETE", f"/conversations/{run['conversation_id']}")["experiences"] == erased
     assert admin.ok("DELETE", "/runs/late")["experiences"] == 1 - erased
 
@@ -71,7 +71,7 @@ def test_what_an_old_reflection_counted_as_evidence_waits_for_review(old):
     keeper["evidence"] = 3
     admin = store.upgraded()
     [back] = admin.lessons(q="depot")
-    assert (back["status"], back["run_id"], admin.lesson(keeper)["evidence"]) == (
+    assert (back["status"], back["run_id"], admin.item(keeper)["evidence"]) == (
         "pending",
         "late",
         1,
@@ -92,7 +92,7 @@ def test_the_reason_unmerged_becomes_look_alike_in_a_store_and_its_history(old):
     store.rows("events", experience_id=item["id"])[0]["after"]["review_reasons"] = [UNMERGED]
     admin = store.upgraded()
     first = admin.read(f"/experiences/{item['id']}/history")["items"][-1]["after"]
-    assert admin.lesson(item)["reasons"] == first["review_reasons"]
+    assert admin.item(item)["reasons"] == first["review_reasons"]
     assert [reason["code"] for reason in first["review_reasons"]] == ["look_alike"]
 
 

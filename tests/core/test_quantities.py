@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.core.lessons import kinds, quantities
+from app.core.knowledge import kinds, quantities
 
 
 @pytest.mark.parametrize(

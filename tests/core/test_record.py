@@ -8,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
-from app.core.runs import record, transcripts
-from app.core.runs.addresses import Address
-from app.core.runs.models import Call, Message, Prompt, Run
+from app.core.record import record, transcripts
+from app.core.record.addresses import Address
+from app.core.record.models import Call, Message, Prompt, Run
 from app.core.traces.trace import Step, numbered
 from app.core.workspaces import keys
 from app.entry.gateway.recording import Recorder
-from app.kit.database import facts
+from app.kit.database import properties
 from tests.support.agent_model import USAGE, calls, says
 from tests.support.loopback import Http
 from tests.support.service import REFUND, REFUND_QUESTION, Client, chat, eventually
@@ -211,7 +211,7 @@ def test_a_write_that_fails_in_a_group_fails_alone(service, admin):
     db, entered, released = service.rt.db, threading.Event(), threading.Event()
 
     def work(number, session):
-        facts.put(session, f"{admin.workspace} {number}", "written")
+        properties.put(session, f"{admin.workspace} {number}", "written")
         if number == 0:
             entered.set()
             released.wait(30)
@@ -229,7 +229,7 @@ def test_a_write_that_fails_in_a_group_fails_alone(service, admin):
         released.set()
     assert [bool(x.exception()) for x in writes] == [False, False, True, False]
     with db.read() as session:
-        kept = [facts.get(session, f"{admin.workspace} {number}") for number in range(4)]
+        kept = [properties.get(session, f"{admin.workspace} {number}") for number in range(4)]
     assert kept == ["written", "written", "", "written"]
 
 

@@ -14,7 +14,7 @@ from tests.support.patterns import slow_text, uses_in
 # How many patterns a module makes of local values, which its source does not give.
 MADE_AS_IT_RUNS = {
     # A plain word.
-    "app.core.lessons.comparison": 1,
+    "app.core.knowledge.similarity": 1,
     # Escaped values, and the patterns of a list, which are found there.
     "app.kit.personal": 2,
     # Those of a list.

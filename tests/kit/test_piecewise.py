@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from app.core.traces.trace import error_position, without_attachments
 from app.kit import redaction, windows
 from app.kit.batching import Batcher
-from app.kit.literals import as_json
+from app.kit.inputs import as_json
 from app.kit.web.bodies import _unquote
 from tests.kit.test_redaction import PRIVATE
 

@@ -5,7 +5,7 @@ import pytest
 import sqlalchemy as sa
 
 from app.adapters.index.interface import IndexUnavailable
-from app.core.lessons.models import Item
+from app.core.knowledge.models import Item
 from tests.support.loopback import Http
 from tests.support.service import POSTGRES_URL
 
@@ -51,7 +51,7 @@ def test_a_degraded_call_that_is_repeated_counts_once(start, remote_embeddings, 
     lesson = client.write()
     llm.embedding_fault = lambda texts: Http(503)
     assert len({client.retrieve(SAME_WORDS, run_id="r")["retrieval_id"] for _ in range(3)}) == 1
-    assert client.lesson(lesson)["retrieved"] == 1
+    assert client.item(lesson)["retrieved"] == 1
 
 
 @pytest.mark.skipif(not POSTGRES_URL, reason="needs PostgreSQL")

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from app.core.lessons import kinds
-from app.core.lessons.history import WORDING
-from app.core.runs import sources, transcripts, verdicts
-from app.core.runs.cases import Case
-from app.core.runs.models import Run
-from app.core.runs.retrievals import Retrieval
+from app.core.knowledge import kinds
+from app.core.knowledge.history import WORDING
+from app.core.record import sources, transcripts, verdicts
+from app.core.record.cases import Case
+from app.core.record.models import Run
+from app.core.record.retrievals import Retrieval
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import background_actor
-from app.features.reflection.traces import traces_of
+from app.features.learning.asking import traces_of
 from app.features.transfer.backup import insert_rows
 from app.kit.database import migrations
 from app.kit.database.engine import Database

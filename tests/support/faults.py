@@ -215,9 +215,7 @@ def _check_lessons(client, load, counted):
         len(load.reflections)
     ]
     assert (
-        client.lesson(counted)["hit_count"]
-        == sum(x["id"] == counted["id"] for x in load.judged)
-        > 0
+        client.item(counted)["hit_count"] == sum(x["id"] == counted["id"] for x in load.judged) > 0
     )
     assert load.statuses[500] == 0
     eventually(lambda: client.get("/readyz").json()["index"] == "ok", 120)

@@ -19,13 +19,13 @@ import httpx2
 import sqlalchemy as sa
 
 from app.core.providers.models import StoredProvider
-from app.core.runs.models import PendingCall, Run
+from app.core.record.models import PendingCall, Run
 from app.core.workspaces.models import DifyConnection, Workspace
 from app.entry.commands.serve import reserve, web_server
 from app.entry.wiring.application import create_app, running
 from app.entry.wiring.tables import metadata
 from app.entry.wiring.tasks import tasks_for
-from app.features.retention import expiry
+from app.features.record import expiry
 from app.kit.clock import now
 from app.kit.database import migrations
 from app.kit.database.engine import Database
@@ -106,8 +106,8 @@ class Client(httpx2.Client):
     def queue(self):
         return self.read("/review")["items"]
 
-    def lesson(self, lesson):
-        return self.read(f"/experiences/{lesson['id']}")
+    def item(self, item):
+        return self.read(f"/experiences/{item['id']}")
 
     def lessons(self, **params):
         return self.read("/experiences", **params)["items"]

@@ -1,11 +1,12 @@
 """Runs a sentence-transformers BERT model on CTranslate2, in int8 and without PyTorch."""
 
+import base64
 import ctypes
 import hashlib
 import json
 import platform
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, groupby
 from pathlib import Path
@@ -17,12 +18,18 @@ from ctranslate2 import specs
 from filelock import FileLock
 from platformdirs import user_cache_path
 from safetensors.numpy import load_file
+from sentencepiece import SentencePieceProcessor
+from tokenizers import Tokenizer, Truncation
 
-from app.adapters.embeddings import tokenizer
 from app.adapters.vectors import Matrix, unit
 from app.kit.batching import Batcher
 from app.kit.priority import yielding
 
+MAX_TOKENS = 128
+SOURCE = "tokenizer.json"
+CONVERTED = "sentencepiece.model"
+
+Encode = Callable[[str], list[int]]
 T = TypeVar("T")
 BATCH_SIZE = 16
 REQUESTS_AT_ONCE = 8
@@ -31,9 +38,49 @@ ALIKE_TOKENS = 48
 SPARE_WORKERS = 2
 
 
+def load(folder: Path) -> Encode:
+    if (folder / CONVERTED).exists():
+        pieces = SentencePieceProcessor(model_proto=(folder / CONVERTED).read_bytes())
+        return lambda text: [
+            pieces.bos_id(),
+            *pieces.encode(text)[: MAX_TOKENS - 2],
+            pieces.eos_id(),
+        ]
+    tokenizer = Tokenizer.from_file(str(folder / SOURCE))
+    tokenizer.padding = None
+    tokenizer.truncation = Truncation(MAX_TOKENS)
+    compiled = tokenizer.compile()
+    return lambda text: list(compiled.encode(text).ids)
+
+
+def convert(folder: Path) -> None:
+    """Write the folder's tokenizer in SentencePiece's format, if it is of XLM-RoBERTa's kind."""
+    if (folder / CONVERTED).exists():
+        return
+    source = json.loads((folder / SOURCE).read_bytes())
+    special = {token["content"] for token in source["added_tokens"] if token["special"]}
+    charsmap = (source["normalizer"] or {}).get("precompiled_charsmap")
+    # Words that a fine-tune added are matched by rules that SentencePiece doesn't have.
+    is_plain = {"<s>", "</s>"} <= special and len(special) == len(source["added_tokens"])
+    if not (source["model"].get("type") == "Unigram" and charsmap and is_plain):
+        return
+    from sentencepiece.sentencepiece_model_pb2 import ModelProto  # type: ignore[attr-defined]
+
+    model, kinds = ModelProto(), ModelProto.SentencePiece
+    model.normalizer_spec.precompiled_charsmap = base64.b64decode(charsmap)
+    for piece, score in source["model"]["vocab"]:
+        model.pieces.add(
+            piece=piece, score=score, type=kinds.CONTROL if piece in special else kinds.NORMAL
+        )
+    model.pieces[source["model"]["unk_id"]].type = kinds.UNKNOWN
+    partial = folder / f"{CONVERTED}.partial"
+    partial.write_bytes(model.SerializeToString())
+    partial.replace(folder / CONVERTED)
+
+
 class LocalModel:
     def __init__(self, folder: Path, *, workers: int) -> None:
-        self._encode = tokenizer.load(folder)
+        self._encode = load(folder)
         self._workers = workers
         self._threads = ThreadPoolExecutor(workers)
         self._beside = ThreadPoolExecutor(SPARE_WORKERS)
@@ -98,9 +145,9 @@ def prepare(model: str, hub_url: str | None = None) -> Path:
             partial.mkdir(exist_ok=True)
             source = _fetch(model, hub_url)
             _convert(source, partial)
-            shutil.copyfile(source / tokenizer.SOURCE, partial / tokenizer.SOURCE)
+            shutil.copyfile(source / SOURCE, partial / SOURCE)
             partial.rename(target)
-        tokenizer.convert(target)
+        convert(target)
     return target
 
 
@@ -114,7 +161,7 @@ def _fetch(model: str, hub_url: str | None) -> Path:
     constants.HF_HUB_DISABLE_XET = True
     # By name, since a mirror's listing can be ahead of its files. The folder is named for the commit.
     folder = Path(hf_hub_download(model, "config.json", endpoint=hub_url)).parent
-    for name in (tokenizer.SOURCE, "model.safetensors"):
+    for name in (SOURCE, "model.safetensors"):
         hf_hub_download(model, name, revision=folder.name, endpoint=hub_url)
     return folder
 

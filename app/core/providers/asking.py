@@ -26,7 +26,7 @@ from app.adapters.llm.replies import T
 from app.core.providers import budget
 from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
-from app.core.runs import usage
+from app.core.record import usage
 from app.core.workspaces.actor import Actor
 from app.kit.text import as_text
 

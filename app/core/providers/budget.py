@@ -7,7 +7,7 @@ from typing import Literal
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.runs.usage import LlmCall
+from app.core.record.usage import LlmCall
 from app.core.workspaces.actor import Actor
 from app.kit.clock import now
 from app.kit.messages import say

@@ -1,11 +1,11 @@
-"""Reads the ways in which callers report a run."""
+"""Reads the ways in which callers report a run, Dify's two among them."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from app.core.traces import dify_agent, messages
+from app.core.traces import messages
 from app.core.traces.trace import OfferedTool, Step, Trace, looks_like_error, numbered, tool_step
 from app.kit.errors import Invalid
 from app.kit.inputs import fields_of, first_of, structured
@@ -45,6 +45,68 @@ _LOG_TASK = re.compile(r"(?:question|task|user|query|input|问题|任务|用户)
 _LOG_ACTION = re.compile(r"(?:action|step|tool|call|动作|步骤|调用)[ \d]*[:：.]", re.I)
 
 
+def is_agent_log(items: list[Any]) -> bool:
+    return items == [{"data": []}] or any(
+        {"label", "data"} <= fields_of(item).keys() for item in items
+    )
+
+
+def is_thoughts(items: list[Any]) -> bool:
+    return any({"position", "thought"} <= fields_of(item).keys() for item in items)
+
+
+def _call(call: dict[str, Any], name: str, error: Any) -> Step:
+    result = call.get("tool_response") or error
+    return tool_step(
+        call.get("tool_call_name") or name, call.get("tool_call_input"), result, failed=bool(error)
+    )
+
+
+def read_agent_log(items: list[Any]) -> list[Step]:
+    """An Agent node's `json`. A round repeats its calls, so it is read only when they are missing."""
+    entries = [entry for entry in map(fields_of, items) if entry.get("label")]
+    has_calls = any(as_text(entry["label"]).startswith("CALL ") for entry in entries)
+    steps = []
+    for entry in entries:
+        label, data = as_text(entry["label"]), fields_of(entry.get("data"))
+        output = fields_of(data.get("output"))
+        if label.startswith("CALL "):
+            # The ReAct strategy puts the response where function calling puts the whole call.
+            plain = {
+                "tool_call_input": data.get("tool_call_args"),
+                "tool_response": data.get("output"),
+            }
+            steps.append(
+                _call(output if "tool_response" in output else plain, label[5:], entry.get("error"))
+            )
+        elif entry.get("error"):
+            steps.append(Step("log", f"{label}: {as_text(entry['error'])}", error=True))
+        elif label.endswith("Thought"):
+            steps.append(Step("assistant", as_text(data.get("thought") or data.get("output"))))
+        elif not has_calls and isinstance(calls := output.get("tool_responses"), list):
+            steps += [_call(fields_of(call), "tool", None) for call in calls]
+    return [step for step in steps if step.text or step.tool]
+
+
+def read_thoughts(items: list[Any]) -> list[Step]:
+    """A message's `agent_thoughts`. Inputs and observations are keyed by the tool's name."""
+
+    def position(thought: dict[str, Any]) -> int:
+        value = thought.get("position")
+        return value if isinstance(value, int) else 0
+
+    steps = []
+    for thought in sorted(map(fields_of, items), key=position):
+        if thought.get("thought"):
+            steps.append(Step("assistant", as_text(thought["thought"])))
+        given, seen = thought.get("tool_input"), thought.get("observation")
+        for tool in filter(None, as_text(thought.get("tool")).split(";")):
+            steps.append(
+                tool_step(tool, fields_of(given).get(tool, given), fields_of(seen).get(tool, seen))
+            )
+    return steps
+
+
 def read_run(
     *,
     input: Any = None,
@@ -82,10 +144,10 @@ def read_steps(given: Any, field: str = "steps") -> list[Step]:
     if not isinstance(given, list | dict):
         return _read_log(as_text(given))
     items = given if isinstance(given, list) else _items_of(given, field)
-    if dify_agent.is_agent_log(items):
-        return dify_agent.read_agent_log(items)
-    if dify_agent.is_thoughts(items):
-        return dify_agent.read_thoughts(items)
+    if is_agent_log(items):
+        return read_agent_log(items)
+    if is_thoughts(items):
+        return read_thoughts(items)
     reader, is_conversation = messages.Reader(), False
     for item in yielding(items):
         if message := messages.as_message(item):
@@ -114,7 +176,7 @@ def _is_list_of_objects(value: Any) -> bool:
 
 def _with_its_ends(saved: dict[str, Any], items: list[Any]) -> list[Any]:
     """A saved run may keep its question, its answer and its error beside its steps."""
-    if dify_agent.is_agent_log(items) or dify_agent.is_thoughts(items):
+    if is_agent_log(items) or is_thoughts(items):
         return items
     told = as_text(items)
     asked, answered = (

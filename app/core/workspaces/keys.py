@@ -15,7 +15,7 @@ from app.core.workspaces.actor import OPERATOR, Actor, GatewayAccess, actor_in
 from app.core.workspaces.models import App, Workspace
 from app.core.workspaces.rules import Rules
 from app.kit.clock import now
-from app.kit.database import facts
+from app.kit.database import properties
 from app.kit.database.engine import STORE_LOCK, Database
 from app.kit.errors import Forbidden, NotFound, Unauthorized
 from app.kit.settings import Settings
@@ -62,17 +62,17 @@ def note_use(session: Session, app_id: str | None) -> None:
 
 def admin_key_hash(db: Database, settings: Settings) -> str:
     with db.read() as session:
-        stored = facts.get(session, ADMIN_KEY_FACT)
+        stored = properties.get(session, ADMIN_KEY_FACT)
     return hash_key(settings.admin_key) if settings.admin_key else stored
 
 
 def issue_admin_key(db: Database, *, replace: bool) -> str | None:
     """Return a new admin key, or None if there is one and it is not to be replaced."""
     with db.write(STORE_LOCK) as session:
-        if facts.get(session, ADMIN_KEY_FACT) and not replace:
+        if properties.get(session, ADMIN_KEY_FACT) and not replace:
             return None
         key = new_key()
-        facts.put(session, ADMIN_KEY_FACT, hash_key(key))
+        properties.put(session, ADMIN_KEY_FACT, hash_key(key))
         return key
 
 

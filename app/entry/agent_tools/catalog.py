@@ -8,8 +8,8 @@ from pydantic import BaseModel
 
 from app.core.workspaces.actor import Actor
 from app.features.feedback.schemas import FeedbackRequest
+from app.features.learning.schemas import ReflectRequest
 from app.features.refinement.schemas import EvaluateRequest, RefineRequest
-from app.features.reflection.schemas import ReflectRequest
 from app.features.serving.schemas import RetrieveRequest
 
 _RUN_ID = "An id for this task. Use the same one in every call about it."

@@ -14,7 +14,7 @@ from app.adapters.llm.client import Client
 from app.adapters.llm.errors import NOT_CONFIGURED, LlmError
 from app.adapters.llm.provider import Provider
 from app.adapters.notifier import Notifier
-from app.core.lessons.models import Item
+from app.core.knowledge.models import Item
 from app.core.providers.asking import Prompt
 from app.core.providers.llms import Llms
 from app.core.workspaces.models import DifyConnection

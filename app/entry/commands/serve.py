@@ -18,7 +18,7 @@ from app.entry.console import sign_ins
 from app.entry.wiring.application import create_app, running
 from app.kit.errors import Conflict
 from app.kit.settings import Settings
-from app.kit.web.shutdown import Shutdown
+from app.kit.web.slow_calls import Shutdown
 
 SHUTDOWN_SECONDS = 20
 # Then a request that waits on a model answers with what it has.

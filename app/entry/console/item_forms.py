@@ -6,9 +6,9 @@ from typing import Any
 
 from fastapi import Request
 
-from app.core.lessons import repository
-from app.core.lessons.models import Item
-from app.core.lessons.schemas import FIELDS_OF
+from app.core.knowledge import repository
+from app.core.knowledge.models import Item
+from app.core.knowledge.schemas import FIELDS_OF
 from app.core.workspaces.actor import Actor
 from app.entry.console import zones
 from app.entry.console.forms import Submission, Values, as_shown

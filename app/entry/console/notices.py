@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from fastapi import Request, Response
 
-from app.core.lessons import links, replacing
-from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import IS_PURGED, Change, Event, Item
+from app.core.knowledge import links, replacing
+from app.core.knowledge.history import ChangeSet
+from app.core.knowledge.models import IS_PURGED, Change, Event, Item
 from app.core.workspaces.actor import Actor
 from app.entry.console import addresses, labels
-from app.features.curation import related
+from app.features.knowledge import related
 from app.kit.database.engine import Database
 from app.search.searcher import Searcher
 

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
-from app.core.lessons.models import Item
-from app.core.runs.models import Run
+from app.core.knowledge.models import Item
+from app.core.record.models import Run
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
-from app.features.reflection import service as reflections
-from app.features.reflection.schemas import Quotation
-from app.features.reflection.traces import traces_of
+from app.features.learning import service as reflections
+from app.features.learning.asking import traces_of
+from app.features.learning.schemas import Quotation
 
 
 @dataclass(frozen=True)

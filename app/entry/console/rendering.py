@@ -1,7 +1,9 @@
-"""Fills the console's templates."""
+"""Fills the console's templates. Charts are laid out on a canvas of 100 by 100."""
 
+import difflib
 import re
 import secrets
+from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -12,16 +14,17 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
-from app.core.lessons import gate
+from app.core.knowledge import gate
 from app.core.traces import quotes
 from app.core.workspaces.actor import OPERATOR
-from app.entry.console import addresses, charts, forms, item_forms, labels, lists, zones
+from app.entry.console import addresses, forms, item_forms, labels, lists, zones
 from app.entry.console.language import language_of, translate
 from app.kit.errors import Problem
 from app.kit.messages import from_data, sentences
 from app.kit.paging import MAX_COUNTED
-from app.kit.text import as_text
+from app.kit.text import HAN, as_text
 
+_PIECE = re.compile(rf"[{HAN}]|[^\s{HAN}]+|\s+")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'self'; base-uri 'none'",
     "X-Content-Type-Options": "nosniff",
@@ -31,6 +34,32 @@ _HEADERS = {
 
 
 _LESSON_ID = re.compile(r"\b[0-9a-f]{26}([0-9a-f]{6})\b")
+
+
+def line(values: Sequence[float | None], top: float = 1) -> dict[str, str]:
+    """SVG paths for a line and its dots. Missing values are skipped."""
+    width = max(len(values) - 1, 1)
+    points = [
+        f"{100 * i / width:.1f} {100 - 100 * v / top:.1f}"
+        for i, v in enumerate(values)
+        if v is not None
+    ]
+    return {
+        "stroke": "M" + "L".join(points) if points else "",
+        "dots": "".join(f"M{p}h0" for p in points[-60:]),
+    }
+
+
+def word_diff(before: str, after: str) -> list[tuple[str, str]]:
+    """Pieces of text, each marked "span" (kept), "del" or "ins"."""
+    old, new = _PIECE.findall(before), _PIECE.findall(after)
+    pieces = []
+    for change, i, j, k, m in difflib.SequenceMatcher(None, old, new).get_opcodes():
+        sides = (
+            [("span", old[i:j])] if change == "equal" else [("del", old[i:j]), ("ins", new[k:m])]
+        )
+        pieces += [(tag, "".join(words)) for tag, words in sides if words]
+    return pieces
 
 
 def _with_links(root: str, text: str) -> Markup:
@@ -55,8 +84,8 @@ _templates = jinja2.Environment(
     finalize=lambda value: "" if value is None else value,
 )
 _templates.globals |= {
-    "line": charts.line,
-    "word_diff": charts.word_diff,
+    "line": line,
+    "word_diff": word_diff,
     "labels": labels,
     "lists": lists,
     "MAX_COUNTED": MAX_COUNTED,

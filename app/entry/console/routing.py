@@ -13,14 +13,14 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
 
-from app.core.lessons.models import Item
+from app.core.knowledge.models import Item
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import App, Workspace
-from app.entry.console import addresses, forms, notices, sent_forms, sign_ins
+from app.entry.console import addresses, forms, notices, sign_ins
 from app.entry.console.addresses import go_to
 from app.entry.console.language import language_of
-from app.entry.console.models import SignIn
 from app.entry.console.rendering import demo_workspaces, page
+from app.entry.console.sign_ins import SignIn
 from app.features.api import routing
 from app.features.api.admission import GENERAL
 from app.features.api.dependencies import part
@@ -75,11 +75,11 @@ async def _act_in(request: Request, sign_in: SignIn, workspace: str | None) -> N
 
 async def _submit(request: Request, handle: Handler, form: forms.Submission) -> Response:
     db, is_once = part(request, Database), bool(form.envelope.once)
-    if is_once and await run_in_threadpool(sent_forms.has, db, form):
+    if is_once and await run_in_threadpool(sign_ins.has, db, form):
         return addresses.go_back(request, "sent_before")
     response = await handle(request)
     if is_once:
-        await run_in_threadpool(sent_forms.add, db, request.state.actor, form)
+        await run_in_threadpool(sign_ins.add, db, request.state.actor, form)
     return response
 
 

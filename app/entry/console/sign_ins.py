@@ -1,21 +1,40 @@
-"""Who is signed in to the console."""
+"""Who is signed in to the console, and which forms were carried out, so that a reload does nothing twice."""
 
 import secrets
-from datetime import timedelta
+from contextlib import suppress
+from datetime import datetime, timedelta
 
 import sqlalchemy as sa
+from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.orm import Mapped, mapped_column
 
 from app.core.workspaces import keys
+from app.core.workspaces.actor import Actor
+from app.core.workspaces.models import Receipt
 from app.entry.console.addresses import PREFIX
-from app.entry.console.models import SignIn
+from app.entry.console.forms import Submission
 from app.kit.clock import now
+from app.kit.database.columns import Base
 from app.kit.database.engine import Database
 from app.kit.errors import Forbidden
 from app.kit.settings import Settings
+from app.kit.text import digest
 
 COOKIE = "hindsight_console"
 LIFETIME = timedelta(days=7)
 LINK_LIFETIME = timedelta(hours=1)
+
+
+class SignIn(Base):
+    """The cookie holds a random token, never the key. Revoking the key ends its sign-ins."""
+
+    __tablename__ = "sign_ins"
+
+    token_hash: Mapped[str] = mapped_column(primary_key=True)
+    key_hash: Mapped[str]
+    # Set when the admin key has switched to another workspace.
+    workspace: Mapped[str | None]
+    expires_at: Mapped[datetime]
 
 
 def _keep(db: Database, token: str, key_hash: str, lifetime: timedelta) -> None:
@@ -71,3 +90,26 @@ def end(db: Database, token: str) -> None:
 
 def csrf_token(token: str) -> str:
     return keys.hash_key(f"csrf {token}")
+
+
+def _key(form: Submission) -> str:
+    """After Back, the same page may be sent with other words. That is a new act."""
+    typed = {name: x for name, x in form.typed.items() if isinstance(x, str | bool | list)}
+    return digest("form", form.envelope.once, typed)
+
+
+def has(db: Database, form: Submission) -> bool:
+    with db.read() as session:
+        return session.get(Receipt, _key(form)) is not None
+
+
+def add(db: Database, actor: Actor, form: Submission) -> None:
+    receipt = {
+        "key": _key(form),
+        "workspace_id": actor.workspace_id,
+        "result_id": "",
+        "request_digest": "",
+    }
+    # The act is done, and must not be reported as failed.
+    with suppress(SQLAlchemyError), db.write(None) as session:
+        session.execute(db.insert(Receipt).values(receipt).on_conflict_do_nothing())

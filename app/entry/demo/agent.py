@@ -4,10 +4,10 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from app.core.lessons.prompt import inert
+from app.core.knowledge.prompt import inert
 from app.entry.demo import wording
 from app.entry.demo.story import Story, ToolCall, Topic, Turn, story_for
-from app.features.feedback.complaints import is_courtesy
+from app.features.feedback.reader import is_courtesy
 
 _FACT = re.compile(r"^- (.+)", re.M)
 _EXAMPLE = re.compile(

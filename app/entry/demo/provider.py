@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
-from app.core.lessons.prompt import without_blocks
+from app.core.knowledge.prompt import without_blocks
 from app.entry.demo import agent, store_model
 from app.kit.clock import new_id
 from app.kit.inputs import fields_of

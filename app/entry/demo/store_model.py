@@ -1,14 +1,93 @@
-"""The scripted model in the store's own seats: judge, inspector, selector and the rest."""
+"""The scripted model in the store's own seats: reader, reflector, judge and the rest."""
 
+import re
 from collections.abc import Callable
 from itertools import combinations
+from typing import Any
 
-from app.core.lessons.prompt import without_blocks
-from app.entry.demo import agent, reflecting, wording
-from app.entry.demo.reflecting import Reply
-from app.entry.demo.story import story_for
+from app.core.knowledge.prompt import without_blocks
+from app.entry.demo import agent, wording
+from app.entry.demo.story import Story, Topic, story_for
+from app.features.feedback.turns import ASKED_AGAIN
 from app.kit.inputs import fields_of
-from app.kit.text import as_text, is_chinese
+from app.kit.text import as_text, is_chinese, shorten
+
+Reply = dict[str, Any]
+
+MAX_WORDS_CHARS = 500
+_STEP = re.compile(r"^\[(\d+)\] (user|assistant|feedback): (.*)", re.M)
+_LISTED = re.compile(r"^(\d+|[A-Z])\. (\{.*\})$", re.M)
+# The store's own words, where the user gave none.
+_WORDLESS = (ASKED_AGAIN, "The user disliked the answer.")
+
+
+def _corrected_topic(story: Story, message: str) -> Topic | None:
+    names = (turn.corrects for turn in story.turns if turn.say == message)
+    return story.topics.get(next(names, None) or "")
+
+
+def read(asked: str) -> Reply:
+    message = fields_of(asked).get("next_message", "")
+    is_scripted = _corrected_topic(story_for(message), message) is not None
+    return {"corrects": is_scripted or wording.objects(message)}
+
+
+def _from_own_words(story: Story, question: str, answer: str, words: str) -> Reply:
+    """A fact if the words name their subject. Otherwise only a lesson ties them to the question."""
+    if wording.share_of(question, words) >= wording.BEARS:
+        return {"kind": "fact", "text": words}
+    # The store drops a lesson that names an order.
+    question, answer = (shorten(wording.without_figures(x), 200) for x in (question, answer))
+    return {
+        "problem": story.phrases.asked.format(question),
+        "wrong_action": story.phrases.answered.format(answer),
+        "right_action": words,
+        "triggers": [question],
+    }
+
+
+def reflect(asked: str) -> Reply:
+    steps = _STEP.findall(asked)
+    reactions = (
+        at
+        for at, (_, role, text) in reversed(list(enumerate(steps)))
+        if role == "feedback" or (role == "user" and wording.objects(text))
+    )
+    at = next(reactions, 0)
+    before = {role: (number, text) for number, role, text in steps[:at]}
+    if "user" not in before or "assistant" not in before:
+        return {"experiences": []}
+    (_, question), (step, answer), said = before["user"], before["assistant"], steps[at][2]
+    story, words = story_for(said), wording.without_objection(said)[:MAX_WORDS_CHARS]
+    if topic := _corrected_topic(story, said):
+        item, cause = topic.item, topic.cause
+    elif words and said not in _WORDLESS:
+        item, cause = _from_own_words(story, question, answer, words), story.phrases.cause
+    else:
+        return {"experiences": []}
+    written = item | {"quote": words, "confidence": 0.7}
+    return {"cause": cause, "step": int(step), "fault": "agent", "experiences": [written]}
+
+
+def look_again(asked: str) -> Reply:
+    listed = {label: fields_of(item) for label, item in _LISTED.findall(asked)}
+    advice = {label: x.get("text") or x.get("right_action", "") for label, x in listed.items()}
+    stored = {label: text for label, text in advice.items() if label.isalpha()}
+
+    def verdict(number: str, text: str) -> Reply:
+        # The story's lessons rest on the bot's tools. All else is somebody's word.
+        is_borne_out = any(
+            text == x.item.get("right_action") for x in story_for(text).topics.values()
+        )
+        return {
+            "lesson": int(number),
+            "basis": "run" if is_borne_out else "user_claim",
+            "general": True,
+            "repeats": [x for x in stored if wording.likeness(text, stored[x]) >= 0.9],
+            "contradicts": [x for x in stored if wording.contradict(text, stored[x])],
+        }
+
+    return {"verdicts": [verdict(label, advice[label]) for label in advice if label.isdigit()]}
 
 
 def _judge(asked: str) -> Reply:
@@ -69,9 +148,9 @@ def _revise(asked: str) -> Reply:
 
 # Each of the store's prompts is told by a key that it asks for.
 _TASKS: dict[str, Callable[[str], Reply]] = {
-    '"corrects"': reflecting.read,
-    '"verdicts"': reflecting.look_again,
-    '"experiences"': reflecting.reflect,
+    '"corrects"': read,
+    '"verdicts"': look_again,
+    '"experiences"': reflect,
     '"repeats_mistake"': _judge,
     '"contradictions"': _compare,
     '"near_misses"': _write_hints,

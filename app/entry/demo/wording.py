@@ -2,7 +2,7 @@
 
 import re
 
-from app.features.feedback.complaints import is_complaint
+from app.features.feedback.reader import is_complaint
 from app.kit.terms import size, wording_overlap
 from app.kit.words import words
 

@@ -1,16 +1,47 @@
-"""Learns from conversations that took place before the store was connected."""
+"""Learns from what a Dify app had before it was connected: its conversations, and its team's answers."""
 
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from io import BytesIO
 
-from app.adapters.dify import DifyClient
-from app.core.runs import verdicts
-from app.core.runs.models import Run
-from app.core.runs.tombstones import WasErased
-from app.core.workspaces.actor import background_actor
+from app.adapters.dify import DifyClient, DifyError
+from app.core.record import verdicts
+from app.core.record.models import Run
+from app.core.record.tombstones import WasErased
+from app.core.workspaces.actor import Actor, background_actor
 from app.core.workspaces.models import DifyConnection
 from app.entry.dify import messages
+from app.features.transfer import importing
+from app.features.transfer.report import ImportReport
 from app.kit.database.engine import Database
+from app.kit.errors import Unavailable
+from app.kit.text import fold
+from app.search.writer import IndexWriter
+
+
+def import_annotations(
+    db: Database,
+    writer: IndexWriter,
+    actor: Actor,
+    connection: DifyConnection,
+    only_for: str | None,
+) -> ImportReport:
+    try:
+        with DifyClient(connection.base_url, connection.api_key) as dify:
+            oldest_first = list(dify.annotations())[::-1]
+    except DifyError as error:
+        raise Unavailable(str(error), "Nothing was imported.") from None
+    # Of two answers to one question, the newer stands.
+    latest = {fold(item.question or ""): item for item in oldest_first}
+    shared = {"kind": "example", "domain": connection.domain, "only_for": only_for}
+    lines = "\n".join(json.dumps(item.model_dump() | shared) for item in latest.values())
+    report = ImportReport()
+    for ids in (
+        importing.import_file(db, actor, BytesIO(lines.encode()), "utf-8", report) if lines else ()
+    ):
+        writer.wait_for(actor.workspace_id, ids)
+    return report
 
 
 def conversations(dify: DifyClient, users: Iterable[str]) -> list[tuple[str, str]]:

@@ -7,7 +7,7 @@ from fastapi.responses import JSONResponse
 
 from app.core.workspaces import keys
 from app.entry.agent_tools import catalog
-from app.entry.dify import annotations, app_files, connections, knowledge, sync
+from app.entry.dify import app_files, backfill, connections, knowledge, sync
 from app.entry.dify.schemas import ConnectionCreate, ConnectionOut, SyncReport
 from app.features.api.admission import RETRIEVAL
 from app.features.api.dependencies import DatabaseDep, SettingsDep, WriterDep
@@ -146,4 +146,4 @@ def import_annotations(
         raise Invalid(
             "A knowledge base has no annotations.", "Name an app's connection.", field="id"
         )
-    return annotations.take_in(db, writer, actor, connection, only_for)
+    return backfill.import_annotations(db, writer, actor, connection, only_for)

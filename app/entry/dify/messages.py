@@ -6,16 +6,16 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.dify import Message
-from app.core.lessons.triggers import as_trigger
-from app.core.runs import record, tombstones
-from app.core.runs.addresses import Address, end_user
-from app.core.runs.models import Conversation, Run
-from app.core.runs.verdicts import Verdict
+from app.core.knowledge.triggers import as_trigger
+from app.core.record import record, tombstones
+from app.core.record.addresses import Address, end_user
+from app.core.record.models import Conversation, Run
+from app.core.record.verdicts import Verdict
 from app.core.traces import formats
 from app.core.workspaces.actor import Actor
 from app.features.feedback import joining
 from app.features.feedback import service as feedback
-from app.features.reflection import intake
+from app.features.learning import intake
 from app.kit.redaction import redact
 
 SAME_TURN = timedelta(minutes=15)

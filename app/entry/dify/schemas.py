@@ -4,7 +4,7 @@ from typing import Annotated
 import httpx2
 from pydantic import AfterValidator, BaseModel, Field, StringConstraints
 
-from app.core.lessons.schemas import Domain
+from app.core.knowledge.schemas import Domain
 from app.kit.inputs import Input, Name, example
 from app.kit.messages import Said, say
 

@@ -9,10 +9,10 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.dify import MAX_PAGES, PAGE_SIZE, DifyClient, DifyError, Feedback, Message
-from app.core.runs import record
-from app.core.runs.addresses import Address, end_user
-from app.core.runs.models import DifyRating, Run
-from app.core.runs.tombstones import WasErased
+from app.core.record import record
+from app.core.record.addresses import Address, end_user
+from app.core.record.models import DifyRating, Run
+from app.core.record.tombstones import WasErased
 from app.core.workspaces.actor import Actor, background_actor
 from app.core.workspaces.models import DifyConnection
 from app.entry.dify import connections, messages

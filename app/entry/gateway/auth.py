@@ -1,7 +1,9 @@
-"""Checks the gateway's keys, and remembers them for when the database is away."""
+"""Who makes a call. Keys are remembered for when the database is away."""
 
 import asyncio
 from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
 from functools import partial
 
 import sqlalchemy as sa
@@ -9,10 +11,13 @@ import structlog
 from cachetools import TTLCache
 from sqlalchemy.exc import SQLAlchemyError
 
-from app.core.runs.gateway_usage import UsageMeter
+from app.core.record import addresses
+from app.core.record.addresses import Address
+from app.core.record.gateway_usage import UsageMeter
 from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor
 from app.entry.gateway.pools import TimeBudget, WorkerPool
+from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
 from app.kit.errors import Problem, Unavailable
 from app.kit.settings import Settings
@@ -23,6 +28,38 @@ log = structlog.get_logger()
 HONOURED_SECONDS = 3600
 MAX_KEYS = 100_000
 PROBE_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Caller:
+    actor: Actor
+    user: str | None
+    # As the caller gives them.
+    run_id: str | None
+    conversation_id: str | None
+    domain: str | None
+    asked_at: datetime = field(default_factory=now)
+
+    @property
+    def who(self) -> tuple[str | None, ...]:
+        return self.actor.app_id, self.user, self.conversation_id
+
+    @property
+    def is_known(self) -> bool:
+        return bool(self.user or self.conversation_id)
+
+    def new_address(self) -> Address:
+        """For a call that is linked to no other."""
+        return Address(
+            self.run_id or new_id(),
+            self.conversation_id,
+            addresses.end_user(self.user),
+            self.domain,
+            asked_at=self.asked_at,
+            conversation_id=new_id(),
+            by_gateway=True,
+            may_refuse=False,
+        )
 
 
 class Authenticator:

@@ -1,19 +1,22 @@
-"""A call that is part of a run, as the gateway holds it on its way to the model and back."""
+"""A call that is part of a run, as the gateway holds it on its way to the model and back.
 
+Those that a front end makes for itself, such as for a title, are part of none.
+"""
+
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import takewhile
 
-from app.core.lessons.prompt import has_block
-from app.core.runs.additions import Addition
-from app.core.runs.addresses import Address
+from app.core.knowledge.prompt import has_block
+from app.core.record.additions import Addition
+from app.core.record.addresses import Address
 from app.core.traces.conversation import offered_tools
 from app.core.traces.trace import OfferedTool, Step
 from app.entry.gateway import history
-from app.entry.gateway.background import is_background
-from app.entry.gateway.caller import Caller
+from app.entry.gateway.auth import Caller
 from app.entry.gateway.dialogue import Dialogue, letters
 from app.entry.gateway.history import History
 from app.entry.gateway.protocols.base import ParsedRequest, Protocol
@@ -21,10 +24,37 @@ from app.features.serving.log import Logged
 from app.kit.inputs import clean
 from app.kit.text import digest
 
+OPENING_CHARS = 250
+_CHAT = r"(?:chat|conversation)"
+_THIS_CHAT = (
+    rf"(?:(?:this|the|a|our)(?: above| following| given)? {_CHAT}(?: history)?\b(?! app| widget))"
+)
+_ASKS_FOR_A_LABEL = re.compile(
+    r"decompos\w{1,20} the user.s input into|predict the \w+ most likely questions"
+    rf"|(?:generate|create|write|suggest) an? (?:(?!with\b)[\w,-]+ ){{0,5}}title\b[^.]{{0,80}}\b{_THIS_CHAT}"
+    rf"|(?:generate|create|write|suggest)\b[^.]{{0,40}}\b{_CHAT} title"
+    rf"|(?:summari[sz]e|give) {_THIS_CHAT}[^.?]{{0,30}} an? (?:[\w,-]+ ){{0,3}}title\b"
+    r"|(?:对话|会话|聊天).{0,12}(?:生成|起|取|总结).{0,12}标题",
+    re.I,
+)
+# Open WebUI and its forks hand the model the chat as a document. Its prompt for documents lacks this.
+_HANDS_OVER_THE_CHAT = re.compile(rf"{_CHAT}[ _]history|past conversation", re.I)
 # The turn that is under way, the one that it follows, and the one that tells that from its likes.
 LINKED_TURNS = 3
 # In place of an addition's id, where a provider keeps notes that we could not look up.
 UNKNOWN = "unknown"
+
+
+def is_background(steps: Sequence[Step]) -> bool:
+    """A check of the key, or a call for a title, tags or questions to suggest."""
+    if len(steps) == 1 and steps[0].text.strip() == "ping":
+        return True
+    last = steps[-1].text.lstrip() if steps[-1].role == "user" else ""
+    if last.startswith("### Task:") and _HANDS_OVER_THE_CHAT.search(last.partition("<context>")[0]):
+        return True
+    # Behind a history, the order comes as the last message. Otherwise it may be the system prompt.
+    orders = [step.text for step in steps] if len(steps) <= 2 else [last]
+    return any(_ASKS_FOR_A_LABEL.search(text[:OPENING_CHARS]) for text in orders)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from itertools import pairwise, takewhile
 from typing import Any
 
 from app.adapters.llm.replies import json_objects, without_thoughts
-from app.core.lessons.prompt import without_blocks
+from app.core.knowledge.prompt import without_blocks
 from app.core.traces.messages import Reader, as_message, holds_attachment
 from app.core.traces.trace import Step, Trace, numbered, tool_step
-from app.features.feedback.complaints import is_complaint
+from app.features.feedback.reader import is_complaint
 from app.kit.inputs import clean, fields_of, first_of
 from app.kit.text import storable
 from app.kit.wrappers import is_only_context, own_words

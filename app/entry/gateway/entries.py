@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from app.adapters.llm.provider import masked
 from app.core.providers.registry import DEFAULT
-from app.core.runs import addresses, messages
+from app.core.record import addresses, messages
 from app.core.traces.trace import OfferedTool, Step, Trace, hidden, in_turns, user_ids_in
 from app.entry.gateway.calls import LiveCall
 from app.entry.gateway.dialogue import CUT, MARGIN_CHARS, MAX_MESSAGE_CHARS, Dialogue

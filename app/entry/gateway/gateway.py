@@ -11,7 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from app.adapters.llm.upstream import Upstream
 from app.core.providers.registry import Providers
-from app.core.runs.gateway_usage import UsageMeter
+from app.core.record.gateway_usage import UsageMeter
 from app.entry.gateway import injection, linking, pipelines
 from app.entry.gateway.auth import Authenticator
 from app.entry.gateway.calls import LiveCall, Place

@@ -11,16 +11,16 @@ from dataclasses import dataclass, replace
 
 from sqlalchemy.orm import Session
 
-from app.core.lessons import prompt
-from app.core.lessons.models import Item
-from app.core.runs import additions, transcripts
-from app.core.runs.additions import Addition
-from app.core.runs.models import Call
+from app.core.knowledge import prompt
+from app.core.knowledge.models import Item
+from app.core.record import additions, transcripts
+from app.core.record.additions import Addition
+from app.core.record.models import Call
 from app.core.workspaces.actor import Actor
 from app.entry.gateway.calls import LiveCall, Plan
 from app.entry.gateway.dialogue import Dialogue
 from app.entry.gateway.pending import PendingCalls
-from app.features.feedback.holdout import Sides
+from app.features.feedback.experiments import Sides
 from app.features.serving import log
 from app.features.serving.choosing import Selection, choose, still_holding
 from app.features.serving.service import Retriever
@@ -128,9 +128,9 @@ class Injector:
         entry = log.Entry("", address, situation, found)
         sides = self._draw_holdout(call, entry)
 
-        served = [match.lesson for match in found.lessons if match.decision == "served"]
+        served = [match.item for match in found.lessons if match.decision == "served"]
         wanted = _Wanted(*_not_quoted(dialogue, found.facts, served, found.examples))
-        withheld = {match.lesson.id for match in found.lessons if match.decision == "withheld"}
+        withheld = {match.item.id for match in found.lessons if match.decision == "withheld"}
         withdrawn = {*given.withdrawn, *(had.keys() & withheld)}
         plan = _planned(call, replace(given, withdrawn=withdrawn), wanted)
 
@@ -172,7 +172,7 @@ def _as_served(
     """The retrieval with its id, and without the items that did not get into the prompt."""
     kinds, lessons = (entry.selection.facts, entry.selection.examples), entry.chosen
     facts, examples = ([x for x in items if x.id not in left_out] for items in kinds)
-    if any(match.lesson.id in left_out for match in lessons):
+    if any(match.item.id in left_out for match in lessons):
         # There was no place for a note. To count only the withheld ones would tilt an experiment.
         lessons = ()
     given, wordings = Selection(facts, lessons, examples), wanted.wordings

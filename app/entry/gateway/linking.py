@@ -13,11 +13,11 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.runs import addresses
-from app.core.runs.models import CallLink
-from app.core.runs.transcripts import TELLING_ANSWER_BYTES
+from app.core.record import addresses
+from app.core.record.models import CallLink
+from app.core.record.transcripts import TELLING_ANSWER_BYTES
 from app.core.traces.trace import Step
-from app.entry.gateway.caller import Caller
+from app.entry.gateway.auth import Caller
 from app.entry.gateway.calls import LiveCall, Place, State
 from app.entry.gateway.dialogue import Dialogue, Turn
 from app.entry.gateway.history import REPLIES_BACK

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from cachetools import LRUCache
 
-from app.core.providers.owners import StoredOwner
+from app.core.providers.models import StoredOwner
 from app.core.workspaces.actor import Actor
 from app.entry.gateway.pools import TimeBudget, WorkerPool
 from app.entry.gateway.protocols.base import Fields, ids_in

@@ -15,17 +15,17 @@ from sqlalchemy.exc import OperationalError, SQLAlchemyError
 from sqlalchemy.exc import TimeoutError as PoolTimeout
 from sqlalchemy.orm import Session
 
-from app.core.lessons.models import IS_PURGED, Item
-from app.core.runs import additions, messages, record, transcripts
-from app.core.runs.addresses import Address
-from app.core.runs.gateway_usage import UsageMeter
-from app.core.runs.models import Call, CallLink, PendingCall, Run
-from app.core.runs.tombstones import WasErased
+from app.core.knowledge.models import IS_PURGED, Item
+from app.core.record import additions, messages, record, transcripts
+from app.core.record.addresses import Address
+from app.core.record.gateway_usage import UsageMeter
+from app.core.record.models import Call, CallLink, PendingCall, Run
+from app.core.record.tombstones import WasErased
 from app.core.traces.trace import OfferedTool, Step, Trace
 from app.core.workspaces.actor import Actor, background_actor
 from app.entry.gateway.dialogue import Dialogue, split_leading
 from app.entry.gateway.pools import MISSED
-from app.features.reflection import intake
+from app.features.learning import intake
 from app.features.serving import log as retrieval_log
 from app.features.serving.log import Logged
 from app.kit.database.engine import Database

@@ -10,10 +10,10 @@ from datetime import timedelta
 
 from sqlalchemy.orm import Session
 
-from app.core.runs import addresses, record, transcripts
-from app.core.runs.models import Conversation, Run
+from app.core.record import addresses, record, transcripts
+from app.core.record.models import Conversation, Run
 from app.core.traces.trace import Step, hidden, in_turns
-from app.entry.gateway.caller import Caller
+from app.entry.gateway.auth import Caller
 from app.entry.gateway.dialogue import Dialogue, letters
 from app.kit.clock import now
 

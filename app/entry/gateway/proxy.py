@@ -17,7 +17,7 @@ from app.adapters.llm.upstream import Outgoing, UpstreamFailed
 from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor, GatewayAccess
 from app.entry.gateway import ownership
-from app.entry.gateway.caller import Caller
+from app.entry.gateway.auth import Caller
 from app.entry.gateway.calls import read_call
 from app.entry.gateway.gateway import Gateway
 from app.entry.gateway.ownership import Owner

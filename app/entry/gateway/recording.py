@@ -13,11 +13,11 @@ import structlog
 from cachetools import TTLCache
 from sqlalchemy.orm import Session
 
-from app.core.providers.owners import StoredOwner
-from app.core.runs import additions, gateway_usage, messages, tombstones
-from app.core.runs.gateway_usage import UsageMeter
-from app.core.runs.models import Conversation, PendingCall
-from app.core.runs.tombstones import WasErased
+from app.core.providers.models import StoredOwner
+from app.core.record import additions, gateway_usage, messages, tombstones
+from app.core.record.gateway_usage import UsageMeter
+from app.core.record.models import Conversation, PendingCall
+from app.core.record.tombstones import WasErased
 from app.core.traces.trace import Step, in_turns
 from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor

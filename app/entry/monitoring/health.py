@@ -8,7 +8,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from app.features.api.dependencies import DatabaseDep, LlmsDep, MeterDep, SettingsDep, WriterDep
 from app.kit.clock import new_id
-from app.kit.database import facts
+from app.kit.database import properties
 from app.kit.database.engine import Database
 from app.kit.jobs import leaps
 
@@ -49,7 +49,7 @@ def _probe(db: Database) -> tuple[str, str]:
     try:
         if db.write_fault:
             with db.write(None) as session:
-                facts.put(session, "write_probe", new_id())
+                properties.put(session, "write_probe", new_id())
             db.write_fault = ""
         with db.read() as session:
             return "", leaps.CLOCK_LEAPT if leaps.has_leapt(session) else ""

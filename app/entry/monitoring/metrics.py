@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from app.core.lessons.models import Item
+from app.core.knowledge.models import Item
 from app.core.workspaces.keys import DEFAULT_WORKSPACE
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Admin, api_router

@@ -1,9 +1,9 @@
-"""Decodes an OTLP export, protobuf or JSON, into plain spans."""
+"""Reads an OTLP export into spans, with what their events carry."""
 
 import base64
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,16 +18,63 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span as OtlpSpan
 from opentelemetry.proto.trace.v1.trace_pb2 import SpanFlags, Status
 
-from app.entry.otlp import events
+from app.core.traces import formats
 from app.kit.errors import Invalid, TooLarge
-from app.kit.inputs import clean
+from app.kit.inputs import clean, fields_of, first_of, structured
 from app.kit.text import as_text, storable
 
+Attributes = dict[str, Any]
+
+_MESSAGE = re.compile(r"gen_ai\.(system|user|assistant|tool)\.message")
+_CHOICE = "gen_ai.choice"
+# These events hold what would otherwise be the span's own attributes.
+_DETAILS = (
+    "gen_ai.client.inference.operation.details",
+    "gen_ai.content.prompt",
+    "gen_ai.content.completion",
+)
 MAX_SPANS = 5000
 _ID_FIELDS = {"traceId", "spanId", "parentSpanId", "trace_id", "span_id", "parent_span_id"}
 _HEX_ID = re.compile(r"(?:[0-9a-fA-F]{16}){0,2}")
 _BASE64_ID = re.compile(r"[\w+/-]{11}=|[\w+/-]{22}==", re.A)
 _WHY_REJECTED = "A trace id must have 16 bytes and a span id 8, and values must not nest too deep."
+
+
+def _as_message(role: str, fields: Attributes) -> Attributes:
+    """Some libraries write the whole message as one attribute."""
+    fields = fields_of(fields.get("gen_ai.event.content")) or fields
+    content = structured(first_of(fields, "content", "message"))
+    if isinstance(content, dict) and content.keys() & {"content", "tool_calls"}:
+        return {"role": role} | content
+    return fields | {"role": role, "content": content, "message": None}
+
+
+def as_attributes(events: Sequence[tuple[str, Attributes]], *, of_tool: bool) -> Attributes:
+    found: Attributes = {}
+    given, returned = [], []
+    for name, fields in events:
+        if name in _DETAILS:
+            found |= fields
+        elif name == _CHOICE:
+            returned.append(_as_message("assistant", fields))
+        elif role := _MESSAGE.fullmatch(name):
+            given.append(_as_message(role[1], fields))
+    if of_tool:
+        return _of_tool(found, given, returned)
+    listed = {"gen_ai.input.messages": given, "gen_ai.output.messages": returned}
+    return found | {name: messages for name, messages in listed.items() if messages}
+
+
+def _of_tool(found: Attributes, given: list[Attributes], returned: list[Attributes]) -> Attributes:
+    if given:
+        found["gen_ai.tool.call.arguments"] = given[0].get("content")
+    # Newer spans word the result as a message.
+    worded = structured(found.pop("gen_ai.output.messages", None))
+    results = [{"role": "tool", "content": x.get("content")} for x in returned] or worded
+    with suppress(Invalid):
+        if steps := formats.read_steps(results):
+            found["gen_ai.tool.call.result"] = steps[0].text
+    return found
 
 
 @dataclass(frozen=True)
@@ -136,5 +183,5 @@ def _plain(span: OtlpSpan) -> Span:
         name=storable(span.name),
         start_nanos=span.start_time_unix_nano,
         error=storable(str(error)) if span.status.code == Status.STATUS_CODE_ERROR else "",
-        attributes=events.as_attributes(logged, of_tool=of_tool) | own,
+        attributes=as_attributes(logged, of_tool=of_tool) | own,
     )

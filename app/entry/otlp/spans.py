@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from app.core.runs.addresses import end_user
+from app.core.record.addresses import end_user
 from app.core.traces import formats
 from app.core.traces.trace import OfferedTool, Step, tool_step
 from app.entry.otlp import payloads

@@ -24,28 +24,25 @@ from app.features.api.admission import Admission
 from app.features.api.dependencies import Backlog
 from app.features.api.rate_limit import RateLimit
 from app.features.changes import endpoints as changes
-from app.features.conversations import endpoints as conversations
-from app.features.curation import endpoints as curation
+from app.features.evaluation import endpoints as evaluation
 from app.features.feedback import endpoints as feedback
 from app.features.feedback.service import give
-from app.features.hearing import endpoints as hearing
 from app.features.insights import endpoints as insights
+from app.features.knowledge import endpoints as knowledge
+from app.features.learning import endpoints as learning
+from app.features.learning.service import reflect
 from app.features.providers import endpoints as providers
+from app.features.record import endpoints as record
 from app.features.refinement import endpoints as refinement
 from app.features.refinement.service import Refiner
-from app.features.reflection import endpoints as reflection
-from app.features.reflection.service import reflect
-from app.features.retention import endpoints as retention
 from app.features.serving import endpoints as serving
 from app.features.transfer import endpoints as transfer
-from app.features.trials import endpoints as trials
 from app.kit.jobs import queue, schedule
 from app.kit.jobs.worker import Worker
 from app.kit.settings import Settings
 from app.kit.web import docs, problems
 from app.kit.web.observing import Observing
-from app.kit.web.shutdown import Shutdown
-from app.kit.web.slow_calls import SlowCalls
+from app.kit.web.slow_calls import Shutdown, SlowCalls
 
 # Enough for several workspaces to fill their lanes and leave threads for the others.
 THREADS = 200
@@ -53,21 +50,19 @@ THREADS = 200
 ROUTES = (
     gateway,
     serving,
-    reflection,
+    learning,
     feedback,
     refinement,
-    conversations,
-    hearing,
-    curation,
+    record,
+    knowledge,
     changes,
-    trials,
+    evaluation,
     insights,
     transfer,
     dify,
     otlp,
     access,
     providers,
-    retention,
     metrics,
     health,
 )

@@ -13,14 +13,14 @@ from app.adapters.index.embedded import EdgeStore
 from app.adapters.index.interface import IndexStore
 from app.adapters.reranker import Reranker
 from app.core.providers.llms import Llms
-from app.core.runs.gateway_usage import UsageMeter
+from app.core.record.gateway_usage import UsageMeter
 from app.core.workspaces.keys import DEFAULT_WORKSPACE
 from app.core.workspaces.repository import ensure_workspace
 from app.entry.gateway.pending import PendingCalls
 from app.features.serving.selector import Selector
 from app.features.serving.service import Retriever
 from app.kit.clock import new_id
-from app.kit.database import facts, migrations
+from app.kit.database import migrations, properties
 from app.kit.database.engine import STORE_LOCK, Database
 from app.kit.errors import Conflict, Unavailable
 from app.kit.settings import Settings
@@ -96,8 +96,8 @@ def open_index_store(db: Database, settings: Settings) -> IndexStore:
     from app.adapters.index import server
 
     with db.write(STORE_LOCK) as session:
-        store_id = facts.get(session, "store_id") or new_id()
-        facts.put(session, "store_id", store_id)
+        store_id = properties.get(session, "store_id") or new_id()
+        properties.put(session, "store_id", store_id)
     client = server.connect(settings.qdrant_url, settings.qdrant_api_key)
     return server.ServerStore(client, prefix=f"hindsight-{store_id[-8:]}-")
 

@@ -1,10 +1,10 @@
 """Imports every model, so that the metadata knows all tables."""
 
-from app.core.lessons import models as lessons
-from app.core.lessons import voices
+from app.core.knowledge import models as lessons
+from app.core.knowledge import voices
+from app.core.providers import models
 from app.core.providers import models as providers
-from app.core.providers import owners
-from app.core.runs import (
+from app.core.record import (
     additions,
     cases,
     full_text,
@@ -15,25 +15,25 @@ from app.core.runs import (
     usage,
     verdicts,
 )
-from app.core.runs import models as runs
+from app.core.record import models as runs
 from app.core.workspaces import models as workspaces
-from app.entry.console import models as console
-from app.features.curation import look_alikes
+from app.entry.console import sign_ins as console
+from app.features.evaluation import models as trials
 from app.features.insights import models as insights
+from app.features.knowledge import look_alikes
+from app.features.learning import models as reflection
 from app.features.refinement import models as refinement
-from app.features.reflection import models as reflection
-from app.features.trials import models as trials
-from app.kit.database import facts
+from app.kit.database import properties
 from app.kit.database.columns import Base
 from app.kit.jobs import models as jobs
 from app.search import stored_vectors
 
 MODULES = (
-    facts,
+    properties,
     jobs,
     workspaces,
     providers,
-    owners,
+    models,
     lessons,
     voices,
     runs,

@@ -9,19 +9,17 @@ from app.adapters.notifier import Notifier
 from app.entry.dify import sync
 from app.entry.otlp import service as otlp
 from app.entry.wiring.runtime import Runtime
-from app.features.curation import decay, hygiene, lapsing
-from app.features.curation.comparing import Comparer
-from app.features.hearing import listening, past
-from app.features.hints import teaching
-from app.features.hints.writing import HintWriter
+from app.features.evaluation import trials
+from app.features.evaluation.replay_job import ReplayRunner
+from app.features.evaluation.trial_job import TrialRunner
 from app.features.insights import suggesting
 from app.features.insights.digest import Teller
-from app.features.reflection import intake
-from app.features.reflection.job import Reflector
-from app.features.retention import expiry
-from app.features.trials import service as trials
-from app.features.trials.job import TrialRunner
-from app.features.trials.replay_job import ReplayRunner
+from app.features.knowledge import decay, hygiene
+from app.features.knowledge.comparing import Comparer
+from app.features.learning import hints, intake, listening
+from app.features.learning.hints import HintWriter
+from app.features.learning.reflector import Reflector
+from app.features.record import expiry
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 from app.kit.jobs.worker import Task, Work
@@ -49,14 +47,14 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
     tasks = {
         "read": Task(partial(listening.listen, rt.db, rt.llms)),
         "reflect": Task(reflector.run, give_up=reflector.give_up, is_possible=has_model),
-        past.KIND: Task(partial(past.learn, rt.db, rt.llms), is_possible=has_model),
+        listening.KIND: Task(partial(listening.learn, rt.db, rt.llms), is_possible=has_model),
         "compare": Task(Comparer(rt.db, rt.searcher, rt.llms).run, every=HOUR),
         "trial": Task(runner.run, give_up=runner.give_up),
         "replay": Task(replayer.run, give_up=replayer.give_up),
         "first_trial": Task(partial(trials.start_first, rt.db)),
         "hints": Task(HintWriter(rt.db, rt.llms).run, every=HOUR),
-        "teach": Task(partial(teaching.teach, rt.db)),
-        "lapse": Task(partial(lapsing.scheduled, rt.db), every=5 * MINUTE, goes_by_date=True),
+        "teach": Task(partial(hints.teach, rt.db)),
+        "lapse": Task(partial(decay.hold_expired, rt.db), every=5 * MINUTE, goes_by_date=True),
         "assemble": Task(on_whole_record(partial(otlp.assemble, rt.db, rt.settings))),
         "close_run": Task(on_whole_record(partial(intake.close_abandoned, rt.db))),
         "reconsider": Task(partial(intake.reconsider, rt.db)),

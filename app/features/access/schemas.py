@@ -3,7 +3,7 @@ from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from app.core.lessons.schemas import Domain
+from app.core.knowledge.schemas import Domain
 from app.core.workspaces.models import Role
 from app.kit.inputs import Folded, Input, Name, example, split_names
 from app.kit.messages import Said

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from app.core.providers.models import StoredProvider
 from app.core.providers.registry import DEFAULT, Providers
-from app.core.runs import gateway_usage
+from app.core.record import gateway_usage
 from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.keys import hash_key, new_key
 from app.core.workspaces.models import App, Workspace

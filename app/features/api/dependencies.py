@@ -10,11 +10,10 @@ from fastapi import Depends, Request
 
 from app.core.providers.llms import Llms
 from app.core.providers.registry import Providers
-from app.core.runs.gateway_usage import UsageMeter
+from app.core.record.gateway_usage import UsageMeter
 from app.kit.database.engine import Database
 from app.kit.settings import Settings
-from app.kit.web.shutdown import Shutdown
-from app.kit.web.slow_calls import SlowCalls
+from app.kit.web.slow_calls import Shutdown, SlowCalls
 from app.search.searcher import Searcher
 from app.search.writer import IndexWriter
 

@@ -3,7 +3,7 @@ from typing import Annotated
 from fastapi import Query
 from pydantic import Field
 
-from app.core.lessons.schemas import Note
+from app.core.knowledge.schemas import Note
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer, api_router
 from app.features.changes import listing, undoing

@@ -8,10 +8,10 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from app.core.lessons.models import Change, Event
-from app.core.lessons.replies import VersionFields
-from app.core.runs import sources
-from app.core.runs.cases import Case
+from app.core.knowledge.models import Change, Event
+from app.core.knowledge.replies import VersionFields
+from app.core.record import sources
+from app.core.record.cases import Case
 from app.core.workspaces.actor import Actor
 from app.kit.database.engine import Database
 from app.kit.errors import NotFound
@@ -69,7 +69,7 @@ def page_of(db: Database, actor: Actor, wanted: ChangeFilter) -> Page[ChangeOut]
     if wanted.by_reviewer is not None:
         query = query.filter_by(by_reviewer=wanted.by_reviewer)
     if wanted.experience_id:
-        touched = sa.select(Event.change_id).filter_by(lesson_id=wanted.experience_id)
+        touched = sa.select(Event.change_id).filter_by(item_id=wanted.experience_id)
         query = query.where(Change.id.in_(touched))
     with db.read() as session:
         found, cursor = newest_first(session, query, Change.id, wanted)
@@ -93,10 +93,10 @@ def _described(session: Session, actor: Actor, changes: Sequence[Change]) -> lis
     labels = sources.labels(session, [change.run_id for change in changes])
     for change in described:
         change.run_id = labels.get(change.run_id or "")
-        touched = sa.select(Event.lesson_id).filter_by(change_id=change.id).distinct()
+        touched = sa.select(Event.item_id).filter_by(change_id=change.id).distinct()
         count = sa.select(sa.func.count()).select_from(touched.subquery())
         change.item_count = session.scalar(count) or 0
-        first = session.scalars(touched.order_by(Event.lesson_id.desc()).limit(ITEMS_SHOWN)).all()
+        first = session.scalars(touched.order_by(Event.item_id.desc()).limit(ITEMS_SHOWN)).all()
         change.items = _items(session, change.id, first)
     tests = sa.select(Case.id, Case.lesson_ids).filter_by(workspace_id=actor.workspace_id)
     tests_of = defaultdict(list)
@@ -110,13 +110,13 @@ def _described(session: Session, actor: Actor, changes: Sequence[Change]) -> lis
 
 def _items(session: Session, change_id: str, ids: Collection[str]) -> list[ChangedItem]:
     """What the model later found it to replace is a second version, shown with the first."""
-    made = sa.select(Event).filter_by(change_id=change_id).where(Event.lesson_id.in_(ids))
+    made = sa.select(Event).filter_by(change_id=change_id).where(Event.item_id.in_(ids))
     items: dict[str, ChangedItem] = {}
     for event in session.scalars(made.order_by(Event.created_at, Event.version)):
         before = event.before
-        if earlier := items.get(event.lesson_id):
+        if earlier := items.get(event.item_id):
             before = earlier.before and (before or {}) | earlier.before
-        items[event.lesson_id] = ChangedItem(
-            experience_id=event.lesson_id, version=event.version, before=before, after=event.after
+        items[event.item_id] = ChangedItem(
+            experience_id=event.item_id, version=event.version, before=before, after=event.after
         )
     return list(items.values())

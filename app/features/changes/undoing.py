@@ -8,19 +8,19 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, aliased, lazyload
 
-from app.core.lessons import changes, confidence, gate, history, removed_triggers, triggers
-from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Change, Event, Exposure, Item
-from app.core.runs import addresses, cases
-from app.core.runs.cases import Case
-from app.core.runs.models import Run
-from app.core.runs.retrievals import Enrolment
+from app.core.knowledge import changes, confidence, gate, history, triggers
+from app.core.knowledge.history import ChangeSet
+from app.core.knowledge.models import Change, Event, Exposure, Item
+from app.core.record import addresses, cases
+from app.core.record.cases import Case
+from app.core.record.models import Run
+from app.core.record.retrievals import Enrolment
 from app.core.workspaces.actor import Actor
 from app.features.changes import listing
-from app.features.curation import editing, merging
 from app.features.feedback import service as feedback
-from app.features.hearing import teaching
-from app.features.reflection.models import Reflection
+from app.features.knowledge import editing, merging
+from app.features.learning import teaching
+from app.features.learning.models import Reflection
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict
@@ -88,11 +88,11 @@ def _revert(change: ChangeSet, undone: Change, *, even_if_changed: bool = False)
 def _require_unchanged_since(session: Session, undone: Change, items: Mapping[str, Item]) -> None:
     """Later changes stand in the way, unless they have left the item as they found it."""
     own = aliased(Event)
-    later = sa.select(Event).join(own, own.lesson_id == Event.lesson_id)
+    later = sa.select(Event).join(own, own.item_id == Event.item_id)
     later = later.where(own.change_id == undone.id, Event.version > own.version)
     since: dict[str, list[Event]] = defaultdict(list)
     for event in session.scalars(later.where(Event.change_id != undone.id).order_by(Event.version)):
-        since[event.lesson_id].append(event)
+        since[event.item_id].append(event)
     for id, events in since.items():
         found = {name: x for event in reversed(events) for name, x in (event.before or {}).items()}
         current = history.snapshot(items[id])
@@ -130,7 +130,7 @@ def _take_back(
     if "trigger_ids" in before:
         gone = set(after["trigger_ids"]) - set(before["trigger_ids"])
         ids = {*before["trigger_ids"], *map(triggers.versioned_id, item.triggers)} - gone
-        item.triggers = removed_triggers.as_of(change.session, item, ids)
+        item.triggers = triggers.as_of(change.session, item, ids)
     if measured := before.get("measurement"):
         _resume_experiment(change.session, item, measured)
 
@@ -139,7 +139,7 @@ def _resume_experiment(session: Session, item: Item, measured: Mapping[str, Any]
     for name, value in measured.items():
         setattr(item, name, value)
     begun_since = sa.delete(Exposure).where(Exposure.experiment > item.experiment)
-    session.execute(begun_since.filter_by(lesson_id=item.id))
+    session.execute(begun_since.filter_by(item_id=item.id))
     enrolled_since = sa.delete(Enrolment).where(Enrolment.experiment > item.experiment)
     session.execute(enrolled_since.filter_by(subject=item.id))
 

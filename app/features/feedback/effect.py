@@ -5,9 +5,9 @@ from typing import Any
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from app.core.lessons import gate, repository
+from app.core.knowledge import gate, repository
 from app.core.workspaces.actor import Actor
-from app.features.feedback import measuring, statistics
+from app.features.feedback import experiments, statistics
 from app.kit.database.engine import Database
 from app.kit.messages import say
 
@@ -69,7 +69,7 @@ def _measure(tallies: statistics.Tallies, entered: statistics.Entered) -> dict[s
 def effect_of(db: Database, actor: Actor, id: str) -> Effect:
     with db.read() as session:
         lesson = repository.get(session, actor, id)
-        counts = measuring.of_lessons(session, [lesson])[id]
+        counts = experiments.of_lessons(session, [lesson])[id]
     measured = _measure(counts.tallies, counts.entered)
     shown, _, withheld, _ = statistics.totals(counts.tallies, 4)
     all_shown, all_withheld = statistics.totals(counts.entered, 2)
@@ -90,7 +90,7 @@ def effect_of(db: Database, actor: Actor, id: str) -> Effect:
 
 
 def overall_effect(session: Session, actor: Actor) -> Overall:
-    counts = measuring.overall(session, actor.workspace_id)
+    counts = experiments.overall(session, actor.workspace_id)
     found = Overall.model_validate(_measure(counts.tallies, counts.entered))
     found.has_outcomes = any(statistics.totals(counts.tallies, 4))
     if found.verdict == "undecided" and actor.rules.holdout_rate:

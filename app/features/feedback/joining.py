@@ -6,10 +6,10 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons.triggers import as_trigger
-from app.core.runs import addresses, record, retrievals, transcripts
-from app.core.runs.models import Conversation, Run
-from app.core.runs.retrievals import Retrieval
+from app.core.knowledge.triggers import as_trigger
+from app.core.record import addresses, record, retrievals, transcripts
+from app.core.record.models import Conversation, Run
+from app.core.record.retrievals import Retrieval
 from app.core.workspaces.actor import Actor
 from app.kit.redaction import redact
 from app.kit.text import one_line

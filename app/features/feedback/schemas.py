@@ -2,7 +2,7 @@ from typing import Self
 
 from pydantic import BaseModel, Field, model_validator
 
-from app.core.lessons.schemas import Trigger
+from app.core.knowledge.schemas import Trigger
 from app.kit.inputs import AnyOutcome, Input, Name, Names, Outcome, example
 
 

@@ -1,20 +1,22 @@
 """Applies a run's outcome to the lessons that were served in it."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons import changes, confidence, links, repository
-from app.core.lessons.models import Item
-from app.core.runs import addresses, record, retrievals, verdicts
-from app.core.runs.addresses import Address
-from app.core.runs.models import Conversation, Run
-from app.core.runs.retrievals import Retrieval, Serving
-from app.core.runs.verdicts import Source, Standing, StoredVerdict, Verdict
+from app.core.knowledge import changes, confidence, gate, links, repository, triggers
+from app.core.knowledge.models import Item
+from app.core.record import addresses, record, retrievals, verdicts
+from app.core.record.addresses import Address
+from app.core.record.models import Conversation, Run
+from app.core.record.retrievals import Retrieval, Serving
+from app.core.record.verdicts import Source, Standing, StoredVerdict, Verdict
 from app.core.workspaces import receipts
 from app.core.workspaces.actor import Actor
-from app.features.feedback import measuring, steps
+from app.core.workspaces.rules import Rules
+from app.features.feedback import experiments
 from app.features.feedback.schemas import FeedbackReply, FeedbackRequest, LessonChange
 from app.kit.clock import now
 from app.kit.database.engine import Database
@@ -22,14 +24,73 @@ from app.kit.errors import Invalid, NotFound
 from app.kit.jobs import leaps, queue
 from app.kit.messages import say
 
+# Where only failures are heard of, steps would sink every lesson. So such a failure counts only
+# once this share of the runs that got the lesson have failed: a lower one if it misled the agent.
+TELLING_SHARE = 0.5
+TELLING_SHARE_IF_MISLED = 0.1
 # Decay takes months, so a lesson in constant use need not be rewritten for each run.
 RENEWED_EVERY = timedelta(hours=1)
 _DUE_FOR_RENEWAL = (
     sa.select(Item)
-    .join(Serving, Serving.lesson_id == Item.id)
+    .join(Serving, Serving.item_id == Item.id)
     .where(Serving.run_id == sa.bindparam("id"), Item.status == "active")
     .where(Item.anchored_at < sa.bindparam("since"))
 )
+
+
+def _is_telling(lesson: Item, verdict: Verdict, *, is_counted: bool) -> bool:
+    misled = verdict.bearing.get(lesson.id) == "misled"
+    share = TELLING_SHARE_IF_MISLED if misled else TELLING_SHARE
+    return lesson.failed + (not is_counted) >= share * lesson.retrieved
+
+
+def step(
+    lesson: Item, verdict: Verdict, earlier: dict[str, Any], rules: Rules, at: datetime
+) -> dict[str, Any]:
+    """Take back what an earlier verdict did, apply this one, and return what it did."""
+    adopted = verdict.adopts(lesson.id)
+    outcome = verdict.outcome if adopted else None
+    intended = confidence.step_for(outcome or "", rules) * (0.5 if verdict.weak else 1)
+    is_counted = earlier.get("outcome") == "failure"
+    if verdict.inferred and not _is_telling(lesson, verdict, is_counted=is_counted):
+        intended = 0.0
+    if (earlier.get("outcome"), earlier.get("intended", 0)) == (outcome, intended):
+        return earlier
+    for sign, counted in ((-1, earlier.get("outcome")), (1, outcome)):
+        lesson.hit_count += sign * (counted is not None)
+        lesson.succeeded += sign * (counted == "success")
+        lesson.failed += sign * (counted == "failure")
+    done = {"outcome": outcome, "intended": intended, "step": 0.0}
+    if lesson.status != "active" and not (lesson.status == "archived" and earlier.get("archived")):
+        return earlier | done | {"step": earlier.get("step", 0.0)}
+
+    current = confidence.decayed(lesson, rules, at)
+    base = confidence.stepped(current, -earlier.get("step", 0), rules, reviewed=lesson.reviewed)
+    moved = confidence.stepped(base, intended, rules, reviewed=lesson.reviewed)
+    spared = confidence.is_spared(lesson, rules)
+    if verdict.inferred and intended and moved < rules.archive_below and not spared:
+        # Nobody reported this failure, so a person decides.
+        gate.hold(lesson, [gate.reason("complained_of")])
+    spared |= verdict.inferred
+    confidence.anchor(lesson, max(moved, rules.archive_below) if spared else moved, at)
+    done["step"] = round(lesson.confidence - base, 4)
+    if lesson.confidence < rules.archive_below:
+        gate.settle(lesson, "archived")
+        return done | {"archived": True}
+    lesson.status = "active"
+    if intended > 0 and not lesson.reviewed and lesson.confidence >= rules.review_above:
+        gate.hold(lesson, [gate.reason("reached_cap")])
+    return done
+
+
+def teach(lesson: Item, verdict: Verdict, query: str, run_id: str, rules: Rules) -> None:
+    """Keep the query as a trigger or a counter-example, if the verdict names this lesson."""
+    if lesson.id in verdict.irrelevant:
+        triggers.learn(lesson, query, "counter", cap=rules.max_triggers, run_id=run_id)
+    elif lesson.id in (verdict.adopted or ()) and verdict.outcome == "success":
+        triggers.learn(lesson, query, "learned", cap=rules.max_triggers, run_id=run_id)
+    elif verdict.outcome == "failure":
+        triggers.forget_run(lesson, run_id, "learned")
 
 
 def _as_reason(verdict: Verdict) -> str:
@@ -77,7 +138,7 @@ def _apply(
         repository.in_workspace(actor, even_personal=True).where(chosen)
     ).all()
     before = [(lesson.confidence, lesson.version) for lesson in lessons]
-    measuring.recount(session, actor, run, why)
+    experiments.recount(session, actor, run, why)
     if counting.outcome == "success" and counting.adopted and not run.counted_jointly:
         run.counted_jointly = True
         links.note_joint_adoption([x for x in lessons if x.id in served and counting.adopts(x.id)])
@@ -88,8 +149,8 @@ def _apply(
             has_spoken = counting.outcome == "failure" and _has_counted(session, run, lesson)
             verdict = Verdict() if has_spoken else counting
             with changes.routine(session, actor, lesson, "feedback", why, run_id=run.id):
-                serving.step = steps.step(lesson, verdict, serving.step or {}, actor.rules, at)
-                steps.teach(lesson, counting, served[lesson.id], run.id, actor.rules)
+                serving.step = step(lesson, verdict, serving.step or {}, actor.rules, at)
+                teach(lesson, counting, served[lesson.id], run.id, actor.rules)
     return [
         LessonChange(
             id=lesson.id,
@@ -112,7 +173,7 @@ def _has_counted(session: Session, run: Run, lesson: Item) -> bool:
         )
         theirs = sa.select(Run.id).where(Run.conversation_id.in_(users))
     failed = theirs.where(Run.outcome == "failure", Run.id != run.id)
-    done = sa.select(Serving.step).filter_by(lesson_id=lesson.id).where(Serving.run_id.in_(failed))
+    done = sa.select(Serving.step).filter_by(item_id=lesson.id).where(Serving.run_id.in_(failed))
     return any(step and step.get("outcome") == "failure" for step in session.scalars(done))
 
 

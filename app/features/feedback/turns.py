@@ -5,14 +5,14 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons.triggers import as_trigger
-from app.core.runs import record, verdicts
-from app.core.runs.models import Run
-from app.core.runs.verdicts import Verdict
+from app.core.knowledge.triggers import as_trigger
+from app.core.record import record, verdicts
+from app.core.record.models import Run
+from app.core.record.verdicts import Verdict
 from app.core.workspaces.actor import Actor
 from app.features.feedback import joining, service
-from app.features.feedback.complaints import is_complaint, is_courtesy, is_repeat
 from app.features.feedback.joining import AT_ONCE
+from app.features.feedback.reader import is_complaint, is_courtesy, is_repeat
 from app.kit.jobs import queue
 from app.kit.messages import say
 from app.kit.text import draw

@@ -12,15 +12,15 @@ from sqlalchemy.orm import Session
 
 from app.adapters.llm.errors import without_quotes
 from app.adapters.notifier import Notifier
-from app.core.lessons import repository
-from app.core.lessons.models import Event, Item
+from app.core.knowledge import repository
+from app.core.knowledge.models import Event, Item
 from app.core.providers.llms import Llms
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.insights import mistakes
 from app.features.insights.schemas import Mistake
-from app.features.reflection import service as reflections
+from app.features.learning import service as reflections
 from app.kit.clock import now
-from app.kit.database import facts
+from app.kit.database import properties
 from app.kit.database.engine import Database
 from app.kit.jobs.models import Job
 from app.kit.text import one_line, shorten
@@ -63,7 +63,7 @@ def _newly_queued(
     session: Session, actor: Actor, since: datetime, until: datetime
 ) -> Sequence[Item]:
     entered = sa.exists().where(
-        Event.lesson_id == Item.id,
+        Event.item_id == Item.id,
         Event.created_at > since,
         Event.created_at <= until,
         (Event.action == "created")
@@ -104,7 +104,7 @@ class Teller:
         # Under the lock, so that no change from before this moment is still to be committed.
         with self.db.write(job.workspace_id) as session:
             actor, at = background_actor(session, job.workspace_id, "digest"), now()
-            told = json.loads(facts.get(session, fact) or "{}")
+            told = json.loads(properties.get(session, fact) or "{}")
             since = datetime.fromisoformat(told["at"]) if told else at - FIRST_DIGEST_COVERS
             queued = _newly_queued(session, actor, since, at)
             stopped = reflections.why_stopped(session, actor, self.llms)
@@ -131,4 +131,4 @@ class Teller:
             return
         told = {"at": at.isoformat(), "stop": stop or told.get("stop"), "again": list(again)}
         with self.db.write(None) as session:
-            facts.put(session, fact, json.dumps(told))
+            properties.put(session, fact, json.dumps(told))

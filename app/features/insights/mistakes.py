@@ -10,11 +10,12 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
-from app.core.lessons import comparison, history
-from app.core.lessons.models import Event, Item
-from app.core.runs import retrievals
+from app.core.knowledge import history
+from app.core.knowledge.models import Event, Item
+from app.core.knowledge.similarity import specifics
+from app.core.record import retrievals
 from app.core.workspaces.actor import Actor
-from app.features.insights import clusters, occurrences
+from app.features.insights import occurrences
 from app.features.insights.occurrences import Occurrence
 from app.features.insights.schemas import Mistake
 from app.kit.clock import now
@@ -52,7 +53,7 @@ def _items(
     merged = dict(session.execute(keepers.filter_by(workspace_id=actor.workspace_id)).all())
     by_item = defaultdict(list)
     for occurrence in met:
-        by_item[merged.get(occurrence.lesson_id) or occurrence.lesson_id].append(occurrence)
+        by_item[merged.get(occurrence.item_id) or occurrence.item_id].append(occurrence)
     most = sorted(by_item, key=lambda id: (len(by_item[id]), id), reverse=True)[:MAX_ITEMS]
     standing = ours.where(Item.id.in_(most), Item.status.in_(("active", "pending", "archived")))
     live = ours.filter_by(status="active").order_by(Item.id.desc()).limit(MAX_ITEMS)
@@ -72,17 +73,17 @@ def _items(
 def _alike(db: Database, searcher: Searcher, items: Sequence[Item]) -> list[list[int]]:
     known = stored_vectors.by_text(db, searcher.model.name, items)
     pairs = [(item.wrong_action or item.problem, item.right_action) for item in items]
-    similarity = clusters.similarity(searcher.model, pairs, known)
+    similarity = occurrences.similarity(searcher.model, pairs, known)
     is_lesson = np.array([item.kind == "lesson" for item in items])
     of_lessons = np.outer(is_lesson, is_lesson)
     similarity -= FACT_DISCOUNT * ~of_lessons
     # Embeddings are blind to figures and codes, which are what a fact is about.
-    specifics = [comparison.specifics(item.right_action) for item in items]
-    has_any = np.array([bool(found) for found in specifics])
+    named = [specifics(item.right_action) for item in items]
+    has_any = np.array([bool(found) for found in named])
     for a, b in np.argwhere((similarity > 0) & ~of_lessons & np.outer(has_any, has_any)).tolist():
-        if specifics[a] - specifics[b] and specifics[b] - specifics[a]:
+        if named[a] - named[b] and named[b] - named[a]:
             similarity[a, b] = -1
-    return clusters.cluster(similarity)
+    return occurrences.cluster(similarity)
 
 
 def _joined(
@@ -90,7 +91,7 @@ def _joined(
 ) -> list[list[int]]:
     """A repeat with other figures or names is too risky to merge, but counts as the same mistake."""
     home = {items[at].id: group for group in alike for at in group}
-    for one, other in ((x.lesson_id, id) for x in met for id in x.repeats):
+    for one, other in ((x.item_id, id) for x in met for id in x.repeats):
         if one in home and other in home and home[one] is not home[other]:
             moved = home[one]
             home[other] += moved
@@ -135,7 +136,7 @@ def most_frequent(
 def _fixed_at(session: Session, live: Collection[str]) -> datetime | None:
     """When the first of them went live or, if that is later, when a person last mended one."""
     versions = sa.select(Event.created_at, Event.action, Event.before, Event.after).where(
-        Event.lesson_id.in_(live)
+        Event.item_id.in_(live)
     )
     rows = session.execute(versions.where(Event.action.not_in(("feedback", "decayed")))).all()
     served = [row for row in rows if row.after["status"] == "active"]
@@ -156,7 +157,7 @@ def _described(session: Session, group: Group) -> Mistake:
     fixed_at = _fixed_at(session, live) if live else None
     # An imported run was never served anything of ours.
     again = [x for x in group.met if fixed_at and x.at > fixed_at and not x.imported]
-    taught = Counter(x.lesson_id for x in group.met)
+    taught = Counter(x.item_id for x in group.met)
     typical = max(group.items, key=lambda item: taught[item.id])
     why = None
     if again:

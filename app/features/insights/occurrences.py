@@ -1,19 +1,24 @@
-"""The runs in which a mistake was made, each with the item that was learned from it."""
+"""The runs in which a mistake was made, and which of them say the same in other words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
+import numpy as np
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.runs.cases import Case
-from app.core.runs.models import Conversation, Run
-from app.core.runs.verdicts import StoredVerdict
+from app.adapters.vectors import Matrix, unit
+from app.core.record.cases import Case
+from app.core.record.models import Conversation, Run
+from app.core.record.verdicts import StoredVerdict
 from app.core.workspaces.actor import Actor
-from app.features.reflection.models import Reflection
+from app.features.learning.models import Reflection
 from app.kit.database.engine import Database
+from app.kit.text import is_chinese
+from app.search.embedding_model import EmbeddingModel
 
+SAME_TOPIC = 0.45
 MAX_REFLECTIONS = 5000
 MAX_TAUGHT = 1000
 _RUN: tuple[Any, ...] = (
@@ -25,8 +30,49 @@ _RUN: tuple[Any, ...] = (
 )
 
 
+def similarity(
+    model: EmbeddingModel, pairs: Sequence[tuple[str, str]], known: Mapping[str, Matrix]
+) -> Matrix:
+    """Between pairs of a fault and its remedy. `known` has vectors by text. Raises EmbeddingsUnavailable."""
+    texts = list({text for pair in pairs for text in pair})
+    embedded = {**known, **model.embed_for_report([text for text in texts if text not in known])}
+    centred = model.calibration().centre(
+        np.array([embedded[x] for x in texts]), list(map(is_chinese, texts))
+    )
+    position = {text: at for at, text in enumerate(texts)}
+    faults, remedies = (
+        centred[[position[text] for text in side]] for side in zip(*pairs, strict=True)
+    )
+    vectors = unit(faults + remedies)
+    return model.calibration().rescale(vectors @ vectors.T)
+
+
+def cluster(similarity: Matrix) -> list[list[int]]:
+    """Average linkage. Each group starts with its most central member; larger groups come first."""
+    groups = {i: [i] for i in range(len(similarity))}
+    between = similarity.astype(np.float32)
+    np.fill_diagonal(between, -np.inf)
+    while len(groups) > 1:
+        first, second = divmod(int(between.argmax()), len(between))
+        if between[first, second] < SAME_TOPIC:
+            break
+        sizes = len(groups[first]), len(groups[second])
+        between[first] = between[:, first] = np.average(
+            between[[first, second]], axis=0, weights=sizes
+        )
+        between[second] = between[:, second] = -np.inf
+        groups[first] += groups.pop(second)
+    return sorted(
+        (_central_first(group, similarity) for group in groups.values()), key=len, reverse=True
+    )
+
+
+def _central_first(group: Sequence[int], similarity: Matrix) -> list[int]:
+    return [group[i] for i in np.argsort(-similarity[np.ix_(group, group)].sum(axis=1))]
+
+
 class Occurrence(NamedTuple):
-    lesson_id: str
+    item_id: str
     run_id: str
     conversation_id: str
     # Without a user, a conversation stands for one.

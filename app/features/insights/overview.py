@@ -7,13 +7,13 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.providers.llms import Llms
-from app.core.runs.models import Conversation
-from app.core.runs.usage import LlmCall
+from app.core.record.models import Conversation
+from app.core.record.usage import LlmCall
 from app.core.workspaces.actor import Actor
 from app.features.feedback.effect import Overall, overall_effect
 from app.features.insights import mistakes, report
 from app.features.insights.schemas import Mistake
-from app.features.reflection import service as reflections
+from app.features.learning import service as reflections
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.search.searcher import Searcher

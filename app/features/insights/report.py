@@ -7,17 +7,16 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.lessons.models import Item
+from app.core.knowledge.models import Item
 from app.core.providers.llms import Llms
-from app.core.runs.gateway_usage import GatewayUsage
-from app.core.runs.models import Run
-from app.core.runs.retrievals import Retrieval, Serving
-from app.core.runs.usage import LlmCall
+from app.core.record.gateway_usage import GatewayUsage
+from app.core.record.models import Run
+from app.core.record.retrievals import Retrieval, Serving
+from app.core.record.usage import LlmCall
 from app.core.workspaces.actor import Actor
-from app.features.feedback import measuring, statistics
+from app.features.feedback import experiments, statistics
 from app.features.feedback.effect import Overall, overall_effect
 from app.features.insights import mistakes, unanswered
-from app.features.insights.headline import headline
 from app.features.insights.schemas import (
     Figures,
     InputTokens,
@@ -26,14 +25,61 @@ from app.features.insights.schemas import (
     Measured,
     PeriodFigures,
 )
+from app.features.learning import service as reflections
+from app.features.learning.models import Reflection
 from app.features.refinement.models import Refinement
-from app.features.reflection import service as reflections
-from app.features.reflection.models import Reflection
 from app.kit.clock import now
 from app.kit.database.engine import Database
+from app.kit.messages import say, sentences
 from app.search.searcher import Searcher
 
 _COUNT = sa.func.count()
+
+
+def _verdict(overall: Overall) -> str:
+    given = round(100 * overall.shown_succeeded / overall.shown)
+    without = min(max(given - round(100 * (overall.lift or 0)), 0), 100)
+    rates = say(
+        "{given} of 100 conversations go well with them, and {without} without.",
+        given=given,
+        without=without,
+    )
+    return (
+        say("Lessons help: {rates}", rates=rates)
+        if overall.verdict == "helps"
+        else say("Lessons do harm: {rates}", rates=rates)
+    )
+
+
+def _what_is_missing(overall: Overall, *, is_measuring: bool) -> str:
+    if not is_measuring:
+        return say(
+            "Nobody knows yet whether lessons help: "
+            "that takes a holdout, which keeps them from a share of conversations."
+        )
+    if overall.uneven:
+        return say(
+            "Whether lessons help can't be told: outcomes are reported more often on one side of the holdout."
+        )
+    if not overall.shown + overall.withheld:
+        return say("No conversation has matched a lesson since the holdout began.")
+    if not overall.has_outcomes:
+        return say("Whether lessons help can't be told yet: no rating or complaint has come in.")
+    return say(
+        "It is too early to say whether lessons help: roughly {more:,} more conversations "
+        "with a lesson would show a difference of {lift} in 100.",
+        more=overall.more_needed,
+        lift=round(100 * (overall.detectable or 0)),
+    )
+
+
+def headline(overall: Overall, harmful: int, *, is_measuring: bool) -> str:
+    is_decided = overall.verdict != "undecided"
+    finding = (
+        _verdict(overall) if is_decided else _what_is_missing(overall, is_measuring=is_measuring)
+    )
+    harm = say("Lessons withdrawn because they harm: {count}.", count=harmful)
+    return sentences(finding, harm if harmful else None)
 
 
 def _total(column: Any) -> Any:
@@ -128,7 +174,7 @@ def _measured(session: Session, actor: Actor, app: str | None) -> Measured:
     )
     ours = ours.where(Item.has_tallies, Item.status != "deleted")
     rows = session.execute(ours.add_columns(Item.experiment, Item.verdict, Item.tallies)).all()
-    by_experiment = measuring.counts_of(session, {(x.id, x.experiment): x.tallies for x in rows})
+    by_experiment = experiments.counts_of(session, {(x.id, x.experiment): x.tallies for x in rows})
     for id, experiment, verdict, _ in rows:
         setattr(measured, verdict, getattr(measured, verdict) + 1)
         counts = by_experiment[id, experiment]

@@ -13,12 +13,12 @@ from app.adapters.llm.errors import LlmError
 from app.core.providers.asking import Llm, Prompt
 from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
-from app.core.runs import verdicts
-from app.core.runs.models import Run
+from app.core.record import verdicts
+from app.core.record.models import Run
 from app.core.workspaces.actor import Actor, background_actor
-from app.features.insights import mistakes, occurrences, standing
-from app.features.insights.clusters import cluster, similarity
+from app.features.insights import mistakes, occurrences, suggestions
 from app.features.insights.models import AppPrompt, Suggestion
+from app.features.insights.occurrences import cluster, similarity
 from app.features.insights.suggestions import LOOK_BACK
 from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
@@ -122,7 +122,7 @@ def _ours(session: Session, actor: Actor) -> Sequence[Suggestion]:
 
 def _known(session: Session, actor: Actor, fresh: Suggestion) -> Suggestion | None:
     """The suggestion, in any state, that this one would repeat. Its own app's comes first."""
-    found = (x for x in _ours(session, actor) if standing.stands_for(x, fresh))
+    found = (x for x in _ours(session, actor) if suggestions.stands_for(x, fresh))
     return min(found, key=lambda x: x.app != fresh.app, default=None)
 
 
@@ -141,7 +141,7 @@ def suggest(
             )
         stored = session.get(AppPrompt, (actor.workspace_id, app))
         # These are written anew below, from the lessons as they are now.
-        for outdated in [x for x in _ours(session, actor) if standing.is_outdated(session, x)]:
+        for outdated in [x for x in _ours(session, actor) if suggestions.is_outdated(session, x)]:
             session.delete(outdated)
     # A lesson may be edited while the model writes.
     read_at = now()

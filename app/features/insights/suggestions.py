@@ -1,4 +1,4 @@
-"""Shows suggestions with their diff and their evidence, and takes a reviewer's decision."""
+"""Shows the suggestions that are still worth offering, and takes a reviewer's decision."""
 
 import difflib
 from collections.abc import Sequence
@@ -9,22 +9,57 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from app.core.lessons.models import Item
-from app.core.runs import sources
-from app.core.runs.models import Run
+from app.core.knowledge.models import Event, Item
+from app.core.record import sources
+from app.core.record.models import Run
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import Workspace
 from app.core.workspaces.rules import Rules
-from app.features.insights import standing
 from app.features.insights.models import AppPrompt, Suggestion
-from app.features.reflection.models import Reflection
+from app.features.learning.models import Reflection
 from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.errors import NotFound
 from app.kit.inputs import Folded, Input, Name, example
 
+_ADVICE = ("wrong_action", "right_action")
 LOOK_BACK = timedelta(days=30)
 MAX_LISTED = 100
+
+
+def is_outdated(session: Session, suggestion: Suggestion) -> bool:
+    """It is an open rule, and a lesson behind it has since been reworded or is no longer served."""
+    if suggestion.kind != "prompt" or suggestion.status != "open":
+        return False
+    cited = session.scalars(sa.select(Item).where(Item.id.in_(suggestion.sources)))
+    lessons = {x.id: x for x in cited}
+    shared = (x for x in lessons.values() if not x.for_user)
+    served = {x.id for x in shared if x.status == "active" and not x.has_expired(now())}
+    # One that was merged into another of them still has its say.
+    if any(served.isdisjoint((x.id, x.merged_into)) for x in lessons.values()):
+        return True
+    since = sa.select(Event.item_id, Event.before).where(
+        Event.item_id.in_(lessons), Event.created_at >= suggestion.created_at
+    )
+    # The earliest change comes last, and has the words from which the rule was written.
+    written_from = {
+        (id, name): before[name]
+        for id, before in session.execute(since.order_by(Event.version.desc()))
+        for name in _ADVICE
+        if before and name in before
+    }
+    return any(getattr(lessons[id], name) != text for (id, name), text in written_from.items())
+
+
+def stands_for(known: Suggestion, other: Suggestion) -> bool:
+    """Whether both are about the same mistake, and the known one makes the other needless."""
+    shared = len({*known.sources} & {*other.sources})
+    if known.kind != other.kind or 2 * shared < min(len(known.sources), len(other.sources)):
+        return False
+    # A dismissal holds for every app, and so does a rule that was applied without naming one.
+    is_settled = known.status == "dismissed" or (known.status == "applied" and not known.app)
+    # One for a named app is preferred to one for all, since it is fitted to that app's prompt.
+    return is_settled or other.app in (known.app, "")
 
 
 class SuggestRequest(Input):
@@ -127,14 +162,14 @@ def listed(
     ours = sa.select(Suggestion).filter_by(workspace_id=actor.workspace_id)
     with db.read() as session:
         stored = session.scalars(ours.order_by(Suggestion.id.desc())).all()
-        current = [x for x in stored if not standing.is_outdated(session, x)]
+        current = [x for x in stored if not is_outdated(session, x)]
         wanted = [x for x in current if x.status in statuses and not _is_repeat(x, current)]
         return [_describe(session, suggestion) for suggestion in wanted[:MAX_LISTED]]
 
 
 def _is_repeat(suggestion: Suggestion, others: Sequence[Suggestion]) -> bool:
     return suggestion.status == "open" and any(
-        x.app != suggestion.app and standing.stands_for(x, suggestion) for x in others
+        x.app != suggestion.app and stands_for(x, suggestion) for x in others
     )
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import aliased
 
-from app.core.runs.addresses import Address
-from app.core.runs.models import Run
-from app.core.runs.retrievals import Retrieval
+from app.core.record.addresses import Address
+from app.core.record.models import Run
+from app.core.record.retrievals import Retrieval
 from app.core.workspaces.actor import Actor
 from app.features.insights.schemas import Unanswered
 from app.features.serving import knowledge, lessons

@@ -3,19 +3,18 @@
 import re
 from collections.abc import Iterator
 
-from app.core.lessons import admission, gate, repository
-from app.core.lessons.kinds import Correction
-from app.core.lessons.models import Item
-from app.core.lessons.prompt import inert
-from app.core.lessons.schemas import MAX_FIELD_CHARS, ExperienceFilter, ItemContent
-from app.core.runs.models import Run
+from app.core.knowledge import admission, gate, repository
+from app.core.knowledge.kinds import Correction
+from app.core.knowledge.models import Item
+from app.core.knowledge.prompt import inert
+from app.core.knowledge.schemas import MAX_FIELD_CHARS, ExperienceFilter, ItemContent
+from app.core.record.models import Run
 from app.core.traces.trace import Step, numbered
 from app.core.workspaces.actor import Actor
-from app.features.curation import writing
-from app.features.refinement import grounding
-from app.features.refinement.rounds import Rounds
+from app.features.knowledge import items
+from app.features.learning import checks, intake
+from app.features.refinement.rounds import Rounds, unsupported
 from app.features.refinement.schemas import RefineRequest
-from app.features.reflection import checks, intake
 from app.kit.database.engine import Database
 from app.kit.masking import without_numbers
 from app.kit.redaction import redact
@@ -57,10 +56,10 @@ def write_back(
     doubts = {
         "unsupported": not best.passed,
         "one_occasion": is_follow_up
-        or (has_context and grounding.unsupported(answer, [question]))
+        or (has_context and unsupported(answer, [question]))
         or checks.is_for_one_occasion(f"{question} {answer}"),
     }
-    stored = writing.create(
+    stored = items.create(
         db,
         writer,
         actor,

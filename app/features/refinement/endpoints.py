@@ -5,13 +5,13 @@ from typing import Annotated
 from fastapi import Query, Response
 from fastapi.responses import PlainTextResponse, StreamingResponse
 
-from app.core.lessons import repository
-from app.core.lessons.replies import ExperienceOut
-from app.core.lessons.schemas import Domain, ExperienceFilter
+from app.core.knowledge import repository
+from app.core.knowledge.replies import ExperienceOut
+from app.core.knowledge.schemas import Domain, ExperienceFilter
 from app.features.api.admission import MODEL
 from app.features.api.dependencies import ClientGone, DatabaseDep, SlowCallsDep, provided
 from app.features.api.routing import Caller, Format, IdempotencyKey, Limits, api_router
-from app.features.curation import reading
+from app.features.knowledge import items
 from app.features.refinement import corrections
 from app.features.refinement.schemas import EvaluateRequest, Evaluation, RefineReply, RefineRequest
 from app.features.refinement.service import Refiner
@@ -77,7 +77,7 @@ def list_corrections(
     db: DatabaseDep, actor: Caller, wanted: Annotated[ExperienceFilter, Query()]
 ) -> Page[ExperienceOut]:
     """`problem` is the question, `wrong_action` the issues and `right_action` the answer."""
-    return reading.page_of(db, repository.filtered(actor, wanted, "correction"), wanted)
+    return items.page_of(db, repository.filtered(actor, wanted, "correction"), wanted)
 
 
 @router.get("/corrections/export", response_class=StreamingResponse)

@@ -2,8 +2,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from app.core.lessons.schemas import Domain
-from app.core.runs.usage import Usage
+from app.core.knowledge.schemas import Domain
+from app.core.record.usage import Usage
 from app.core.traces.conversation import Conversation
 from app.kit.inputs import Folded, Input, Name, example, structured
 from app.kit.messages import Said, say

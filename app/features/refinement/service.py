@@ -10,19 +10,19 @@ from sqlalchemy.exc import OperationalError
 
 from app.adapters.dify import DifyError
 from app.adapters.llm.errors import CUT_OFF, LlmError
-from app.core.lessons.prompt import prompt_block, whole_block
+from app.core.knowledge.prompt import prompt_block, whole_block
 from app.core.providers.asking import Llm
 from app.core.providers.llms import Llms
-from app.core.runs import addresses, record, usage
-from app.core.runs.addresses import Address
-from app.core.runs.tombstones import WasErased
+from app.core.record import addresses, record, usage
+from app.core.record.addresses import Address
+from app.core.record.tombstones import WasErased
 from app.core.traces.trace import Step
 from app.core.workspaces.actor import Actor
 from app.features.feedback import turns
-from app.features.refinement import corrections, knowledge
+from app.features.refinement import corrections
 from app.features.refinement.calls import Calls
 from app.features.refinement.models import Refinement
-from app.features.refinement.rounds import Rounds
+from app.features.refinement.rounds import Rounds, passages
 from app.features.refinement.schemas import (
     EvaluateRequest,
     Evaluation,
@@ -39,7 +39,7 @@ from app.kit.errors import Unavailable
 from app.kit.masking import Mask
 from app.kit.messages import say, sentences
 from app.kit.redaction import redact
-from app.kit.web.shutdown import Shutdown
+from app.kit.web.slow_calls import Shutdown
 from app.search.writer import IndexWriter
 
 MAX_MESSAGES = 12
@@ -120,7 +120,7 @@ class Refiner:
                 mode = calls.classify(query)
         if mode != "off" and not sources:
             with _noting(troubles):
-                found = knowledge.passages(
+                found = passages(
                     self.db, actor.workspace_id, query, request.domain, calls.llm.deadline
                 )
                 sources += map(mask.hide, found)

@@ -4,11 +4,11 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from app.core.lessons.audience import Audience
-from app.core.lessons.models import Item
-from app.core.runs import addresses, retrievals
-from app.core.runs.addresses import Address
-from app.core.runs.retrievals import ToJudge
+from app.core.knowledge.audience import Audience
+from app.core.knowledge.models import Item
+from app.core.record import addresses, retrievals
+from app.core.record.addresses import Address
+from app.core.record.retrievals import ToJudge
 from app.core.workspaces.actor import Actor
 from app.features.serving import explaining, knowledge, lessons
 from app.features.serving.replacements import Replacements
@@ -35,7 +35,7 @@ class Selection:
 
     @property
     def items(self) -> list[Item]:
-        return [*self.facts, *(match.lesson for match in self.lessons), *self.examples]
+        return [*self.facts, *(match.item for match in self.lessons), *self.examples]
 
 
 def choose(
@@ -99,7 +99,7 @@ def still_holding(
     if actor.rules.shadow_mode:
         return []
     stored, audience = searcher.model.lessons, Audience.of(actor, address.domain, address.end_user)
-    return Replacements(stored, audience).holding([x.lesson for x in stored.load(ids).values()])
+    return Replacements(stored, audience).holding([x.item for x in stored.load(ids).values()])
 
 
 def _last_knowledge(search: Search, address: Address) -> list[str]:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
-from app.core.lessons.models import Item
-from app.core.runs.retrievals import Decision
+from app.core.knowledge.models import Item
+from app.core.record.retrievals import Decision
 from app.features.serving import knowledge
 from app.features.serving.lessons import is_relevant
 from app.features.serving.replacements import Replacements
@@ -36,8 +36,8 @@ class Explainer:
         """The lessons that were scored, with all else that is near and that the caller may read."""
         scope = self._readable()
         for match in scored:
-            if match.lesson.pinned:
-                match.decision = self._of_steady(match.lesson)
+            if match.item.pinned:
+                match.decision = self._of_steady(match.item)
         others = [
             *self._lessons_kept_out(scope),
             *self._nearest(scope.of_kind("fact")),
@@ -57,7 +57,7 @@ class Explainer:
         return Scope(statuses=ALL_STATUSES, domains=domains, apps=apps, user=user)
 
     def _may_be_told(self, match: Match) -> bool:
-        is_private = match.lesson.for_user and self.search.actor.confined_to
+        is_private = match.item.for_user and self.search.actor.confined_to
         return match.decision == "served" or not is_private
 
     def _why_kept_out(self, item: Item) -> Decision | None:
@@ -85,8 +85,8 @@ class Explainer:
         kept_out = replace(scope, accepts=lambda item: bool(self._why_kept_out(item)))
         for match in self.search.matches(kept_out):
             # One that does not fit would not be served in any case, and that is its reason.
-            if match.lesson.pinned or is_relevant(match, self.search.actor.rules):
-                match.decision = self._why_kept_out(match.lesson) or match.decision
+            if match.item.pinned or is_relevant(match, self.search.actor.rules):
+                match.decision = self._why_kept_out(match.item) or match.decision
             if match.score >= UNLIKELY:
                 yield match
 
@@ -94,7 +94,7 @@ class Explainer:
         search, most = self.search, knowledge.CANDIDATES
         ids = search.ranked(scope, most, search.situation.request_passage)
         for found in search.admitted(ids, search.load(ids), scope, most):
-            item, score = found.lesson, knowledge.nearness(search, found)
+            item, score = found.item, knowledge.nearness(search, found)
             fits = item.kind == "fact" or item.id in self.served or score >= knowledge.ON_SUBJECT
             if score >= NEAR:
                 yield Match(item, score, {}, self._of_steady(item) if fits else "not_relevant")

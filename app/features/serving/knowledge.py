@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from app.core.lessons.models import Item
-from app.core.lessons.prompt import cost_in_tokens
+from app.core.knowledge.models import Item
+from app.core.knowledge.prompt import cost_in_tokens
 from app.features.serving.replacements import Replacements
 from app.kit.terms import cosine
 from app.kit.words import words
@@ -48,7 +48,7 @@ def facts(
     if len(stock.facts) < MAX_FACTS and sum(map(cost, found.values())) <= budget:
         return _in_order(found.values())
     ranked = search.ranked(scopes["fact"], max(budget // TOKENS_A_SHORT_FACT, CANDIDATES))
-    found |= admitted(x.lesson for x in search.load(set(ranked) - stock.costs.keys()).values())
+    found |= admitted(x.item for x in search.load(set(ranked) - stock.costs.keys()).values())
     nearest = [found[id] for id in ranked if id in found]
     first = _within(nearest, int(budget * NEAREST_SHARE), cost)
     wanted = [
@@ -71,26 +71,26 @@ def examples(
     def admitted(ids: Sequence[str]) -> list[EmbeddedItem]:
         found = search.load(ids)
         return [
-            found[id] for id in ids if id in found and scope.admits(workspace_id, found[id].lesson)
+            found[id] for id in ids if id in found and scope.admits(workspace_id, found[id].item)
         ]
 
     ranked = search.ranked(scope, CANDIDATES + most, request)[: most + 1]
-    fitting = [item.lesson for item in admitted(ranked) if is_on_subject(search, item)]
+    fitting = [embedded.item for embedded in admitted(ranked) if is_on_subject(search, embedded)]
     replacements.read_for(fitting)
     # Old answers to one question may be all that was found, so each brings its replacement.
-    latest = (x for item in fitting for x in replacements.latest(item))
+    latest = (x for embedded in fitting for x in replacements.latest(embedded))
     near = list({x.id: x for x in latest if scope.admits(workspace_id, x)}.values())
     if near and near[0].id in earlier():
-        near = replacements.holding([item.lesson for item in admitted(earlier()[-most:])])
+        near = replacements.holding([embedded.item for embedded in admitted(earlier()[-most:])])
     return _within(near, EXAMPLE_TOKENS, cost_in_tokens)[:most]
 
 
-def nearness(search: Search, item: EmbeddedItem) -> float:
+def nearness(search: Search, embedded: EmbeddedItem) -> float:
     """How close an example's question, or a fact, is to what the user asks."""
-    request, subject = search.situation.request_passage, item.lesson.problem
+    request, subject = search.situation.request_passage, embedded.item.problem
     by_meaning = 0.0
-    if search.vectors and subject in item.vectors:
-        meaning = Meaning(search.vectors | item.vectors, search.calibration)
+    if search.vectors and subject in embedded.vectors:
+        meaning = Meaning(search.vectors | embedded.vectors, search.calibration)
         by_meaning = meaning.cosine(request, subject)
     # Finding the words is the slower part.
     if by_meaning >= ON_SUBJECT:

@@ -5,9 +5,9 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
-from app.core.lessons import links
-from app.core.lessons.models import Item
-from app.core.runs.retrievals import ToJudge
+from app.core.knowledge import links
+from app.core.knowledge.models import Item
+from app.core.record.retrievals import ToJudge
 from app.core.workspaces.rules import Rules
 from app.features.serving.replacements import Replacements
 from app.features.serving.selector import Selector, is_uncertain, shortlist, to_judge
@@ -30,7 +30,7 @@ class Found(NamedTuple):
 
 def priority(match: Match) -> float:
     relevance = match.score if match.reranked is None else match.reranked
-    return relevance * (0.75 + 0.25 * match.lesson.confidence)
+    return relevance * (0.75 + 0.25 * match.item.confidence)
 
 
 def is_relevant(match: Match, rules: Rules) -> bool:
@@ -50,15 +50,15 @@ def find(
     rules = search.actor.rules
     # Each layer is scored alone, so a close general lesson can't hide a domain's own.
     layers = [replace(scope, domains=[layer]) for layer in (domain, None)] if domain else [scope]
-    matches = {match.lesson.id: match for layer in layers for match in search.matches(layer)}
+    matches = {match.item.id: match for layer in layers for match in search.matches(layer)}
     _hand_over_places(search, scope, replacements, matches)
     # Pinned lessons are served with the facts.
-    running = [x for x in matches.values() if not (x.lesson.pinned or replacements.of(x.lesson))]
+    running = [x for x in matches.values() if not (x.item.pinned or replacements.of(x.item))]
     doubt = _ask_selector(search, running, selector)
     search.rerank([match for match in running if is_relevant(match, rules)])
     chosen = _give_places(running, rules, top_k=top_k, domain_first=bool(domain))
     chosen += list(islice(_companions(search, scope, replacements, chosen), top_k - len(chosen)))
-    matches |= {match.lesson.id: match for match in chosen}
+    matches |= {match.item.id: match for match in chosen}
     return Found(chosen, list(matches.values()), doubt)
 
 
@@ -66,11 +66,11 @@ def _hand_over_places(
     search: Search, scope: Scope, replacements: Replacements, matches: dict[str, Match]
 ) -> None:
     """A lesson gets the score of one that it replaces, which may have had better hints."""
-    replacements.read_for(match.lesson for match in matches.values())
-    for older in [x for x in matches.values() if replacements.of(x.lesson)]:
+    replacements.read_for(match.item for match in matches.values())
+    for older in [x for x in matches.values() if replacements.of(x.item)]:
         if older.decision == "ruled_out":
             continue
-        for lesson in replacements.latest(older.lesson):
+        for lesson in replacements.latest(older.item):
             if scope.admits(search.actor.workspace_id, lesson):
                 decision = "ruled_out" if _is_ruled_out(search, lesson) else older.decision
                 newer = matches.setdefault(lesson.id, Match(lesson, 0, older.features, decision))
@@ -99,18 +99,18 @@ def _give_places(
 
     domain_suffices = False
     if domain_first:
-        relevant.sort(key=lambda match: match.lesson.domain is None)
+        relevant.sort(key=lambda match: match.item.domain is None)
         # Rounded as it is shown, or an hour's decay would turn 0.7 into less.
-        trusted = (m for m in relevant if round(m.lesson.confidence, 2) >= rules.domain_confidence)
-        domain_suffices = any(match.lesson.domain for match in trusted)
+        trusted = (m for m in relevant if round(m.item.confidence, 2) >= rules.domain_confidence)
+        domain_suffices = any(match.item.domain for match in trusted)
 
     chosen: list[Match] = []
     for match in relevant:
-        if domain_suffices and match.lesson.domain is None:
+        if domain_suffices and match.item.domain is None:
             match.decision = "domain_first"
         elif len(chosen) >= top_k:
             match.decision = "no_room"
-        elif any(_is_near_copy(match.lesson, other.lesson) for other in chosen):
+        elif any(_is_near_copy(match.item, other.item) for other in chosen):
             match.decision = "near_copy"
         else:
             match.decision = "served"
@@ -135,10 +135,10 @@ def _companions(
 ) -> Iterator[Match]:
     """Lessons that go with a chosen one, for the room that is left."""
     leaders = {
-        id: match for match in reversed(chosen) for id in links.of_kind(match.lesson, "goes_with")
+        id: match for match in reversed(chosen) for id in links.of_kind(match.item, "goes_with")
     }
-    found = search.load(leaders.keys() - {match.lesson.id for match in chosen}).values()
-    for lesson in replacements.holding([item.lesson for item in found]):
+    found = search.load(leaders.keys() - {match.item.id for match in chosen}).values()
+    for lesson in replacements.holding([embedded.item for embedded in found]):
         is_unwanted = lesson.pinned or _is_ruled_out(search, lesson)
         if not is_unwanted and scope.admits(search.actor.workspace_id, lesson):
             yield Match(lesson, leaders[lesson.id].score * COMPANION_SHARE, {}, "served")

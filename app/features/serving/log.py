@@ -12,13 +12,13 @@ from pydantic import BaseModel
 from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
-from app.core.lessons.audience import Audience, holds
-from app.core.lessons.models import Item, RetrievedCount
-from app.core.runs import addresses, retrievals
-from app.core.runs.addresses import Address
-from app.core.runs.models import Run
-from app.core.runs.record import open_run
-from app.core.runs.retrievals import (
+from app.core.knowledge.audience import Audience, holds
+from app.core.knowledge.models import Item, RetrievedCount
+from app.core.record import addresses, retrievals
+from app.core.record.addresses import Address
+from app.core.record.models import Run
+from app.core.record.record import open_run
+from app.core.record.retrievals import (
     Assignment,
     Choice,
     Enrolment,
@@ -27,11 +27,11 @@ from app.core.runs.retrievals import (
     Serving,
     ToJudge,
 )
-from app.core.runs.tombstones import WasErased
+from app.core.record.tombstones import WasErased
 from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor
-from app.features.feedback import holdout
-from app.features.feedback.holdout import Sides
+from app.features.feedback import experiments
+from app.features.feedback.experiments import Sides
 from app.features.serving.choosing import Selection
 from app.kit.clock import new_id, now
 from app.kit.database.engine import Database, insert_if_new, upsert
@@ -136,12 +136,12 @@ def _id_to_log(session: Session, entry: Entry) -> str:
         and session.get(Retrieval, entry.id) is None
     ):
         # Logged apart, so that the same call is answered afresh once the fault is over.
-        return digest(entry.id, [match.lesson.id for match in entry.chosen])
+        return digest(entry.id, [match.item.id for match in entry.chosen])
     return entry.id
 
 
 def _served(entry: Entry) -> list[tuple[Item, float]]:
-    return [(m.lesson, round(m.score, 4)) for m in entry.chosen if m.decision == "served"]
+    return [(m.item, round(m.score, 4)) for m in entry.chosen if m.decision == "served"]
 
 
 # Building a statement takes longer than running it.
@@ -154,10 +154,10 @@ def describe(actor: Actor, entry: Entry, sides: Sides, seconds: float) -> Logged
     keeps_text = actor.rules.keep_text == "all"
     choices = [
         Choice(
-            id=match.lesson.id,
+            id=match.item.id,
             score=round(match.score, 4),
             decision=match.decision,
-            side=sides.lessons[match.lesson.id],
+            side=sides.lessons[match.item.id],
         )
         for match in entry.chosen
     ]
@@ -239,14 +239,14 @@ def decide(session: Session, actor: Actor, entry: Entry) -> Sides:
 
 
 def _decide(actor: Actor, entry: Entry, earlier: Sides) -> Sides:
-    lessons = [match.lesson for match in entry.chosen]
+    lessons = [match.item for match in entry.chosen]
     if actor.rules.shadow_mode:
         for match in entry.chosen:
             match.decision = "shadow_mode"
         return Sides(lessons=dict.fromkeys(lesson.id for lesson in lessons))
-    sides = holdout.draw_sides(earlier, lessons, _drawn_for(actor, entry.address), actor.rules)
+    sides = experiments.draw_sides(earlier, lessons, _drawn_for(actor, entry.address), actor.rules)
     for match in entry.chosen:
-        match.decision = "withheld" if sides.withholds(match.lesson.id) else "served"
+        match.decision = "withheld" if sides.withholds(match.item.id) else "served"
     return sides
 
 
@@ -274,7 +274,7 @@ def _sides_so_far(session: Session, conversation_id: str) -> Sides:
 def _entered_now(actor: Actor, logged: Logged, earlier: Sides) -> dict[str, Assignment]:
     new = {x["id"]: x["side"] for x in logged.chosen if x["id"] not in earlier.lessons}
     if not earlier.overall:
-        new[holdout.overall_id(actor.workspace_id)] = logged.overall
+        new[experiments.overall_id(actor.workspace_id)] = logged.overall
     return {id: side for id, side in new.items() if side}
 
 

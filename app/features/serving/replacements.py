@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterable
 
-from app.core.lessons import audience, links
-from app.core.lessons.audience import Audience
-from app.core.lessons.models import Item
+from app.core.knowledge import audience, links
+from app.core.knowledge.audience import Audience
+from app.core.knowledge.models import Item
 from app.kit.clock import now
 from app.search.stored_vectors import ItemCache
 
@@ -24,7 +24,7 @@ class Replacements:
         ids = {id for x in items if x.links for id in links.of_kind(x, "superseded_by")}
         if ids := ids - self._read.keys():
             found = self._stored.load(ids)
-            self._read |= {id: found[id].lesson if id in found else None for id in ids}
+            self._read |= {id: found[id].item if id in found else None for id in ids}
 
     def of(self, item: Item) -> list[Item]:
         if not item.links:

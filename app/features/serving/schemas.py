@@ -2,9 +2,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, Field
 
-from app.core.lessons.replies import ExampleOut, FactOut, LessonFields
-from app.core.lessons.schemas import Domain
-from app.core.runs.retrievals import Decision
+from app.core.knowledge.replies import ExampleOut, FactOut, LessonFields
+from app.core.knowledge.schemas import Domain
+from app.core.record.retrievals import Decision
 from app.core.traces.conversation import Conversation, PendingCall, ToolNames
 from app.features.serving.situations import as_query
 from app.kit.inputs import Input, Name, example

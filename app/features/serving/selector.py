@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel, Field
 
 from app.adapters.llm.errors import LlmError, UnreadableReply
-from app.core.lessons.models import Item
+from app.core.knowledge.models import Item
 from app.core.providers.asking import Llm, Prompt
 from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
-from app.core.runs.retrievals import Judgement, ToJudge
+from app.core.record.retrievals import Judgement, ToJudge
 from app.core.workspaces.actor import Actor
 from app.kit.messages import say, sentences
 from app.kit.prompting import Prompts
@@ -54,7 +54,7 @@ def to_judge(situation: Situation, matches: Sequence[Match]) -> ToJudge:
     return {
         "conversation": [*said, *([{"tool_error": situation.error}] if situation.error else [])],
         "tool_call": situation.tool_call and "{}({})".format(*situation.tool_call),
-        "scores": {match.lesson.id: round(match.score, 4) for match in matches},
+        "scores": {match.item.id: round(match.score, 4) for match in matches},
         "judgement": None,
     }
 
@@ -91,14 +91,14 @@ class Selector:
         if not self._waiting.acquire(blocking=False):
             return sentences(SKIPPED, "Too many retrievals are waiting for it.")
         try:
-            lessons = [match.lesson for match in matches]
+            lessons = [match.item for match in matches]
             case["judgement"] = found = self._judge(actor, case, lessons)
         except LlmError as error:
             return sentences(SKIPPED, str(error))
         finally:
             self._waiting.release()
         for match in matches:
-            if match.lesson.id in found["apply"]:
+            if match.item.id in found["apply"]:
                 match.score = max(match.score, CERTAIN, actor.rules.relevance_floor)
             elif match.score >= actor.rules.relevance_floor:
                 match.decision = "selector_declined"

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
-from app.core.lessons.models import Item
-from app.core.lessons.prompt import prompt_block, whole_block
-from app.core.lessons.replies import ExampleOut, FactOut, LessonFields
-from app.core.runs import addresses, record, transcripts
-from app.core.runs.addresses import Address
-from app.core.runs.retrievals import ToJudge
+from app.core.knowledge.models import Item
+from app.core.knowledge.prompt import prompt_block, whole_block
+from app.core.knowledge.replies import ExampleOut, FactOut, LessonFields
+from app.core.record import addresses, record, transcripts
+from app.core.record.addresses import Address
+from app.core.record.retrievals import ToJudge
 from app.core.traces.conversation import Messages
 from app.core.traces.trace import Step
 from app.core.workspaces.actor import Actor
@@ -143,7 +143,7 @@ class Retriever:
         started = time.perf_counter()
         search = self.searcher.search(actor, situation)
         found, kinds = choose(search, address, with_corrections=True), ("lesson", "correction")
-        id, given = None, [match.lesson for match in found.lessons]
+        id, given = None, [match.item for match in found.lessons]
         if not rehearsal:
             id = log.id_for(actor, address, situation.latest, kinds)
             address = replace(address, run=address.run or id)
@@ -186,11 +186,11 @@ def _served(lesson: Item, score: float) -> ServedLesson:
 def _explained(matches: Sequence[Match]) -> list[Considered]:
     return [
         Considered(
-            id=match.lesson.id,
-            kind=match.lesson.kind,
-            problem=match.lesson.problem,
-            domain=match.lesson.domain,
-            confidence=match.lesson.confidence,
+            id=match.item.id,
+            kind=match.item.kind,
+            problem=match.item.problem,
+            domain=match.item.domain,
+            confidence=match.item.confidence,
             score=round(match.score, 4),
             decision=match.decision,
             features={name: round(value, 3) for name, value in match.features.items()},

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from app.core.lessons.prompt import without_blocks
+from app.core.knowledge.prompt import without_blocks
 from app.core.traces.trace import Step, hidden
 from app.kit.text import shorten
 from app.kit.wrappers import own_words

@@ -10,15 +10,15 @@ import sqlalchemy as sa
 from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
-from app.core.lessons import admission, gate, history, kinds, links, replacing, repository
-from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Event, Exposure, Item, RetrievedCount
-from app.core.runs import sources
+from app.core.knowledge import admission, gate, history, kinds, links, replacing, repository
+from app.core.knowledge.history import ChangeSet
+from app.core.knowledge.models import Event, Exposure, Item, RetrievedCount
+from app.core.record import sources
 from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.models import Workspace
 from app.core.workspaces.rules import Rules
-from app.features.curation import writing
-from app.features.transfer import same_problem, updating
+from app.features.knowledge import items
+from app.features.transfer import updating
 from app.features.transfer.records import (
     COLUMNS,
     OTHER_HEADERS,
@@ -104,7 +104,7 @@ def import_file(
         report.ignored_sheets = table.ignored_sheets
         yield ids + updated
     _settle_records(db, actor, change_id, ours)
-    for id, message in islice(same_problem.warnings(db, actor, lines), MAX_LISTED_ROWS):
+    for id, message in islice(updating.warnings(db, actor, lines), MAX_LISTED_ROWS):
         report.warn(lines[id], message)
 
 
@@ -183,7 +183,7 @@ def _store(
         if twin:
             message = say("Experience {id} is already there.", id=twin)
             if isinstance(given, PlainRow) and isinstance(item, Item):
-                ignored = writing.ignored_fields(given, item, session.get_one(Item, twin))
+                ignored = items.ignored_fields(given, item, session.get_one(Item, twin))
                 message = sentences(message, *map(_not_taken, filter(COLUMNS.get, ignored)))
             report.note(line, "duplicate", message)
             continue
@@ -270,18 +270,18 @@ def _restore(change: ChangeSet, record: ItemRecord) -> Item:
         **record.model_dump(exclude={*_NOT_COLUMNS, *kinds.COMMON_FIELDS}),
     )
     history.stamp(session, lesson)
-    events = [Event(lesson_id=lesson.id, **event.model_dump()) for event in record.history]
+    events = [Event(item_id=lesson.id, **event.model_dump()) for event in record.history]
     if not any(event.before is None for event in events):
         # An erasure has taken its first versions.
         first = {"version": 0, "action": "created", "actor": actor.name}
-        events.append(Event(lesson_id=lesson.id, after=history.snapshot(lesson), **first))
+        events.append(Event(item_id=lesson.id, after=history.snapshot(lesson), **first))
     change.begin()
     # Undoing the import then undoes the item's creation.
     next(event for event in events if event.before is None).change_id = change.id
     session.add_all([lesson, *events])
     session.add_all(
         Exposure(
-            lesson_id=lesson.id,
+            item_id=lesson.id,
             experiment=lesson.experiment,
             rate=rate,
             shown=shown,
@@ -290,5 +290,5 @@ def _restore(change: ChangeSet, record: ItemRecord) -> Item:
         for rate, (shown, withheld) in record.entered.items()
     )
     if record.retrieved:
-        session.add(RetrievedCount(lesson_id=lesson.id, count=record.retrieved))
+        session.add(RetrievedCount(item_id=lesson.id, count=record.retrieved))
     return lesson

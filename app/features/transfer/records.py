@@ -13,10 +13,10 @@ from pydantic import (
     model_validator,
 )
 
-from app.core.lessons import gate
-from app.core.lessons.models import TriggerKind
-from app.core.lessons.replies import Link
-from app.core.lessons.schemas import (
+from app.core.knowledge import gate
+from app.core.knowledge.models import TriggerKind
+from app.core.knowledge.replies import Link
+from app.core.knowledge.schemas import (
     Domain,
     ExperienceCreate,
     Guards,

@@ -1,5 +1,6 @@
-"""Applies a row of an export that was edited. Only what differs from the exported version changes."""
+"""A row that was edited after an export: it updates its item, or stands beside it with a warning."""
 
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 from datetime import datetime, timedelta
 from typing import Any
@@ -8,12 +9,12 @@ import sqlalchemy as sa
 from pydantic import BaseModel
 from sqlalchemy.orm import Session
 
-from app.core.lessons import history, repository, triggers
-from app.core.lessons.history import ChangeSet
-from app.core.lessons.models import Event, Item, TriggerKind
-from app.core.lessons.schemas import FIELDS_OF, ExperienceUpdate, Version
+from app.core.knowledge import history, repository, triggers
+from app.core.knowledge.history import ChangeSet
+from app.core.knowledge.models import Event, Item, TriggerKind
+from app.core.knowledge.schemas import FIELDS_OF, ExperienceUpdate, Version
 from app.core.workspaces.actor import Actor
-from app.features.curation import editing
+from app.features.knowledge import editing
 from app.features.transfer.records import PlainRow, plain_values
 from app.features.transfer.report import ImportReport
 from app.kit.database.engine import Database
@@ -35,12 +36,12 @@ class _Source(BaseModel):
     version: Version
 
 
-def _as_exported(session: Session, lesson: Item, version: int) -> dict[str, Any]:
-    if version > lesson.version:
+def _as_exported(session: Session, item: Item, version: int) -> dict[str, Any]:
+    if version > item.version:
         raise Invalid("It has no such version.", "Export it again.", field="version")
     # Versions that only feedback made expire.
-    nearest = sa.select(Event.after).where(Event.lesson_id == lesson.id, Event.version <= version)
-    return history.snapshot(lesson) | (
+    nearest = sa.select(Event.after).where(Event.item_id == item.id, Event.version <= version)
+    return history.snapshot(item) | (
         session.scalar(nearest.order_by(Event.version.desc()).limit(1)) or {}
     )
 
@@ -56,7 +57,7 @@ def _is_same(name: str, given: Any, stored: Any) -> bool:
 
 
 def _hint_changes(
-    lesson: Item, given: PlainRow, columns: set[str], exported: dict[str, Any]
+    item: Item, given: PlainRow, columns: set[str], exported: dict[str, Any]
 ) -> tuple[list[tuple[str, TriggerKind]], set[str]]:
     """The texts to add, and the ids to remove. Those that came after the export stay."""
     wanted = {
@@ -67,7 +68,7 @@ def _hint_changes(
     for column in columns & _HINTS.keys():
         kind = _HINTS[column]
         texts = {triggers.id_of(text): text for text in wanted[column]}
-        has = {x["id"] for x in lesson.triggers if x["kind"] == kind}
+        has = {x["id"] for x in item.triggers if x["kind"] == kind}
         had = {x.partition(":")[2] for x in exported["trigger_ids"] if x.startswith(f"{kind}:")}
         new += [(text, kind) for id, text in texts.items() if id not in has | had]
         gone |= (has & had) - texts.keys()
@@ -119,3 +120,32 @@ def apply(db: Database, actor: Actor, row: Row, report: ImportReport, change_id:
         report.warn(row.line, say("A secret in its {column} was masked.", column=say(column)))
     report.updated += 1
     return [lesson.id]
+
+
+def warnings(db: Database, actor: Actor, imported: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each such lesson's id, with what to tell the importer."""
+    for id, other_id in _pairs(db, actor, imported):
+        yield (
+            id,
+            say(
+                "Lesson {id} has the same problem, and stays active. "
+                "If this row replaces it, archive that one.",
+                id=other_id,
+            ),
+        )
+
+
+def _pairs(db: Database, actor: Actor, imported: Collection[str]) -> list[tuple[str, str]]:
+    """Each with the lesson before it. No index holds the problems, so it is asked once a file."""
+    if not imported:
+        return []
+    active = sa.select(Item).filter_by(
+        workspace_id=actor.workspace_id, kind="lesson", status="active"
+    )
+    problem = Item.body["problem"].as_string()
+    new_problems = active.with_only_columns(problem).where(Item.id >= min(imported))
+    before = sa.func.lag(Item.id).over(partition_by=[problem, Item.domain], order_by=Item.id)
+    pairs = active.with_only_columns(Item.id, before).where(problem.in_(new_problems))
+    with db.read() as session:
+        rows = session.execute(pairs)
+        return sorted((id, other_id) for id, other_id in rows if other_id and id in imported)

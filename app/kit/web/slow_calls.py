@@ -1,6 +1,7 @@
-"""Calls that wait on an LLM get threads of their own, so that they can't hold up retrieval."""
+"""Calls that wait on an LLM get threads of their own, and are called off at shutdown."""
 
 import asyncio
+import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -12,6 +13,10 @@ T = TypeVar("T")
 # Three workspaces' shares.
 MAX_AT_ONCE = 600
 REMEMBER_SECONDS = 120
+
+
+class Shutdown(threading.Event):
+    """Set once the service is stopping, when a request that still waits should answer as it can."""
 
 
 class SlowCalls:

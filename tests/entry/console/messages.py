@@ -7,7 +7,7 @@ from babel.messages.extract import extract_from_dir
 
 import app
 from app.adapters.llm.errors import LlmError, LlmRefused, LlmUnavailable
-from app.core.lessons.gate import REASONS
+from app.core.knowledge.gate import REASONS
 from app.entry.console import labels
 from app.features.transfer.records import COLUMNS
 from app.kit.errors import Problem

@@ -233,7 +233,7 @@ def question_that_finds_it(x):
         "Add",
         typed={"text": "Lend me a pound", "kind": "counter"},
         wrong={"text": " "},
-        listed=lambda: x.admin.lesson(item)["triggers"],
+        listed=lambda: x.admin.item(item)["triggers"],
         colleague_adds=lambda: x.admin.send_json(
             f"/experiences/{item['id']}/triggers", text="Cash?"
         ),
@@ -251,7 +251,7 @@ def link(x):
         typed={"kind": "supersedes", "other_id": address},
         stored_as={"other_id": None, "id": mine["id"]},
         wrong={"other_id": "http://[nonsense"},
-        listed=lambda: x.admin.lesson(item)["links"],
+        listed=lambda: x.admin.item(item)["links"],
         colleague_adds=lambda: x.admin.send_json(
             f"/experiences/{item['id']}/links", kind="goes_with", other_id=theirs["id"]
         ),

@@ -14,7 +14,7 @@ from tests.entry.console.steps import (
     report,
     told,
 )
-from tests.features.curation.test_replacing import says
+from tests.features.knowledge.test_replacing import says
 from tests.support.policies import figures_served, knows_policies
 
 WORDS = {

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import sqlalchemy as sa
 from playwright.sync_api import expect
 
-from app.core.runs.models import Conversation
+from app.core.record.models import Conversation
 from app.entry.console.pages.conversations import TURNS_A_PAGE
 from tests.entry.console.steps import (
     RIGHT,

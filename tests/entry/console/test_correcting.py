@@ -16,7 +16,7 @@ from tests.entry.console.steps import (
     told,
     unfold,
 )
-from tests.features.hearing.conftest import NET, learns
+from tests.features.learning.hearing.conftest import NET, learns
 from tests.support.provider import Held, Http
 from tests.support.service import REFUND_QUESTION, eventually
 
@@ -66,7 +66,7 @@ def test_undo_turns_off_again_what_a_correction_had_turned_on(page, admin, app):
     correct(page, answer=RIGHT)
     assert answers(app) == [RIGHT]
     press(page, "Undo")
-    assert (answers(app), admin.lesson(twin)["status"]) == ([], "archived")
+    assert (answers(app), admin.item(twin)["status"]) == ([], "archived")
 
 
 def test_a_correction_is_edited_from_beside_its_answer_and_its_test_follows(page, admin, app):

@@ -38,5 +38,5 @@ def test_nothing_typed_is_lost_and_it_is_not_called_sent_already(visit, start, r
         expect(page.locator("[name=right_action]")).to_have_value(typed["right_action"])
         press(page, "Send it again")
         told(page, "Saved:")
-        now = service.operator.lesson(item)
+        now = service.operator.item(item)
         assert {name: now[name] for name in typed} == typed

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import pytest
 from playwright.sync_api import expect
 
-from app.core.lessons.audience import end_user
+from app.core.knowledge.audience import end_user
 from tests.entry.console.steps import fill, held_by, key_named, press, refused, told
 from tests.support.agent_model import KEY
 from tests.support.service import Client, chat
@@ -223,7 +223,7 @@ def test_turning_off_after_a_detour_leaves_a_colleagues_edit(visit, admin, revie
         press(page, "Save")
         fill(page, confidence="0.7")
     press(page, "Turn off")
-    now = admin.lesson(item)
+    now = admin.item(item)
     assert (now["status"], now["right_action"], now["confidence"]) == (
         "archived",
         "Ask the bank",

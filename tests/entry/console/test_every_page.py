@@ -4,7 +4,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 
 from tests.entry.console.steps import key_named, latest_conversation, switch_to
-from tests.features.trials.test_replays import replayed
+from tests.features.evaluation.test_replays import replayed
 from tests.support.agent_model import KEY, says
 from tests.support.service import chat, eventually
 

@@ -3,7 +3,7 @@
 from playwright.sync_api import expect
 
 from tests.entry.console.steps import as_file, fill, follow, press, refused, switch_to, told
-from tests.features.hearing.conftest import NET, learns
+from tests.features.learning.hearing.conftest import NET, learns
 from tests.support.provider import Held
 from tests.support.service import eventually
 

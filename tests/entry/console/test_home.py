@@ -6,12 +6,12 @@ from datetime import timedelta
 import sqlalchemy as sa
 from playwright.sync_api import expect
 
-from app.core.runs.gateway_usage import GatewayUsage
-from app.core.runs.models import Conversation
+from app.core.record.gateway_usage import GatewayUsage
+from app.core.record.models import Conversation
 from app.kit.clock import now
 from tests.entry.console.steps import RIGHT, fill, follow, go, press, refused, report, told
-from tests.features.hearing.conftest import NET, learns
 from tests.features.insights.test_insights import ONE_MISTAKE
+from tests.features.learning.hearing.conftest import NET, learns
 from tests.support.prompts import PrefixCache
 from tests.support.provider import Held, Http
 from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually

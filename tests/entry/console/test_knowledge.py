@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 from playwright.sync_api import expect
 
-from app.core.lessons.models import Item
+from app.core.knowledge.models import Item
 from tests.entry.console.steps import (
     RIGHT,
     button,
@@ -126,22 +126,22 @@ def test_going_back_shows_what_changes_and_only_its_wording_leaves_the_rest(visi
     for words in ("0.70 → 0.90", "On → Waiting", "2098-01-01 → –"):
         expect(page.locator("#history form")).to_contain_text(words)
     go_back_to_first_version(page, "Only its wording")
-    now = reviewer.lesson(item)
+    now = reviewer.item(item)
     assert ({name: now[name] for name in rest}, now["right_action"]) == (rest, item["right_action"])
 
     go_back_to_first_version(page, "Bring all of it back")
     told(page, "Waiting")
-    assert [reason["code"] for reason in reviewer.lesson(item)["reasons"]] == ["held"]
+    assert [reason["code"] for reason in reviewer.item(item)["reasons"]] == ["held"]
 
 
 def test_going_back_brings_back_a_removed_question_and_a_replaced_lesson(visit, admin):
     old = admin.write(right_action="Say that it takes 7 days", triggers=["Any news on my money?"])
     page = visit(admin, f"/knowledge/{old['id']}/advanced")
     press(page.locator("#triggers"), "Remove")
-    assert admin.lesson(old)["triggers"] == []
+    assert admin.item(old)["triggers"] == []
     page.goto(f"/console/knowledge/{old['id']}")
     go_back_to_first_version(page, "Bring all of it back")
-    assert [x["text"] for x in admin.lesson(old)["triggers"]] == ["Any news on my money?"]
+    assert [x["text"] for x in admin.item(old)["triggers"]] == ["Any news on my money?"]
 
     new = admin.write(right_action="Say that it takes 15 days")
     admin.send_json(f"/experiences/{new['id']}/links", kind="supersedes", other_id=old["id"])
@@ -215,9 +215,9 @@ def test_replacing_by_a_link_asks_first_and_is_taken_back(visit, app, admin, way
     page = visit(admin, f"/knowledge/{new['id']}/advanced")
     fill(page.locator("#links"), kind="supersedes", other_id=old["id"])
     press(page.locator("#links"), "Add")
-    assert "in the other's place" in page.asked[0] and admin.lesson(old)["status"] == "rejected"
+    assert "in the other's place" in page.asked[0] and admin.item(old)["status"] == "rejected"
     press(page, way_back)
-    assert admin.lesson(old)["status"] == "active"
+    assert admin.item(old)["status"] == "active"
     if way_back == "Undo":
         assert [history(admin, x)[0][0] for x in (new, old)] == ["undone", "undone"]
 
@@ -240,7 +240,7 @@ def test_old_rules_are_replaced_from_the_new_ones_page_as_it_was_seen(visit, adm
     refused(page, "boss")
     expect(page.locator("[name=other_ids]:checked")).to_have_count(2)
     press(page, "Replace ticked")
-    assert [admin.lesson(x)["status"] for x in old] == ["rejected", "rejected"]
+    assert [admin.item(x)["status"] for x in old] == ["rejected", "rejected"]
     page.go_back()
     expect(page.get_by_text("Nothing else is on this subject")).to_be_visible()
 
@@ -249,11 +249,11 @@ def test_a_question_that_the_model_wrote_is_marked_and_can_be_removed(visit, adm
     admin.rules(write_hints=True)
     llm.hints = lambda lesson: {"english": ["Any news on my money?"]}
     item = admin.write()
-    eventually(lambda: admin.lesson(item)["triggers"])
+    eventually(lambda: admin.item(item)["triggers"])
     page = visit(admin, f"/knowledge/{item['id']}/advanced")
     expect(page.get_by_text("By the model", exact=True)).to_be_visible()
     press(page, "Remove")
-    assert admin.lesson(item)["triggers"] == []
+    assert admin.item(item)["triggers"] == []
 
 
 def test_all_that_taught_a_lesson_can_be_read_from_its_page(visit, app, reviewer, llm):

@@ -4,7 +4,7 @@ import pytest
 import sqlalchemy as sa
 from playwright.sync_api import expect
 
-from app.core.lessons.models import Item
+from app.core.knowledge.models import Item
 from tests.entry.console.steps import (
     button,
     fill,
@@ -16,7 +16,7 @@ from tests.entry.console.steps import (
     told,
     unfold,
 )
-from tests.features.hearing.conftest import NET, learns
+from tests.features.learning.hearing.conftest import NET, learns
 from tests.support.policies import knows_policies
 from tests.support.service import REFUND, REWORDED, chat
 
@@ -26,7 +26,7 @@ def waiting(app, names):
 
 
 def statuses(client, items):
-    return [client.lesson(item)["status"] for item in items]
+    return [client.item(item)["status"] for item in items]
 
 
 def decide_by(page, keys):
@@ -59,7 +59,7 @@ def test_keys_move_decide_edit_and_tick(visit, app, reviewer):
     press(page, "Reject ticked")
     expect(page.get_by_text("Nothing waits for review")).to_be_visible()
     assert statuses(app, items) == ["rejected", "active", "rejected", "active", "rejected"]
-    assert app.lesson(items[1])["problem"] == "Rare Case b"
+    assert app.item(items[1])["problem"] == "Rare Case b"
 
 
 @pytest.mark.parametrize("act", ["Save, and decide later", "Test it"])
@@ -221,7 +221,7 @@ def test_rewording_the_winner_of_a_conflict_can_keep_its_measurement(
     page = visit(admin, "/review")
     fill(page, right_action="Say that we take returns for 15 days", keep_measurement=True)
     press(page, "Save, and use it")
-    assert admin.lesson(new)["right_action"] == "Say that we take returns for 15 days"
+    assert admin.item(new)["right_action"] == "Say that we take returns for 15 days"
     assert service.sql(experiment) == before
 
 
@@ -253,7 +253,7 @@ def test_a_card_has_its_evidence_its_test_and_its_proposed_scene(visit, admin, l
 
     page.locator("main > .advanced > summary").click()
     press(page, "Add the scene")
-    assert admin.lesson(item)["scene"] == "报表生成"
+    assert admin.item(item)["scene"] == "报表生成"
 
 
 def test_look_alikes_are_merged(visit, admin):

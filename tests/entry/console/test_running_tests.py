@@ -5,7 +5,7 @@ import threading
 from playwright.sync_api import expect
 
 from tests.entry.console.steps import button, fill, follow, press, told
-from tests.features.trials.test_replays import ANSWERS, replayed, teach_both
+from tests.features.evaluation.test_replays import ANSWERS, replayed, teach_both
 from tests.support.agent_model import says
 from tests.support.service import chat, eventually
 

@@ -68,7 +68,7 @@ def test_the_buttons_do_what_they_say_for_the_users_words_and_never_the_apps(vis
     press(page, "Stop giving it for this question")
     told(page, "The lesson now remembers this question.")
     expect(page.locator("#passed-over")).to_contain_text("It was marked as not for this question")
-    now = admin.lesson(item)
+    now = admin.item(item)
     assert ([x["text"] for x in now["triggers"]], now["retrieved"]) == ([REFUND_QUESTION], 0)
     assert admin.found() == []
     press(page, "Give it for this question")
@@ -88,5 +88,5 @@ def test_checking_an_answer_shows_its_revision_and_stores_only_its_tokens(visit,
     expect(page.locator("ins")).to_have_text("Monday")
     expect(page.get_by_text("No date")).to_be_visible()
     total = admin.read("/insights")["total"]
-    assert (admin.read("/corrections")["items"], admin.lesson(item)["retrieved"]) == ([], 0)
+    assert (admin.read("/corrections")["items"], admin.item(item)["retrieved"]) == ([], 0)
     assert (total["retrieval"]["calls"], total["tokens"] > 0) == (0, True)

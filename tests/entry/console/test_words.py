@@ -4,13 +4,13 @@ import re
 
 import pytest
 
-from app.core.lessons.gate import REASONS
+from app.core.knowledge.gate import REASONS
 from app.entry.console.language import translate
 from app.features.transfer.records import COLUMNS
 from tests.entry.console import messages
-from tests.features.hearing.conftest import learns
-from tests.features.trials.test_replays import replayed
-from tests.features.trials.test_trials import judge, tried
+from tests.features.evaluation.test_replays import replayed
+from tests.features.evaluation.test_trials import judge, tried
+from tests.features.learning.hearing.conftest import learns
 from tests.support.loopback import Http
 from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
 

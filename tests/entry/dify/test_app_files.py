@@ -11,7 +11,7 @@ import sqlalchemy as sa
 import yaml
 
 import app as package
-from app.core.runs.retrievals import Retrieval
+from app.core.record.retrievals import Retrieval
 from tests.support.service import FAILED_RUN, REFUND, REFUND_QUESTION, eventually, free_port
 
 GRAPHON = os.environ.get("TEST_GRAPHON_PYTHON")

@@ -35,8 +35,8 @@ def test_a_rating_is_applied_then_edited_then_revoked(admin, app, dify, llm):
             (
                 report["applied"],
                 report["revoked"],
-                app.lesson(lesson)["confidence"],
-                app.lesson(lesson)["hit_count"],
+                app.item(lesson)["confidence"],
+                app.item(lesson)["hit_count"],
             )
         )
         if rating == "dislike":
@@ -66,7 +66,7 @@ def test_a_dislike_finds_the_run_of_a_workflow_that_named_no_conversation(
     sync()
     total = admin.read("/insights")["total"]
     assert (total["with_lessons"]["disliked"], total["without_lessons"]["runs"]) == (1, 0)
-    assert app.lesson(lesson)["confidence"] == 0.55
+    assert app.item(lesson)["confidence"] == 0.55
 
 
 def test_a_webapp_rating_is_joined_only_where_there_is_no_doubt(admin, app, dify):
@@ -77,7 +77,7 @@ def test_a_webapp_rating_is_joined_only_where_there_is_no_doubt(admin, app, dify
     for conversation in ("short", "long"):
         dify.rate(dify.say(REFUND_QUESTION, conversation, webapp=True), "dislike")
     report = sync()
-    assert (report["applied"], report["unmatched"], app.lesson(lesson)["failed"]) == (1, 1, 1)
+    assert (report["applied"], report["unmatched"], app.item(lesson)["failed"]) == (1, 1, 1)
 
 
 def test_the_schedule_syncs_and_a_dislike_of_an_unknown_run_teaches(service, admin, dify, llm):
@@ -105,11 +105,11 @@ def test_asking_again_at_once_is_a_weak_dislike_that_a_rating_outweighs(admin, a
     sync, lesson = connect(admin, dify), app.write()
     app.retrieve("When will my refund arrive?", run_id="a", conversation_id="c")
     app.retrieve("when will my refund arrive??", run_id="b", conversation_id="c")
-    eventually(lambda: app.lesson(lesson)["confidence"] == 0.575)
+    eventually(lambda: app.item(lesson)["confidence"] == 0.575)
     app.retrieve("When will my refund arrive?", run_id="c", conversation_id="another")
     dify.rate(dify.say("When will my refund arrive?"), "like")
     sync()
-    assert app.lesson(lesson)["confidence"] == 0.62
+    assert app.item(lesson)["confidence"] == 0.62
 
 
 def test_backfill_reads_past_conversations_once_beside_the_running_service(

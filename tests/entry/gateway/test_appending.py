@@ -7,10 +7,10 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from app.core.lessons.prompt import NOTE_START
-from app.core.runs import transcripts
-from app.core.runs.additions import StoredAddition
-from app.core.runs.models import Call, CallLink
+from app.core.knowledge.prompt import NOTE_START
+from app.core.record import transcripts
+from app.core.record.additions import StoredAddition
+from app.core.record.models import Call, CallLink
 from app.entry.gateway import injection, linking
 from app.kit.clock import now
 from app.search.searcher import Searcher

@@ -164,7 +164,7 @@ def test_the_answer_comes_when_the_search_hangs_or_the_run_cannot_be_written(
     released.set()
     assert model.requests[0]["messages"] == chat(REFUND_QUESTION)
     eventually(lambda: service.operator.read("/reflections")["items"])
-    assert service.operator.lesson(lesson)["retrieved"] == 0
+    assert service.operator.item(lesson)["retrieved"] == 0
     for table in ("call_links", "gateway_usage", "messages"):
         service.sql(sa.text(f"DROP TABLE {table}"))
     assert "[DONE]" in service.operator.complete(chat("One", "Two", "Three"), stream=True).text
@@ -189,7 +189,7 @@ def test_a_call_that_is_too_long_with_lessons_goes_without(agent, model):
     lesson = agent.write()
     model.reply = lambda request: Http(400) if len(request["messages"]) > 1 else says("Soon.")
     assert agent.complete(chat(REFUND_QUESTION)).json()["choices"][0]["message"] == says("Soon.")
-    assert (len(model.requests), agent.lesson(lesson)["retrieved"]) == (2, 0)
+    assert (len(model.requests), agent.item(lesson)["retrieved"]) == (2, 0)
 
 
 def test_chinese_goes_up_at_its_own_size_and_half_an_emoji_as_it_came(admin, agent, model):

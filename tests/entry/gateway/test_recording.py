@@ -11,12 +11,12 @@ import httpx2
 import pytest
 import sqlalchemy as sa
 
-from app.core.runs.models import Message, PendingCall
+from app.core.record.models import Message, PendingCall
 from app.core.traces import trace
 from app.entry.gateway import history, pending, recording
 from app.entry.gateway.calls import LiveCall
 from app.entry.gateway.dialogue import MAX_MESSAGE_CHARS
-from app.features.retention import erasure
+from app.features.record import erasure
 from tests.entry.gateway.talking import KEPT, RESPONSES, SENT_WHOLE, Talk
 from tests.support import protocols
 from tests.support.agent_model import says

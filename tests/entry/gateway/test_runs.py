@@ -7,7 +7,7 @@ from itertools import zip_longest
 import pytest
 import sqlalchemy as sa
 
-from app.core.runs.models import Run
+from app.core.record.models import Run
 from app.entry.gateway.pending import PendingCalls
 from tests.entry.otlp.test_frameworks import dify as dify_span
 from tests.entry.otlp.test_frameworks import export
@@ -89,7 +89,7 @@ def test_headers_name_the_run_and_its_conversation_and_domain(admin, agent, mode
     given = agent.complete(chat(REFUND_QUESTION), headers).headers
     assert (given["x-run-id"], given["x-conversation-id"]) == (agent.workspace, "c")
     assert [run["run_id"] for run in admin.read("/conversations/c")["runs"]] == [agent.workspace]
-    assert [agent.lesson(x)["retrieved"] for x in (shop, other)] == [1, 0]
+    assert [agent.item(x)["retrieved"] for x in (shop, other)] == [1, 0]
 
 
 def test_a_dislike_by_the_completions_id_is_reflected_on_without_the_lessons_as_evidence(
@@ -100,7 +100,7 @@ def test_a_dislike_by_the_completions_id_is_reflected_on_without_the_lessons_as_
     agent.send_json("/feedback", run_id=completion["id"], outcome="dislike")
     run = eventually(llm.prompts)[0].partition("one step a line")[2]
     assert "Call [PHONE]" in run and REFUND["right_action"] not in run
-    assert agent.lesson(lesson)["confidence"] == 0.55
+    assert agent.item(lesson)["confidence"] == 0.55
 
 
 def test_a_tool_error_is_reflected_on_once_and_not_if_it_was_made_good(service, agent, model, llm):
@@ -200,7 +200,7 @@ def test_a_dify_rating_finds_its_run(admin, agent, dify, llm, webapp):
     connection = admin.send_json("/dify/connections", base_url=dify.url, api_key=KEY)
     assert admin.send_json(f"/dify/connections/{connection['id']}/sync")["applied"] == 1
     [done] = eventually(lambda: agent.read("/reflections", status="done")["items"])
-    assert (done["run_id"], agent.lesson(lesson)["confidence"]) == (run_ids["ann"], 0.55)
+    assert (done["run_id"], agent.item(lesson)["confidence"]) == (run_ids["ann"], 0.55)
     assert admin.read("/insights")["total"]["without_lessons"]["runs"] == 0
     assert admin.ok("DELETE", "/conversations/c" if webapp else "/users/ann")["retrievals"] == 1
 

@@ -5,7 +5,7 @@ import json
 import pytest
 import sqlalchemy as sa
 
-from app.core.runs.models import Message
+from app.core.record.models import Message
 from app.core.traces import trace
 from tests.entry.gateway.test_runs import SYSTEM, conversations_of, result, shape
 from tests.support.agent_model import calls, says

@@ -129,7 +129,7 @@ def test_a_run_that_merely_ended_is_no_success(app):
     export(app, root | {"status": {"code": 1}}, *rest)
     [reflection] = eventually(lambda: app.read("/reflections")["items"])
     assert (reflection["outcome"], reflection["status"]) == ("unknown", "skipped")
-    assert (app.lesson(lesson)["confidence"], app.lesson(lesson)["succeeded"]) == (0.6, 0)
+    assert (app.item(lesson)["confidence"], app.item(lesson)["succeeded"]) == (0.6, 0)
 
 
 def parts(text, **fields):

@@ -11,8 +11,9 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from app.entry.otlp import assembly, spans
 from app.entry.otlp import decoding as otlp
+from app.entry.otlp import spans
+from app.entry.otlp.service import trace_of
 from app.kit.errors import Invalid
 from tests.core.test_trace_formats import anything
 from tests.support.service import REFUND, REFUND_QUESTION, eventually
@@ -104,7 +105,7 @@ def test_a_dify_run_from_the_real_exporter_is_reflected_on_and_becomes_feedback(
     [prompt] = eventually(llm.prompts)
     assert f"[1] user: {REFUND_QUESTION}\n[2] tool ERROR: get_refund_status(" in prompt
     assert '{"id": 1}) -> No order [PHONE]\n[3] assistant: No idea.' in prompt
-    assert (app.lesson(lesson)["confidence"], len(app.read("/reflections")["items"])) == (0.55, 1)
+    assert (app.item(lesson)["confidence"], len(app.read("/reflections")["items"])) == (0.55, 1)
     assert "13800138000" not in service.everything_stored()
 
 
@@ -118,10 +119,10 @@ def test_spans_that_come_twice_or_late_make_one_reflection_and_one_verdict(
     run.send(1, 0, 1)
     eventually(llm.prompts)
     run.send(3, 3, 2)
-    eventually(lambda: app.lesson(lesson)["failed"])
+    eventually(lambda: app.item(lesson)["failed"])
     run.send(2)
     service.finish_learning()
-    assert (len(llm.chats), app.lesson(lesson)["failed"]) == (1, 1)
+    assert (len(llm.chats), app.item(lesson)["failed"]) == (1, 1)
     assert [x["run_id"] for x in app.read("/reflections")["items"]] == ["run"]
     [conversation] = admin.read("/conversations")["items"]
     assert (conversation["run_count"], conversation["outcome"]) == (1, "failure")
@@ -134,14 +135,14 @@ def test_a_late_trace_does_not_undo_a_dislike(admin, app, llm):
     app.send_json("/feedback", run_id="run", outcome="dislike", comment="Too vague")
     JsonTrace(app, dify_spans("succeeded")).send(0, 3)
     assert "Too vague" in eventually(llm.prompts)[0]
-    assert app.lesson(lesson)["confidence"] == 0.55
+    assert app.item(lesson)["confidence"] == 0.55
 
 
 def test_lessons_served_as_external_knowledge_get_the_runs_outcome(app):
     lesson = app.write()
     app.send_json("/dify/retrieval", knowledge_id="all", query=REFUND_QUESTION)
     JsonTrace(app, dify_spans("failed")).send(0, 3)
-    eventually(lambda: app.lesson(lesson)["failed"] == 1)
+    eventually(lambda: app.item(lesson)["failed"] == 1)
 
 
 @pytest.mark.parametrize(
@@ -226,7 +227,5 @@ def test_any_attributes_make_a_trace(given_spans):
         spans.read(otlp.Span("t", "s", None if root else "p", "n", 1, "", a | kind))
         for a, kind, root in given_spans
     ]
-    steps = assembly.assemble(
-        [spans.Piece.model_validate(piece.model_dump()) for piece in pieces]
-    ).steps
+    steps = trace_of([spans.Piece.model_validate(piece.model_dump()) for piece in pieces]).steps
     assert [step.number for step in steps] == list(range(1, len(steps) + 1))

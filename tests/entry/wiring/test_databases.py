@@ -43,7 +43,7 @@ def test_it_works_through_pgbouncer_and_leaves_no_setting_behind(remote_embeddin
         [lesson] = service.operator.reflect()["experiences"]
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda _: service.operator.run("success", REFUND["problem"]), range(60)))
-        assert service.operator.lesson(lesson)["hit_count"] == 60
+        assert service.operator.item(lesson)["hit_count"] == 60
         with ExitStack() as stack:
             for _ in range(pgbouncer.POOL_SIZE):
                 session = stack.enter_context(service.rt.db.read())
@@ -144,4 +144,4 @@ def test_a_log_entry_outwaits_a_write_that_takes_too_long(start, remote_embeddin
         service.operator.retrieve(REFUND["problem"], run_id="r")
         time.sleep(1.5)
     service.operator.send_json("/feedback", run_id="r", outcome="success")
-    assert service.operator.lesson(lesson)["hit_count"] == 1
+    assert service.operator.item(lesson)["hit_count"] == 1

@@ -5,11 +5,11 @@ import pytest
 import sqlalchemy as sa
 from prometheus_client.parser import text_string_to_metric_families
 
-from app.core.lessons.models import Event
-from app.core.runs.models import Run
-from app.core.runs.retrievals import Retrieval
-from app.core.runs.usage import LlmCall
-from app.features.reflection.models import Reflection
+from app.core.knowledge.models import Event
+from app.core.record.models import Run
+from app.core.record.retrievals import Retrieval
+from app.core.record.usage import LlmCall
+from app.features.learning.models import Reflection
 from app.kit.clock import now
 from tests.support.provider import Held
 from tests.support.service import REFUND, eventually, in_process
@@ -52,7 +52,7 @@ def test_logs_expire_and_the_lesson_stays(start, remote_embeddings):
     service.make_due("expire")
     eventually(lambda: service.sql(sa.select(Event.action)) == [("created",)])
     assert [service.sql(sa.select(model.created_at)) for model in logs] == [[]] * 4
-    assert service.operator.lesson(lesson)["hit_count"] == 1
+    assert service.operator.item(lesson)["hit_count"] == 1
 
 
 @pytest.mark.database
@@ -76,7 +76,7 @@ def test_erasing_a_run_leaves_nothing_of_it(start, llm):
         "/feedback", run_id="run/1", outcome="success", adopted=[kept["id"]], comment="zebra"
     )
     taught, _ = app.reflect(input="My zebra is lost", run_id="run/1")["experiences"]
-    assert app.lesson(supported)["evidence"] == 2
+    assert app.item(supported)["evidence"] == 2
     assert admin.ok("DELETE", "/runs/run/1") == {
         "experiences": 1,
         "reflections": 1,
@@ -86,7 +86,7 @@ def test_erasing_a_run_leaves_nothing_of_it(start, llm):
         "zebra" not in service.everything_stored().lower()
         and "run/1" not in service.everything_stored()
     )
-    assert (app.lesson(kept)["hit_count"], app.lesson(supported)["evidence"], app.found()) == (
+    assert (app.item(kept)["hit_count"], app.item(supported)["evidence"], app.found()) == (
         0,
         1,
         [kept["id"]],
@@ -133,8 +133,8 @@ def test_erasing_a_run_takes_back_its_outcome_and_empties_the_log(start, remote_
     lesson = client.write()
     client.retrieve(f"{REFUND['problem']} for the zeppelin", run_id="r")
     client.send_json("/feedback", run_id="r", outcome="success")
-    assert client.lesson(lesson)["confidence"] > lesson["confidence"]
+    assert client.item(lesson)["confidence"] > lesson["confidence"]
     client.ok("DELETE", "/runs/r")
-    assert client.lesson(lesson)["confidence"] == lesson["confidence"]
+    assert client.item(lesson)["confidence"] == lesson["confidence"]
     files = remote_embeddings["data_dir"].glob("hindsight.db*")
     assert not any(b"zeppelin" in path.read_bytes() for path in files)

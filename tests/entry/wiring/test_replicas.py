@@ -41,7 +41,7 @@ def test_two_replicas_act_as_one_store(remote_embeddings, tmp_path, llm):
                 range(200),
             )
         )
-        assert (clients[1].lesson(lesson)["hit_count"], clients[1].lesson(lesson)["retrieved"]) == (
+        assert (clients[1].item(lesson)["hit_count"], clients[1].item(lesson)["retrieved"]) == (
             200,
             200,
         )

@@ -10,10 +10,10 @@ import httpx2
 import pytest
 import sqlalchemy as sa
 
-from app.adapters.embeddings import remote
-from app.core.lessons import kinds
-from app.core.lessons.models import Item
-from app.core.runs.retrievals import Retrieval
+from app.adapters.embeddings import embedder
+from app.core.knowledge import kinds
+from app.core.knowledge.models import Item
+from app.core.record.retrievals import Retrieval
 from app.core.workspaces.models import Workspace
 from app.features.api.admission import GENERAL, RETRIEVAL
 from app.features.refinement.models import Refinement
@@ -38,7 +38,7 @@ class Stall:
 
 @pytest.fixture
 def stall(llm, monkeypatch):
-    monkeypatch.setattr(remote, "QUERY_SECONDS", 60)
+    monkeypatch.setattr(embedder, "QUERY_SECONDS", 60)
     llm.embedding_fault = stall = Stall()
     yield stall
     stall.released.set()
@@ -122,7 +122,7 @@ def test_waiters_on_one_workspaces_lock_hold_no_connection_and_delay_no_retrieva
     for reply in retrievals:
         assert [x["id"] for x in reply["experiences"]] == [lesson["id"]]
         other.send_json("/feedback", retrieval_id=reply["retrieval_id"], outcome="success")
-    assert other.lesson(lesson)["hit_count"] == 3
+    assert other.item(lesson)["hit_count"] == 3
 
 
 @pytest.mark.parametrize("path", ["/corrections/export", "/export"])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.features.curation.test_replacing import QUESTION, approve, served_days, teach
+from tests.features.knowledge.test_replacing import QUESTION, approve, served_days, teach
 from tests.support.policies import knows_policies
 from tests.support.service import REWORDED
 
@@ -55,7 +55,7 @@ def test_what_the_model_found_it_to_replace_goes_with_the_statement(service, adm
     assert {x["experience_id"] for x in changes(admin)[0]["items"]} == {old["id"], new["id"]}
     undone = undo(admin, note="Not yet")
     assert (undone["undoes"], undone["reason"]) == (new["change_id"], "Not yet")
-    assert (served_days(app), admin.queue(), admin.lesson(old)["links"]) == ([7], [], [])
+    assert (served_days(app), admin.queue(), admin.item(old)["links"]) == ([7], [], [])
     undo(admin)
     assert (served_days(app), len(admin.queue())) == ([15], 1)
 
@@ -74,7 +74,7 @@ def test_only_an_undo_brings_back_what_a_confirmed_replacement_turned_off(servic
     old, new = admin.fact("Returns take 7 days"), admin.fact("Returns take 15 days")
     service.finish_jobs("compare")
     confirmed = approve(admin, new)["change_id"]
-    assert admin.lesson(old)["status"] == "rejected"
+    assert admin.item(old)["status"] == "rejected"
     assert old["id"] in refusal(admin, new["change_id"])
     undo(admin, confirmed), undo(admin, new["change_id"])
     assert served_days(app) == [7]
@@ -118,10 +118,10 @@ def test_a_merge_is_undone_with_its_counts_and_questions(admin):
         f"/experiences/{keeper['id']}/links", kind="merge", other_id=copy["id"]
     )
     undo(admin)
-    again = admin.lesson(keeper)
-    assert (again["evidence"], again["triggers"], admin.lesson(copy)["status"]) == (1, [], "active")
+    again = admin.item(keeper)
+    assert (again["evidence"], again["triggers"], admin.item(copy)["status"]) == (1, [], "active")
     undo(admin)
-    assert admin.lesson(keeper)["triggers"] == merged["triggers"]
+    assert admin.item(keeper)["triggers"] == merged["triggers"]
 
 
 def test_a_teaching_is_undone_with_its_test_and_its_verdict(admin, app):

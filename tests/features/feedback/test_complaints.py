@@ -8,12 +8,12 @@ import sqlalchemy as sa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.core.lessons import confidence
-from app.core.lessons.models import Item, RetrievedCount
-from app.core.runs.verdicts import Verdict
+from app.core.knowledge import confidence
+from app.core.knowledge.models import Item, RetrievedCount
+from app.core.record.verdicts import Verdict
 from app.core.workspaces.rules import Rules
-from app.features.feedback import steps
-from app.features.feedback.complaints import is_complaint
+from app.features.feedback import service as steps
+from app.features.feedback.reader import is_complaint
 from app.kit.clock import now
 from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually, in_process
 
@@ -114,8 +114,8 @@ def test_a_complaint_does_not_count_against_a_lesson_that_had_nothing_to_do_with
     llm.script({"experiences": [], "served": [{"lesson": 1, "relevant": False}]})
     say(app, "c", "1", REFUND_QUESTION)
     app.retrieve("That's wrong", conversation_id="c")
-    eventually(lambda: app.lesson(lesson)["triggers"])
-    assert (app.lesson(lesson)["confidence"], app.lesson(lesson)["failed"]) == (0.6, 0)
+    eventually(lambda: app.item(lesson)["triggers"])
+    assert (app.item(lesson)["confidence"], app.item(lesson)["failed"]) == (0.6, 0)
 
 
 @pytest.mark.parametrize(("misled", "left"), [(False, 0.6), (True, 0.55)])
@@ -128,7 +128,7 @@ def test_a_rare_complaint_counts_against_a_lesson_only_if_it_misled(
         say(app, name, name, REFUND_QUESTION)
     say(app, "e", "e-2", "不对")
     eventually(lambda: app.read("/reflections", status="done")["items"])
-    assert (app.lesson(lesson)["confidence"], app.lesson(lesson)["failed"]) == (left, 1)
+    assert (app.item(lesson)["confidence"], app.item(lesson)["failed"]) == (left, 1)
 
 
 def test_an_unrated_run_undoes_its_lessons_decay(service, admin, app):
@@ -136,9 +136,9 @@ def test_an_unrated_run_undoes_its_lessons_decay(service, admin, app):
     month_ago = sa.update(Item).values(anchored_at=now() - timedelta(days=30))
     service.sql(month_ago.filter_by(id=lesson["id"]))
     admin.send_json("/decay")
-    assert app.lesson(lesson)["confidence"] < 0.5
+    assert app.item(lesson)["confidence"] < 0.5
     say(app, "c", "r", REFUND_QUESTION)
-    assert app.lesson(lesson)["confidence"] == 0.6
+    assert app.item(lesson)["confidence"] == 0.6
 
 
 def after_a_year(complaining, blamed):

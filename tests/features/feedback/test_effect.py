@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.core.lessons import confidence
-from app.core.lessons.models import Item
-from app.core.runs.verdicts import Verdict
+from app.core.knowledge import confidence
+from app.core.knowledge.models import Item
+from app.core.record.verdicts import Verdict
 from app.core.workspaces.rules import Rules
-from app.features.feedback import holdout, statistics, steps
+from app.features.feedback import experiments, service, statistics
 from app.kit.clock import now
 from tests.support.service import REFUND
 
@@ -59,14 +59,14 @@ def simulated(runs, without, with_it):
     )
     confidence.anchor(lesson, 0.6, at)
     for run in range(runs):
-        side = holdout.draw_sides(holdout.Sides(), [lesson], str(run), rules).lessons["x"]
+        side = experiments.draw_sides(experiments.Sides(), [lesson], str(run), rules).lessons["x"]
         withheld = side["withheld"]
         won, owed[withheld] = divmod(owed[withheld] + (without if withheld else with_it), 1)
         outcome = "success" if won else "failure"
         if not withheld:
-            steps.step(lesson, Verdict(outcome=outcome), {}, rules, at)
-        lesson.tallies = holdout.tallied(lesson.tallies, str(side["rate"]), withheld, outcome)
-        holdout.judge(lesson, lesson.tallies, {})
+            service.step(lesson, Verdict(outcome=outcome), {}, rules, at)
+        lesson.tallies = experiments.tallied(lesson.tallies, str(side["rate"]), withheld, outcome)
+        experiments.judge(lesson, lesson.tallies, {})
         if lesson.status != "active":
             break
     return lesson
@@ -84,7 +84,9 @@ def test_a_lesson_that_lifts_a_hard_task_survives_the_steps_and_is_withheld_less
     lesson = simulated(1000, 0.3, 0.55)
     assert (lesson.status, lesson.verdict) == ("active", "helps")
     rules = Rules(holdout_rate=0.2)
-    draws = (holdout.draw_sides(holdout.Sides(), [lesson], str(n), rules) for n in range(2000))
+    draws = (
+        experiments.draw_sides(experiments.Sides(), [lesson], str(n), rules) for n in range(2000)
+    )
     assert 70 < sum(sides.withholds("x") for sides in draws) < 130
 
 
@@ -110,7 +112,7 @@ def test_a_harmful_lesson_is_withdrawn_with_its_evidence(measuring):
 def test_a_lesson_that_helps_does_not_decay_until_its_advice_changes(measuring):
     lesson = measuring.write()
     traffic(measuring, 300, 0.05, 0.7, stop=lambda: effect(measuring, lesson)["verdict"] == "helps")
-    assert measuring.lesson(lesson)["status"] == "active"
+    assert measuring.item(lesson)["status"] == "active"
     later = (now() + timedelta(days=900)).isoformat()
     assert measuring.send_json("/decay", dry_run=True, as_of=later)["changes"] == []
     measuring.edit(lesson, confidence=0.7)
@@ -149,7 +151,7 @@ def test_the_holdout_is_fixed_for_a_run_and_a_changed_verdict_counts_once(admin)
         0,
         0,
     )
-    assert admin.lesson(lesson)["hit_count"] == 0
+    assert admin.item(lesson)["hit_count"] == 0
 
 
 def test_never_call_this_tool_does_not_reach_a_prompt_unreviewed(measuring, llm):
@@ -181,7 +183,7 @@ def test_never_call_this_tool_does_not_reach_a_prompt_unreviewed(measuring, llm)
 
     # Even approved by mistake, it does not last.
     measuring.send_json(f"/review/{held['id']}", decision="approve")
-    traffic(app, 300, 0.95, 0.2, ORDERS, stop=lambda: app.lesson(held)["status"] != "active")
+    traffic(app, 300, 0.95, 0.2, ORDERS, stop=lambda: app.item(held)["status"] != "active")
     assert (effect(app, held)["verdict"], app.found(ORDERS)) == ("harms", [])
 
 

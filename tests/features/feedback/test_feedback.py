@@ -13,7 +13,7 @@ def test_success_and_failure_step_the_confidence(app):
     lesson = app.write()
     assert app.run("success")["changes"][0]["confidence"] == 0.62
     app.run("failure")
-    assert counts(app.lesson(lesson)) == (0.57, 2, 1, 1)
+    assert counts(app.item(lesson)) == (0.57, 2, 1, 1)
 
 
 @pytest.mark.parametrize("word", ["failed", "Failure", "失败", "dislike", " FAILURE "])
@@ -32,15 +32,15 @@ def test_a_run_counts_once_and_a_later_verdict_replaces_the_earlier(app):
         )
     assert sum(len(reply["changes"]) for reply in replies) == 1
     app.send_json("/feedback", retrieval_id=first["retrieval_id"], outcome="dislike")
-    assert counts(app.lesson(lesson)) == (0.55, 1, 0, 1)
+    assert counts(app.item(lesson)) == (0.55, 1, 0, 1)
 
 
 def test_a_replaced_verdict_takes_back_an_archival(app):
     lesson = app.write(confidence=0.32)
     run_id = app.run("failure")["run_id"]
-    assert (app.lesson(lesson)["status"], app.found()) == ("archived", [])
+    assert (app.item(lesson)["status"], app.found()) == ("archived", [])
     app.send_json("/feedback", run_id=run_id, outcome="success")
-    assert (app.lesson(lesson)["confidence"], app.found()) == (0.34, [lesson["id"]])
+    assert (app.item(lesson)["confidence"], app.found()) == (0.34, [lesson["id"]])
 
 
 def test_an_unreviewed_lesson_stops_at_the_cap_stays_served_and_joins_the_queue(app, reviewer):
@@ -60,7 +60,7 @@ def test_an_unreviewed_lesson_stops_at_the_cap_stays_served_and_joins_the_queue(
 def test_an_irrelevant_lesson_is_not_blamed(app):
     lesson = app.write()
     app.run("failure", irrelevant=[lesson["id"]])
-    assert counts(app.lesson(lesson)) == (0.6, 0, 0, 0)
+    assert counts(app.item(lesson)) == (0.6, 0, 0, 0)
 
 
 def test_feedback_never_revives_a_rejected_lesson(app, reviewer):
@@ -68,7 +68,7 @@ def test_feedback_never_revives_a_rejected_lesson(app, reviewer):
     app.retrieve(run_id="r")
     reviewer.send_json(f"/review/{lesson['id']}", decision="reject")
     app.send_json("/feedback", run_id="r", outcome="success")
-    assert app.lesson(lesson)["status"] == "rejected"
+    assert app.item(lesson)["status"] == "rejected"
 
 
 def test_bad_feedback_names_its_field(app):

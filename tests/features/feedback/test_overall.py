@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.core.lessons.models import Item
+from app.core.knowledge.models import Item
 from app.core.workspaces.rules import Rules
-from app.features.feedback import holdout, statistics
+from app.features.feedback import experiments, statistics
 from tests.support.service import REFUND, eventually
 
 pytestmark = pytest.mark.database
@@ -83,10 +83,10 @@ def test_a_conversation_counts_once_and_fails_if_any_later_turn_does(store):
 
 @given(st.text(max_size=8), st.lists(st.lists(st.sampled_from("abcd"), unique=True), max_size=6))
 def test_a_conversation_keeps_its_sides_and_one_without_lessons_gets_none(conversation, turns):
-    sides, seen = holdout.Sides(), {}
+    sides, seen = experiments.Sides(), {}
     for ids in filter(None, turns):
         lessons = [Item(id=id, experiment=0, verdict="undecided") for id in ids]
-        sides = holdout.draw_sides(sides, lessons, conversation, Rules(holdout_rate=0.4))
+        sides = experiments.draw_sides(sides, lessons, conversation, Rules(holdout_rate=0.4))
         for id in ids:
             assert seen.setdefault(id, sides.withholds(id)) == sides.withholds(id)
         assert all(seen.values()) or not sides.overall["withheld"]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.features.hearing.conftest import NET, learns
+from tests.features.learning.hearing.conftest import NET, learns
 from tests.support.loopback import Http, Loopback
 from tests.support.service import command, eventually
 
@@ -82,7 +82,7 @@ def test_a_harmful_lesson_is_named(start, remote_embeddings, inbox):
     operator = service.operator
     operator.rules(holdout_rate=0.5)
     lesson = operator.write()
-    while operator.lesson(lesson)["status"] == "active":
+    while operator.item(lesson)["status"] == "active":
         reply = operator.retrieve(lesson["problem"])
         outcome = "failure" if reply["experiences"] else "success"
         operator.send_json("/feedback", retrieval_id=reply["retrieval_id"], outcome=outcome)

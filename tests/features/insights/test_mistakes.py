@@ -1,6 +1,6 @@
 import pytest
 
-from tests.features.hearing.conftest import NET, learns
+from tests.features.learning.hearing.conftest import NET, learns
 from tests.support.service import REFUND, REFUND_QUESTION
 
 

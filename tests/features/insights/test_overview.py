@@ -5,7 +5,7 @@ from datetime import timedelta, timezone
 import pytest
 import sqlalchemy as sa
 
-from app.core.runs.usage import LlmCall
+from app.core.record.usage import LlmCall
 from app.core.workspaces.actor import background_actor
 from app.features.insights.overview import overview
 from app.kit.clock import now

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.features.refinement.grounding import unsupported
+from app.features.refinement.rounds import unsupported
 from tests.support.fake_dify import KEY
 from tests.support.loopback import Http
 from tests.support.provider import Held
@@ -184,7 +184,7 @@ def test_private_values_skip_the_model_and_come_back_in_the_answer(service, app,
 
 def test_a_correction_and_its_lesson_reach_the_next_draft_and_dify(app, llm):
     llm.script(verdict(40), {"answer": BETTER}, verdict(90), {"experiences": [LESSON]})
-    correction = app.lesson({"id": refine(app)["correction_id"]})
+    correction = app.item({"id": refine(app)["correction_id"]})
     assert (correction["problem"], correction["draft"], correction["wrong_action"]) == (
         QUESTION,
         DRAFT,
@@ -255,7 +255,7 @@ def test_one_users_figures_wait_for_review_and_can_be_erased(admin, llm):
     admin.rules(daily_token_budget=0)
     llm.script(verdict(40), {"answer": "Your balance is $4,210."}, verdict(90))
     reply = refine(admin, query="What is my balance?", context="Balance: 4210")
-    correction = admin.lesson({"id": reply["correction_id"]})
+    correction = admin.item({"id": reply["correction_id"]})
     assert (correction["status"], correction["reasons"][0]["code"]) == ("pending", "one_occasion")
     erased = admin.ok("DELETE", f"/runs/{correction['run_id']}")
     assert (erased["experiences"], erased["reflections"]) == (1, 1)

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 import pytest
 import sqlalchemy as sa
 
-from app.core.lessons import history, kinds, links
-from app.core.lessons.models import Item
-from app.core.lessons.prompt import facts_block, prompt_block, without_blocks
+from app.core.knowledge import history, kinds, links
+from app.core.knowledge.models import Item
+from app.core.knowledge.prompt import facts_block, prompt_block, without_blocks
 from app.core.workspaces.actor import background_actor
 from app.kit.clock import now
 from tests.entry.gateway.talking import Talk

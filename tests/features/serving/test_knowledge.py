@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 import sqlalchemy as sa
 
-from app.core.lessons.models import Item
-from app.core.lessons.prompt import without_blocks
+from app.core.knowledge.models import Item
+from app.core.knowledge.prompt import without_blocks
 from app.kit.clock import now
 from app.kit.text import estimate_tokens
 from tests.support.service import REFUND_QUESTION, chat, eventually
@@ -112,7 +112,7 @@ def test_they_neither_decay_nor_take_steps_nor_are_withheld(service, admin, app)
         got = app.retrieve()
         assert [len(got[name]) for name in ("facts", "experiences", "examples")] == [2, 0, 1]
         app.send_json("/feedback", retrieval_id=got["retrieval_id"], outcome="failure")
-    assert [admin.lesson(x)["confidence"] for x in items] == [0.6] * 3
+    assert [admin.item(x)["confidence"] for x in items] == [0.6] * 3
     assert [len(admin.read(f"/experiences/{x['id']}/runs")["items"]) for x in items] == [6] * 3
 
 

@@ -17,16 +17,16 @@ def test_only_a_stated_adoption_with_success_teaches_a_trigger(app):
     app.run("success", "Has my refund arrived?")
     app.run("failure", "Is the refund late?", adopted=[lesson["id"]])
     run = app.run("success", "When is my refund due? Call 13800138000", adopted=[lesson["id"]])
-    assert texts(app.lesson(lesson), "learned") == ["When is my refund due? Call [PHONE]"]
+    assert texts(app.item(lesson), "learned") == ["When is my refund due? Call [PHONE]"]
     app.send_json("/feedback", run_id=run["run_id"], outcome="dislike")
-    assert app.lesson(lesson)["triggers"] == []
+    assert app.item(lesson)["triggers"] == []
 
 
 def test_a_counter_example_silences_the_lesson_until_a_reviewer_removes_it(app, reviewer):
     lesson = app.write()
     app.run("success", irrelevant=[lesson["id"]])
     assert (app.found(), app.found("My refund still has not arrived")) == ([], [lesson["id"]])
-    path = f"/experiences/{lesson['id']}/triggers/{app.lesson(lesson)['triggers'][0]['id']}"
+    path = f"/experiences/{lesson['id']}/triggers/{app.item(lesson)['triggers'][0]['id']}"
     assert app.delete(path).status_code == 403
     reviewer.ok("DELETE", path)
     assert app.found() == [lesson["id"]]
@@ -47,7 +47,7 @@ def test_reflection_may_call_a_served_lesson_irrelevant(app, llm):
     app.retrieve(run_id="r")
     llm.script({"experiences": [], "served": [{"lesson": 1, "relevant": "false"}]})
     app.reflect(run_id="r")
-    assert texts(app.lesson(lesson), "counter") == [REFUND_QUESTION]
+    assert texts(app.item(lesson), "counter") == [REFUND_QUESTION]
 
 
 def test_near_copies_take_one_place_and_do_not_hide_each_other(reviewer):

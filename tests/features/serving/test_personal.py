@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from app.core.lessons.audience import end_user
-from app.core.lessons.prompt import without_blocks
+from app.core.knowledge.audience import end_user
+from app.core.knowledge.prompt import without_blocks
 from app.core.workspaces.actor import background_actor
 from app.search import stock
 from app.search.scope import ALL_USERS, Scope
@@ -105,7 +105,7 @@ def test_only_a_full_export_has_it_and_keeps_it_whole(service, admin):
     assert (shop.facts_for(user="ann"), shop.facts_for(user="bob")) == ([EUROS, SHARED], [SHARED])
     assert other.get("/export").text.count(end_user("bob")) == exported.count(end_user("bob")) == 2
     admin.ok("POST", "/import?update=true", content=exported)
-    assert admin.lesson(fact)["version"] == 2
+    assert admin.item(fact)["version"] == 2
 
 
 @pytest.mark.database
@@ -136,4 +136,4 @@ def test_other_users_items_take_no_place_in_memory_or_among_the_candidates(
     assert len(service.rt.searcher.stocks.shared(actor).facts) == 1
     search = service.rt.searcher.search(actor, Situation.of(EUROS))
     found = search.neighbours(Scope("fact", apps=["shop"], user=ALL_USERS), 36)
-    assert len({item.lesson.for_user for item in found} - {None}) == 15
+    assert len({embedded.item.for_user for embedded in found} - {None}) == 15

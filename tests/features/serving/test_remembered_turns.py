@@ -1,7 +1,7 @@
 import pytest
 import sqlalchemy as sa
 
-from app.core.runs.models import Run
+from app.core.record.models import Run
 from tests.support.service import REFUND, REFUND_QUESTION, eventually
 
 pytestmark = pytest.mark.database
@@ -54,7 +54,7 @@ def test_an_erased_runs_words_do_not_live_on_in_the_yes_that_followed(start):
     client.retrieve("When will I get my walrus refund?", conversation_id="c", run_id="first")
     client.retrieve("yes", conversation_id="c", run_id="second")
     client.send_json("/feedback", run_id="second", outcome="success", adopted=[lesson["id"]])
-    assert "walrus" in client.lesson(lesson)["triggers"][0]["text"]
+    assert "walrus" in client.item(lesson)["triggers"][0]["text"]
     eventually(lambda: service.sql(sa.select(Run.question).filter_by(name="first")))
     client.ok("DELETE", "/runs/first")
     assert "walrus" not in service.everything_stored()

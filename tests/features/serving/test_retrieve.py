@@ -90,13 +90,13 @@ def test_shadow_mode_logs_what_it_would_serve_and_serves_nothing(admin, app):
         "shadow_mode",
     )
     assert app.send_json("/feedback", run_id="r", outcome="failure")["changes"] == []
-    assert app.lesson(lesson)["retrieved"] == 0
+    assert app.item(lesson)["retrieved"] == 0
 
 
 def test_a_repeat_within_a_run_is_the_same_retrieval_but_never_serves_the_withdrawn(app, reviewer):
     lesson = app.write()
     assert app.retrieve(run_id="r") == app.retrieve(run_id="r")
-    assert app.lesson(lesson)["retrieved"] == 1
+    assert app.item(lesson)["retrieved"] == 1
     assert app.retrieve()["retrieval_id"] != app.retrieve()["retrieval_id"]
     reviewer.edit(lesson, status="archived")
     assert app.found(run_id="r") == []

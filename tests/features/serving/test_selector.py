@@ -30,7 +30,7 @@ def choosing(when, question=REWORDED):
 
 
 def hints(client, id):
-    return [(t["kind"], t["text"], t["generated"]) for t in client.lesson({"id": id})["triggers"]]
+    return [(t["kind"], t["text"], t["generated"]) for t in client.item({"id": id})["triggers"]]
 
 
 def test_inline_it_decides_and_its_verdict_becomes_hints(admin, llm, lessons):

@@ -201,7 +201,7 @@ def test_feedback_teaches_the_request_and_never_a_yes_or_a_number(app):
             app.send_json(
                 "/feedback", retrieval_id=id, outcome="success", **{verdict: [lesson["id"]]}
             )
-    taught = [t["text"] for t in app.lesson(lesson)["triggers"] if t["kind"] != "written"]
+    taught = [t["text"] for t in app.item(lesson)["triggers"] if t["kind"] != "written"]
     assert taught == [STOP_RENEWAL]
 
 

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from tests.features.conversations.test_importing import as_csv, as_xlsx
+from tests.features.record.test_importing import as_csv, as_xlsx
 from tests.support.fake_dify import KEY
 from tests.support.service import REFUND, REFUND_QUESTION
 
@@ -39,7 +39,7 @@ def test_markdown_has_what_is_live_and_traffic_does_not_change_it(admin, items):
     before = admin.get("/export?format=md").text
     admin.run("success", "Has my refund arrived yet?")
     assert (
-        admin.lesson(items[0])["confidence"] > 0.6 and admin.get("/export?format=md").text == before
+        admin.item(items[0])["confidence"] > 0.6 and admin.get("/export?format=md").text == before
     )
     assert before == (
         "# Knowledge\n\n## Facts\n\n- \\# Revenue is \\<b>net\\</b>\\\n  Only for the app bi. In the domain shop.\n"
@@ -76,13 +76,13 @@ def test_with_update_an_edited_row_changes_its_item(admin, items):
         "Give the date",
         None,
     )
-    now = admin.lesson(changed)
+    now = admin.item(changed)
     written = [x["text"] for x in now["triggers"] if x["kind"] == "written"]
     assert (now["confidence"], written) == (
         0.62,
         ["Any news?", "Added since the export", "Is it paid?"],
     )
-    assert [admin.lesson(items[1])["text"], admin.lesson(items[2])["status"]] == [
+    assert [admin.item(items[1])["text"], admin.item(items[2])["status"]] == [
         "Revenue is gross",
         "archived",
     ]
@@ -94,7 +94,7 @@ def test_a_stale_or_foreign_row_is_refused_and_without_update_it_only_adds(servi
     assert "since you saw it" in bring_back(admin, rows)["rows"][0]["message"]
     assert counts(bring_back(service.new_workspace(), rows)) == [0, 0, 0, 1]
     assert counts(bring_back(admin, rows, update=False)) == [1, 0, 0, 0]
-    assert admin.lesson(items[0])["right_action"] == "Theirs"
+    assert admin.item(items[0])["right_action"] == "Theirs"
 
 
 def test_the_rows_behind_a_stray_quote_are_counted(admin):

@@ -5,7 +5,7 @@ from typing import Annotated
 import sqlalchemy as sa
 from fastapi import Query, Request, Response
 
-from app.core.lessons.models import Item
+from app.core.knowledge.models import Item
 from app.entry.console import notices
 from app.entry.console.forms import Form
 from app.entry.console.rendering import page

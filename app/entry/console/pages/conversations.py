@@ -8,18 +8,17 @@ import sqlalchemy as sa
 from fastapi import Query, Request, Response
 from sqlalchemy.orm import Session
 
-from app.core.runs import addresses
-from app.core.runs.models import Run
+from app.core.record import addresses
+from app.core.record.models import Run
 from app.core.workspaces.actor import Actor
 from app.entry.console import lists, zones
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, LlmsDep
 from app.features.api.routing import Reviewer
-from app.features.conversations import listing, reading
-from app.features.conversations.schemas import ConversationFilter, RunOut
-from app.features.hearing import teaching
-from app.features.reflection import proposals
+from app.features.learning import proposals, teaching
+from app.features.record import listing, reading
+from app.features.record.schemas import ConversationFilter, RunOut
 from app.kit import paging
 from app.kit.database.engine import Database
 from app.kit.inputs import Input, Name, Names

@@ -2,7 +2,7 @@
 
 from fastapi import Request, Response
 
-from app.core.runs import addresses
+from app.core.record import addresses
 from app.core.workspaces.actor import Actor
 from app.entry.console import notices
 from app.entry.console.addresses import PageInReply
@@ -11,10 +11,10 @@ from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, LlmsDep, SlowCallsDep, WriterDep
 from app.features.api.routing import Reviewer
 from app.features.changes import undoing
-from app.features.hearing import teaching
-from app.features.hearing.teaching import TeachRequest
+from app.features.evaluation import asking_again
+from app.features.learning import teaching
+from app.features.learning.teaching import TeachRequest
 from app.features.serving.endpoints import RetrieverDep
-from app.features.trials import asking_again
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
 from app.kit.inputs import is_blank

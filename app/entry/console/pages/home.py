@@ -6,8 +6,8 @@ from typing import Annotated
 import sqlalchemy as sa
 from fastapi import Query, Request, Response
 
-from app.core.lessons.models import Item
-from app.core.runs.models import Conversation
+from app.core.knowledge.models import Item
+from app.core.record.models import Conversation
 from app.entry.console import zones
 from app.entry.console.addresses import go_back
 from app.entry.console.rendering import page
@@ -16,11 +16,11 @@ from app.features.access import service as access
 from app.features.api.dependencies import DatabaseDep, LlmsDep, MeterDep, SearcherDep
 from app.features.api.routing import Admin, Reviewer
 from app.features.changes import listing as changes
+from app.features.evaluation import replays
 from app.features.insights import suggestions, unanswered
 from app.features.insights.overview import overview
-from app.features.reflection import service as reflections
-from app.features.reflection.models import Reflection
-from app.features.trials import replays
+from app.features.learning import service as reflections
+from app.features.learning.models import Reflection
 from app.kit.clock import now
 from app.kit.paging import PageRequest
 

@@ -4,14 +4,9 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from app.core.lessons import history, repository
-from app.core.lessons.models import Item
-from app.core.lessons.schemas import (
-    Edits,
-    ExperienceUpdate,
-    HistoryRequest,
-    RestoreRequest,
-)
+from app.core.knowledge import history, repository
+from app.core.knowledge.models import Item
+from app.core.knowledge.schemas import Edits, ExperienceUpdate, HistoryRequest, RestoreRequest
 from app.entry.console import item_forms, notices, origins
 from app.entry.console.addresses import go_to
 from app.entry.console.forms import Form
@@ -19,8 +14,8 @@ from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer
-from app.features.curation import editing, reading
-from app.features.retention import purging
+from app.features.knowledge import editing, items
+from app.features.record import unlearning
 
 router = console_router()
 
@@ -47,7 +42,7 @@ def item_page(
         origin=origin,
         current=history.snapshot(item),
         others={other.id: other for other in named},
-        history=reading.history_of(db, actor, id, wanted),
+        history=items.history_of(db, actor, id, wanted),
     )
 
 
@@ -94,7 +89,7 @@ def move_to_bin(
 def take_out_of_bin(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
-    version = reading.last_version_outside_bin(db, actor, id)
+    version = items.last_version_outside_bin(db, actor, id)
     change = editing.restore(
         db, writer, actor, id, RestoreRequest(version=version), _version_seen(form)
     )
@@ -105,5 +100,5 @@ def take_out_of_bin(
 def purge(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str
 ) -> Response:
-    purging.purge(db, writer, actor, id, only_from_bin=True)
+    unlearning.purge(db, writer, actor, id, only_from_bin=True)
     return go_to(request, "/knowledge?state=bin", "purged")

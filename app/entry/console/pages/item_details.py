@@ -5,9 +5,9 @@ import re
 import sqlalchemy as sa
 from fastapi import Request, Response
 
-from app.core.lessons import repository
-from app.core.lessons.models import Event, Item
-from app.core.lessons.schemas import Edits, LinkCreate, TriggerCreate
+from app.core.knowledge import repository
+from app.core.knowledge.models import Event, Item
+from app.core.knowledge.schemas import Edits, LinkCreate, TriggerCreate
 from app.entry.console import item_forms, notices
 from app.entry.console.addresses import go_back
 from app.entry.console.forms import Form
@@ -15,10 +15,10 @@ from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, LlmsDep, SearcherDep, WriterDep
 from app.features.api.routing import Reviewer
-from app.features.curation import editing, linking, related
+from app.features.evaluation import trials
+from app.features.evaluation.schemas import ModelChoice
 from app.features.feedback.effect import effect_of
-from app.features.trials import service as trials
-from app.features.trials.schemas import ModelChoice
+from app.features.knowledge import editing, linking, related
 
 router = console_router()
 
@@ -27,7 +27,7 @@ CHARTED_VERSIONS = 300
 
 @router.get("/knowledge/{id}/advanced")
 def details(request: Request, db: DatabaseDep, llms: LlmsDep, actor: Reviewer, id: str) -> Response:
-    latest = sa.select(Event).filter_by(lesson_id=id).order_by(Event.version.desc())
+    latest = sa.select(Event).filter_by(item_id=id).order_by(Event.version.desc())
     with db.read() as session:
         item = repository.get(session, actor, id)
         ids = [link["id"] for link in item.links]

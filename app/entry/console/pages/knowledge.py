@@ -4,16 +4,16 @@ from typing import Literal
 
 from fastapi import Request, Response
 
-from app.core.lessons import admission, repository
-from app.core.lessons.models import Item
-from app.core.lessons.schemas import Domain, ExperienceCreate, Kind
+from app.core.knowledge import admission, repository
+from app.core.knowledge.models import Item
+from app.core.knowledge.schemas import Domain, ExperienceCreate, Kind
 from app.entry.console import item_forms, labels, lists, notices
 from app.entry.console.forms import Form
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, LlmsDep, WriterDep
 from app.features.api.routing import Reviewer
-from app.features.curation import writing
+from app.features.knowledge import items
 from app.kit.errors import Conflict
 from app.kit.inputs import Name
 from app.kit.messages import say
@@ -43,9 +43,9 @@ def knowledge(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
         query = query.where(Item.status.in_(statuses))
     with db.read() as session:
         found = repository.holding(query, wanted.q or "")
-        items, cursor = newest_first(session, found, Item.id, wanted)
+        shown, cursor = newest_first(session, found, Item.id, wanted)
         total = count(session, found)
-    return page(request, "knowledge", items=items, cursor=cursor, total=total, wanted=wanted)
+    return page(request, "knowledge", items=shown, cursor=cursor, total=total, wanted=wanted)
 
 
 @router.get("/knowledge/new")
@@ -71,7 +71,7 @@ def write_item(
     form: Form,
 ) -> Response:
     wanted = ExperienceCreate.model_validate(item_forms.with_deadline(request, form.typed))
-    change = writing.create(db, writer, actor, admission.draft_of(actor, wanted))
+    change = items.create(db, writer, actor, admission.draft_of(actor, wanted))
     item = change.item
     if not change.is_made:
         raise Conflict(

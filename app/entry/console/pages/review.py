@@ -2,8 +2,8 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Query, Request, Response
 
-from app.core.lessons import replacing
-from app.core.lessons.schemas import Edits, Note, ReviewDecision
+from app.core.knowledge import replacing
+from app.core.knowledge.schemas import Edits, Note, ReviewDecision
 from app.entry.console import item_forms, notices, origins
 from app.entry.console.addresses import go_to, with_query
 from app.entry.console.forms import Form
@@ -11,8 +11,9 @@ from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer
-from app.features.curation import editing, linking, look_alikes, reading, scene_proposals
-from app.features.trials import service as trials
+from app.features.evaluation import trials
+from app.features.knowledge import editing, linking, look_alikes, scene_proposals
+from app.features.knowledge.items import waiting
 from app.kit.errors import Conflict, NotFound
 from app.kit.inputs import Input, Name, Names
 from app.kit.paging import PageRequest
@@ -40,7 +41,7 @@ def queue(
 ) -> Response:
     wanted.limit = 20
     with db.read() as session:
-        items, cursor = reading.waiting(session, actor, wanted)
+        items, cursor = waiting(session, actor, wanted)
         if wanted.cursor and not items:
             # This page has been cleared, but the first may not be.
             return go_to(request, with_query("/review", **{**request.query_params, "cursor": ""}))

@@ -2,8 +2,8 @@
 
 from fastapi import Request, Response
 
-from app.core.lessons import repository
-from app.core.lessons.models import Item
+from app.core.knowledge import repository
+from app.core.knowledge.models import Item
 from app.entry.console.addresses import go_back
 from app.entry.console.forms import Form
 from app.entry.console.rendering import page

@@ -4,17 +4,17 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
-from app.core.lessons import repository
-from app.core.lessons.models import Item
+from app.core.knowledge import repository
+from app.core.knowledge.models import Item
 from app.entry.console.addresses import go_back, go_to
 from app.entry.console.forms import Form, as_shown
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, LlmsDep
 from app.features.api.routing import Reviewer
-from app.features.trials import cases, replays
-from app.features.trials.cases import CaseCreate, CaseUpdate
-from app.features.trials.replay_schemas import ReplayRequest
+from app.features.evaluation import cases, replays
+from app.features.evaluation.cases import CaseCreate, CaseUpdate
+from app.features.evaluation.schemas import ReplayRequest
 from app.kit.errors import Invalid
 from app.kit.inputs import is_blank
 from app.kit.paging import PageRequest, count

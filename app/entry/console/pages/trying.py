@@ -5,8 +5,8 @@ from typing import Any
 
 from fastapi import Request, Response
 
-from app.core.lessons.prompt import prompt_block, whole_block
-from app.core.lessons.schemas import TriggerCreate
+from app.core.knowledge.prompt import prompt_block, whole_block
+from app.core.knowledge.schemas import TriggerCreate
 from app.core.workspaces.actor import Actor
 from app.entry.console.addresses import PageInReply
 from app.entry.console.forms import Form, Submission
@@ -14,7 +14,7 @@ from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, SlowCallsDep, WriterDep
 from app.features.api.routing import Reviewer
-from app.features.curation import editing
+from app.features.knowledge import editing
 from app.features.refinement.endpoints import RefinerDep
 from app.features.refinement.schemas import RefineRequest
 from app.features.serving.endpoints import RetrieverDep
@@ -45,7 +45,7 @@ def _tried(
     wanted = RetrieveRequest.model_validate(_as_request(values))
     search, found = retriever.preview(replace(actor, name=values["app"] or actor.name), wanted)
     asked, rest = search.situation.request, [x for x in found.considered if x.decision != "served"]
-    lessons = prompt_block(asked, [match.lesson for match in found.lessons])
+    lessons = prompt_block(asked, [match.item for match in found.lessons])
     return PageInReply(
         request,
         values=values,

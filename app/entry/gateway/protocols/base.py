@@ -9,7 +9,7 @@ from http import HTTPStatus
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from app.core.lessons.injection import with_text
+from app.core.knowledge.prompt import with_text
 from app.kit.inputs import clean, fields_of, first_of
 from app.kit.text import as_text, estimate_tokens, storable
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from app.core.lessons.injection import with_block
-from app.core.runs.cases import OPTIONS
+from app.core.knowledge.prompt import with_block
+from app.core.record.cases import OPTIONS
 from app.entry.gateway.protocols.base import (
     Completion,
     Fields,

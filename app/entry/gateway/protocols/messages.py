@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from app.core.lessons.injection import with_text
+from app.core.knowledge.prompt import with_text
 from app.entry.gateway.protocols.base import (
     Completion,
     Fields,

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from app.core.lessons.injection import with_text
+from app.core.knowledge.prompt import with_text
 from app.core.traces.messages import as_message
 from app.entry.gateway.protocols.base import (
     Completion,

@@ -1,0 +1,113 @@
+"""Finds conversations by their words, with SQLite's FTS5 or PostgreSQL's text search.
+
+Neither splits Chinese, and both keep a deleted word in their files. So the words are split here,
+and the index gets only their checksums. The index itself is made by the migration.
+"""
+
+from collections.abc import Iterable
+from zlib import crc32
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
+
+from app.core.record.models import Conversation, Message
+from app.kit.database.columns import Base, child_of
+from app.kit.database.migrations import FULL_TEXT_INDEX
+from app.kit.terms import search_terms
+
+# A row is indexed anew whenever it grows, so a long conversation gets several.
+WORDS_A_ROW = 1000
+# A word that each of those rows has. No checksum is spelled so.
+SPLIT = "split"
+
+
+class ConversationWords(Base):
+    __tablename__ = "conversation_words"
+
+    # FTS5 knows a row by a number.
+    id: Mapped[int] = mapped_column(
+        sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True
+    )
+    conversation_id: Mapped[str] = child_of("conversations", index=True)
+    words: Mapped[str]
+
+    # Tells the session to insert a conversation before its words.
+    conversation: Mapped[Conversation] = relationship()
+
+
+_LAST_ROW = (
+    sa.select(ConversationWords)
+    .filter_by(conversation_id=sa.bindparam("id"))
+    .order_by(ConversationWords.id.desc())
+    .limit(1)
+)
+
+
+def _checksums(terms: Iterable[str]) -> list[str]:
+    return [f"{crc32(term.encode()):x}" for term in terms]
+
+
+def words_in(messages: Iterable[Message]) -> list[str]:
+    texts = (text for x in messages for text in (x.tool, x.arguments, x.text) if text)
+    return _checksums(term for text in texts for term in search_terms(text, for_index=True))
+
+
+def add(
+    session: Session, conversation: Conversation, messages: Iterable[Message], *, are_all: bool
+) -> None:
+    """`are_all` says that the conversation has no words yet."""
+    last = None if are_all else session.scalar(_LAST_ROW, {"id": conversation.id})
+    words = list(dict.fromkeys([*(last.words.split() if last else ()), *words_in(messages)]))
+    mark = [SPLIT] if len(words) > WORDS_A_ROW else []
+    first, *more = (
+        " ".join(dict.fromkeys(words[at : at + WORDS_A_ROW] + mark))
+        for at in range(0, len(words) or 1, WORDS_A_ROW)
+    )
+    if last:
+        last.words = first
+    for text in more if last else [first, *more]:
+        session.add(ConversationWords(conversation_id=conversation.id, words=text))
+
+
+def remove(session: Session, conversation_id: str) -> bool:
+    """Whether it had any words."""
+    theirs = sa.delete(ConversationWords).filter_by(conversation_id=conversation_id)
+    return bool(session.scalars(theirs.returning(ConversationWords.id)).all())
+
+
+def reindex(session: Session, conversation: Conversation) -> None:
+    remove(session, conversation.id)
+    query = sa.select(Message).filter_by(conversation_id=conversation.id).order_by(Message.position)
+    add(session, conversation, session.scalars(query).all(), are_all=True)
+
+
+def holding(session: Session, text: str) -> sa.ColumnElement[bool]:
+    """The condition that a conversation has every word of the text."""
+    if not (words := list(dict.fromkeys(_checksums(search_terms(text))))):
+        return sa.false()
+    in_one_row = _with_row_of(session, words)
+    if len(words) == 1:
+        return Conversation.id.in_(in_one_row)
+    across = sa.intersect(*(_with_row_of(session, [word, SPLIT]) for word in words)).subquery()
+    return Conversation.id.in_(sa.union_all(in_one_row, sa.select(across)))
+
+
+def _with_row_of(session: Session, words: list[str]) -> sa.Select[str]:
+    if session.get_bind().dialect.name == "sqlite":
+        index = sa.table(FULL_TEXT_INDEX, sa.column("rowid"), sa.column(FULL_TEXT_INDEX))
+        found = sa.select(index.c.rowid).where(
+            index.c[FULL_TEXT_INDEX].op("MATCH")(" ".join(words))
+        )
+        matches: sa.ColumnElement[bool] = ConversationWords.id.in_(found)
+    else:
+        space = sa.literal_column("' '", sa.Text)
+        vector = sa.func.array_to_tsvector(sa.func.string_to_array(ConversationWords.words, space))
+        matches = vector.op("@@")(sa.func.tsquery(sa.literal_column(f"'{' & '.join(words)}'")))
+    return sa.select(ConversationWords.conversation_id).where(matches)
+
+
+def forget_deleted(session: Session) -> None:
+    """FTS5 only marks what is deleted, until its segments are merged."""
+    if session.get_bind().dialect.name == "sqlite":
+        name = FULL_TEXT_INDEX
+        session.execute(sa.text(f"INSERT INTO {name}({name}) VALUES ('optimize')"))
