@@ -53,13 +53,14 @@ class Stocks:
         examples = _active(actor).filter_by(kind="example")
         personal = _active(actor).where(Item.for_user.is_not(None))
         with self._db.read() as session:
-            facts = [*session.scalars(shared.filter_by(pinned=True)), *session.scalars(newest)]
+            others = (shared.filter_by(**{name: True}) for name in ("pinned", "replaces_fact"))
+            facts = list({x: None for query in (*others, newest) for x in session.scalars(query)})
             has = session.execute(sa.select(examples.exists(), personal.exists())).one()
         return Stock(actor.revision, facts, {x.id: cost_in_tokens(x) for x in facts}, *has)
 
     def personal(self, actor: Actor, user: str) -> list[Item]:
         """One user's facts and pinned lessons. They are read each time, since users are many."""
         theirs = _active(actor).filter_by(for_user=user, only_for=actor.name)
-        theirs = theirs.where((Item.kind == "fact") | Item.pinned)
+        theirs = theirs.where((Item.kind == "fact") | Item.pinned | Item.replaces_fact)
         with self._db.read() as session:
             return list(session.scalars(theirs.limit(MAX_FACTS)))

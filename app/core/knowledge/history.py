@@ -85,6 +85,16 @@ def fingerprint(item: Content) -> str:
     return digest(*parts, *filter(None, [item.for_user]))
 
 
+def wording(item: Item) -> str:
+    """A digest of what it says, which a new full stop or capital leaves as it is."""
+    return digest([_folded(getattr(item, name)) for name in WORDING], item.parameters or None)
+
+
+def statement(item: Item) -> tuple[object, ...]:
+    """What it says, and to whom."""
+    return wording(item), item.domain, *(getattr(item, name) for name in REACH)
+
+
 def question_key(item: Item) -> str | None:
     return digest(_folded(item.problem).rstrip("?")) if item.kind == "example" else None
 

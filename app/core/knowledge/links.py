@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from itertools import combinations
 
+from app.core.knowledge import history
 from app.core.knowledge.models import Item, LinkKind, StoredLink
-from app.kit.text import digest, fold
+from app.kit.text import digest
 
 _INVERSE: dict[LinkKind, LinkKind] = {"supersedes": "superseded_by", "superseded_by": "supersedes"}
 JOINT_ADOPTIONS = 3
@@ -29,9 +30,7 @@ def of_kind(item: Item, kind: LinkKind) -> list[str]:
 
 
 def _wordings(*items: Item) -> str:
-    texts = ((x.problem, x.wrong_action or "", x.right_action, x.tool or "") for x in items)
-    parameters = sorted(digest(x.parameters or None) for x in items)
-    return digest(sorted([*map(fold, own)] for own in texts), parameters)[:12]
+    return digest(sorted(map(history.wording, items)))[:12]
 
 
 def is_current(first: Item, second: Item) -> bool:

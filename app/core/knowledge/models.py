@@ -67,6 +67,7 @@ class Item(Base):
         sa.Index(None, "workspace_id", "needs_comparing", "stated_in"),
         sa.Index(None, "workspace_id", "question_key"),
         sa.Index(None, "workspace_id", "pinned"),
+        sa.Index(None, "workspace_id", "replaces_fact"),
         sa.Index(
             "ix_experiences_personal",
             "workspace_id",
@@ -96,6 +97,8 @@ class Item(Base):
     expires_at: Mapped[datetime | None]
     # A lesson that is served as a fact is.
     pinned: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    # It has taken the place of something that was in every prompt, and so is there itself.
+    replaces_fact: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # The one app that is served it. None for all.
     only_for: Mapped[str | None]
     # The one user of that app who is served it, from `audience.end_user`.

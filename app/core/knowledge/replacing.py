@@ -111,6 +111,7 @@ def settle(change: ChangeSet, stated: Collection[Item]) -> None:
     around = (x for item in change.items for x in (item, *linked(change.session, item)))
     for item in dict.fromkeys(around):
         _give_reasons(change, item)
+        _follow_facts(change, item)
 
 
 def ask_the_same(first: Item, second: Item) -> bool:
@@ -146,7 +147,7 @@ def _decide(change: ChangeSet, first: Item, second: Item) -> None:
     elif known and known["kind"] == "supersedes":
         if not known["learned"] and _stands_in_for_good(winner, loser):
             turn_off(change, winner, loser)
-    elif loser.pinned and not winner.reviewed:
+    elif loser.pinned and loser.reviewed and not winner.reviewed:
         _wait(change, winner, loser)
     elif (
         loser.stated_in > winner.stated_in
@@ -186,7 +187,9 @@ def _give_reasons(change: ChangeSet, item: Item) -> None:
         if known is None or other.status not in IN_PLAY or not overlap(item, other):
             continue
         if known["kind"] == "supersedes" and other.status == "active":
-            due += [gate.reason("replaced", other.id)] if known["learned"] else []
+            # Approving a waiting item may turn the other off, so its card shows both.
+            is_open = known["learned"] or item.status == "pending"
+            due += [gate.reason("replaced", other.id)] if is_open else []
         elif item.status == "pending" and known["kind"] != "supersedes":
             due.append(gate.reason("conflict", other.id))
     had = item.review_reasons
@@ -197,3 +200,12 @@ def _give_reasons(change: ChangeSet, item: Item) -> None:
     if reasons != had:
         change.edit(item, "linked", say("A conflict was decided"))
         item.review_reasons, item.in_review = reasons, bool(reasons)
+
+
+def _follow_facts(change: ChangeSet, item: Item) -> None:
+    """An example is served only for similar questions, which would leave the others with neither."""
+    older = linked(change.session, item, ["supersedes"]) if item.kind != "fact" else ()
+    replaces_fact = any(x.kind == "fact" or x.pinned or x.replaces_fact for x in older)
+    if replaces_fact != bool(item.replaces_fact):
+        item.replaces_fact = replaces_fact
+        history.stamp(change.session, item)

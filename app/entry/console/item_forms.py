@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping
 from datetime import time, tzinfo
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import Request
 
-from app.core.knowledge import repository
+from app.core.knowledge import audience, replacing, repository
+from app.core.knowledge.audience import Audience
 from app.core.knowledge.models import Item
+from app.core.knowledge.replies import ExperienceOut
 from app.core.knowledge.schemas import FIELDS_OF
 from app.core.workspaces.actor import Actor
 from app.entry.console import zones
 from app.entry.console.forms import Submission, Values, as_shown
+from app.features.api.dependencies import part
+from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
 from app.kit.inputs import is_blank, join_names
@@ -46,6 +50,19 @@ def with_deadline(request: Request, fields: Mapping[str, Any]) -> dict[str, Any]
 def stored(db: Database, actor: Actor, id: str) -> Item:
     with db.read() as session:
         return repository.get(session, actor, id, even_deleted=True)
+
+
+def replacement_of(request: Request, shown: Item | ExperienceOut) -> Literal["all", "some"] | None:
+    """For how many of its audience an item that is on gives way to another."""
+    if shown.status != "active" or not shown.links:
+        return None
+    with part(request, Database).read() as session:
+        item = session.get_one(Item, shown.id)
+        newer = replacing.linked(session, item, ["superseded_by"])
+    newer = [x for x in newer if x.status == "active" and not x.has_expired(now())]
+    if any(audience.reaches(x, Audience.of_item(item)) for x in newer):
+        return "all"
+    return "some" if newer else None
 
 
 def _turns_off(form: Submission) -> bool:

@@ -104,6 +104,7 @@ CHANGES = {
     "restored": "{} brought an earlier version back.",
     "trigger": "{} changed the questions that find it.",
     "linked": "{} said how these go together.",
+    "replaced": "{} put the first in place of the others.",
     "merged": "{} merged these.",
     "imported": "{} imported a file.",
     "taught": "Your team corrected an answer.",

@@ -125,6 +125,7 @@ def page(
         "here": addresses.here(request),
         "zone": zones.zone_of(request),
         "link_with": lambda **params: root + addresses.here(request, **params),
+        "replacement_of": partial(item_forms.replacement_of, request),
         "with_links": partial(_with_links, root),
         "failure": failure,
         "problem": problem,

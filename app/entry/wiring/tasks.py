@@ -54,7 +54,11 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         "first_trial": Task(partial(trials.start_first, rt.db)),
         "hints": Task(HintWriter(rt.db, rt.llms).run, every=HOUR),
         "teach": Task(partial(hints.teach, rt.db)),
-        "lapse": Task(partial(decay.hold_expired, rt.db), every=5 * MINUTE, goes_by_date=True),
+        "lapse": Task(
+            lambda job: decay.hold_expired(rt.db, job.workspace_id),
+            every=5 * MINUTE,
+            goes_by_date=True,
+        ),
         "assemble": Task(on_whole_record(partial(otlp.assemble, rt.db, rt.settings))),
         "close_run": Task(on_whole_record(partial(intake.close_abandoned, rt.db))),
         "reconsider": Task(partial(intake.reconsider, rt.db)),

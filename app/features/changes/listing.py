@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from app.core.knowledge.models import Change, Event
+from app.core.knowledge.models import Change, Event, Item
 from app.core.knowledge.replies import VersionFields
 from app.core.record import sources
 from app.core.record.cases import Case
@@ -24,6 +24,7 @@ ITEMS_SHOWN = 20
 
 class ChangeFilter(PageRequest):
     by_reviewer: bool | None = Field(None, description="False lists what no reviewer did.")
+    unreviewed: bool = Field(False, description="Only those that put an item on without review.")
     experience_id: Name | None = Field(None, description="Only those that touched this item.")
 
 
@@ -64,8 +65,15 @@ def _standing(actor: Actor) -> sa.Select[Change]:
     return ours.where(sa.exists().where(Event.change_id == Change.id))
 
 
+def _unreviewed(actor: Actor) -> sa.Select[Change]:
+    live = sa.select(Item.stated_in).filter_by(
+        workspace_id=actor.workspace_id, status="active", reviewed=False, for_user=None
+    )
+    return _standing(actor).filter_by(by_reviewer=False).where(Change.id.in_(live))
+
+
 def page_of(db: Database, actor: Actor, wanted: ChangeFilter) -> Page[ChangeOut]:
-    query = _standing(actor)
+    query = _unreviewed(actor) if wanted.unreviewed else _standing(actor)
     if wanted.by_reviewer is not None:
         query = query.filter_by(by_reviewer=wanted.by_reviewer)
     if wanted.experience_id:
@@ -82,9 +90,8 @@ def one(db: Database, actor: Actor, id: str) -> ChangeOut:
 
 
 def count_unreviewed(db: Database, actor: Actor, since: datetime) -> int:
-    query = _standing(actor).filter_by(by_reviewer=False, is_undone=False)
     with db.read() as session:
-        counted = query.where(Change.created_at >= since).subquery()
+        counted = _unreviewed(actor).where(Change.created_at >= since).subquery()
         return session.scalar(sa.select(sa.func.count()).select_from(counted)) or 0
 
 

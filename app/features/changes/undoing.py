@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, aliased, lazyload
 
-from app.core.knowledge import changes, confidence, gate, history, triggers
+from app.core.knowledge import changes, confidence, gate, history, links, triggers
 from app.core.knowledge.history import ChangeSet
 from app.core.knowledge.models import Change, Event, Exposure, Item
 from app.core.record import addresses, cases
@@ -33,13 +33,22 @@ _UNDONE_ALREADY = "There is nothing to undo here.", "Someone may have undone it 
 
 
 def undo(
-    db: Database, writer: IndexWriter, actor: Actor, id: str, note: str | None = None
+    db: Database,
+    writer: IndexWriter,
+    actor: Actor,
+    id: str,
+    note: str | None = None,
+    *,
+    with_approvals: bool = False,
 ) -> ChangeSet:
+    """`with_approvals` first undoes the later changes that only approved or confirmed it."""
     with editing.acting(db, writer, actor, "undone", note) as change:
         undone = listing.get(change.session, actor, id)
         if undone.is_undone:
             raise Conflict(*_UNDONE_ALREADY)
         change.undoes = id
+        for approval in _approvals(change.session, undone) if with_approvals else ():
+            _revert(change, approval)
         _revert(change, undone)
         if undone.action == "taught" and undone.run_id:
             _end_teaching(change, undone.run_id)
@@ -56,10 +65,41 @@ def undo_teaching(db: Database, writer: IndexWriter, actor: Actor, run_id: str) 
         if not teaching.version_of(change.session, run):
             raise Conflict(*_UNDONE_ALREADY)
         for undone in _taught(change, run.id):
+            for approval in _approvals(change.session, undone):
+                _revert(change, approval, even_if_changed=True)
             # The person means the answer's correction, also if they have reworded it since.
             _revert(change, undone, even_if_changed=True)
         _end_teaching(change, run.id)
     return change
+
+
+def _approvals(session: Session, undone: Change) -> list[Change]:
+    """The later changes that did nothing but agree with its statements, the last first."""
+    stated = sa.select(Event.item_id).filter_by(change_id=undone.id).where(Event.action != "linked")
+    agreeing = sa.select(Change).filter_by(is_undone=False).order_by(Change.id.desc())
+    agreeing = agreeing.where(
+        Change.id > undone.id,
+        Change.action.in_(("approved", "replaced")),
+        Change.id.in_(sa.select(Event.change_id).where(Event.item_id.in_(stated))),
+    )
+
+    def only_agrees(later: Change) -> bool:
+        made = sa.select(Event).filter_by(change_id=later.id)
+        # The items that it decided on, as against those that gave way to them.
+        decided = [x for x in session.scalars(made) if x.after["status"] == "active"]
+        others = sa.select(Item.id).where(Item.id.in_([x.item_id for x in decided]))
+        unrelated = set(session.scalars(others.where(Item.id.not_in(stated))))
+        is_reworded = any((x.before or {}).keys() & set(history.WORDING) for x in decided)
+        approves_more = any(x.item_id in unrelated and _is_approval(x) for x in decided)
+        return not (is_reworded or approves_more) and any(
+            x.item_id not in unrelated for x in decided
+        )
+
+    return list(filter(only_agrees, session.scalars(agreeing).all()))
+
+
+def _is_approval(event: Event) -> bool:
+    return event.action == "approved" or bool((event.before or {}).keys() & {"status", "reviewed"})
 
 
 def _revert(change: ChangeSet, undone: Change, *, even_if_changed: bool = False) -> None:
@@ -67,7 +107,7 @@ def _revert(change: ChangeSet, undone: Change, *, even_if_changed: bool = False)
     made = sa.select(Event, Item).join(Item).where(Event.change_id == undone.id)
     rows = session.execute(made.options(lazyload("*")).order_by(Event.version.desc())).all()
     if not even_if_changed:
-        _require_unchanged_since(session, undone, {item.id: item for _, item in rows})
+        _require_unchanged_since(session, undone, rows)
     for _, item in rows:
         change.edit(item)
     for event, item in rows:
@@ -85,8 +125,14 @@ def _revert(change: ChangeSet, undone: Change, *, even_if_changed: bool = False)
         step = session.get(Change, step.undoes) if step.undoes else None
 
 
-def _require_unchanged_since(session: Session, undone: Change, items: Mapping[str, Item]) -> None:
+def _require_unchanged_since(
+    session: Session, undone: Change, rows: Sequence[sa.Row[Event, Item]]
+) -> None:
     """Later changes stand in the way, unless they have left the item as they found it."""
+    items = {item.id: item for _, item in rows}
+    own_items = {
+        x.item_id for x, _ in rows if x.before is None or x.before.keys() & changes.DECIDED
+    }
     own = aliased(Event)
     later = sa.select(Event).join(own, own.item_id == Event.item_id)
     later = later.where(own.change_id == undone.id, Event.version > own.version)
@@ -96,7 +142,12 @@ def _require_unchanged_since(session: Session, undone: Change, items: Mapping[st
     for id, events in since.items():
         found = {name: x for event in reversed(events) for name, x in (event.before or {}).items()}
         current = history.snapshot(items[id])
-        if any(found[name] != current[name] for name in found.keys() & changes.DECIDED):
+        # One that it only linked to matters if it has been turned off in favour of this change.
+        gave_way = items[id].status == "rejected" and own_items.intersection(
+            links.of_kind(items[id], "superseded_by")
+        )
+        differs = any(found[name] != current[name] for name in found.keys() & changes.DECIDED)
+        if differs and (id in own_items or gave_way):
             raise Conflict(
                 say("{name} has changed {id} since.", name=events[-1].actor, id=id),
                 "Nothing was undone. Undo the later change first.",

@@ -75,7 +75,7 @@ class Comparer:
             return
         # Under the lock, or a statement that comes as the job ends would find it still queued.
         with self.db.write(job.workspace_id) as session:
-            actor = background_actor(session, job.workspace_id, "comparison")
+            actor = background_actor(session, job.workspace_id, "model")
             if (batch := _next_batch(session, actor)) is None:
                 queue.finish(session, job)
                 return

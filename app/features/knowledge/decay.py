@@ -93,15 +93,18 @@ def scheduled(db: Database, job: Job) -> None:
     run(db, actor, DecayRequest())
 
 
-def hold_expired(db: Database, job: Job) -> None:
+def hold_expired(db: Database, workspace_id: int) -> None:
     """Put those whose date has passed in the review queue. Serving does not wait for this."""
-    expired = sa.select(Item).filter_by(workspace_id=job.workspace_id, status="active")
+    expired = sa.select(Item).filter_by(workspace_id=workspace_id, status="active")
     batch = expired.where(Item.expires_at <= now()).limit(BATCH_SIZE)
+    with db.read() as session:
+        if session.scalar(batch) is None:
+            return
     while True:
-        with db.write(job.workspace_id) as session:
+        with db.write(workspace_id) as session:
             if not (lessons := session.scalars(batch).all()):
                 return
-            actor = background_actor(session, job.workspace_id, "schedule")
+            actor = background_actor(session, workspace_id, "schedule")
             for lesson in lessons:
                 with changes.routine(session, actor, lesson, "expired"):
                     gate.follow_expiry(lesson, now())

@@ -102,13 +102,14 @@ def set_fields(change: ChangeSet, item: Item, values: Mapping[str, Any]) -> None
         item.proposed_scene = None
     if "problem" in values:
         triggers.outdate_hints(item)
-    if values.keys() & changes.STATEMENT:
-        restate(item)
     # The half-life goes with the layer, so a move must not apply the new one to the past.
     if values.keys() & {"confidence", "domain", "pinned"}:
         confidence.anchor(item, values.get("confidence", item.confidence), now())
     cases.follow_answer(change.session, item, values.get("right_action", item.right_action))
+    said = history.statement(item)
     item.update(values)
+    if history.statement(item) != said:
+        restate(item)
     audience.require_app(item)
     if values and item.status == "active":
         item.reviewed = True

@@ -78,16 +78,16 @@ def get_history(
 @router.post("/experiences/{id}/restore")
 def restore_version(
     db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: RestoreRequest
-) -> ExperienceOut:
-    return ExperienceOut.model_validate(editing.restore(db, writer, actor, id, body).item)
+) -> ExperienceWritten:
+    return items.as_written(editing.restore(db, writer, actor, id, body))
 
 
 @router.post("/experiences/{id}/triggers")
 def add_trigger(
     db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: TriggerCreate
-) -> ExperienceOut:
+) -> ExperienceWritten:
     """Add a way to ask for this lesson or, as `counter`, a question that it does not fit."""
-    return ExperienceOut.model_validate(editing.add_trigger(db, writer, actor, id, body).item)
+    return items.as_written(editing.add_trigger(db, writer, actor, id, body))
 
 
 @router.delete("/experiences/{id}/triggers/{trigger_id}", status_code=204)
@@ -100,8 +100,8 @@ def remove_trigger(
 @router.post("/experiences/{id}/links")
 def link_experiences(
     db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: LinkCreate
-) -> ExperienceOut:
-    return ExperienceOut.model_validate(linking.link(db, writer, actor, id, body).item)
+) -> ExperienceWritten:
+    return items.as_written(linking.link(db, writer, actor, id, body))
 
 
 @router.get("/experiences/{id}/related")
@@ -115,9 +115,9 @@ def list_related(
 @router.post("/experiences/{id}/supersede")
 def supersede_experiences(
     db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, body: linking.Supersede
-) -> ExperienceOut:
+) -> ExperienceWritten:
     """Approve this item in the others' place, in one change."""
-    return ExperienceOut.model_validate(linking.supersede(db, writer, actor, id, body).item)
+    return items.as_written(linking.supersede(db, writer, actor, id, body))
 
 
 @router.get("/conflicts")

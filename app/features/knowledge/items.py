@@ -55,9 +55,9 @@ def create(
     return change
 
 
-def as_written(change: ChangeSet, request: WrittenInput) -> ExperienceWritten:
+def as_written(change: ChangeSet, request: WrittenInput | None = None) -> ExperienceWritten:
     written = ExperienceWritten.model_validate(change.item)
-    written.masked_fields = request.masked_in(change.item)
+    written.masked_fields = request.masked_in(change.item) if request else []
     written.change_id = change.id if change.is_made else None
     return written
 

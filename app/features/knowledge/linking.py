@@ -10,8 +10,9 @@ from app.core.knowledge.replies import ConflictOut, ExperienceOut
 from app.core.knowledge.schemas import Edits, LinkCreate
 from app.core.workspaces.actor import Actor
 from app.features.knowledge import editing, merging
+from app.kit.clock import now
 from app.kit.database.engine import Database
-from app.kit.errors import Invalid
+from app.kit.errors import Conflict, Invalid
 from app.kit.inputs import Input, Names, example
 from app.kit.messages import say, sentences
 from app.search.writer import IndexWriter
@@ -76,7 +77,8 @@ def supersede(
     edits = edits or Edits()
     why = say("{link} {lesson}", link=say("supersedes"), lesson=" ".join(request.other_ids))
     why = sentences(why, edits.note) if edits.note else why
-    with editing.acting(db, writer, actor, "linked", why) as change:
+    with editing.acting(db, writer, actor, "replaced", edits.note) as change:
+        change.edit(repository.get(change.session, actor, id), "linked", why)
         item = editing.apply_edits(change, id, edits)
         for other_id in dict.fromkeys(request.other_ids):
             _replace(change, item, repository.get(change.session, actor, other_id))
@@ -86,6 +88,9 @@ def supersede(
 def _replace(change: ChangeSet, item: Item, other: Item) -> None:
     if other is item:
         raise Invalid("It can't supersede itself.", "Name other lessons.", field="other_ids")
+    if item.status == "active" and item.has_expired(now()):
+        # Approval removes the date, and nobody has seen yet that it has passed.
+        raise Conflict("Its last day has passed.", "Give it a new date first, or clear the date.")
     editing.turn_on(change, item)
     if not replacing.outranks(item, other):
         editing.restate(item)

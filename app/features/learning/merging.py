@@ -49,7 +49,7 @@ def keep(
     """Store, merge or drop one lesson. `spent` are those that this run was served or has taught."""
     if (item := proposal.item) is None:
         return Finding(result="dropped", reason=proposal.dropped, lesson=proposal.wrote)
-    session, actor = change.session, change.actor
+    session, actor, item.believed = change.session, change.actor, proposal.is_believed
     twin = repository.twin_of(session, actor, item)
     known = _keeper_of(session, twin) if twin else _repeated(session, proposal, item, spent)
     is_claim = "user_claim" in proposal.doubts
@@ -87,7 +87,6 @@ def _admit(change: ChangeSet, proposal: Proposal, item: Item) -> None:
     repeated = (change.session.get_one(Item, id) for id in proposal.repeats)
     if any(x.status in ("rejected", "pending") for x in repeated) and not proposal.is_believed:
         doubts.append(gate.reason("look_alike"))
-    item.believed = proposal.is_believed
     admission.admit(change, item, doubts)
     # The second look has seen these already, so they need not wait for the comparing job.
     for other in (change.session.get_one(Item, id) for id in proposal.contradicts):

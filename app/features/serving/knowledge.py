@@ -31,7 +31,7 @@ def facts(
 ) -> list[Item]:
     """All of them while they fit, in a fixed order so that a provider's cache holds."""
     actor, budget = search.actor, search.actor.rules.fact_token_budget
-    scopes = {kind: scope.of_kind(kind) for kind in ("fact", "lesson")}
+    scopes = {kind: scope.of_kind(kind) for kind in ("fact", "lesson", "example")}
 
     def admitted(items: Iterable[Item]) -> dict[str, Item]:
         ours = [
@@ -52,7 +52,7 @@ def facts(
     nearest = [found[id] for id in ranked if id in found]
     first = _within(nearest, int(budget * NEAREST_SHARE), cost)
     wanted = [
-        *(item for item in found.values() if item.pinned),
+        *(item for item in found.values() if item.pinned or item.replaces_fact),
         *nearest[: max(len(first), FEWEST_NEAREST)],
         *(item for item in found.values() if item.for_user),
         *(found[id] for id in earlier() if id in found),

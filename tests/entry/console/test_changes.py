@@ -135,3 +135,32 @@ def test_home_links_to_what_was_learned_without_review(visit, service, llm, admi
     follow(page, "Learned without review: 1")
     expect(page.locator(".change")).to_have_count(1)
     expect(page.locator(".change")).to_contain_text(POLICY.format(15))
+
+
+@pytest.mark.parametrize("place", ["under the answer", "changes"])
+def test_a_correction_that_was_confirmed_is_undone_in_one_step(
+    visit, service, llm, admin, app, place
+):
+    llm.compare = knows_policies
+    admin.fact(POLICY.format(7))
+    report(app, QUESTION, "7 days", run_id="r")
+    conversation = latest_conversation(admin)
+    taught = admin.send_json("/runs/r/teach", answer=POLICY.format(15))["example"]
+    service.finish_jobs("compare")
+    page = visit(admin, "/knowledge")
+    expect(page.locator("li", has_text=POLICY.format(7))).to_contain_text("Replaced for some")
+    page.goto("/console/review")
+    press(page, "Use it for all apps")
+    assert figures_served(admin, QUESTION) == {15}
+    page.goto(f"/console{'/knowledge/changes' if place == 'changes' else conversation}")
+    press(page.locator(f"#change-{taught['change_id']}") if place == "changes" else page, "Undo")
+    assert figures_served(app, QUESTION) == figures_served(admin, QUESTION) == {7}
+
+
+def test_keeping_the_old_one_after_an_edit_takes_the_edit_back(visit, service, llm, admin):
+    llm.compare = knows_policies
+    fact, _ = admin.fact(POLICY.format(7)), admin.example(QUESTION, "7 days")
+    admin.edit(fact, text=POLICY.format(15))
+    service.finish_jobs("compare")
+    press(visit(admin, "/review"), "Keep the old one")
+    assert (admin.facts_for(), admin.queue()) == ([POLICY.format(7)], [])

@@ -27,7 +27,7 @@ FOR_PROGRAMS = r"(?-i:\b(?:GET|POST|PATCH|DELETE)\b|HINDSIGHT_)|(?<![\w/:.>])/[a
 # The label in Dify's own editor.
 BORROWED = ("LLM node",)
 # Their errors answer requests that no page of the console can make.
-FOR_THE_API = ("features/feedback/service", "features/curation/decay")
+FOR_THE_API = ("features/feedback/service", "features/knowledge/decay")
 
 
 def jargon_in(text, language):

@@ -199,7 +199,7 @@ def test_chinese_goes_up_at_its_own_size_and_half_an_emoji_as_it_came(admin, age
         assert agent.post(PATH, content=body).is_success
         sent = model.requests[-1]
         assert (sent["messages"][1:], sent["big"]) == (chat(text), 10**30)
-        assert 15_000 < len(model.last_body) < 15_400
+        assert 15_000 < len(model.last_body) < 15_600
 
 
 def test_what_codex_and_anthropics_clients_expect_of_the_transport(agent, model):

@@ -69,7 +69,7 @@ def test_the_first_start_prints_an_admin_key_once_and_the_command_replaces_it(
         with in_process(settings, output=output):
             pass
         with in_process(settings, output=output) as service:
-            [key] = re.findall(r"hs_\S+", (tmp_path / "out").read_text())
+            [key] = re.findall(r"(?<![\w-])hs_\S+", (tmp_path / "out").read_text())
             assert Client(service.url, key).lessons() == []
             new_key = command(settings, "keys", "reset-admin").stdout.strip()
             assert Client(service.url, key).get("/experiences").status_code == 401

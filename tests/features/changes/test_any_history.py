@@ -12,7 +12,6 @@ import sqlalchemy as sa
 from app.core.knowledge.models import Item
 from app.features.knowledge import decay
 from app.kit.clock import now
-from app.kit.jobs.models import Job
 from tests.support.policies import figures_served, knows_policies
 
 QUESTION = "How much may a hotel cost a night?"
@@ -88,7 +87,7 @@ class Story:
             over = sa.update(Item).filter_by(id=item["id"])
             self.service.sql(over.values(expires_at=now() - timedelta(seconds=1)))
             workspace_id = self.service.workspace_id(self.admin.workspace)
-            decay.hold_expired(self.service.rt.db, Job(workspace_id=workspace_id))
+            decay.hold_expired(self.service.rt.db, workspace_id)
 
     def last_change(self):
         return next((x["id"] for x in self.admin.read("/changes", limit=1)["items"]), None)

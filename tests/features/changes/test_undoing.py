@@ -156,3 +156,10 @@ def test_a_purged_item_leaves_no_words_in_a_change(service, admin):
     admin.ok("DELETE", f"/experiences/{fact['id']}", params={"purge": True})
     assert (changes(admin), "okapi" in service.everything_stored()) == ([], False)
     assert admin.post(f"/changes/{edit['change_id']}/undo").status_code in (404, 409)
+
+
+def test_statements_can_be_undone_in_any_order(service, admin, app):
+    _, second, third = (admin.fact(f"Returns take {days} days") for days in (7, 15, 30))
+    service.finish_jobs("compare")
+    undo(admin, second["change_id"]), undo(admin, third["change_id"])
+    assert (served_days(app), admin.queue()) == ([7], [])

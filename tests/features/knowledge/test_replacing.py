@@ -231,7 +231,7 @@ def test_the_old_one_is_back_when_a_temporary_one_ends(service, admin, app, judg
     admin.edit(sale, expires_at=soon.isoformat())
     eventually(lambda: served_days(app) == [7])
     service.make_due("lapse")
-    eventually(lambda: codes(admin.item(sale)) == ["expired"])
+    eventually(lambda: codes(admin.item(sale)) == ["expired", "replaced"])
     admin.edit(sale, expires_at="2099-01-01")
     assert served_days(app) == [30]
 
@@ -318,3 +318,44 @@ def test_nothing_is_left_to_compare_once_the_job_has_run(service, admin, judged)
     judged()
     waiting = sa.select(Item.id).filter_by(needs_comparing=True)
     assert service.sql(waiting.filter_by(workspace_id=service.workspace_id(admin.workspace))) == []
+
+
+def test_staff_can_go_back_to_an_earlier_figure(service, llm, staff, judged):
+    for user, days in (("ann", 15), ("bo", 30), ("cy", 15)):
+        says(service, llm, staff, f"Returns take {days} days", QUESTION, user)
+        judged()
+    assert served_days(staff) == [15]
+
+
+def test_an_answer_that_replaces_a_fact_reaches_every_question_that_the_fact_did(
+    admin, app, judged
+):
+    admin.fact("Returns take 7 days")
+    example = teach(admin, app, QUESTION, "15 days.", "r1")
+    judged()
+    approve(admin, example)
+    assert "15 days" in app.retrieve("Is it too late to send the teapot back?")["prompt"]
+    assert "15 days" not in admin.retrieve("Is it too late to send the teapot back?")["prompt"]
+
+
+def test_a_full_stop_is_no_new_statement(admin, app, judged):
+    shared, own = (
+        admin.fact("Returns take 7 days"),
+        admin.fact("Returns take 30 days", only_for="shop"),
+    )
+    judged()
+    approve(admin, own)
+    admin.edit(shared, text="Returns take 7 days.")
+    judged()
+    assert (served_days(app), admin.queue()) == ([30], [])
+
+
+def test_a_replacement_that_has_just_ended_is_not_made_permanent_unseen(service, admin, judged):
+    old, sale = (
+        admin.fact("Returns take 7 days"),
+        admin.fact("Returns take 30 days", expires_at="2099-01-01"),
+    )
+    judged()
+    service.sql(sa.update(Item).filter_by(id=sale["id"]).values(expires_at=now()))
+    reply = admin.post(f"/experiences/{sale['id']}/supersede", json={"other_ids": [old["id"]]})
+    assert (reply.status_code, admin.item(old)["status"]) == (409, "active")

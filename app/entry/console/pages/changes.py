@@ -35,5 +35,6 @@ def changes(
 def undo(
     request: Request, db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str, form: Form
 ) -> Response:
-    change = undoing.undo(db, writer, actor, id, UndoRequest.model_validate(form.typed).note)
+    note = UndoRequest.model_validate(form.typed).note
+    change = undoing.undo(db, writer, actor, id, note, with_approvals=True)
     return notices.report(request, "undone", change, at=f"card-{change.item.id}")

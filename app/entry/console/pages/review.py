@@ -3,6 +3,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, Request, Response
 
 from app.core.knowledge import replacing
+from app.core.knowledge.models import Change, Item
 from app.core.knowledge.schemas import Edits, Note, ReviewDecision
 from app.entry.console import item_forms, notices, origins
 from app.entry.console.addresses import go_to, with_query
@@ -11,9 +12,11 @@ from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer
+from app.features.changes import undoing
 from app.features.evaluation import trials
-from app.features.knowledge import editing, linking, look_alikes, scene_proposals
+from app.features.knowledge import decay, editing, linking, look_alikes, scene_proposals
 from app.features.knowledge.items import waiting
+from app.kit.database.engine import Database
 from app.kit.errors import Conflict, NotFound
 from app.kit.inputs import Input, Name, Names
 from app.kit.paging import PageRequest
@@ -40,6 +43,8 @@ def queue(
     request: Request, db: DatabaseDep, actor: Reviewer, wanted: Annotated[PageRequest, Query()]
 ) -> Response:
     wanted.limit = 20
+    # So that no card says that an item is given whose last day has just passed.
+    decay.hold_expired(db, actor.workspace_id)
     with db.read() as session:
         items, cursor = waiting(session, actor, wanted)
         if wanted.cursor and not items:
@@ -114,7 +119,12 @@ def decide(
     choice, at = form.typed.get("decision"), f"card-{next}"
     item = item_forms.stored(db, actor, id)
     fields = item_forms.edits(request, item, form, is_decision=True)
-    if choice == "replace":
+    if choice == "reject" and item.status == "active" and _was_an_edit(db, item):
+        # What the edit wrote over is part of "the old one".
+        undone = undoing.undo(db, writer, actor, item.stated_in, Edits(**fields).note)
+        return notices.report(request, "undone", undone, at=at)
+    if choice in ("replace", "replace_for_all"):
+        fields |= {"only_for": None} if choice == "replace_for_all" else {}
         wanted = linking.Supersede.model_validate(form.typed)
         change = linking.supersede(db, writer, actor, id, wanted, Edits.model_validate(fields))
         return notices.report(request, "retired", change, at=at)
@@ -125,3 +135,10 @@ def decide(
     change = editing.review(db, writer, actor, id, decision)
     done = "masked" if decision.masked_in(change.item) else _DONE[decision.decision]
     return notices.report(request, done, change, at=at)
+
+
+def _was_an_edit(db: Database, item: Item) -> bool:
+    """Whether it is in review because an edit has set it against others."""
+    with db.read() as session:
+        change = session.get(Change, item.stated_in)
+        return bool(change and change.action == "edited" and replacing.undecided(session, item))
