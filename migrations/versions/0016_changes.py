@@ -12,6 +12,7 @@ down_revision = "0015"
 
 JSON = sa.JSON(none_as_null=True)
 WORDING = {"problem", "wrong_action", "right_action", "tool", "parameters"}
+TAUGHT = "A reviewer taught it"
 INVERSE = {"supersedes": "superseded_by"}
 JOINED = {
     **dict.fromkeys(["unquoted", "unchecked", "unsourced_figure", "not_passed"], "unsupported"),
@@ -24,7 +25,7 @@ items = sa.table(
     "experiences",
     *map(sa.column, ("id", "workspace_id", "kind", "status", "domain", "only_for", "revision")),
     *map(sa.column, ("question_key", "run_id", "reflection_id", "stated_in")),
-    *(sa.column(name, sa.Boolean) for name in ("reviewed", "believed", "in_review")),
+    *(sa.column(name, sa.Boolean) for name in ("reviewed", "believed", "in_review", "pinned")),
     *(sa.column(name, sa.DateTime) for name in ("created_at", "said_at")),
     *(sa.column(name, JSON) for name in ("links", "review_reasons")),
 )
@@ -104,12 +105,15 @@ def _rank() -> None:
 def _list_what_runs_taught(changes: sa.Table) -> None:
     """So that an answer's correction can still be undone, with what it replaced."""
     connection = op.get_bind()
-    created = sa.select(items.c.id, items.c.workspace_id, items.c.run_id, events)
+    created = sa.select(items.c["id", "workspace_id", "run_id", "reflection_id", "kind"], events)
     created = created.join(events, events.c.experience_id == items.c.id)
     for row in connection.execute(
         created.where(events.c.action == "created", items.c.run_id.is_not(None))
     ).all():
         is_taught = bool(row.after.get("reviewed"))
+        if not (row.reflection_id or row.kind == "correction" or row.reason == TAUGHT):
+            # It was written by hand, and only cites the run.
+            continue
         connection.execute(
             changes.insert().values(
                 id=row.id,
@@ -169,6 +173,12 @@ def _order(item: Item) -> tuple[bool, datetime, str]:
     return item["believed"], item["said_at"], item["id"]
 
 
+def _overlap(first: Item, second: Item) -> bool:
+    return all(
+        None in (first[x], second[x]) or first[x] == second[x] for x in ("domain", "only_for")
+    )
+
+
 def _link_of(item: Item, other: Item) -> Item:
     return next((link for link in item["links"] if link["id"] == other["id"]), {"kind": None})
 
@@ -195,11 +205,9 @@ def _decide_open_conflicts() -> None:
         _link_reasons(item, now)
     for same in answers.values():
         for newer, older in ((x, y) for x in same for y in same if _order(x) > _order(y)):
-            is_shared = all(
-                None in (newer[x], older[x]) or newer[x] == older[x] for x in ("domain", "only_for")
-            )
-            if is_shared and _link_of(newer, older)["kind"] in (None, "distinct"):
-                _join(newer, older, "supersedes", learned=False)
+            if _overlap(newer, older) and _link_of(newer, older)["kind"] in (None, "distinct"):
+                # If an edit has turned their order round, Review asks.
+                _join(newer, older, "supersedes", learned=newer["id"] < older["id"])
     for item in now.values():
         for link in item["links"]:
             other = now.get(link["id"])
@@ -208,11 +216,23 @@ def _decide_open_conflicts() -> None:
                 and link["kind"] == "conflicts"
                 and item["status"] == other["status"] == "active"
             ):
-                _join(*sorted((item, other), key=_order, reverse=True), "supersedes", learned=True)
+                _decide(*sorted((item, other), key=_order, reverse=True))
     for item in now.values():
         _give_reasons(item, now)
         if item != stored[item["id"]]:
             _store(item)
+
+
+def _decide(winner: Item, loser: Item) -> None:
+    if not _overlap(winner, loser):
+        for one, other in ((winner, loser), (loser, winner)):
+            one["links"] = [link for link in one["links"] if link["id"] != other["id"]]
+    elif loser["pinned"] and not winner["reviewed"]:
+        reason = {"code": "conflict", "other_id": loser["id"]}
+        others = [x for x in winner["review_reasons"] if x != reason]
+        winner.update(status="pending", in_review=True, review_reasons=[*others, reason])
+    else:
+        _join(winner, loser, "supersedes", learned=True)
 
 
 def _link_reasons(item: Item, now: dict[str, Item]) -> None:
@@ -227,7 +247,7 @@ def _link_reasons(item: Item, now: dict[str, Item]) -> None:
         ):
             # Until a reviewer confirms it, the older one stays on, behind its replacement.
             _join(item, other, "supersedes", learned=True)
-            other["status"] = "active"
+            other.update(status="active", believed=True)
 
 
 def _give_reasons(item: Item, now: dict[str, Item]) -> None:
@@ -248,6 +268,7 @@ def _store(item: Item) -> None:
     """A new revision has the index follow."""
     connection, theirs = op.get_bind(), workspaces.c.id == item["workspace_id"]
     next_one = workspaces.update().where(theirs).values(revision=workspaces.c.revision + 1)
-    values = {name: item[name] for name in ("status", "links", "review_reasons", "in_review")}
+    decided = "status", "believed", "links", "review_reasons", "in_review"
+    values = {name: item[name] for name in decided}
     values["revision"] = connection.scalar(next_one.returning(workspaces.c.revision))
     connection.execute(items.update().where(items.c.id == item["id"]).values(values))

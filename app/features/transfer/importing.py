@@ -1,9 +1,10 @@
 """Reads lessons in, a batch a transaction. Importing the same file again changes nothing."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime
-from itertools import islice
+from itertools import islice, permutations
 from typing import IO, NamedTuple
 
 import sqlalchemy as sa
@@ -11,6 +12,7 @@ from pydantic import ValidationError
 from sqlalchemy.orm import Session
 
 from app.core.knowledge import admission, gate, history, kinds, links, replacing, repository
+from app.core.knowledge.audience import overlap
 from app.core.knowledge.history import ChangeSet
 from app.core.knowledge.models import Event, Exposure, Item, RetrievedCount
 from app.core.record import sources
@@ -70,6 +72,7 @@ def import_file(
     rows, ours, change_id = iter(table), set[str](), new_id()
     # By the ids of the plain rows' lessons.
     lines: dict[str, int] = {}
+    undecided: list[str] = []
     while batch := list(islice(rows, BATCH_SIZE)):
         parsed: list[_Parsed] = []
         updated: list[str] = []
@@ -95,6 +98,8 @@ def import_file(
                 report.note(row.line, "failed", described(problem))
         with updating.importing(db, actor, change_id) as change:
             ids = _store(change, parsed, report, ours)
+        records = (x.item for x in parsed if isinstance(x.item, ItemRecord))
+        undecided += {x.id for x in records if x.is_undecided}.intersection(ids)
         _warn_of_replaced(parsed, report)
         report.change_id = change_id if change.is_made or updated else report.change_id
         lines |= {x.item.id: x.line for x in parsed if isinstance(x.item, Item) and x.item.id}
@@ -103,7 +108,7 @@ def import_file(
         report.ignored_columns = sorted(table.ignored_columns)
         report.ignored_sheets = table.ignored_sheets
         yield ids + updated
-    _settle_records(db, actor, change_id, ours)
+    _settle_records(db, actor, change_id, ours, undecided)
     for id, message in islice(updating.warnings(db, actor, lines), MAX_LISTED_ROWS):
         report.warn(lines[id], message)
 
@@ -208,11 +213,14 @@ def _warn_of_replaced(parsed: Sequence[_Parsed], report: ImportReport) -> None:
             report.warn(line, say("It replaces example {id}, which had the same question.", id=id))
 
 
-def _settle_records(db: Database, actor: Actor, change_id: str, ids: Collection[str]) -> None:
+def _settle_records(
+    db: Database, actor: Actor, change_id: str, ids: Collection[str], undecided: Collection[str]
+) -> None:
     """Apply the rule once both sides are there. An export may have a contradiction still open."""
     if not ids:
         return
     with updating.importing(db, actor, change_id) as change:
+        _decide(change, undecided)
         queued = repository.in_workspace(actor).filter_by(in_review=True)
         for item in (x for x in change.session.scalars(queued).all() if x.id in ids):
             for reason in change.edit(item, "linked").review_reasons:
@@ -224,6 +232,27 @@ def _settle_records(db: Database, actor: Actor, change_id: str, ids: Collection[
                 elif reason["code"] == "replaced" and other.status == "rejected":
                     replacing.link(change, item, other, "supersedes", learned=True)
                     gate.settle(other, "active")
+                    other.believed = True
+
+
+def _decide(change: ChangeSet, ids: Collection[str]) -> None:
+    """Link an older export's items as migration 0016 does, so that both serve the same."""
+    found = (change.session.get(Item, id) for id in sorted(ids))
+    on = {x.id: x for x in found if x and x.status == "active"}
+    answers = defaultdict(list)
+    for item in on.values():
+        for id in on.keys() & links.of_kind(item, "supersedes"):
+            # A reviewer had turned the older one on again, and both were served.
+            replacing.link(change, item, on[id], "distinct")
+        if links.of_kind(item, "conflicts"):
+            change.edit(item, "linked")
+        if item.question_key:
+            answers[item.question_key].append(item)
+    for newer, older in (pair for same in answers.values() for pair in permutations(same, 2)):
+        is_open = links.between(newer, older) in (None, "distinct") and overlap(newer, older)
+        if is_open and replacing.outranks(newer, older):
+            # If an edit has turned their order round, Review asks.
+            replacing.link(change, newer, older, "supersedes", learned=newer.id < older.id)
 
 
 def _not_taken(column: str) -> str:

@@ -8,12 +8,13 @@ from pydantic import (
     AliasChoices,
     BaseModel,
     Field,
+    PrivateAttr,
     TypeAdapter,
     field_validator,
     model_validator,
 )
 
-from app.core.knowledge import gate
+from app.core.knowledge import gate, history
 from app.core.knowledge.models import TriggerKind
 from app.core.knowledge.replies import Link
 from app.core.knowledge.schemas import (
@@ -211,6 +212,11 @@ class EventRecord(BaseModel, from_attributes=True):
     after: Version
     created_at: Moment
 
+    @property
+    def is_rewording(self) -> bool:
+        is_edit = self.action in ("edited", "approved", "restored", "linked")
+        return is_edit and bool((self.before or {}).keys() & {*history.WORDING, "parameters"})
+
 
 class ItemRecord(BaseModel, from_attributes=True):
     type: Literal["experience"] = "experience"
@@ -267,15 +273,23 @@ class ItemRecord(BaseModel, from_attributes=True):
     # Runs in the current experiment: shown, withheld.
     exposures: tuple[Count, Count] | None = None
     exposures_by_rate: dict[Rate, tuple[Count, Count]] | None = Field(None, exclude_if=_is_unset)
+    _was_ranked: bool = PrivateAttr(True)
 
     @model_validator(mode="after")
     def _with_rank(self) -> Self:
         """Format 1 gained these later. A fact or an example is only ever on by a person's word."""
-        self.said_at = self.said_at or self.created_at
+        if self.said_at is None:
+            edits = (x.created_at for x in self.history if x.is_rewording)
+            self.said_at, self._was_ranked = max(edits, default=self.created_at), False
         if self.believed is None:
-            is_said = self.kind in ("fact", "example") and self.status == "active"
-            self.believed = self.reviewed or is_said
+            is_said = self.kind in ("fact", "example") or bool(self.reflection_id and self.only_for)
+            self.believed = self.reviewed or (is_said and self.status == "active")
         return self
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether it may contradict another, and its store picked a side only when serving."""
+        return not self._was_ranked and (bool(self.links) or self.kind == "example")
 
     @property
     def entered(self) -> dict[str, tuple[int, int]]:
