@@ -82,6 +82,18 @@ def upgrade() -> None:
     _decide_open_conflicts()
 
 
+def _update_items(values: dict[str, Item]) -> None:
+    if rows := [{"item": id} | own for id, own in values.items()]:
+        op.get_bind().execute(items.update().where(items.c.id == sa.bindparam("item")), rows)
+
+
+def _update_events(values: dict[tuple[str, int], Item]) -> None:
+    if rows := [{"item": id, "number": version} | own for (id, version), own in values.items()]:
+        chosen = events.c.experience_id == sa.bindparam("item")
+        update = events.update().where(chosen, events.c.version == sa.bindparam("number"))
+        op.get_bind().execute(update, rows)
+
+
 def _rank() -> None:
     """An item was said when it was last worded. Only a person's word puts a fact or an example on."""
     connection = op.get_bind()
@@ -98,8 +110,7 @@ def _rank() -> None:
         for id, before, at in connection.execute(edits.order_by(events.c.version))
         if WORDING & (before or {}).keys()
     }
-    for id, at in reworded.items():
-        connection.execute(items.update().where(items.c.id == id).values(said_at=at))
+    _update_items({id: {"said_at": at} for id, at in reworded.items()})
 
 
 def _list_what_runs_taught(changes: sa.Table) -> None:
@@ -107,37 +118,30 @@ def _list_what_runs_taught(changes: sa.Table) -> None:
     connection = op.get_bind()
     created = sa.select(items.c["id", "workspace_id", "run_id", "reflection_id", "kind"], events)
     created = created.join(events, events.c.experience_id == items.c.id)
+    of_others = events.c.experience_id.in_(sa.bindparam("ids", expanding=True))
+    linked = sa.select(events).where(of_others, events.c.action == "linked")
+    listed, members = [], {}
     for row in connection.execute(
         created.where(events.c.action == "created", items.c.run_id.is_not(None))
     ).all():
-        is_taught = bool(row.after.get("reviewed"))
         if not (row.reflection_id or row.kind == "correction" or row.reason == TAUGHT):
             # It was written by hand, and only cites the run.
             continue
-        connection.execute(
-            changes.insert().values(
-                id=row.id,
-                workspace_id=row.workspace_id,
-                action="taught" if is_taught else "learned",
-                actor=row.actor,
-                by_reviewer=is_taught,
-                reason=row.reason,
-                run_id=row.run_id,
-                is_undone=False,
-                created_at=row.created_at,
-            )
+        is_taught = bool(row.after.get("reviewed"))
+        copied = "id", "workspace_id", "actor", "reason", "run_id", "created_at"
+        listed.append(
+            {name: getattr(row, name) for name in copied}
+            | {"action": "taught" if is_taught else "learned"}
+            | {"by_reviewer": is_taught, "is_undone": False}
         )
-        versions = [(row.id, row.version)]
+        members[row.id, row.version] = {"change_id": row.id}
         others = [link["id"] for link in row.after.get("links", ())]
-        for event in connection.execute(
-            sa.select(events).where(events.c.experience_id.in_(others), events.c.action == "linked")
-        ):
+        for event in connection.execute(linked, {"ids": others}) if others else ():
             had, has = (str(x.get("links")) for x in (event.before or {}, event.after))
             if "status" in (event.before or {}) and row.id in has and row.id not in had:
-                versions.append((event.experience_id, event.version))
-        for id, version in versions:
-            chosen = (events.c.experience_id == id) & (events.c.version == version)
-            connection.execute(events.update().where(chosen).values(change_id=row.id))
+                members[event.experience_id, event.version] = {"change_id": row.id}
+    op.bulk_insert(changes, listed)
+    _update_events(members)
 
 
 def _joined(reasons: list[Item]) -> list[Item]:
@@ -148,19 +152,18 @@ def _joined(reasons: list[Item]) -> list[Item]:
 
 def _join_reasons() -> None:
     connection = op.get_bind()
-    for id, reasons in connection.execute(sa.select(items.c.id, items.c.review_reasons)).all():
-        if reasons:
-            waiting = items.update().where(items.c.id == id)
-            connection.execute(waiting.values(review_reasons=_joined(reasons)))
+    stored = connection.execute(sa.select(items.c.id, items.c.review_reasons))
+    _update_items({id: {"review_reasons": _joined(reasons)} for id, reasons in stored if reasons})
     for column in (events.c.before, events.c.after):
         with_reasons = sa.cast(column, sa.Text).contains('"detail"')
-        for id, version, fields in connection.execute(
-            sa.select(events.c.experience_id, events.c.version, column).where(with_reasons)
-        ).all():
-            if reasons := fields.get("review_reasons"):
-                chosen = (events.c.experience_id == id) & (events.c.version == version)
-                joined = fields | {"review_reasons": _joined(reasons)}
-                connection.execute(events.update().where(chosen).values({column: joined}))
+        query = sa.select(events.c.experience_id, events.c.version, column).where(with_reasons)
+        _update_events(
+            {
+                (id, version): {column.name: fields | {"review_reasons": _joined(reasons)}}
+                for id, version, fields in connection.execute(query)
+                if (reasons := fields.get("review_reasons"))
+            }
+        )
 
 
 def _join(first: Item, second: Item, kind: str, *, learned: bool) -> None:
@@ -219,8 +222,7 @@ def _decide_open_conflicts() -> None:
                 _decide(*sorted((item, other), key=_order, reverse=True))
     for item in now.values():
         _give_reasons(item, now)
-        if item != stored[item["id"]]:
-            _store(item)
+    _store([item for id, item in now.items() if item != stored[id]])
 
 
 def _decide(winner: Item, loser: Item) -> None:
@@ -264,11 +266,16 @@ def _give_reasons(item: Item, now: dict[str, Item]) -> None:
         item["review_reasons"], item["in_review"] = reasons, bool(reasons)
 
 
-def _store(item: Item) -> None:
+def _store(changed: list[Item]) -> None:
     """A new revision has the index follow."""
-    connection, theirs = op.get_bind(), workspaces.c.id == item["workspace_id"]
-    next_one = workspaces.update().where(theirs).values(revision=workspaces.c.revision + 1)
-    decided = "status", "believed", "links", "review_reasons", "in_review"
-    values = {name: item[name] for name in decided}
-    values["revision"] = connection.scalar(next_one.returning(workspaces.c.revision))
-    connection.execute(items.update().where(items.c.id == item["id"]).values(values))
+    connection = op.get_bind()
+    revisions: dict[int, int] = {
+        x.id: x.revision for x in connection.execute(sa.select(workspaces))
+    }
+    for item in changed:
+        item["revision"] = revisions[item["workspace_id"]] = revisions[item["workspace_id"]] + 1
+    decided = "status", "believed", "links", "review_reasons", "in_review", "revision"
+    _update_items({item["id"]: {name: item[name] for name in decided} for item in changed})
+    for id in {item["workspace_id"] for item in changed}:
+        theirs = workspaces.update().where(workspaces.c.id == id)
+        connection.execute(theirs.values(revision=revisions[id]))
