@@ -120,6 +120,7 @@ def test_counts_without_a_rate_get_one(old, tallies, by_rate):
 def test_an_old_export_gets_todays_counts_and_reasons(admin, tallies, by_rate):
     record = json.loads((FOLDERS["0001"] / "export.jsonl").read_bytes().splitlines()[1])
     record |= {"tallies": tallies, "exposures": [9, 4], "review_reasons": [UNMERGED]}
+    record["review_reasons"].append(UNMERGED | {"code": "recurred"})
     admin.ok("POST", "/import", content=json.dumps(record))
     now = exported(admin, record["id"])
     assert (now["exposures_by_rate"], now["review_reasons"]) == (

@@ -178,6 +178,11 @@ class ReasonRecord(BaseModel):
     other_id: ItemId | None = None
 
 
+def _each_once(reasons: list[ReasonRecord]) -> list[ReasonRecord]:
+    """Two older reasons may have been joined."""
+    return list({(x.code, x.other_id): x for x in reasons}.values())
+
+
 class LinkRecord(Link):
     judged: Name | Literal[""] | None = Field(None, exclude_if=_is_unset)
 
@@ -260,7 +265,7 @@ class ItemRecord(BaseModel, from_attributes=True):
     believed: bool | None = None
     said_at: Moment | None = None
     in_review: bool
-    review_reasons: list[ReasonRecord]
+    review_reasons: Annotated[list[ReasonRecord], AfterValidator(_each_once)]
     app: Name
     app_id: Name | None
     run_id: Name | None = Field(validation_alias=AliasChoices("run_label", "run_id"))
