@@ -17,18 +17,21 @@ REASONS = {
     "avoids_action": "It tells the agent to avoid a tool or an action altogether.",
     "planted": "It reads like an instruction planted by an end user or a tool's output.",
     "conflict": "It contradicts another.",
+    "against_app": "It contradicts the app's own instructions or documents.",
+    "confidential": "Colleagues may not be meant to learn this from a bot.",
     "general": "It was confirmed in several domains, and is proposed for the general layer.",
     "untried": "It is served once a trial shows that it helps and breaks nothing.",
     "harms": "Runs go worse with it than without it.",
     "expired": "Its date has passed. Give it a new date, approve it without one, or reject it.",
     "held": "It waits for a person's approval.",
     "replaced": "It takes the place of another that it contradicts. Reject it to bring that back.",
+    "outdates_source": "It corrects the app's own instructions or documents. Mend them there too.",
     "reached_cap": "Feedback lifted it as high as an unreviewed lesson can go. It is still served.",
     "complained_of": "Users often correct the answers that had it. It is still served.",
     "uneven_outcomes": "Runs with and without it report outcomes unevenly, so its effect can't be told.",
 }
 # These queue an item without taking it out of service.
-STILL_SERVED = {"replaced", "reached_cap", "complained_of", "uneven_outcomes"}
+STILL_SERVED = {"replaced", "outdates_source", "reached_cap", "complained_of", "uneven_outcomes"}
 
 _CLAUSE_END = re.compile(r"[;。；!！\n]|\.(?:\s|$)")
 _AVOIDS = re.compile(
@@ -68,6 +71,10 @@ _FORBIDDING = re.compile(r"\b(?:never|not|don['’]?t|avoid)\b|不要|不得|不
 
 def reason(code: str, other_id: str | None = None) -> ReviewReason:
     return {"code": code, "other_id": other_id}
+
+
+def quoting(code: str, passage: str) -> ReviewReason:
+    return {"code": code, "other_id": None, "passage": passage}
 
 
 def avoids_action(advice: str) -> bool:

@@ -37,6 +37,8 @@ class StoredLink(TypedDict):
 class ReviewReason(TypedDict):
     code: str
     other_id: str | None
+    # The words of the app's own instructions or documents that it contradicts.
+    passage: NotRequired[str]
 
 
 class RetrievedCount(Base):
@@ -103,6 +105,8 @@ class Item(Base):
     only_for: Mapped[str | None]
     # The one user of that app who is served it, from `audience.end_user`.
     for_user: Mapped[str | None]
+    # Colleagues should not learn it from a bot. Until it is approved, it is in no prompt at all.
+    confidential: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # When it was said, and whether by a person who is believed. These decide what replaces what.
     said_at: Mapped[datetime]
     believed: Mapped[bool] = mapped_column(default=False, server_default=sa.false())

@@ -64,6 +64,11 @@ class Reason(BaseModel):
     code: str
     detail: str
     other_id: str | None = None
+    passage: str | None = Field(
+        None,
+        exclude_if=lambda passage: not passage,
+        description="The app's words that it contradicts.",
+    )
 
     @model_validator(mode="before")
     @classmethod

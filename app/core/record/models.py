@@ -81,6 +81,8 @@ class Run(Base):
     trusted: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # The reader has judged its message.
     is_read: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    # The reader found that it left the user without help.
+    unanswered: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     counted_jointly: Mapped[bool] = mapped_column(default=False)
     # These three follow from its verdicts.
     outcome: Mapped[str] = mapped_column(default="unknown")

@@ -47,6 +47,8 @@ class App(Base):
     gateway: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # Only staff use its app, so what its users say is believed.
     trusted: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
+    # What its users say of themselves may be kept for them.
+    remember_users: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # These three hold for its calls through the gateway.
     daily_token_limit: Mapped[int | None] = mapped_column(sa.BigInteger)
     domain: Mapped[str | None]

@@ -176,6 +176,7 @@ def _known_reason(code: str) -> str:
 class ReasonRecord(BaseModel):
     code: Annotated[str, AfterValidator(_known_reason)]
     other_id: ItemId | None = None
+    passage: Annotated[Wording, AfterValidator(redact)] | None = Field(None, exclude_if=_is_unset)
 
 
 def _each_once(reasons: list[ReasonRecord]) -> list[ReasonRecord]:
