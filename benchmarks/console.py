@@ -32,7 +32,7 @@ from tests.support.provider import Provider
 
 # Each name in braces stands for the id of one.
 PATHS = (
-    *("", "?days=90", "often-asked", "suggestions", "review"),
+    *("", "?days=90", "suggestions", "review"),
     *("conversations", "conversations?q=lease+overdue", "conversations?q=the"),
     *("conversations?outcome=failure&app=app+3", "conversations?user=7"),
     *("conversations?given={item}", "conversations/{conversation}"),
@@ -47,6 +47,7 @@ CONVERSATIONS, ITEMS, DAYS, TIMES = 100_000, 10_000, 30, 7
 # The shares of the conversations that matched a lesson, that failed, and that were reported to go well.
 MATCHED, FAILED, SUCCEEDED = 0.4, 0.05, 0.1
 HOLDOUT_RATE = 0.2
+UNANSWERED_ONE_IN = 11
 # Every other one is on nothing that the store knows.
 QUESTIONS = [
     question if number % 2 else record.prose(random.Random(number), "en", 80)
@@ -89,7 +90,8 @@ def rows_of(chance, number, lesson_ids, item_ids):
     yield Conversation, judged | {"id": conversation, "end_user": user, "message_count": 2}
     question, answer = often(QUESTIONS), record.prose(chance, "en", record.ANSWER_BYTES)
     ids = {"id": run, "conversation_id": conversation, "name": f"run {number}"}
-    yield Run, judged | ids | {"question": question, "has_trace": True, "has_text": True}
+    said = {"question": question, "unanswered": number % UNANSWERED_ONE_IN == 0}
+    yield Run, judged | ids | said | {"has_trace": True, "has_text": True}
     of_run = shared | {"run_id": run}
     trace = {"layout": [[0, 1, 2]], "length": 2, "start": 1}
     yield Call, of_run | trace | {"id": call, "way_in": "gateway", "outcome": "unknown"}

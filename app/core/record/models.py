@@ -16,8 +16,9 @@ WayIn = Literal["gateway", "reflect", "refine", "tracing", "dify", "import"]
 # The app of past conversations that were imported without one.
 IMPORTED = "imported"
 NameKind = Literal["run", "conversation", "user"]
-# A query must word it just so, or SQLite does not use its index.
+# A query must word these just so, or SQLite does not use their indexes.
 UNREAD = sa.text("imported AND NOT is_read")
+UNANSWERED = sa.text("unanswered")
 
 
 class Conversation(Base):
@@ -55,6 +56,13 @@ class Run(Base):
         sa.Index(None, "workspace_id", "message_id"),
         sa.Index(
             "ix_runs_unread", "workspace_id", "id", sqlite_where=UNREAD, postgresql_where=UNREAD
+        ),
+        sa.Index(
+            "ix_runs_unanswered",
+            "workspace_id",
+            "created_at",
+            sqlite_where=UNANSWERED,
+            postgresql_where=UNANSWERED,
         ),
     )
 

@@ -176,6 +176,7 @@ NOTICES = {
     "retired": "Replaced:",
     "corrected": "Your correction is saved. Press “Ask again” to see the new answer.",
     "kept_answer": "The answer is kept as an example.",
+    "answered": "Your answer is saved as an example, with a test.",
     "taken_back": "Undone. What you said of this answer no longer counts.",
     "test_added": "The test is added.",
     "test_deleted": "The test is removed.",
@@ -203,7 +204,9 @@ NOTICES = {
     "sent_before": "That form had been sent already, so nothing was done twice.",
 }
 # After these, the person is shown what the item would replace.
-SAVED = ("added", "edited", "masked", "active", "restored", "corrected", "kept_answer")
+NOTICES["answered_masked"] = NOTICES["masked"]
+ANSWERED = ("answered", "answered_masked")
+SAVED = ("added", "edited", "masked", "active", "restored", "corrected", "kept_answer", *ANSWERED)
 MISSED = {
     "gone": "Left out, since it is in the bin:",
     "changed": "Left out, since someone has changed it or another says the same:",

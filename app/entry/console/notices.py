@@ -21,7 +21,7 @@ from app.search.searcher import Searcher
 MAX_NAMED = 50
 MAX_CANDIDATES = 6
 SEARCH_WIDTH = 24
-# A corrected answer has an Undo of its own.
+# A corrected answer has an Undo of its own, except on Home.
 _WITHOUT_UNDO = ("undone", "taught")
 
 
@@ -77,10 +77,11 @@ def read(
         left = {x.id: x for x in session.scalars(ours.where(Item.id.in_(missed)))}
         change = session.get(Change, id) if items else None
     is_saved = done in labels.SAVED and items and items[0].stated_in == id
+    without_undo = () if done in labels.ANSWERED else _WITHOUT_UNDO
     return Notice(
         labels.NOTICES[done],
         items,
-        change.id if change and not (change.is_undone or change.action in _WITHOUT_UNDO) else None,
+        change.id if change and not (change.is_undone or change.action in without_undo) else None,
         [(left.get(id), labels.MISSED[why]) for id, why in missed.items() if why in labels.MISSED],
         _would_replace(searcher, actor, items[0]) if is_saved else (),
     )

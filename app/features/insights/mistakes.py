@@ -133,7 +133,7 @@ def most_frequent(
         return [_described(session, group) for group in found[:MAX_LISTED] if group.met]
 
 
-def _fixed_at(session: Session, live: Collection[str]) -> datetime | None:
+def mended_at(session: Session, live: Collection[str]) -> datetime | None:
     """When the first of them went live or, if that is later, when a person last mended one."""
     versions = sa.select(Event.created_at, Event.action, Event.before, Event.after).where(
         Event.item_id.in_(live)
@@ -154,7 +154,7 @@ def _was_served(session: Session, run_id: str, ids: Collection[str]) -> bool:
 
 def _described(session: Session, group: Group) -> Mistake:
     live = [x.id for x in group.items if x.status == "active" and not x.has_expired(now())]
-    fixed_at = _fixed_at(session, live) if live else None
+    fixed_at = mended_at(session, live) if live else None
     # An imported run was never served anything of ours.
     again = [x for x in group.met if fixed_at and x.at > fixed_at and not x.imported]
     taught = Counter(x.item_id for x in group.met)

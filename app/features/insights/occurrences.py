@@ -31,30 +31,32 @@ _RUN: tuple[Any, ...] = (
 
 
 def similarity(
-    model: EmbeddingModel, pairs: Sequence[tuple[str, str]], known: Mapping[str, Matrix]
+    model: EmbeddingModel, rows: Sequence[tuple[str, ...]], known: Mapping[str, Matrix]
 ) -> Matrix:
-    """Between pairs of a fault and its remedy. `known` has vectors by text. Raises EmbeddingsUnavailable."""
-    texts = list({text for pair in pairs for text in pair})
+    """Between rows of texts, such as a fault and its remedy. `known` has vectors by text.
+
+    Raises EmbeddingsUnavailable.
+    """
+    texts = list({text for row in rows for text in row})
     embedded = {**known, **model.embed_for_report([text for text in texts if text not in known])}
     centred = model.calibration().centre(
         np.array([embedded[x] for x in texts]), list(map(is_chinese, texts))
     )
     position = {text: at for at, text in enumerate(texts)}
-    faults, remedies = (
-        centred[[position[text] for text in side]] for side in zip(*pairs, strict=True)
+    vectors = unit(
+        centred[np.array([[position[text] for text in row] for row in rows])].sum(axis=1)
     )
-    vectors = unit(faults + remedies)
     return model.calibration().rescale(vectors @ vectors.T)
 
 
-def cluster(similarity: Matrix) -> list[list[int]]:
+def cluster(similarity: Matrix, floor: float = SAME_TOPIC) -> list[list[int]]:
     """Average linkage. Each group starts with its most central member; larger groups come first."""
     groups = {i: [i] for i in range(len(similarity))}
     between = similarity.astype(np.float32)
     np.fill_diagonal(between, -np.inf)
     while len(groups) > 1:
         first, second = divmod(int(between.argmax()), len(between))
-        if between[first, second] < SAME_TOPIC:
+        if between[first, second] < floor:
             break
         sizes = len(groups[first]), len(groups[second])
         between[first] = between[:, first] = np.average(

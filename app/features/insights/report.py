@@ -24,6 +24,7 @@ from app.features.insights.schemas import (
     InsightsRequest,
     Measured,
     PeriodFigures,
+    Unanswered,
 )
 from app.features.learning import service as reflections
 from app.features.learning.models import Reflection
@@ -238,7 +239,7 @@ def insights(
         stopped = reflections.why_stopped(session, actor, llms)
         opening = headline_for(session, actor, measured.overall)
     ordered = sorted(periods.values(), key=lambda figures: (figures.start, figures.app or ""))
-    of_app = [Retrieval.app == request.app] if request.app else []
+    gaps = unanswered.most_asked(db, searcher, actor, since, request.app)
     return Insights(
         headline=opening,
         summary=f"{opening} {_summary(total, measured, request.days)}",
@@ -248,5 +249,7 @@ def insights(
         measured=measured,
         by_period=[figures for figures in ordered if figures.app is None],
         by_app_and_period=[figures for figures in ordered if figures.app is not None],
-        questions_without_a_lesson=unanswered.often_asked(db, searcher, actor, since, *of_app),
+        questions_without_a_lesson=[
+            Unanswered(question=x.typical.question, count=x.people) for x in gaps
+        ],
     )

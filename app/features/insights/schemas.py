@@ -117,8 +117,8 @@ class PeriodFigures(Figures):
 
 
 class Unanswered(BaseModel):
-    question: str
-    count: int
+    question: str = Field(description="The most typical of its wordings.")
+    count: int = Field(description="The people who asked it and got no help.")
 
 
 class Mistake(BaseModel):

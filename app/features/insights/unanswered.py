@@ -1,102 +1,147 @@
-"""The questions that are often asked, and for which the store has nothing."""
+"""The questions that left people without help, grouped by meaning and counted by people."""
 
-from collections import Counter
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 import sqlalchemy as sa
-from sqlalchemy.orm import aliased
 
+from app.adapters.embeddings.interface import EmbeddingsUnavailable
+from app.core.knowledge.models import Item
 from app.core.record.addresses import Address
-from app.core.record.models import Run
-from app.core.record.retrievals import Retrieval
+from app.core.record.models import UNANSWERED, Conversation, Run
 from app.core.workspaces.actor import Actor
-from app.features.insights.schemas import Unanswered
+from app.features.insights import mistakes, occurrences
 from app.features.serving import knowledge, lessons
 from app.features.serving.choosing import choose
 from app.kit.database.engine import Database
-from app.kit.terms import keywords, wording_overlap
+from app.kit.text import fold
 from app.search.scoring.situation import Situation
 from app.search.searcher import Searcher
 
-RECENT_QUESTIONS = 2000
-MAX_GROUPS = 200
-SAME_QUESTION = 0.6
-# That a question has, and that it shares with another wording of it.
-FEWEST_KEYWORDS = 2
+MAX_RUNS = 5000
+# Each is embedded, the first time.
+MAX_WORDINGS = 300
+SAME_QUESTION = 0.45
 # Each costs a search.
 MAX_CHECKED = 20
 MAX_LISTED = 10
 
-_earlier = aliased(Run)
-# A later message may be a correction, or make no sense by itself.
-OPENING = ~sa.exists().where(
-    Run.id == Retrieval.run_id,
-    _earlier.conversation_id == Run.conversation_id,
-    _earlier.created_at < Run.created_at,
-)
-
 
 class Asked(NamedTuple):
+    run_id: str
+    conversation_id: str
+    person: str
     question: str
     app: str
     domain: str | None
+    at: datetime
 
 
-def often_asked(
-    db: Database, searcher: Searcher, actor: Actor, since: datetime, *among: sa.ColumnElement[bool]
-) -> list[Unanswered]:
-    """The most frequent come first. One drops out as soon as something would be served for it."""
-    frequent = _grouped(_without_a_lesson(db, actor, since, *among)).most_common(MAX_CHECKED)
-    still_open = (
-        Unanswered(question=asked.question, count=count)
-        for asked, count in frequent
-        if count > 1 and not _is_answered_now(searcher, actor, asked)
+@dataclass(frozen=True)
+class Gap:
+    """One question in all its wordings, to one app and in one domain, as its answer will be."""
+
+    # The most typical wording comes first, and of one wording the latest.
+    asked: list[Asked]
+
+    @property
+    def typical(self) -> Asked:
+        return self.asked[0]
+
+    @property
+    def people(self) -> int:
+        return len({x.person for x in self.asked})
+
+    @property
+    def last_asked_at(self) -> datetime:
+        return max(x.at for x in self.asked)
+
+    def after(self, answers: Iterable[datetime]) -> "Gap":
+        """Whoever still got no help after the last answer shows that it is not enough."""
+        last = max(answers, default=None)
+        return Gap([x for x in self.asked if x.at > last]) if last else self
+
+
+def most_asked(
+    db: Database, searcher: Searcher, actor: Actor, since: datetime, app: str | None = None
+) -> list[Gap]:
+    """Those that most people asked come first."""
+    if not (asked := _asked(db, actor, since, app)):
+        return []
+    taught = _taught(db, actor, since)
+    # The owner may have reworded the question, so its example is known by the run.
+    gaps = _ranked(
+        gap.after(taught[x.run_id] for x in gap.asked if x.run_id in taught)
+        for gap in _grouped(searcher, asked)
     )
-    return list(islice(still_open, MAX_LISTED))
-
-
-def _without_a_lesson(
-    db: Database, actor: Actor, since: datetime, *among: sa.ColumnElement[bool]
-) -> list[Asked]:
-    query = sa.select(Retrieval.query, Retrieval.app, Retrieval.domain).where(
-        Retrieval.workspace_id == actor.workspace_id, Retrieval.relevant == 0, *among
+    checked = (
+        gap.after(_answered_at(db, searcher, actor, gap.typical)) for gap in gaps[:MAX_CHECKED]
     )
-    latest = query.where(Retrieval.created_at >= since).order_by(Retrieval.created_at.desc())
+    return _ranked(checked)[:MAX_LISTED]
+
+
+def _ranked(gaps: Iterable[Gap]) -> list[Gap]:
+    still_open = (gap for gap in gaps if gap.asked)
+    return sorted(still_open, key=lambda gap: (gap.people, gap.last_asked_at), reverse=True)
+
+
+def _asked(db: Database, actor: Actor, since: datetime, app: str | None) -> list[Asked]:
+    person = sa.func.coalesce(Conversation.end_user, Conversation.id)
+    query = sa.select(
+        Run.id, Run.conversation_id, person, Run.question, Run.app, Run.domain, Run.created_at
+    ).join(Conversation)
+    query = query.where(UNANSWERED, Run.workspace_id == actor.workspace_id, Run.question != "")
+    query = query.where(Run.created_at >= since, *([Run.app == app] if app else []))
     with db.read() as session:
-        return [Asked(*row) for row in session.execute(latest.limit(RECENT_QUESTIONS))]
+        rows = session.execute(query.order_by(Run.created_at.desc()).limit(MAX_RUNS))
+        return [Asked(*row) for row in rows]
 
 
-def _grouped(asked: list[Asked]) -> Counter[Asked]:
-    """A group goes by its commonest wording, where that was last asked."""
-    latest = {x.question: x for x in reversed(asked)}
-    groups: Counter[Asked] = Counter()
-    counts = dict(Counter(x.question for x in asked).most_common(MAX_GROUPS))
-    words = {question: set(keywords(question)) for question in counts}
-    for question, count in counts.items():
-        if len(words[question]) >= FEWEST_KEYWORDS:
-            near = (
-                x for x in groups if len(words[x.question] & words[question]) >= FEWEST_KEYWORDS
-            )
-            alike = (x for x in near if wording_overlap(x.question, question) >= SAME_QUESTION)
-            groups[next(alike, latest[question])] += count
-    return groups
+def _taught(db: Database, actor: Actor, since: datetime) -> dict[str | None, datetime]:
+    """By run, when it was given an example that is on."""
+    query = sa.select(Item.run_id, Item.created_at).filter_by(
+        workspace_id=actor.workspace_id, kind="example", status="active"
+    )
+    query = query.where(Item.created_at >= since, Item.run_id.is_not(None))
+    with db.read() as session:
+        return dict(session.execute(query.order_by(Item.created_at)).all())
 
 
-def _is_answered_now(searcher: Searcher, actor: Actor, asked: Asked) -> bool:
-    """A fact counts only if it is on the subject, since all facts are served while they fit."""
+def _grouped(searcher: Searcher, asked: Sequence[Asked]) -> list[Gap]:
+    by_wording = defaultdict(list)
+    for x in asked:
+        by_wording[x.app, x.domain, fold(x.question)].append(x)
+    wordings = _ranked(map(Gap, by_wording.values()))[:MAX_WORDINGS]
+    typical = [wording.typical for wording in wordings]
+    try:
+        similarity = occurrences.similarity(searcher.model, [(x.question,) for x in typical], {})
+    except EmbeddingsUnavailable:
+        return wordings
+    audiences = [(x.app, x.domain) for x in typical]
+    numbers = np.array([audiences.index(audience) for audience in audiences])
+    similarity[numbers[:, None] != numbers] = -1
+    groups = occurrences.cluster(similarity, SAME_QUESTION)
+    return [Gap([x for at in group for x in wordings[at].asked]) for group in groups]
+
+
+def _answered_at(db: Database, searcher: Searcher, actor: Actor, asked: Asked) -> list[datetime]:
+    """For each item that would be served on the question's subject, when it last went on or changed."""
     rules = actor.rules.model_copy(update={"shadow_mode": False})
     as_app = replace(actor, name=asked.app, rules=rules, domains=None)
     search = searcher.search(as_app, Situation.of(asked.question), is_repeated=True)
     found = choose(search, Address(domain=asked.domain))
     # What fits and is still undecided is a pinned lesson.
-    if (
-        found.lessons
-        or found.examples
-        or any(lessons.is_relevant(x, rules) for x in found.considered)
-    ):
-        return True
+    fitting = [*found.lessons, *(x for x in found.considered if lessons.is_relevant(x, rules))]
+    # All facts are served while they fit, whatever their subject.
     facts = search.load([item.id for item in found.facts]).values()
-    return any(knowledge.is_on_subject(search, item) for item in facts)
+    ids = {
+        *(item.id for item in found.examples),
+        *(match.item.id for match in fitting),
+        *(fact.item.id for fact in facts if knowledge.is_on_subject(search, fact)),
+    }
+    with db.read() as session:
+        return list(filter(None, (mistakes.mended_at(session, [id]) for id in ids)))

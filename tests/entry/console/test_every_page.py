@@ -38,7 +38,7 @@ def pages_with_users_text(service, admin, model, llm):
 
 OTHERS = [
     *("/knowledge/new?kind=lesson", "/knowledge/files", "/knowledge/try", "/conversations/import"),
-    *("/often-asked", "/tests/start", "/settings", "/nowhere", "/sign-in"),
+    *("/tests/start", "/settings", "/nowhere", "/sign-in"),
 ]
 
 

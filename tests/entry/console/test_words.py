@@ -75,7 +75,7 @@ def everyday_pages(service, admin, agent, model, llm):
     assert waiting >= {"replaced", "user_claim"}
     items = [x for kind in ("fact", "example", "lesson") for x in admin.lessons(kind=kind)]
     return [
-        *("/", "/review", "/knowledge/changes", "/often-asked", "/suggestions"),
+        *("/", "/review", "/knowledge/changes", "/suggestions"),
         *(f"/conversations{x}" for x in ("", "/learning", "/import")),
         *(f"/conversations/{x['id']}" for x in admin.read("/conversations")["items"]),
         *(f"/knowledge{x}" for x in ("", "?state=bin", "/try", "/files")),

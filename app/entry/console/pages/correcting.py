@@ -65,6 +65,26 @@ def keep(
     return _report(request, taught, "kept_answer")
 
 
+@router.post("/answers/{id}/missing")
+def answer(
+    request: Request,
+    db: DatabaseDep,
+    writer: WriterDep,
+    llms: LlmsDep,
+    actor: Reviewer,
+    id: str,
+    form: Form,
+) -> Response:
+    """From Home's unanswered questions."""
+    said = {name: form.typed.get(name) for name in ("question", "answer")}
+    if is_blank(said["answer"]):
+        raise Invalid("Nothing was saved.", "Type what is right.", field="answer")
+    _require_as_seen(db, actor, id, form)
+    example = teaching.teach(db, writer, llms, actor, id, TeachRequest.model_validate(said)).example
+    done = "answered_masked" if example and example.masked_fields else "answered"
+    return notices.report(request, done, example.change_id if example else None)
+
+
 def _report(request: Request, taught: teaching.Taught, done: str) -> Response:
     example = taught.example
     done = "masked" if example and example.masked_fields else done

@@ -1,4 +1,4 @@
-"""What goes wrong, whether it stays fixed, what waits, and what it costs."""
+"""What goes wrong, whether it stays fixed, what went unanswered, what waits, and what it costs."""
 
 from datetime import timedelta
 from typing import Annotated
@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from fastapi import Query, Request, Response
 
 from app.core.knowledge.models import Item
-from app.core.record.models import Conversation
+from app.core.record.models import Conversation, Run
 from app.entry.console import zones
 from app.entry.console.addresses import go_back
 from app.entry.console.rendering import page
@@ -20,6 +20,7 @@ from app.features.evaluation import replays
 from app.features.insights import suggestions, unanswered
 from app.features.insights.overview import overview
 from app.features.learning import service as reflections
+from app.features.learning import teaching
 from app.features.learning.models import Reflection
 from app.kit.clock import now
 from app.kit.paging import PageRequest
@@ -47,7 +48,10 @@ def home(
     fixes = sa.select(Item).where(
         Item.id.in_([id for x in seen.mistakes for id in x.experiences]), Item.kind != "lesson"
     )
+    gaps = unanswered.most_asked(db, searcher, actor, seen.since)
+    to_answer = sa.select(Run).where(Run.id.in_([gap.typical.run_id for gap in gaps]))
     with db.read() as session:
+        versions = {x.id: teaching.version_of(session, x) for x in session.scalars(to_answer).all()}
         kinds = {item.problem: item.kind for item in session.scalars(fixes)}
         has_begun = session.scalar(any_conversation.limit(1)) is not None
         not_learned = session.scalar(failed)
@@ -64,6 +68,8 @@ def home(
         days=days,
         overview=seen,
         kinds=kinds,
+        gaps=gaps,
+        versions=versions,
         has_begun=has_begun,
         has_provider=bool(llms.providers.all),
         has_model=bool(llms),
@@ -75,15 +81,6 @@ def home(
         latest=latest,
         failing=failing,
     )
-
-
-@router.get("/often-asked")
-def often_asked(
-    request: Request, db: DatabaseDep, searcher: SearcherDep, actor: Reviewer
-) -> Response:
-    since = now() - timedelta(days=USUAL_DAYS)
-    questions = unanswered.often_asked(db, searcher, actor, since, unanswered.OPENING)
-    return page(request, "often_asked", questions=questions, days=USUAL_DAYS)
 
 
 @router.post("/holdout")
