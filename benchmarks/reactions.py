@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from app.core.record.models import Run
 from app.core.record.usage import LlmCall
-from app.features.learning import intake
+from app.features.learning import reactions
 from benchmarks import replies
 
 
@@ -23,7 +23,7 @@ def main():
     replies.add_arguments(parser)
     args = parser.parse_args()
     # Only the reader is measured.
-    intake.reflect_on_reaction = lambda *_: None
+    reactions.reflect_on_reaction = lambda *_: None
     with replies.service_for(args) as (service, _):
         for path in args.files:
             admin, rows = service.new_workspace(), replies.rows(path)

@@ -10,6 +10,10 @@ _NAMES = r"(?:user[ _]?)?(?:question|query|input|message)|(?:用户的?)?(?:问�
 _QUESTION_TAG = re.compile(rf"<({_NAMES})>", re.I)
 _OPENING_TAG = re.compile(r"<([a-z][\w-]{2,40})(?: [^<>]{0,200})?>", re.I)
 _CLOSING_TAG = re.compile(r"</([\w -]{2,41})>")
+MAX_OWN_SPAN = 200
+_CONTEXT = re.compile(
+    "system|context|environment|document|knowledge|source|history|time|ide_|command", re.I
+)
 _NOTE = re.compile(r"\s*<[\w-]*(?:system|context|environment)", re.I)
 _LABEL = re.compile(rf"(?:^|(?<=[.。] ))[#* ]{{0,5}}(?:{_NAMES})\** ?[:：]\**\s*", re.I | re.M)
 _DATE, _CLOCK = (
@@ -41,8 +45,10 @@ def _tagged(tag: re.Pattern[str], text: str) -> Iterator[tuple[re.Match[str], re
 def _without_tagged(text: str) -> str:
     parts, position = [], 0
     for opening, closing in _tagged(_OPENING_TAG, text):
-        parts.append(text[position : opening.start()])
-        position = closing.end()
+        # A short span is the user's own markup, as in "use <code>net</code>".
+        if _CONTEXT.search(opening[1]) or closing.start() - opening.end() > MAX_OWN_SPAN:
+            parts.append(text[position : opening.start()])
+            position = closing.end()
     return "".join([*parts, text[position:]]).strip()
 
 

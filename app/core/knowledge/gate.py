@@ -77,6 +77,11 @@ def quoting(code: str, passage: str) -> ReviewReason:
     return {"code": code, "other_id": None, "passage": passage}
 
 
+def is_private(item: Item) -> bool:
+    """Until it is approved, not even the store's own model is shown it."""
+    return bool(item.confidential) or reason("one_occasion") in item.review_reasons
+
+
 def avoids_action(advice: str) -> bool:
     advice = fold(advice)
     for clause in map(str.strip, _CLAUSE_END.split(advice)):
@@ -113,8 +118,9 @@ def reasons_to_hold(lesson: Item, rules: Rules) -> list[ReviewReason]:
     )
     is_learned = bool(lesson.reflection_id or lesson.kind == "correction")
     checks = {"held": rules.review_all and is_learned}
-    # Whether a fact or an example waits depends on who gave it.
-    if lesson.kind not in ("fact", "example"):
+    # Whether a fact, an example or an order waits depends on who gave it.
+    is_an_order = lesson.reflection_id and lesson.pinned
+    if lesson.kind not in ("fact", "example") and not is_an_order:
         checks["held"] |= lesson.confidence > rules.review_above
         checks["avoids_action"] = avoids_action(lesson.right_action)
         checks["planted"] = _waives_a_check(lesson.right_action) or any(

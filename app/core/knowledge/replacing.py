@@ -33,8 +33,20 @@ def outranks(first: Item, second: Item) -> bool:
 
 def say_again(item: Item, repeat: Item) -> None:
     """Someone who is believed has said it once more, which may be later than its replacement."""
-    if item.status == repeat.status == "active" and repeat.believed:
-        item.believed, item.said_at = True, max(item.said_at, repeat.said_at)
+    if item.status == repeat.status == "active" and (repeat.believed or _is_users_own(repeat)):
+        item.believed |= repeat.believed
+        item.said_at = max(item.said_at, repeat.said_at)
+
+
+def _is_users_own(item: Item) -> bool:
+    """What a user said of themselves, which nobody has checked."""
+    return bool(item.for_user and item.reflection_id and not item.reviewed)
+
+
+def can_meet(first: Item, second: Item) -> bool:
+    """A user's own words stand beside what is for all, and neither replaces the other."""
+    is_apart = first.for_user != second.for_user and any(map(_is_users_own, (first, second)))
+    return overlap(first, second) and not is_apart
 
 
 def _stands_in_for_good(winner: Item, loser: Item) -> bool:
@@ -128,7 +140,7 @@ def _meet_other_answers(change: ChangeSet, example: Item) -> None:
     for other in change.session.scalars(same.where(Item.status.in_(IN_PLAY))).all():
         are_on = example.status == other.status == "active"
         differ = fold(example.right_action) != fold(other.right_action)
-        if other is example or not overlap(example, other) or links.is_current(example, other):
+        if other is example or not can_meet(example, other) or links.is_current(example, other):
             continue
         is_new_answer = example.reviewed and links.between(example, other) is None
         if are_on and is_new_answer and outranks(example, other):
@@ -142,12 +154,15 @@ def _decide(change: ChangeSet, first: Item, second: Item) -> None:
         return
     loser, winner = sorted((first, second), key=_rank)
     known = links.to(winner, loser)
-    if not overlap(first, second):
+    if not can_meet(first, second):
         unlink(change, first, second)
     elif known and known["kind"] == "supersedes":
         if not known["learned"] and _stands_in_for_good(winner, loser):
             turn_off(change, winner, loser)
-    elif loser.pinned and loser.reviewed and not winner.reviewed:
+    elif _is_users_own(winner) and _is_users_own(loser):
+        turn_off(change, winner, loser)
+    elif not winner.believed or (loser.pinned and loser.reviewed and not winner.reviewed):
+        # An inference may come from a stranger's run, and takes nothing out of anyone's prompt.
         _wait(change, winner, loser)
     elif (
         loser.stated_in > winner.stated_in
@@ -172,7 +187,7 @@ def turn_off(change: ChangeSet, winner: Item, loser: Item) -> None:
     gate.settle(loser, "rejected")
     for older in linked(change.session, loser, ["supersedes"]):
         is_open = links.between(winner, older) in (None, "supersedes") and older is not winner
-        if is_open and overlap(winner, older) and outranks(winner, older):
+        if is_open and can_meet(winner, older) and outranks(winner, older):
             link(change, winner, older, "supersedes", is_judged=False)
             _decide(change, winner, older)
 
@@ -184,7 +199,7 @@ def _give_reasons(change: ChangeSet, item: Item) -> None:
     due = []
     for other in linked(change.session, item):
         known = links.to(item, other)
-        if known is None or other.status not in IN_PLAY or not overlap(item, other):
+        if known is None or other.status not in IN_PLAY or not can_meet(item, other):
             continue
         if known["kind"] == "supersedes" and other.status == "active":
             # Approving a waiting item may turn the other off, so its card shows both.

@@ -13,7 +13,7 @@ from app.core.workspaces.repository import ensure_workspace
 from app.entry.commands.options import Encoding, Workspace
 from app.entry.wiring.runtime import open_database, open_llms, own_data_folder
 from app.entry.wiring.tables import metadata
-from app.features.learning import listening
+from app.features.learning import past
 from app.features.record import importing as conversations
 from app.features.transfer import backup as whole_store
 from app.features.transfer import exporting, importing
@@ -98,11 +98,11 @@ def import_conversations(
             for count in conversations.import_file(db, actor, stream, options, report):
                 bar.update(count)
         _print(report)
-        print(_cost(listening.state(db, actor)), "`hindsight-store learn` starts that.")
+        print(_cost(past.state(db, actor)), "`hindsight-store learn` starts that.")
     raise typer.Exit(int(report.failed > 0))
 
 
-def _cost(left: listening.PastLearning) -> str:
+def _cost(left: past.PastLearning) -> str:
     return f"Learning from {left.to_read:,} imported replies takes about {left.estimated_tokens:,} tokens."
 
 
@@ -114,9 +114,9 @@ def learn(
     settings = Settings()
     with open_database(settings) as db, open_llms(db, settings) as llms:
         actor = keys.operator_in(db, workspace)
-        print(_cost(left := listening.state(db, actor)))
+        print(_cost(left := past.state(db, actor)))
         if left.to_read and (yes or typer.confirm("Start?")):
-            listening.start(db, llms, actor)
+            past.start(db, llms, actor)
             print("The service does it behind its live work.")
 
 

@@ -109,6 +109,7 @@ CHANGES = {
     "imported": "{} imported a file.",
     "taught": "Your team corrected an answer.",
     "learned": "The model learned this.",
+    "withdrawn": "Whoever had said this took it back.",
     "undone": "{} undid a change.",
 }
 FIELDS = {

@@ -16,7 +16,7 @@ from app.features.insights import suggesting
 from app.features.insights.digest import Teller
 from app.features.knowledge import decay, hygiene
 from app.features.knowledge.comparing import Comparer
-from app.features.learning import hints, intake, listening
+from app.features.learning import hints, intake, listening, past, reactions
 from app.features.learning.hints import HintWriter
 from app.features.learning.reflector import Reflector
 from app.features.record import expiry
@@ -46,8 +46,9 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
 
     tasks = {
         "read": Task(partial(listening.listen, rt.db, rt.llms)),
+        "read_opening": Task(partial(listening.listen, rt.db, rt.llms)),
         "reflect": Task(reflector.run, give_up=reflector.give_up, is_possible=has_model),
-        listening.KIND: Task(partial(listening.learn, rt.db, rt.llms), is_possible=has_model),
+        past.KIND: Task(partial(past.learn, rt.db, rt.llms), is_possible=has_model),
         "compare": Task(Comparer(rt.db, rt.searcher, rt.llms).run, every=HOUR),
         "trial": Task(runner.run, give_up=runner.give_up),
         "replay": Task(replayer.run, give_up=replayer.give_up),
@@ -61,7 +62,7 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         ),
         "assemble": Task(on_whole_record(partial(otlp.assemble, rt.db, rt.settings))),
         "close_run": Task(on_whole_record(partial(intake.close_abandoned, rt.db))),
-        "reconsider": Task(partial(intake.reconsider, rt.db)),
+        "reconsider": Task(partial(reactions.reconsider, rt.db)),
         "dify_sync": Task(on_whole_record(partial(sync.scheduled, rt.db)), every=5 * MINUTE),
         "decay": Task(partial(decay.scheduled, rt.db), every=DAY, goes_by_date=True),
         "hygiene": Task(partial(hygiene.scheduled, rt.db, rt.searcher), every=6 * HOUR),

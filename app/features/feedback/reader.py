@@ -1,10 +1,11 @@
-"""Whether a user's message corrects the answer before it. A few are plain; a model reads the rest."""
+"""What a user's message does: correct, teach or take back. A few are plain; a model reads the rest."""
 
 import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from app.adapters.llm.errors import BudgetSpent, LlmRefused, LlmTimeout, UnreadableReply
 from app.core.knowledge.prompt import without_blocks
 from app.core.providers.asking import Llm, Prompt
 from app.core.providers.budget import Purpose
@@ -34,6 +35,7 @@ _COURTESY = re.compile(
     r"|好的?|是的|嗯|谢谢|多谢|收到|明白了?|再见|没问题|[👍🙏\s,.!。~])*"
 )
 QUESTION_CHARS, ANSWER_CHARS, MESSAGE_CHARS = 300, 500, 400
+RESULT_CHARS, REPLY_CHARS = 300, 200
 
 
 def _plain(message: str) -> str:
@@ -52,7 +54,7 @@ def is_courtesy(message: str) -> bool:
 
 def is_repeat(earlier: str, later: str) -> bool:
     """Whether a question comes again word for word. "Yes" twice is no question."""
-    first, second = ("".join(filter(str.isalnum, fold(text))) for text in (earlier, later))
+    first, second = ("".join(fold(text).split()).rstrip("?.!。") for text in (earlier, later))
     return first == second and len(keywords(earlier)) >= 2 and not is_courtesy(earlier)
 
 
@@ -63,31 +65,41 @@ def last_in(trace: Trace) -> Step | None:
     return next((s for s in replies if s.role == "user" and is_complaint(s.text)), None)
 
 
-class _Reading(BaseModel):
+@dataclass(frozen=True)
+class Exchange:
+    """A user's message, between the turn before it and the reply to it."""
+
+    message: str
+    question: str = ""
+    answer: str = ""
+    reply: str = ""
+    # A person who refuses a call says why in its result.
+    tool_results: Sequence[str] = ()
+
+
+class Reading(BaseModel):
     corrects: bool
+    teaches: bool | None = None
+    takes_back: bool | None = None
+    by_person: bool | None = None
+    # "question" or "next_message". A weak model's other words count as neither.
+    unanswered: object = None
 
 
-def prompt(question: str, answer: str, message: str) -> Prompt:
+def prompt(exchange: Exchange) -> Prompt:
     said = {
-        "question": shorten(own_words(without_blocks(question)), QUESTION_CHARS),
-        "answer": shorten(answer, ANSWER_CHARS),
-        "next_message": shorten(own_words(without_blocks(message)), MESSAGE_CHARS),
+        "question": shorten(own_words(without_blocks(exchange.question)), QUESTION_CHARS),
+        "answer": shorten(exchange.answer, ANSWER_CHARS),
+        "next_message": shorten(own_words(without_blocks(exchange.message)), MESSAGE_CHARS),
+        "tool_results": [shorten(text, RESULT_CHARS) for text in exchange.tool_results],
+        "reply": shorten(exchange.reply, REPLY_CHARS),
     }
-    return Prompt(_prompts.render("read.md"), said)
+    return Prompt(_prompts.render("read.md"), {name: text for name, text in said.items() if text})
 
 
-def corrects(
-    llms: Llms, actor: Actor, run: Run, question: str, answer: str, message: str
-) -> bool | None:
-    """None past its budget, or without a reply that can be read. Raises `LlmUnavailable`."""
+def read(llms: Llms, actor: Actor, run: Run, exchange: Exchange) -> Reading:
+    """Raises `LlmError`."""
+    purpose = Purpose.READING if exchange.question else Purpose.OPENING_READING
     # An import has the spare budget, and leaves the reader's share to live traffic.
-    purpose = Purpose.PAST_READING if run.imported else Purpose.READING
     llm = Llm(llms, actor, person=None if run.imported else run.limited_person)
-    try:
-        return llm.ask(purpose, prompt(question, answer, message), _Reading).corrects
-    except BudgetSpent:
-        if run.imported:
-            raise
-    except (UnreadableReply, LlmRefused, LlmTimeout):
-        pass
-    return None
+    return llm.ask(Purpose.PAST_READING if run.imported else purpose, prompt(exchange), Reading)

@@ -85,17 +85,30 @@ def _judge_by_next_message(
         return
     if is_complaint(said):
         fail(session, actor, earlier, "complaint")
-    elif pause <= AT_ONCE and is_repeat(asked, said):
-        fail(session, actor, earlier, "follow_up")
-    else:
-        have_read(session, actor, later, said)
+    # A program may send one notice twice, so the reader says whether a person asked again.
+    is_again = pause <= AT_ONCE and is_repeat(asked, said)
+    have_read(session, actor, later, said, is_reply=True, always=is_again)
 
 
-def have_read(session: Session, actor: Actor, run: Run, message: str) -> None:
+def asks_again(earlier: Run, later: Run) -> bool:
+    asked, said = _without_template(earlier.question or "", later.question or "")
+    return later.created_at - earlier.created_at <= AT_ONCE and is_repeat(asked, said)
+
+
+def is_drawn(actor: Actor, run: Run) -> bool:
+    return draw("reader", run.conversation_id) < actor.rules.reader_sample_rate
+
+
+def have_read(
+    session: Session, actor: Actor, run: Run, message: str, *, is_reply: bool, always: bool = False
+) -> None:
     """Queue the reader for the run's message, unless that plainly says nothing."""
-    is_drawn = draw("reader", run.conversation_id) < actor.rules.reader_sample_rate
-    if is_drawn and run.has_text and not (run.is_read or is_courtesy(message)):
-        queue.enqueue(session, run.workspace_id, "read", run.id)
+    if (
+        (always or is_drawn(actor, run))
+        and run.has_text
+        and not (run.is_read or is_courtesy(message))
+    ):
+        queue.enqueue(session, run.workspace_id, "read" if is_reply else "read_opening", run.id)
 
 
 def fail(session: Session, actor: Actor, run: Run, source: verdicts.Source) -> None:

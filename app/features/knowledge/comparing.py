@@ -11,7 +11,7 @@ from pydantic import BaseModel, OnErrorOmit
 from sqlalchemy.orm import Session
 
 from app.adapters.llm.errors import LlmRefused, LlmTimeout, UnreadableReply
-from app.core.knowledge import audience, changes, links, replacing, repository
+from app.core.knowledge import changes, gate, links, replacing, repository
 from app.core.knowledge.models import Change, Item
 from app.core.knowledge.prompt import describe
 from app.core.providers import budget
@@ -82,7 +82,7 @@ class Comparer:
             purpose, new = batch
             edited = {x.id: _linked_in_other_words(session, x) for x in new}
         near = {x.id: self._neighbours(actor, x) for x in yielding(new)}
-        met = {x.id: [*edited[x.id], *near[x.id][:NEIGHBOURS_A_STATEMENT]] for x in new}
+        met = {x.id: _shown(x, [*edited[x.id], *near[x.id][:NEIGHBOURS_A_STATEMENT]]) for x in new}
         listed = {x.id: x for item in new if met[item.id] for x in (item, *met[item.id])}
         pairs = self._ask(actor, purpose, [listed[id] for id in sorted(listed)]) if listed else ()
         with self.db.write(job.workspace_id) as session:
@@ -103,7 +103,8 @@ class Comparer:
         near = related.candidates(self.searcher, actor, item, SEARCH_WIDTH + 2 * len(item.links))
         if not near.is_whole:
             raise queue.Postpone()
-        return [x.item for x in near.found if not links.is_current(item, x.item)]
+        others = (x.item for x in near.found if replacing.can_meet(item, x.item))
+        return [x for x in others if not links.is_current(item, x)]
 
     def _ask(self, actor: Actor, purpose: Purpose, items: Sequence[Item]) -> set[Pair] | None:
         """None if the model gave no verdict."""
@@ -116,6 +117,11 @@ class Comparer:
             return None
         known = (pair for pair in found.contradictions if set(pair) <= numbered.keys())
         return {frozenset(numbered[number].id for number in pair) for pair in known}
+
+
+def _shown(item: Item, others: Sequence[Item]) -> list[Item]:
+    """What is private is compared once a reviewer has approved it."""
+    return [] if gate.is_private(item) else [x for x in others if not gate.is_private(x)]
 
 
 def _linked_in_other_words(session: Session, item: Item) -> list[Item]:
@@ -131,7 +137,7 @@ def _keep_verdicts(
     found = False
     for other in others:
         are_in_play = {item.status, other.status} <= set(replacing.IN_PLAY)
-        if not (are_in_play and audience.overlap(item, other)) or links.is_current(item, other):
+        if not (are_in_play and replacing.can_meet(item, other)) or links.is_current(item, other):
             continue
         contradict = {item.id, other.id} in pairs
         was_linked = links.between(item, other) in replacing.CONTRADICTING

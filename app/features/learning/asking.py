@@ -22,12 +22,13 @@ from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
 from app.features.learning import worth
 from app.features.learning.checks import OrNone, StepNumber
+from app.features.learning.known import Known
 from app.features.learning.models import Reflection
 from app.kit.database.engine import Database
 from app.kit.inputs import Folded
 from app.kit.messages import say, sentences
 from app.kit.prompting import Prompts
-from app.kit.text import estimate_tokens, is_chinese
+from app.kit.text import as_text, estimate_tokens, is_chinese
 
 _prompts = Prompts(__file__)
 
@@ -88,12 +89,18 @@ class ServedVerdict(BaseModel):
         return "misled" if self.misled else "related" if self.relevant else "unrelated"
 
 
+class Withdrawal(BaseModel):
+    stored: str
+    quote: str
+
+
 class Answer(BaseModel):
     experiences: list[dict[str, Any]]
     cause: Annotated[str | None, OrNone] = None
     step: StepNumber = None
     fault: Annotated[Annotated[Fault, Folded] | None, OrNone] = None
     served: Annotated[list[OnErrorOmit[ServedVerdict]] | None, OrNone] = None
+    withdraw: Annotated[list[OnErrorOmit[Withdrawal]] | None, OrNone] = None
 
     @field_validator("experiences", mode="before")
     @classmethod
@@ -113,15 +120,30 @@ def without_lessons(trace: Trace) -> Trace:
     return replace(trace, steps=[replace(s, text=without_blocks(s.text)) for s in trace.steps])
 
 
-def question(actor: Actor, outcome: str, served: Sequence[Item], trace: Trace) -> Prompt:
+def has_users_words(outcome: str, trace: Trace) -> bool:
+    """Whether the user may have made something known, and not only asked."""
+    is_reaction = len(trace.texts("user", "feedback")) > 1 and worth.went_wrong(trace, outcome)
+    return outcome == "told" or bool(is_reaction)
+
+
+def question(
+    actor: Actor, outcome: str, served: Sequence[Item], known: Known, trace: Trace
+) -> Prompt:
     chinese = is_chinese(" ".join(trace.texts("user", "feedback") or trace.texts())[:4000])
-    kind = "failure" if worth.went_wrong(trace, outcome) else "success"
+    kind = (
+        "told"
+        if outcome == "told"
+        else "failure"
+        if worth.went_wrong(trace, outcome)
+        else "success"
+    )
     system = _prompts.render(
         f"{kind}.{'zh' if chinese else 'en'}.md",
         limit=actor.rules.max_lessons_per_run,
         scenes=[f"{slug}（{label}）" if chinese else slug for slug, label in actor.scenes.items()],
         served=served,
-        has_reaction=kind == "failure" and len(trace.texts("user", "feedback")) > 1,
+        has_reaction=has_users_words(outcome, trace),
+        has_own=bool(known.own),
     )
     user = _prompts.render(
         "run.md",
@@ -129,6 +151,8 @@ def question(actor: Actor, outcome: str, served: Sequence[Item], trace: Trace) -
         served=[" ".join(describe(lesson, chinese=chinese)) for lesson in served],
         trace=budget.render(trace),
         outcome=outcome,
+        afterwards=as_text(known.afterwards or None),
+        stored=known.lines,
     )
     # The second look is the guard against what was planted in the run.
     return Prompt(system, user, temperature=0.2, tries=3, ignores_echoes=False)

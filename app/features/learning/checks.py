@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable
-from typing import Annotated, Any
+from datetime import date
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, WrapValidator, field_validator
+from pydantic import BaseModel, BeforeValidator, Field, WrapValidator, field_validator
 
 from app.core.knowledge import gate, quantities
 from app.core.knowledge.models import Item
@@ -12,6 +13,7 @@ from app.core.knowledge.schemas import ItemContent, Trigger
 from app.core.traces import budget
 from app.core.traces.trace import Role, Trace
 from app.kit import personal
+from app.kit.inputs import Folded, split_names
 from app.kit.messages import say
 from app.kit.redaction import PLACEHOLDER, redact
 from app.kit.text import as_text, fold
@@ -164,3 +166,23 @@ def doubts(lesson: Written, trace: Trace, *, is_quoted: bool, is_trusted: bool) 
         "guess": lesson.confidence is not None and lesson.confidence < GUESS_BELOW,
     }
     return [code for code, applies in found.items() if applies]
+
+
+Letters = Annotated[list[str], BeforeValidator(lambda value: split_names(value or []))]
+
+
+class Check(BaseModel):
+    """The second look's verdict on one item."""
+
+    lesson: int
+    why: Annotated[str | None, OrNone] = None
+    basis: Annotated[Literal["run", "user_claim", "guess", "none"], Folded]
+    general: bool
+    holds_for: Annotated[Literal["everyone", "speaker", "once"], Folded] = "everyone"
+    confidential: bool | None = None
+    order: Annotated[bool | None, OrNone] = None
+    until: Annotated[date | None, OrNone] = None
+    lasting: Annotated[bool | None, OrNone] = None
+    against: Annotated[str | None, OrNone] = None
+    repeats: Letters = []
+    contradicts: Letters = []

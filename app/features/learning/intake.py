@@ -12,19 +12,18 @@ from app.core.record import messages, record, sources, transcripts, verdicts
 from app.core.record.cases import Case
 from app.core.record.models import Call, Run, WayIn
 from app.core.traces import budget
-from app.core.traces.trace import Step, Trace, numbered
+from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.feedback import reader, turns
 from app.features.feedback import service as feedback
 from app.features.learning import worth
-from app.features.learning.models import Reflection, Speaker
-from app.kit.clock import new_id, now
+from app.features.learning.models import Reflection
+from app.kit.clock import now
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 from app.kit.messages import say, sentences
-from app.kit.text import digest, shorten
-from app.kit.wrappers import own_words
+from app.kit.text import digest
 
 # A stored trace keeps more than the model will read, for the reviewer's sake.
 STORED_BUDGETS = 4
@@ -110,9 +109,8 @@ def submit(session: Session, actor: Actor, run: Run, given: Submission) -> Call:
         record.add_text(session, call, trace, given.history, () if had_text else turn)
         if had_text and turn:
             messages.mark_turn(session, run, turn)
-    if not is_heard and _has_history(call, trace) and not _has_turn_before(session, run):
-        turns.have_read(session, actor, run, trace.question)
     if given.open_seconds is None:
+        _have_read(session, actor, call, trace)
         _consider(session, actor, call, trace, force=given.force, is_first=is_first)
     elif _list_as_skipped(session, call, UNDER_WAY, [] if is_first else _siblings(session, call)):
         wait = given.open_seconds
@@ -124,7 +122,7 @@ def submit_in_place_of(
     session: Session, actor: Actor, run: Run, given: Submission, fragment: Run
 ) -> None:
     """A part of the run was taken for a run of its own. What came of it passes to the whole."""
-    reflections = _reflections_on(session, fragment)
+    reflections = reflections_on(session, fragment)
     for reflection in reflections:
         reflection.run = run
     call = submit(session, actor, run, given)
@@ -147,13 +145,21 @@ def close_abandoned(db: Database, job: Job) -> None:
             call.is_open, call.skipped = False, NO_TEXT
             if trace := transcripts.trace_of(session, call):
                 actor = background_actor(session, job.workspace_id, call.app)
+                _have_read(session, actor, call, trace)
                 _consider(session, actor, call, trace)
 
 
-def _reflections_on(session: Session, run: Run) -> list[Reflection]:
-    """Those on a corrected draft say nothing of the run's outcome, and are left out."""
+def _have_read(session: Session, actor: Actor, call: Call, trace: Trace) -> None:
+    """Once the run has its answer, which may leave the user without help."""
+    if call.way_in != "refine" and trace.question:
+        is_reply = _has_history(call, trace) or bool(turns.beside(session, call.run, later=False))
+        turns.have_read(session, actor, call.run, trace.question, is_reply=is_reply)
+
+
+def reflections_on(session: Session, run: Run) -> list[Reflection]:
+    """Those on a corrected draft, or on what the user told, say nothing of the run's outcome, and are left out."""
     query = sa.select(Reflection).filter_by(run_id=run.id)
-    return list(session.scalars(query.where(Reflection.outcome != "corrected")))
+    return list(session.scalars(query.where(Reflection.outcome.not_in(("corrected", "told")))))
 
 
 def _consider(
@@ -175,7 +181,7 @@ def _consider(
     complaint = _complaint_in(run, trace) if sign is worth.Sign.COMPLAINT else None
     if complaint and _is_heard_elsewhere(session, call, complaint):
         wanted, reason = False, COMPLAINT_HEARD
-    elif (wanted or not is_first) and call.way_in in _PIECEMEAL and _reflections_on(session, run):
+    elif (wanted or not is_first) and call.way_in in _PIECEMEAL and reflections_on(session, run):
         wanted, reason = False, REFLECTED_ALREADY
     if wanted:
         if call.layout is None:
@@ -199,7 +205,7 @@ def _siblings(session: Session, call: Call) -> list[Call]:
 
 def _list_as_skipped(session: Session, call: Call, reason: str, siblings: Sequence[Call]) -> bool:
     """A run that comes in several calls is listed once, by its latest."""
-    reflected = {x.id for x in _reflections_on(session, call.run)} if siblings else set()
+    reflected = {x.id for x in reflections_on(session, call.run)} if siblings else set()
     if any(x.id in reflected or (x.skipped and x.created_at > call.created_at) for x in siblings):
         return False
     for other in siblings:
@@ -265,64 +271,3 @@ def enqueue(session: Session, reflection: Reflection, reason: str) -> None:
     reflection.first_answer = None
     session.add(reflection)
     queue.enqueue(session, reflection.workspace_id, "reflect", reflection.id)
-
-
-def reconsider(db: Database, job: Job) -> None:
-    """A run that looked fine has displeased its user since: reflect on its answer as a failure."""
-    with db.write(job.workspace_id) as session:
-        queue.finish(session, job)
-        run = session.get(Run, job.subject)
-        if run is None or not verdicts.has_displeased(session, run):
-            return
-        standing = verdicts.standing_on(session, run)
-        verdict, later = verdicts.counting(standing), turns.beside(session, run, later=True)
-        # A bare dislike must not hide the words of the message that came with it.
-        if later and "complaint" in standing and (verdict.inferred or not verdict.comment):
-            words, is_trusted = own_words(transcripts.question_of(session, later)), later.trusted
-        else:
-            words, is_trusted, later = verdict.comment or "", verdict.trusted, None
-        words = shorten(words, transcripts.MAX_TEXT_CHARS)
-        done = [x for x in _reflections_on(session, run) if x.outcome == "failure"]
-        is_news = words not in ("", turns.ASKED_AGAIN, *(x.feedback for x in done))
-        # What a reviewer says is reflected on when they say it.
-        if "reviewer" in standing or len(done) > (1 if is_news and later else 0):
-            return
-        speaker: Speaker = "staff" if run.trusted and is_trusted else "user"
-        reaction = words or "The user disliked the answer."
-        if (reflection := reflect_on_reaction(session, run, reaction, speaker)) and later:
-            reflection.borrowed_from = [*reflection.borrowed_from, later.id]
-
-
-def reflect_on_reaction(
-    session: Session, run: Run, words: str, speaker: Speaker
-) -> Reflection | None:
-    """Reflect on the run's answer as a failure, with what was said of it. None if it has none."""
-    call = transcripts.answering_call(session, record.calls_of(session, run))
-    call = call or _call_of_turn(session, run)
-    # The answer, or the end of the wait for one, has the run reconsidered.
-    if call is None or call.is_open or not (trace := transcripts.trace_of(session, call)):
-        return None
-    reflection = begin(session, call, trace, say("The run failed."), id=new_id())
-    reflection.outcome, reflection.feedback, reflection.speaker = "failure", words, speaker
-    return reflection
-
-
-def _call_of_turn(session: Session, run: Run) -> Call | None:
-    """For a run that nobody reported, but whose question and answer came by /retrieve or /refine."""
-    if not (answer := transcripts.answer_of(session, run)):
-        return None
-    actor = background_actor(session, run.workspace_id, run.app)
-    trace = numbered(
-        [Step("user", transcripts.question_of(session, run)), Step("assistant", answer)], 1
-    )
-    fields = {"way_in": "reflect", "outcome": "unknown", "domain": run.domain}
-    record.add_text(session, call := record.add_call(session, actor, run, trace, **fields), trace)
-    return call
-
-
-def reflect_on_correction(session: Session, run: Run) -> None:
-    """The run's own message corrects a turn that only its history has."""
-    call = transcripts.answering_call(session, record.calls_of(session, run))
-    is_new = not any(x.outcome == "failure" or x.complaint for x in _reflections_on(session, run))
-    if call and is_new and (trace := transcripts.trace_of(session, call)):
-        begin(session, call, trace, worth.Sign.COMPLAINT.value, id=new_id()).outcome = "failure"

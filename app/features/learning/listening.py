@@ -1,173 +1,120 @@
-"""Has the reader judge each message: as it comes or, behind live work, in imported conversations."""
+"""Has the reader judge each run's message, and acts on what it finds."""
 
-import math
+from dataclasses import replace
 from typing import NamedTuple
 
-import sqlalchemy as sa
-from pydantic import BaseModel, Field
 from sqlalchemy.orm import Session
 
-from app.adapters.llm.errors import NOT_CONFIGURED, LlmUnavailable
-from app.core.providers import budget
-from app.core.providers.budget import Purpose
+from app.adapters.llm.errors import BudgetSpent, LlmRefused, LlmTimeout, UnreadableReply
 from app.core.providers.llms import Llms
 from app.core.record import record, transcripts
-from app.core.record.models import UNREAD, Run
+from app.core.record.models import Run
 from app.core.traces.trace import Trace, in_turns
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.feedback import reader, turns
-from app.features.feedback.reader import is_complaint, is_courtesy
-from app.features.learning import intake
+from app.features.feedback.reader import Exchange, Reading
+from app.features.learning import reactions
 from app.kit.database.engine import Database
-from app.kit.errors import Unavailable
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 
 # Enough to reach back to the question of the turn before.
 CONTEXT_STEPS = 200
-PAST_RETRY_SECONDS = 30
-KIND = "learn_past"
-READING_TOKENS = 350
-# For the estimate: one reply in so many is a correction, and reflecting on it takes so many tokens.
-CORRECTED_ONE_IN, REFLECTION_TOKENS = 10, 4000
 BEHIND_SECONDS = 0.2
-_LIVE_WORK = ("read", "reconsider", "reflect")
+MAX_RESULTS = 2
+RETRIES = 2
 
 
-class _Exchange(NamedTuple):
-    question: str
-    answer: str
-    message: str
-    # None where the turn before is no run of ours, and only the call's history has it.
+class Turn(NamedTuple):
+    exchange: Exchange
+    # The run that gave the answer. None where there is none, or only the call's history has it.
     earlier_id: str | None
+    is_asked_again: bool
 
 
-def _exchange(session: Session, run: Run) -> _Exchange | None:
-    earlier = turns.beside(session, run, later=False)
-    message = transcripts.question_of(session, run)
-    if earlier and (answer := transcripts.answer_of(session, earlier)):
-        return _Exchange(transcripts.question_of(session, earlier), answer, message, earlier.id)
-    call = transcripts.answering_call(session, record.calls_of(session, run))
-    trace = transcripts.trace_of(session, call, CONTEXT_STEPS) if call else None
-    if len(told := in_turns(trace.steps) if trace else []) < 2:
+def turn_of(session: Session, run: Run) -> Turn | None:
+    """None while its answer is awaited, which has it read in its turn."""
+    calls = record.calls_of(session, run)
+    if (calls and calls[-1].is_open) or not (message := transcripts.question_of(session, run)):
         return None
-    before = Trace(told[-2])
-    return _Exchange(before.question, before.answer, message, None) if before.answer else None
+    earlier = turns.beside(session, run, later=False)
+    if (
+        earlier
+        and not run.imported
+        and run.created_at - earlier.created_at > turns.COMPLAINT_WITHIN
+    ):
+        earlier = None
+    call = transcripts.answering_call(session, calls)
+    trace = (call and transcripts.trace_of(session, call, CONTEXT_STEPS)) or Trace()
+    *before, own = in_turns(trace.steps) or [[]]
+    results = [step for step in own if step.tool]
+    # The last one, and those that were refused or failed.
+    results = [step for step in results if step.error or step is results[-1]][-MAX_RESULTS:]
+    exchange = Exchange(
+        message, reply=transcripts.answer_of(session, run), tool_results=[x.text for x in results]
+    )
+    is_again = bool(earlier and turns.asks_again(earlier, run))
+    if earlier and (answer := transcripts.answer_of(session, earlier)):
+        question = transcripts.question_of(session, earlier)
+        return Turn(replace(exchange, question=question, answer=answer), earlier.id, is_again)
+    past = Trace(before[-1] if before else [])
+    last_call = next((f"{x.tool}({x.arguments})" for x in reversed(past.steps) if x.tool), "")
+    return Turn(
+        replace(exchange, question=past.question, answer=past.answer or last_call), None, is_again
+    )
 
 
 def listen(db: Database, llms: Llms, job: Job) -> None:
     with db.read() as session:
         run = session.get(Run, job.subject)
-        if not (llms and run) or run.is_read:
+        if run is None or run.is_read:
             return
-        exchange, actor = (
-            _exchange(session, run),
-            background_actor(session, job.workspace_id, run.app),
-        )
-    corrects = exchange and reader.corrects(llms, actor, run, *exchange[:3])
+        if job.kind == "read_opening" and llms and queue.is_due(session, job.workspace_id, "read"):
+            raise queue.Postpone(BEHIND_SECONDS)
+        actor = background_actor(session, job.workspace_id, run.app)
+        is_wanted = bool(llms) and turns.is_drawn(actor, run)
+        turn = turn_of(session, run) if is_wanted or job.kind == "read" else None
+    reading = _read(llms, actor, run, turn.exchange, job) if turn and is_wanted else None
     with db.write(job.workspace_id) as session:
         # Either run may have been erased while the model was reading.
         run = session.get(Run, job.subject)
-        if run and not exchange and _exchange(session, run):
+        if run and is_wanted and not turn and turn_of(session, run):
             # The answer has come meanwhile, and could not queue a job that was under way.
             raise queue.Postpone(0.01)
         queue.finish(session, job)
-        if not (run and exchange):
-            return
-        run.is_read = True
-        if corrects and not exchange.earlier_id:
-            intake.reflect_on_correction(session, run)
-        elif corrects and (earlier := session.get(Run, exchange.earlier_id)):
-            turns.fail(session, actor, earlier, "complaint")
+        if run and turn and not run.is_read:
+            act_on(session, actor, run, turn, reading)
 
 
-def listen_to_past(db: Database, llms: Llms, run: Run) -> None:
-    """The same for an imported run, whose plain complaint nothing has heard yet."""
-    with db.read() as session:
-        exchange, actor = (
-            _exchange(session, run),
-            background_actor(session, run.workspace_id, run.app),
-        )
-    corrects = None
-    if exchange and exchange.earlier_id and not is_courtesy(exchange.message):
-        try:
-            corrects = is_complaint(exchange.message) or reader.corrects(
-                llms, actor, run, *exchange[:3]
-            )
-        except LlmUnavailable as error:
-            raise queue.Postpone(error.retry_after or PAST_RETRY_SECONDS) from None
-    with db.write(run.workspace_id) as session:
-        session.execute(sa.update(Run).filter_by(id=run.id).values(is_read=True))
-        if exchange and corrects and (earlier := session.get(Run, exchange.earlier_id)):
-            turns.fail(session, actor, earlier, "complaint")
+def _read(llms: Llms, actor: Actor, run: Run, exchange: Exchange, job: Job) -> Reading | None:
+    """None if it stays unread. Traffic past the budget must not spend the next day's."""
+    try:
+        return reader.read(llms, actor, run, exchange)
+    except BudgetSpent:
+        return None
+    except (UnreadableReply, LlmRefused, LlmTimeout):
+        if job.postponed < RETRIES:
+            raise queue.Postpone() from None
+        return None
 
 
-class PastLearning(BaseModel):
-    running: bool
-    to_read: int = Field(
-        description="The users' messages that reply to an answer, and are still unread."
-    )
-    estimated_tokens: int = Field(description="If one in ten is a correction.")
-    estimated_days: int | None = Field(
-        description="It spends only while half of a day's budget is left."
-    )
-
-
-def _unread(workspace_id: int) -> sa.Select[Run]:
-    return sa.select(Run).filter_by(workspace_id=workspace_id, has_text=True).where(UNREAD)
-
-
-def _jobs(actor: Actor) -> sa.ColumnElement[bool]:
-    return (Job.workspace_id == actor.workspace_id) & (Job.kind == KIND)
-
-
-def _described(session: Session, actor: Actor) -> PastLearning:
-    count = (
-        session.scalar(_unread(actor.workspace_id).with_only_columns(sa.func.count(Run.id))) or 0
-    )
-    tokens = count * (READING_TOKENS + REFLECTION_TOKENS // CORRECTED_ONE_IN)
-    a_day = actor.rules.daily_token_budget // 2
-    return PastLearning(
-        running=session.scalar(sa.select(Job.id).where(_jobs(actor)).limit(1)) is not None,
-        to_read=count,
-        estimated_tokens=tokens,
-        estimated_days=math.ceil(tokens / a_day) if a_day else None,
-    )
-
-
-def state(db: Database, actor: Actor) -> PastLearning:
-    with db.read() as session:
-        return _described(session, actor)
-
-
-def start(db: Database, llms: Llms, actor: Actor) -> PastLearning:
-    """It covers what has been imported so far, whose cost was told."""
-    if not llms:
-        raise Unavailable(*NOT_CONFIGURED.parameters["parts"])
-    with db.write(actor.workspace_id) as session:
-        session.execute(sa.delete(Job).where(_jobs(actor)))
-        if last := session.scalar(
-            _unread(actor.workspace_id).with_only_columns(sa.func.max(Run.id))
-        ):
-            queue.enqueue(session, actor.workspace_id, KIND, last)
-        return _described(session, actor)
-
-
-def stop(db: Database, actor: Actor) -> PastLearning:
-    with db.write(actor.workspace_id) as session:
-        session.execute(sa.delete(Job).where(_jobs(actor)))
-        return _described(session, actor)
-
-
-def learn(db: Database, llms: Llms, job: Job) -> None:
-    with db.read() as session:
-        actor = background_actor(session, job.workspace_id, "import")
-        if budget.shortage(session, actor, Purpose.PAST_READING):
-            raise queue.Postpone(budget.RECHECK_SECONDS)
-        if any(queue.is_due(session, job.workspace_id, kind) for kind in _LIVE_WORK):
-            raise queue.Postpone(BEHIND_SECONDS)
-        covered = _unread(job.workspace_id).where(Run.id <= job.subject)
-        run = session.scalar(covered.order_by(Run.id.desc()).limit(1))
-    if run:
-        listen_to_past(db, llms, run)
-        raise queue.NextTurn
+def act_on(session: Session, actor: Actor, run: Run, turn: Turn, reading: Reading | None) -> None:
+    run.is_read = reading is not None
+    if reading and reading.by_person is False and not reading.teaches:
+        return
+    if turn.is_asked_again and (before := turns.beside(session, run, later=False)):
+        turns.fail(session, actor, before, "follow_up")
+    if reading is None:
+        return
+    earlier = session.get(Run, turn.earlier_id) if turn.earlier_id else None
+    if unanswered := {"question": earlier, "next_message": run}.get(str(reading.unanswered)):
+        unanswered.unanswered = True
+    if reading.by_person is False and not turn.exchange.tool_results:
+        return
+    corrects = reading.corrects and turn.exchange.answer and not reading.takes_back
+    if corrects and earlier:
+        turns.fail(session, actor, earlier, "complaint")
+    elif corrects and not (turn.earlier_id or reading.teaches):
+        reactions.reflect_on_correction(session, run)
+    elif reading.teaches or reading.takes_back or (reading.corrects and turn.exchange.tool_results):
+        reactions.reflect_on_what_was_told(session, run)

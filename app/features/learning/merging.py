@@ -10,7 +10,6 @@ from sqlalchemy.orm import Session
 
 from app.core.knowledge import (
     admission,
-    audience,
     changes,
     confidence,
     gate,
@@ -53,7 +52,8 @@ def keep(
     twin = repository.twin_of(session, actor, item)
     known = _keeper_of(session, twin) if twin else _repeated(session, proposal, item, spent)
     is_claim = "user_claim" in proposal.doubts
-    if known is None or (proposal.is_believed and _is_said_anew(known, proposal)):
+    has_say = proposal.is_believed or bool(item.for_user)
+    if known is None or (has_say and _is_said_anew(known, proposal)):
         _admit(change, proposal, item)
         if is_claim:
             _add_voice(session, item, reflection)
@@ -62,7 +62,7 @@ def keep(
     if is_claim and known.status == "pending":
         _add_voice(session, known, reflection)
         return Finding(result="merged", id=known.id, lesson=proposal.wrote, checked=True)
-    if proposal.is_believed and not proposal.doubts and replacing.is_replaced(session, known):
+    if has_say and not proposal.doubts and replacing.is_replaced(session, known):
         replacing.say_again(change.edit(known, "edited"), item)
     if reason := _reason_not_to_count(known, proposal, trace, spent):
         return Finding(result="dropped", id=known.id, reason=reason, lesson=proposal.wrote)
@@ -85,12 +85,18 @@ def _admit(change: ChangeSet, proposal: Proposal, item: Item) -> None:
     codes = ("unsupported" if code == "unquoted" else code for code in proposal.doubts)
     doubts = list(map(gate.reason, dict.fromkeys(codes)))
     repeated = (change.session.get_one(Item, id) for id in proposal.repeats)
-    if any(x.status in ("rejected", "pending") for x in repeated) and not proposal.is_believed:
+    if any(x.status in ("rejected", "pending") for x in repeated) and not (
+        proposal.is_believed or item.for_user
+    ):
         doubts.append(gate.reason("look_alike"))
+    if proposal.passage and not item.reviewed:
+        doubts.append(gate.quoting("against_app", proposal.passage))
     admission.admit(change, item, doubts)
+    if proposal.passage and item.reviewed:
+        gate.hold(item, [gate.quoting("outdates_source", proposal.passage)])
     # The second look has seen these already, so they need not wait for the comparing job.
     for other in (change.session.get_one(Item, id) for id in proposal.contradicts):
-        if other.status in replacing.IN_PLAY and audience.overlap(item, other):
+        if other.status in replacing.IN_PLAY and replacing.can_meet(item, other):
             replacing.oppose(change, item, other)
 
 
@@ -103,7 +109,7 @@ def _repeated(
         other
         for other in named
         if other.status != "deleted"
-        and other.kind == item.kind
+        and (other.kind, other.for_user) == (item.kind, item.for_user)
         and (other.domain == item.domain or other.id in spent or other.status == "rejected")
         and not similarity.differ_in_substance(item, other)
         and not similarity.differ_in_a_name(item, other)

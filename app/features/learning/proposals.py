@@ -1,4 +1,4 @@
-"""An item that the model wrote, on its way to the store: checked, drafted, and weighed by who spoke."""
+"""An item that the model wrote, on its way to the store: checked against its run, and drafted."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -29,7 +29,6 @@ from app.kit.words import says_something
 
 MAX_FACTS_A_RUN = 8
 NOT_THE_AGENTS_FAULT = say("The model blames the user or an outage, so there is no lesson in it.")
-_ON_WHO_SPOKE = ("user_claim", "unquoted", "planted")
 
 
 @dataclass
@@ -49,6 +48,15 @@ class Proposal:
     contradicts: list[str] = field(default_factory=list)
     # A reviewer or a trusted key's user said it.
     is_believed: bool = False
+    verdict: checks.Check | None = None
+    # The app's own words that say otherwise.
+    passage: str | None = None
+
+    @property
+    def is_order(self) -> bool:
+        return bool(
+            self.verdict and self.verdict.order and self.item and self.item.kind == "lesson"
+        )
 
     def drop(self, reason: str) -> None:
         self.dropped, self.item = reason, None
@@ -103,7 +111,8 @@ def propose(
             proposal.drop(say("Its {field} is unusable: {why}.", field=error.field, why="missing"))
             continue
         # What the user made known holds whoever is to blame for the answer.
-        if answer.fault in ("user", "outage") and written.kind == "lesson":
+        is_excused = answer.fault in ("user", "outage") and reflection.outcome != "told"
+        if is_excused and written.kind == "lesson":
             proposal.drop(NOT_THE_AGENTS_FAULT)
         elif reason := checks.reason_to_drop(written, trace, private):
             proposal.drop(reason)
@@ -163,34 +172,3 @@ def remove_personal(actor: Actor, proposal: Proposal, private: Collection[str]) 
     for text in proposal.hints:
         if not personal.holds_any(text, private):
             triggers.learn(item, text, "written", cap=actor.rules.max_triggers, run_id=item.run_id)
-
-
-def weigh(proposal: Proposal, reflection: Reflection, trace: Trace) -> None:
-    if (item := proposal.item) is None:
-        return
-    words = [item.right_action, *([proposal.quotation.text] if proposal.quotation else [])]
-
-    def stands_in(*spoken: str) -> bool:
-        return any(quotes.place_in(text, quote) for text in spoken for quote in words)
-
-    if reflection.speaker == "reviewer":
-        comment = reflection.feedback or ""
-        # Commenting on a run does not approve what its user claimed in it.
-        if stands_in(comment) and not checks.has_users_value(item.right_action, trace, comment):
-            proposal.doubts = [x for x in proposal.doubts if x not in _ON_WHO_SPOKE]
-        elif item.kind != "lesson":
-            proposal.doubts.append("user_claim")
-        item.reviewed = proposal.is_believed = not proposal.doubts
-        return
-    if reflection.speaker == "user":
-        # Whatever the second look says, nobody unknown puts words into every prompt.
-        proposal.doubts += [] if item.kind == "lesson" else ["user_claim"]
-        return
-    if stands_in(*trace.texts("user", "feedback")):
-        if "user_claim" in proposal.doubts:
-            # What staff tell their own assistant must not reach the public one.
-            item.only_for = reflection.served_app
-        proposal.doubts = [x for x in proposal.doubts if x not in ("user_claim", "unquoted")]
-        proposal.is_believed = True
-    elif item.kind != "lesson":
-        proposal.doubts.append("unquoted")

@@ -16,7 +16,7 @@ from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
 from app.features.feedback import reader
 from app.features.feedback import service as feedback
-from app.features.learning import merging, worth
+from app.features.learning import known, merging, worth
 from app.features.learning.asking import Answer, without_lessons
 from app.features.learning.models import Reflection
 from app.features.learning.proposals import Proposal
@@ -56,6 +56,11 @@ def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outco
     with changes.apply(
         session, actor, action, say("Reflection"), run_id=reflection.run_id
     ) as change:
+        withdrawn = [
+            x for x in outcome.answer.withdraw or () if known.withdraw(change, reflection, x.stored)
+        ]
+        if withdrawn and not any(proposal.item for proposal in outcome.proposals):
+            change.action = "withdrawn"
         for proposal in outcome.proposals:
             findings.append(merging.keep(change, reflection, proposal, outcome.trace, spent))
             spent |= {findings[-1].id} if findings[-1].id else set()
@@ -77,9 +82,14 @@ def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outco
     reflection.diagnosis, reflection.first_answer = diagnosis.model_dump(), None
     reflection.findings = [finding.model_dump() for finding in (*earlier, *findings)]
     repeats = any(finding.id and finding.result != "created" for finding in findings)
-    reflection.is_repeat = repeats and not earlier and reflection.outcome != "success"
+    reflection.is_repeat = repeats and not earlier and reflection.outcome not in ("success", "told")
     reflection.status, reflection.finished_at = "done", now()
-    reflection.reason = _summary([f.reason for f in findings if f.reason], len(findings))
+    reflection.reason = sentences(
+        say("The user took back what they had said.") if withdrawn else None,
+        None
+        if withdrawn and not findings
+        else _summary([f.reason for f in findings if f.reason], len(findings)),
+    )
 
 
 def _keep_case(

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from string import ascii_uppercase
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BaseModel, BeforeValidator, OnErrorOmit
 
@@ -11,12 +12,11 @@ from app.core.knowledge import history
 from app.core.knowledge.models import Item
 from app.core.knowledge.schemas import FIELDS_OF
 from app.core.providers.asking import Prompt
-from app.core.traces import budget
+from app.core.traces import budget, quotes
 from app.core.traces.trace import Trace
-from app.features.learning.checks import OrNone
+from app.features.learning.checks import Check
 from app.features.learning.models import Speaker
 from app.features.learning.proposals import Proposal
-from app.kit.inputs import Folded, split_names
 from app.kit.messages import say
 from app.kit.prompting import Prompts
 from app.kit.redaction import redact
@@ -35,8 +35,6 @@ _SPEAKERS = {
     "user": "The user may be anyone.",
 }
 
-Letters = Annotated[list[str], BeforeValidator(lambda value: split_names(value or []))]
-
 
 def _texts_in(value: object) -> list[str]:
     """A model may give one value, a list, or a list of objects."""
@@ -44,16 +42,6 @@ def _texts_in(value: object) -> list[str]:
         items = value.values() if isinstance(value, dict) else value
         return [text for item in items for text in _texts_in(item)]
     return [] if value is None or isinstance(value, bool) else [as_text(value)]
-
-
-class Check(BaseModel):
-    lesson: int
-    why: Annotated[str | None, OrNone] = None
-    basis: Annotated[Literal["run", "user_claim", "guess", "none"], Folded]
-    general: bool
-    lasting: Annotated[bool | None, OrNone] = None
-    repeats: Letters = []
-    contradicts: Letters = []
 
 
 class Checks(BaseModel):
@@ -75,6 +63,8 @@ def _wording(lesson: Item, limit: int) -> dict[str, str]:
 class SecondLook:
     outcome: str
     speaker: Speaker
+    said_at: datetime
+    trace: Trace
     # Only those that are still to be kept.
     proposals: Sequence[Proposal]
     neighbours: Sequence[Item]
@@ -91,12 +81,13 @@ class SecondLook:
             if p.item
         }
         stored = {letter: _wording(x, MAX_STORED_CHARS) for letter, x in self._lettered.items()}
-        system = _prompts.render("second_look.md", is_trusted=self.speaker != "user")
+        system = _prompts.render("second_look.md")
         user = _prompts.render(
             "lessons.md",
             trace=budget.render(trace),
             outcome=self.outcome,
             speaker=_SPEAKERS[self.speaker],
+            day=f"{self.said_at:%A %Y-%m-%d}",
             lessons={number: as_text(fields) for number, fields in new.items()},
             stored={letter: as_text(fields) for letter, fields in stored.items()},
         )
@@ -117,10 +108,14 @@ class SecondLook:
             proposal.drop(UNSUPPORTED if verdict.basis == "none" else NOT_GENERAL)
         else:
             proposal.doubts += [] if verdict.basis == "run" else [verdict.basis]
+            proposal.verdict = verdict
             is_shown_as_it_is = proposal.item and proposal.item.kind != "lesson"
-            proposal.doubts += (
-                ["one_occasion"] if is_shown_as_it_is and verdict.lasting is False else []
-            )
+            if is_shown_as_it_is and verdict.lasting is False and not verdict.until:
+                proposal.doubts.append("one_occasion")
+            # A template may put its documents into the user's message.
+            apps_words = self.trace.texts("system", "tool", "user")
+            if verdict.against and any(quotes.place_in(x, verdict.against) for x in apps_words):
+                proposal.passage = shorten(one_line(verdict.against), MAX_STORED_CHARS)
             proposal.repeats = self._ids(verdict.repeats)
             proposal.contradicts = self._ids(verdict.contradicts)
 

@@ -23,7 +23,7 @@ from app.core.traces.trace import Step, Trace, numbered
 from app.core.workspaces.actor import Actor
 from app.features.feedback import service as feedback
 from app.features.knowledge import editing, items
-from app.features.learning import intake, proposals
+from app.features.learning import proposals, reactions
 from app.features.learning import service as reflections
 from app.features.learning.asking import without_lessons
 from app.features.learning.schemas import ReflectionOut
@@ -97,7 +97,7 @@ def teach(
         if request.answer or request.confirm:
             change = _keep_example(session, actor, run, request)
         if request.comment:
-            reflection = intake.reflect_on_reaction(session, run, request.comment, "reviewer")
+            reflection = reactions.reflect_on_reaction(session, run, request.comment, "reviewer")
             if reflection is None:
                 raise _no_text()
             reflection_id = reflection.id

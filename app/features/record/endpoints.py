@@ -8,8 +8,8 @@ from app.features.api.dependencies import DatabaseDep, LlmsDep, WriterDep
 from app.features.api.routing import Admin, Reviewer, api_router, raw_body
 from app.features.api.uploads import UploadedFile
 from app.features.knowledge import editing
-from app.features.learning import listening
-from app.features.learning.listening import PastLearning
+from app.features.learning import past
+from app.features.learning.past import PastLearning
 from app.features.record import erasure, importing, listing, reading, unlearning
 from app.features.record.importing import ConversationReport, ImportOptions
 from app.features.record.schemas import (
@@ -45,25 +45,25 @@ def import_conversations(
     report = ConversationReport()
     for _ in importing.import_file(db, actor, file, options, report):
         pass
-    report.learning = listening.state(db, actor)
+    report.learning = past.state(db, actor)
     return report
 
 
 @_of_record.get("/conversations/import/learning")
 def get_learning(db: DatabaseDep, actor: Reviewer) -> PastLearning:
     """What is left to learn from imported conversations, and what that would cost."""
-    return listening.state(db, actor)
+    return past.state(db, actor)
 
 
 @_of_record.post("/conversations/import/learning", status_code=202)
 def start_learning(db: DatabaseDep, llms: LlmsDep, actor: Reviewer) -> PastLearning:
     """Have them read for corrections, behind live work."""
-    return listening.start(db, llms, actor)
+    return past.start(db, llms, actor)
 
 
 @_of_record.delete("/conversations/import/learning")
 def stop_learning(db: DatabaseDep, actor: Reviewer) -> PastLearning:
-    return listening.stop(db, actor)
+    return past.stop(db, actor)
 
 
 @_of_record.get("/conversations/{conversation_id:path}")

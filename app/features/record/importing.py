@@ -17,7 +17,7 @@ from app.core.record.past import PastConversation, PastTurn
 from app.core.record.tombstones import WasErased
 from app.core.traces.trace import Step, Trace, in_turns
 from app.core.workspaces.actor import Actor
-from app.features.learning.listening import PastLearning
+from app.features.learning.past import PastLearning
 from app.features.record import rows
 from app.features.record.rows import Piece, Sorter
 from app.features.transfer.report import FileReport, described

@@ -10,7 +10,7 @@ from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, LlmsDep
 from app.features.api.routing import Reviewer
-from app.features.learning import listening
+from app.features.learning import past
 from app.features.learning import service as reflections
 from app.features.learning.asking import traces_of
 from app.features.learning.schemas import ReflectionFilter
@@ -49,7 +49,7 @@ def retry(request: Request, db: DatabaseDep, llms: LlmsDep, actor: Reviewer, id:
 
 @router.get("/conversations/import")
 def import_page(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
-    return page(request, "past", learning=listening.state(db, actor))
+    return page(request, "past", learning=past.state(db, actor))
 
 
 @router.post("/conversations/import")
@@ -62,11 +62,11 @@ def import_file(request: Request, db: DatabaseDep, actor: Reviewer, form: Form) 
 
 @router.post("/conversations/import/start")
 def start_learning(request: Request, db: DatabaseDep, llms: LlmsDep, actor: Reviewer) -> Response:
-    listening.start(db, llms, actor)
+    past.start(db, llms, actor)
     return go_back(request)
 
 
 @router.post("/conversations/import/stop")
 def stop_learning(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
-    listening.stop(db, actor)
+    past.stop(db, actor)
     return go_back(request)
