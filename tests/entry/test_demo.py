@@ -106,6 +106,7 @@ def test_it_opens_on_mistakes_that_are_open_fixed_and_back(opening):
     assert len(opening["conflicts"]) == len(opening["suggestions"]) == 1
     assert {x["kind"] for x in opening["items"]} == {"fact", "example", "lesson"}
     assert opening["insights"]["total"]["tokens"] > 0
+    assert [x["count"] for x in opening["insights"]["questions_without_a_lesson"]] == [2]
 
 
 def test_the_console_opens_on_the_readers_story_and_its_figures_agree(demo, opening, language):

@@ -29,7 +29,12 @@ def _corrected_topic(story: Story, message: str) -> Topic | None:
 def read(asked: str) -> Reply:
     message = fields_of(asked).get("next_message", "")
     is_scripted = _corrected_topic(story_for(message), message) is not None
-    return {"corrects": is_scripted or wording.objects(message)}
+    story = story_for(message)
+    no_help = {story.phrases.unknown, *(turn.reply for turn in story.turns if turn.unanswered)}
+    return {
+        "corrects": is_scripted or wording.objects(message),
+        "unanswered": "next_message" if fields_of(asked).get("reply") in no_help else None,
+    }
 
 
 def _from_own_words(story: Story, question: str, answer: str, words: str) -> Reply:

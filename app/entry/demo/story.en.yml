@@ -205,5 +205,7 @@ days:
     - who: staff
       turns: [{say: "Can a hotel order 8 kg at the wholesale price?", about: wholesale, reply: "Yes. Wholesale orders start at 5 kg."}]
     - turns: [{say: "What's a good present for someone who loves tea?", reply: "Our tasting box: six teas in small tins, with a brewing guide."}]
+    - turns: [{say: "Can I get an invoice for my company?", reply: "Sorry, I have no information on invoices.", unanswered: true}]
+    - turns: [{say: "Where do I download a VAT invoice?", reply: "Sorry, I have no information on invoices.", unanswered: true}]
     # Nobody corrects this one. It is the visitor's to put right.
     - turns: [{say: "Does black tea have caffeine?", reply: "No, black tea has no caffeine at all, so it's perfect at bedtime."}]

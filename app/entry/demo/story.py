@@ -49,6 +49,8 @@ class Turn(_Part):
     # The bot gives the wrong answer though it has the item, as real models sometimes do.
     slips: bool = False
     liked: bool = False
+    # Its reply is no help.
+    unanswered: bool = False
 
 
 class Chat(_Part):

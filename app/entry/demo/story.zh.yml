@@ -205,5 +205,7 @@ days:
     - who: staff
       turns: [{say: 有家酒店要 16 斤，能走批发价吗？, about: wholesale, reply: 可以，批发 10 斤起订。}]
     - turns: [{say: 给长辈送礼，选哪款合适？, reply: 推荐品鉴礼盒，六款茶小罐分装，还附冲泡说明。}]
+    - turns: [{say: 可以开公司抬头的发票吗？, reply: 抱歉，发票的事我不清楚。, unanswered: true}]
+    - turns: [{say: 电子发票在哪里申请？, reply: 抱歉，发票的事我不清楚。, unanswered: true}]
     # Nobody corrects this one. It is the visitor's to put right.
     - turns: [{say: 红茶含咖啡因吗？, reply: 红茶完全不含咖啡因，睡前喝最合适了。}]

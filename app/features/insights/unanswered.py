@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
+from numpy.typing import NDArray
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
+from app.adapters.vectors import Matrix, unit
 from app.core.knowledge.models import Item
 from app.core.record.addresses import Address
 from app.core.record.models import UNANSWERED, Conversation, Run
@@ -18,14 +20,17 @@ from app.features.insights import mistakes, occurrences
 from app.features.serving import knowledge, lessons
 from app.features.serving.choosing import choose
 from app.kit.database.engine import Database
-from app.kit.text import fold
+from app.kit.terms import keywords
+from app.kit.text import fold, is_chinese
 from app.search.scoring.situation import Situation
 from app.search.searcher import Searcher
 
 MAX_RUNS = 5000
 # Each is embedded, the first time.
 MAX_WORDINGS = 300
-SAME_QUESTION = 0.45
+# Two questions' likeness is that of their meaning, plus a share of that of their words. Two languages
+# share no words, and get a constant instead. All three were tuned on the benchmark's `shop`.
+WORDS_WEIGHT, ACROSS_LANGUAGES, SAME_QUESTION = 0.6, 0.15, 0.4
 # Each costs a search.
 MAX_CHECKED = 20
 MAX_LISTED = 10
@@ -116,16 +121,39 @@ def _grouped(searcher: Searcher, asked: Sequence[Asked]) -> list[Gap]:
     for x in asked:
         by_wording[x.app, x.domain, fold(x.question)].append(x)
     wordings = _ranked(map(Gap, by_wording.values()))[:MAX_WORDINGS]
-    typical = [wording.typical for wording in wordings]
+    questions = [wording.typical.question for wording in wordings]
     try:
-        similarity = occurrences.similarity(searcher.model, [(x.question,) for x in typical], {})
+        meaning = occurrences.similarity(searcher.model, [(x,) for x in questions], {})
     except EmbeddingsUnavailable:
         return wordings
-    audiences = [(x.app, x.domain) for x in typical]
-    numbers = np.array([audiences.index(audience) for audience in audiences])
-    similarity[numbers[:, None] != numbers] = -1
-    groups = occurrences.cluster(similarity, SAME_QUESTION)
-    return [Gap([x for at in group for x in wordings[at].asked]) for group in groups]
+    words = _shared_words(questions)
+    other_language = _differ(list(map(is_chinese, questions)))
+    similarity = meaning + WORDS_WEIGHT * words + np.float32(ACROSS_LANGUAGES) * other_language
+    similarity[_differ([(x.typical.app, x.typical.domain) for x in wordings])] = -1
+    people = np.array([wording.people for wording in wordings])
+    gaps = []
+    for group in occurrences.cluster(similarity, SAME_QUESTION):
+        # By meaning alone, the most central is often a vague question that strayed in.
+        echoes = words[np.ix_(group, group)] @ people[group]
+        order = np.argsort(-echoes.round(3), kind="stable")
+        gaps.append(Gap([x for at in order for x in wordings[group[at]].asked]))
+    return gaps
+
+
+def _shared_words(texts: Sequence[str]) -> Matrix:
+    """The cosine of each two texts' keywords."""
+    found = [keywords(text) for text in texts]
+    columns = {word: at for at, word in enumerate(set().union(*found))}
+    has = np.zeros((len(texts), len(columns)), np.float32)
+    for row, words in zip(has, found, strict=True):
+        row[[columns[word] for word in words]] = 1
+    vectors = unit(has)
+    return vectors @ vectors.T
+
+
+def _differ(values: Sequence[object]) -> NDArray[np.bool_]:
+    numbers = np.array([values.index(value) for value in values])
+    return np.not_equal.outer(numbers, numbers)
 
 
 def _answered_at(db: Database, searcher: Searcher, actor: Actor, asked: Asked) -> list[datetime]:

@@ -11,6 +11,7 @@ from app.core.record.models import Conversation
 from app.kit.clock import now
 from tests.entry.console.steps import RIGHT, fill, follow, go, press, refused, report, told
 from tests.features.insights.test_insights import ONE_MISTAKE
+from tests.features.insights.test_unanswered import ask, hears_no_help
 from tests.features.learning.hearing.conftest import NET, learns
 from tests.support.prompts import PrefixCache
 from tests.support.provider import Held, Http
@@ -120,21 +121,36 @@ def test_a_keys_error_is_shown_and_the_experiment_is_offered(visit, admin, agent
     expect(page.locator("#first-call")).to_contain_text("Its last call got no answer.")
 
 
-def test_an_often_asked_question_leaves_the_list_once_it_is_answered(visit, admin, app):
-    for number in range(3):
-        app.retrieve(
-            "Where can I park my bicycle?", run_id=str(number), conversation_id=str(number)
-        )
-        app.retrieve("Is the yard open at night?", run_id=f"{number}b", conversation_id=str(number))
+def test_an_unanswered_question_is_answered_on_home_and_that_is_undone(
+    visit, service, admin, app, llm
+):
+    llm.reader = hears_no_help
+    for user in ("ann", "bob", "cy"):
+        ask(service, app, user, "<b>Where</b> can I park my bicycle?")
     page = visit(admin)
-    follow(page, "Often asked")
-    expect(page.locator("#often-asked li")).to_have_text([re.compile("bicycle.*× 3")])
-    follow(page, "Answer it")
-    fill(page, answer="In the yard.")
-    press(page, "Save")
-    follow(page.locator("nav.main"), "Home")
-    follow(page, "Often asked")
-    expect(page.locator("main")).to_contain_text("None so far")
+    listed = page.locator("#unanswered li")
+    expect(listed).to_have_text([re.compile(r"3\s*people.*<b>Where</b> can I park", re.S)])
+    fill(listed, answer=" ", question="Is there a rack for two-wheelers?")
+    press(page, "Save the answer")
+    refused(page, "Nothing was saved.")
+    fill(listed, answer="In the yard.")
+    press(page, "Save the answer")
+    told(page, "saved as an example, with a test")
+    expect(page.locator("#unanswered")).to_contain_text("None in these days")
+    [example], [case] = admin.lessons(kind="example"), admin.read("/cases")["items"]
+    assert (example["question"], example["only_for"], case["expected"]) == (
+        "Is there a rack for two-wheelers?",
+        "shop",
+        "In the yard.",
+    )
+    press(page, "Undo")
+    expect(listed).to_have_count(1)
+    assert admin.read("/cases")["items"] == []
+    fill(listed, answer="Behind the house.")
+    press(page, "Save the answer")
+    assert [x["answer"] for x in app.retrieve("Where can I park my bicycle?")["examples"]] == [
+        "Behind the house."
+    ]
 
 
 def test_a_suggestion_is_offered_once_and_follows_its_lessons(visit, admin, app, llm):

@@ -151,5 +151,5 @@ def test_insights_count_outcomes_and_costs_for_each_app(admin, app, llm):
         122,
     )
     assert (by_app["boss"]["refinement"]["tokens"], report["total"]["tokens"]) == (120, 242)
-    assert [item["count"] for item in report["questions_without_a_lesson"]] == [2]
+    assert report["questions_without_a_lesson"] == []
     assert admin.read("/insights", app="boss")["total"]["tokens"] == 120
