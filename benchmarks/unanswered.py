@@ -2,14 +2,13 @@
 
     python -m benchmarks.unanswered [--set office] [--seed 0]
 
-The conversations are imported and read. The reader is a stand-in, `knows_the_phrases`.
+The conversations are reported turn by turn, and read. The reader is a stand-in, `knows_the_phrases`.
 """
 
 import argparse
 import json
 import random
 import tempfile
-import time
 from collections import Counter
 from contextlib import closing
 from datetime import timedelta
@@ -22,11 +21,10 @@ from app.kit.clock import now
 from app.kit.text import fold, is_chinese
 from benchmarks.record import prose
 from tests.support.provider import Provider
-from tests.support.service import base_settings, chat, in_thread
+from tests.support.service import base_settings, in_thread
 
 SETS = json.loads((Path(__file__).parent / "data/unanswered.json").read_text(encoding="utf-8"))
 CONVERSATIONS, NAGGED, WELL_ANSWERED = 500, 40, 60
-LEARNING = "/conversations/import/learning"
 # In English, and in Chinese.
 SORRY = "Sorry, I don't know.", "抱歉，我不知道。"
 PERSON = "Let me talk to a person.", "转人工"
@@ -54,10 +52,7 @@ def conversations(data, chance):
         language = chance.choice(["en", "zh"])
         talks.append((f"user {len(talks)}", [prose(chance, language, size) for size in (60, 200)]))
     chance.shuffle(talks)
-    return [
-        {"conversation_id": str(number), "user": user, "messages": chat(*said)}
-        for number, (user, said) in enumerate(talks)
-    ]
+    return talks
 
 
 def main():
@@ -68,7 +63,6 @@ def main():
     data = SETS[args.set]
     kinds = data["gaps"] | {name: data[name] for name in ("nagged", "answered", "others")}
     labels = {fold(question): name for name, questions in kinds.items() for question in questions}
-    lines = "\n".join(map(json.dumps, conversations(data, random.Random(args.seed))))
     logs.configure("error")
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
@@ -76,11 +70,12 @@ def main():
         in_thread(base_settings(Path(folder), None, llm)) as service,
     ):
         client, rt, llm.reader = service.operator, service.rt, knows_the_phrases
-        client.ok("POST", "/conversations/import", content=lines, timeout=600)
-        client.send_json(LEARNING)
-        while client.read(LEARNING)["running"]:
-            time.sleep(1)
-        service.finish_learning()
+        client.rules(reflect_sample_rate=0)
+        for number, (user, said) in enumerate(conversations(data, random.Random(args.seed))):
+            for at in range(0, len(said), 2):
+                ids = {"conversation_id": str(number), "run_id": f"{number}.{at}", "user": user}
+                client.send_json("/reflect", input=said[at], output=said[at + 1], **ids)
+        service.finish_learning(600)
         with rt.db.read() as session:
             actor = background_actor(session, 1, "benchmark")
         for gap in unanswered.most_asked(rt.db, rt.searcher, actor, now() - timedelta(days=1)):
