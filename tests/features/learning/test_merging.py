@@ -88,7 +88,7 @@ def test_a_correction_of_a_wrong_lesson_is_a_conflict_and_no_evidence_for_it(app
     for run_id in "ab":
         advice = "cancel_order cancels the whole order, so ask first"
         [taught] = teach(app, llm, run_id, problem=problem, right_action=advice)["experiences"]
-    assert (taught["status"], taught["evidence"]) == ("active", 2)
+    assert (taught["status"], taught["evidence"]) == ("pending", 2)
     assert (taught["reasons"][0]["other_id"], app.item(wrong)["evidence"]) == (wrong["id"], 1)
 
 
