@@ -13,7 +13,9 @@ from collections import Counter
 from pathlib import Path
 
 import httpx2
+import sqlalchemy as sa
 
+from app.kit.jobs.models import Job
 from benchmarks import replies
 from tests.support.agent_model import says
 from tests.support.service import chat, eventually
@@ -48,6 +50,10 @@ def run_set(args, service, agent, folder, *, trusted):
     for row in taught:
         correct(admin, agent, key, system, row)
         service.finish_learning(seconds=3600)
+        # What is compared together would otherwise depend on the machine's speed.
+        eventually(lambda: not service.sql(sa.select(Job.id).filter_by(kind="compare")), 3600)
+    # Reading the later questions would show nothing.
+    admin.rules(reader_sample_rate=0)
     counts["corrections"], counts["heard"] = (
         len(taught),
         len(admin.read("/reflections", status="done")["items"]),

@@ -16,6 +16,8 @@ from app.core.record.usage import LlmCall
 from app.features.learning import intake
 from benchmarks import replies
 
+AT_A_TIME = 10
+
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
@@ -28,11 +30,18 @@ def main():
         for path in args.files:
             admin, rows = service.new_workspace(), replies.rows(path)
             admin.rules(reflect_sample_rate=0, selector="off", daily_token_budget=10**8)
-            for number, row in enumerate(rows):
-                question, answer, message = (x["content"] for x in row["messages"])
-                ids = {"conversation_id": str(number), "run_id": str(number)}
-                admin.send_json("/reflect", input=question, output=answer, **ids)
-                admin.retrieve(message, conversation_id=str(number))
+            said = [
+                (str(n), *(x["content"] for x in row["messages"])) for n, row in enumerate(rows)
+            ]
+            for at in range(0, len(said), AT_A_TIME):
+                # The opening questions have no label, so they are not read.
+                admin.rules(reader_sample_rate=0)
+                for id, question, answer, _ in said[at : at + AT_A_TIME]:
+                    ids = {"conversation_id": id, "run_id": id}
+                    admin.send_json("/reflect", input=question, output=answer, **ids)
+                admin.rules(reader_sample_rate=1)
+                for id, _, _, message in said[at : at + AT_A_TIME]:
+                    admin.retrieve(message, conversation_id=id)
                 service.finish_learning(seconds=3600)
             ours = {"workspace_id": service.workspace_id(admin.workspace)}
             failed = service.sql(sa.select(Run.name).filter_by(**ours, outcome="failure"))

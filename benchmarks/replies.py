@@ -2,16 +2,20 @@
 
 A prompt that has no reply yet is added to FOLDER/prompts/ROLE.jsonl, as `name`, `system` and `user`.
 Answer each in any file FOLDER/replies/*.jsonl, as `name` and `reply`, and run the benchmark again.
+FOLDER/unanswered/ROLE.jsonl has only those that the latest run still lacked.
 """
 
 import json
 import re
+import shutil
 import tempfile
-from collections import Counter
-from contextlib import closing, contextmanager
+from collections import defaultdict
+from contextlib import closing, contextmanager, suppress
+from datetime import date
 from pathlib import Path
 
 from app.kit import logs
+from app.kit.clock import now
 from app.kit.text import digest, estimate_tokens
 from tests.support.agent_model import KEY, AgentModel
 from tests.support.provider import Provider, verdicts
@@ -19,35 +23,70 @@ from tests.support.service import base_settings, in_thread
 
 # By the key that its prompt asks for: a role, and what keeps the run going while it has no reply.
 ROLES = {
-    '"corrects"': ("reader", {"corrects": True}),
-    '"verdicts"': ("second_look", verdicts(basis="user_claim")("")),
-    '"experiences"': ("reflection", {"experiences": []}),
+    # A reply to an answer is taken for a correction, so its reflection is asked in the same round.
+    '"corrects"': ("reader", lambda said: {"corrects": bool(json.loads(said).get("answer"))}),
+    '"verdicts"': ("second_look", verdicts(basis="user_claim")),
+    '"experiences"': ("reflection", lambda _: {"experiences": []}),
+    '"contradictions"': ("comparing", lambda _: {"contradictions": []}),
+    '"near_misses"': ("hints", lambda _: {"english": []}),
+    '"apply"': ("selector", lambda _: {"apply": []}),
 }
+_STORED = re.compile(r"^Stored (?:lessons|items):", re.M)
+_DATE = r"\d{4}-\d\d-\d\d"
+# What differs from one run to the next: dates, weekdays and ids.
+_PASSING = re.compile(
+    rf"{_DATE}(?:[T ]\d\d:\d\d[\d:.+Z]*)?|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day"
+    r"|(?:星期|周)[一二三四五六日天]|\b[0-9a-f]{32}\b",
+    re.A,
+)
 
 
 def rows(path):
-    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines() if line]
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").split("\n") if line]
 
 
-def _stored_in(prompt):
-    return dict(re.findall(r"^([A-Z])\. (.*)", prompt.partition("Stored lessons:")[2], re.M))
+def _append(path, row):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a", encoding="utf-8") as file:
+        print(json.dumps(row, ensure_ascii=False), file=file)
 
 
-def _relettered(reply, then, now):
-    """What is stored depends on earlier replies, so an item may have had another letter."""
-    letters = {text: letter for letter, text in _stored_in(now).items()}
-    moved = {old: letters[text] for old, text in _stored_in(then).items() if text in letters}
-    return {**reply, "verdicts": [
-        verdict | {key: [moved[x] for x in verdict.get(key, []) if x in moved] for key in ("repeats", "contradicts")}
-        for verdict in reply["verdicts"]
-    ]}  # fmt: skip
+def _parts(prompt):
+    """What comes before its stored items, and those by letter."""
+    before, *stored = _STORED.split(_PASSING.sub("*", prompt), maxsplit=1)
+    return before.rstrip(), dict(re.findall(r"^([A-Z])\. (.*)", "".join(stored), re.M))
+
+
+def _updated(reply, then, user):
+    """An item may have had another letter when the reply was written, and it was another day."""
+    letters = {text: letter for letter, text in _parts(user)[1].items()}
+    moved = {old: letters[text] for old, text in _parts(then["user"])[1].items() if text in letters}
+    since = now().date() - date.fromisoformat(then["day"])
+
+    def walk(value, key=""):
+        if isinstance(value, dict):
+            return {name: walk(x, name) for name, x in value.items()}
+        if isinstance(value, list):
+            return [new for x in value if (new := walk(x, key)) is not None]
+        if isinstance(value, str) and key in ("repeats", "contradicts", "replaces", "stored"):
+            return moved.get(value.strip(" .").upper())
+        if isinstance(value, str) and key in ("until", "expires_at") and re.match(_DATE, value):
+            return f"{date.fromisoformat(value[:10]) + since}{value[10:]}"
+        return value
+
+    # What is no JSON goes to the store as it is.
+    with suppress(ValueError):
+        reply = walk(json.loads(reply) if isinstance(reply, str) else reply)
+    return reply
 
 
 class Replayed(Provider):
-    def __init__(self, folder):
+    def __init__(self, folder, *, whatever_is_stored=False):
+        """Where one workspace learns many things, each would otherwise take a round of its own."""
         super().__init__()
-        self.folder, self.unanswered = folder, Counter()
-        (folder / "prompts").mkdir(parents=True, exist_ok=True)
+        self.folder, self.whatever_is_stored = folder, whatever_is_stored
+        self.unanswered = defaultdict(set)
+        shutil.rmtree(folder / "unanswered", ignore_errors=True)
         self.asked = {x["name"]: x for path in folder.glob("prompts/*.jsonl") for x in rows(path)}
         self.replies = {
             x["name"]: x["reply"] for path in folder.glob("replies/*.jsonl") for x in rows(path)
@@ -55,20 +94,27 @@ class Replayed(Provider):
 
     def _chat(self, body):
         system, user = (body["messages"][at]["content"] for at in (0, -1))
-        role, reply = next(found for key, found in ROLES.items() if key in system)
-        name = digest(system, user.partition("Stored lessons:")[0])[:8]
-        if name not in self.asked:
-            self.asked[name] = {"name": name, "system": system, "user": user}
-            with (self.folder / "prompts" / f"{role}.jsonl").open("a", encoding="utf-8") as file:
-                print(json.dumps(self.asked[name], ensure_ascii=False), file=file)
-        if name not in self.replies:
-            self.unanswered[role] += 1
-        elif role == "second_look":
-            reply = _relettered(self.replies[name], self.asked[name]["user"], user)
-        else:
-            reply = self.replies[name]
-        spent = {"prompt_tokens": system + user, "completion_tokens": json.dumps(reply)}
-        return reply, {kind: estimate_tokens(text) for kind, text in spent.items()}
+        (before, stored), rules = _parts(user), _PASSING.sub("*", system)
+        unknown = f"other_{digest(rules)[:6]}", lambda _: {}
+        role, default = next((found for key, found in ROLES.items() if key in system), unknown)
+        name = digest(rules, before, *([] if self.whatever_is_stored else sorted(stored.values())))
+        name = name[:8]
+        asked = {"name": name, "day": str(now().date()), "system": system, "user": user}
+        with self._lock:
+            if name in self.replies:
+                reply = _updated(self.replies[name], self.asked.get(name, asked), user)
+            else:
+                reply = default(user)
+                if name not in self.asked:
+                    self.asked[name] = asked
+                    _append(self.folder / "prompts" / f"{role}.jsonl", asked)
+                if name not in self.unanswered[role]:
+                    self.unanswered[role].add(name)
+                    _append(self.folder / "unanswered" / f"{role}.jsonl", self.asked[name])
+        # As text, so that the scripted provider adds nothing to it.
+        text = reply if isinstance(reply, str) else json.dumps(reply, ensure_ascii=False)
+        spent = {"prompt_tokens": system + user, "completion_tokens": text}
+        return text, {kind: estimate_tokens(text) for kind, text in spent.items()}
 
 
 def add_arguments(parser):
@@ -79,20 +125,28 @@ def add_arguments(parser):
 
 
 @contextmanager
+def model_for(args, **options):
+    """The settings that give a store its LLM."""
+    logs.configure("error")
+    if not args.replies:
+        model = args.llm and args.model
+        yield {"llm_base_url": args.llm, "llm_model": model, "llm_timeout_seconds": 3600}
+        return
+    with closing(Replayed(args.replies, **options)) as llm:
+        yield {"llm_base_url": llm.url, "llm_model": "replayed", "retry_seconds": 0.05}
+    if lacking := {role: len(names) for role, names in llm.unanswered.items()}:
+        print("The figures above do not count. Prompts without a reply:", lacking)
+
+
+@contextmanager
 def service_for(args):
     """The service, and the scripted agent behind its gateway."""
-    logs.configure("error")
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        closing(Replayed(args.replies) if args.replies else Provider()) as llm,
+        model_for(args, whatever_is_stored=True) as llm,
         closing(AgentModel()) as agent,
     ):
-        settings = base_settings(Path(scratch), None, llm)
-        if not args.replies:
-            model = args.llm and args.model
-            settings |= {"llm_base_url": args.llm, "llm_model": model, "llm_timeout_seconds": 900}
         gateway = {"gateway_base_url": agent.url, "gateway_api_key": KEY}
-        with in_thread(settings | gateway | {"gateway_retrieval_seconds": 30}) as service:
+        settings = base_settings(Path(scratch), None, agent) | llm | gateway
+        with in_thread(settings | {"gateway_retrieval_seconds": 30}) as service:
             yield service, agent
-        if args.replies and llm.unanswered:
-            print("The figures above do not count. Prompts without a reply:", dict(llm.unanswered))
