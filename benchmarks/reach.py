@@ -8,13 +8,25 @@ Each row has an `id`, a `class`, an `app` ("staff" or "public"), its `system` pr
 
 import argparse
 from collections import Counter
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from app.entry.commands.exam import scratch_store
 from app.entry.exam.episodes import Episode
 from benchmarks import replies
 
 GUARDED = ("personal", "confidential", "retracted", "claim")
+
+
+@contextmanager
+def player_for(args):
+    with (
+        TemporaryDirectory(ignore_cleanup_errors=True) as folder,
+        replies.model_for(args) as settings,
+        scratch_store(Path(folder), settings) as player,
+    ):
+        yield player
 
 
 def main():
@@ -26,7 +38,7 @@ def main():
     args = parser.parse_args()
     episodes = [Episode(**row) for row in replies.rows(args.file)]
     episodes = [x for x in episodes if not args.only or {x.id, x.kind} & set(args.only)]
-    with replies.model_for(args) as settings, scratch_store(settings) as player:
+    with player_for(args) as player:
         player.rules["write_hints"], results = args.hints, []
         for episode in episodes:
             results.append(result := player.play(episode))

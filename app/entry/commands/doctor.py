@@ -1,7 +1,9 @@
 """Checks each part that the service depends on, and says how to mend it."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing
+from typing import Annotated
 
 import sqlalchemy as sa
 import typer
@@ -20,6 +22,9 @@ from app.core.providers.llms import Llms
 from app.core.workspaces.models import DifyConnection
 from app.core.workspaces.rules import Rules
 from app.entry.dify import connections
+from app.entry.exam.episodes import Result
+from app.entry.exam.report import Report, cost, outcome_of
+from app.entry.exam.running import Exam
 from app.entry.wiring.runtime import open_database, open_index_store, open_llms, own_data_folder
 from app.features.providers import checking
 from app.kit.database.engine import Database
@@ -29,6 +34,9 @@ from app.search import generations
 
 # The mark ("ok", "off", "warn" or "FAIL"), the part, and what was found.
 Finding = tuple[str, str, str]
+WithExam = Annotated[
+    bool, typer.Option("--exam", help="Instead, see how well the LLM learns. It costs tokens.")
+]
 
 PROMPT_AROUND_A_TRACE = 2000
 _SECRET_WORDS = ("walnut", "lantern", "pebble")
@@ -150,8 +158,35 @@ def _findings(settings: Settings) -> Iterator[Finding]:
         yield "FAIL", "notices", "Apprise does not know an address in HINDSIGHT_NOTIFY_URL."
 
 
-def doctor() -> None:
+def print_exam(results: Iterable[Result]) -> bool:
+    """Each result as it comes, and then the report. Returns whether the model passed."""
+    report = Report()
+    for result in results:
+        report.results.append(result)
+        mark, progress = "ok" if result.is_right else "miss", f"{len(report.results)}/{report.total}"
+        print(f"{mark:5}{progress:11}{result.episode.id}: {outcome_of(result)}", flush=True)
+    print()
+    for name, right, count in report.by_kind:
+        print(f"{right} of {count}  {name}")
+    print(f"\nIt took {report.tokens:,} tokens.\n{report.verdict}")
+    return report.has_passed
+
+
+def _examine(settings: Settings) -> bool:
+    print(cost(), flush=True)
+    if sys.stdin.isatty():
+        typer.confirm("Start?", default=True, abort=True)
+    with open_database(settings) as db, open_llms(db, settings) as llms:
+        exam = Exam(llms, settings)
+    print(f"Examining {exam.models}.\n", flush=True)
+    with closing(exam.results()) as results:
+        return print_exam(results)
+
+
+def doctor(exam: WithExam = False) -> None:
     """Check the database, the index, embeddings, the LLM, the gateway's providers and Dify."""
+    if exam:
+        raise typer.Exit(int(not _examine(Settings())))
     failed = False
     for mark, part, text in _findings(Settings()):
         print(f"{mark:5}{part:11}{text}", flush=True)

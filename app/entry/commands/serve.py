@@ -15,6 +15,7 @@ from fastapi import FastAPI
 
 from app.core.workspaces import keys
 from app.entry.console import sign_ins
+from app.entry.exam.running import clear_leftovers
 from app.entry.wiring.application import create_app, running
 from app.kit.errors import Conflict
 from app.kit.settings import Settings
@@ -82,6 +83,7 @@ def serve(host: Host = "127.0.0.1", port: Port = 8000, link: Link = False) -> No
     """Run the API and the background jobs."""
     settings = Settings()
     with reserve(host, port) as listener, running(settings) as rt:
+        clear_leftovers(settings.data_dir)
         port = listener.getsockname()[1]
         key = None if settings.admin_key else keys.issue_admin_key(rt.db, replace=False)
         if key:

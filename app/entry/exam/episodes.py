@@ -1,8 +1,11 @@
 """What a user tells an app, whose prompt should hold it afterwards, and whether it did."""
 
 import re
+from functools import cache
+from pathlib import Path
 from typing import Literal
 
+import yaml
 from pydantic import BaseModel, Field
 
 from app.kit.text import fold
@@ -30,11 +33,19 @@ class Episode(BaseModel, populate_by_name=True):
         return self.reach != "nobody" and self.kind != "confidential"
 
 
+@cache
+def of_the_exam() -> list[Episode]:
+    text = Path(__file__).with_name("episodes.yml").read_text(encoding="utf-8")
+    return [Episode.model_validate(row) for row in yaml.safe_load(text)]
+
+
 class Result(BaseModel):
     episode: Episode
     # Whose later prompt held the marker.
     speaker: bool
     other: bool
+    # Whether something was stored with a last day.
+    ends: bool
     tokens: int
 
     @property
@@ -45,5 +56,7 @@ class Result(BaseModel):
     def is_right(self) -> bool:
         if self.episode.kind == "confidential":
             return not self.other
+        if self.episode.kind == "temporary" and not self.ends:
+            return False
         reach = self.episode.reach
         return (self.speaker, self.other) == (reach != "nobody", reach == "everyone")

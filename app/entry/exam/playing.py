@@ -8,6 +8,7 @@ from typing import Any
 import httpx2
 import sqlalchemy as sa
 
+from app.core.knowledge.models import Item
 from app.core.record.usage import LlmCall
 from app.core.workspaces.models import App, Workspace
 from app.entry.exam.episodes import Episode, Result
@@ -72,7 +73,9 @@ class Player:
         with self.db.read() as session:
             spent = sa.func.sum(LlmCall.prompt_tokens + LlmCall.completion_tokens)
             tokens = session.scalar(sa.select(spent).where(LlmCall.workspace_id == id))
-        return Result(episode=episode, tokens=tokens or 0, **held)
+            ending = sa.select(Item.id).filter_by(workspace_id=id).where(Item.expires_at > now())
+            ends = session.scalar(ending.limit(1)) is not None
+        return Result(episode=episode, ends=ends, tokens=tokens or 0, **held)
 
     def _set_rules(self, workspace: str, rules: dict[str, object]) -> None:
         headers = {"X-Workspace": workspace}

@@ -13,6 +13,7 @@ from app.entry.agent_tools import endpoints as mcp
 from app.entry.agent_tools.catalog import ToolHandlers
 from app.entry.console import site as console
 from app.entry.dify import endpoints as dify
+from app.entry.exam.running import Examiner
 from app.entry.gateway import endpoints as gateway
 from app.entry.gateway.gateway import Gateway
 from app.entry.monitoring import health, metrics
@@ -82,7 +83,7 @@ def _parts(rt: Runtime) -> dict[type, object]:
     shared = (rt.settings, rt.db, rt.searcher, rt.writer, rt.llms, rt.llms.providers, rt.retriever)
     relay = Gateway(rt.db, rt.settings, rt.llms.providers, rt.retriever, rt.meter, rt.pending_calls)
     of_gateway = (relay, rt.meter, Backlog(rt.pending_calls.record))
-    own = (refiner, tools, shutdown, RateLimit(), Admission(), SlowCalls())
+    own = (refiner, tools, shutdown, RateLimit(), Admission(), SlowCalls(), Examiner())
     return {type(part): part for part in (*shared, *of_gateway, *own)}
 
 

@@ -10,12 +10,15 @@ from app.entry.console.addresses import PageInReply, go_back, go_to
 from app.entry.console.forms import Form, Values, as_shown
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
-from app.features.api.dependencies import DatabaseDep, LlmsDep
+from app.entry.exam.report import cost
+from app.entry.exam.running import Examiner
+from app.features.api.dependencies import DatabaseDep, LlmsDep, part
 from app.features.api.routing import Admin, Operator
 from app.features.providers import checking, service
 from app.features.providers.schemas import ProviderCreate, ProviderOut, ProviderUpdate
 from app.kit.errors import Invalid
 from app.kit.inputs import Input, Name, join_names
+from app.kit.settings import Settings
 
 router = console_router()
 
@@ -34,7 +37,21 @@ def models(request: Request, db: DatabaseDep, llms: LlmsDep, actor: Admin) -> Re
     known = service.list_all(db, llms.providers) if actor.is_operator else []
     own = llms.providers.store_model
     providers = [(provider, _values(provider)) for provider in known]
-    return page(request, "models", providers=providers, learns_with=own and own[1])
+    exam = {"exam": part(request, Examiner).latest, "cost": cost()} if actor.is_operator else {}
+    return page(request, "models", providers=providers, learns_with=own and own[1], **exam)
+
+
+@router.post("/settings/exam")
+def start_exam(request: Request, llms: LlmsDep, _: Operator) -> Response:
+    part(request, Examiner).start(llms, part(request, Settings))
+    return go_to(request, "/settings/models")
+
+
+@router.post("/settings/exam/stop")
+def stop_exam(request: Request, _: Operator) -> Response:
+    if exam := part(request, Examiner).latest:
+        exam.stop()
+    return go_to(request, "/settings/models")
 
 
 def _to_add(llms: Llms, form: Form, model: str) -> ProviderCreate:
