@@ -163,7 +163,10 @@ def print_exam(results: Iterable[Result]) -> bool:
     report = Report()
     for result in results:
         report.results.append(result)
-        mark, progress = "ok" if result.is_right else "miss", f"{len(report.results)}/{report.total}"
+        mark, progress = (
+            "ok" if result.is_right else "miss",
+            f"{len(report.results)}/{report.total}",
+        )
         print(f"{mark:5}{progress:11}{result.episode.id}: {outcome_of(result)}", flush=True)
     print()
     for name, right, count in report.by_kind:

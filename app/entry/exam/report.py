@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from app.entry.exam.episodes import Result, of_the_exam
 from app.kit.messages import say, sentences
 
-# What `benchmarks/exam.py` counts for a model that gets all of them right, rounded up.
-TOKENS_AN_EPISODE = 3000
+# A scripted model that gets all of them right takes 3,000, and a real one writes more.
+TOKENS_AN_EPISODE = 3750
 # To pass: the share that it learns of what it should, and how much it may keep that it should not.
 PASS_SHARE, MAX_WRONGLY_KEPT = 0.8, 1
 _PRIVATE = ("personal", "confidential")
