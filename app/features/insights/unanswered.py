@@ -12,18 +12,19 @@ from numpy.typing import NDArray
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.vectors import Matrix, unit
+from app.core.knowledge.audience import Audience
 from app.core.knowledge.models import Item
-from app.core.record.addresses import Address
 from app.core.record.models import UNANSWERED, Conversation, Run
 from app.core.workspaces.actor import Actor
 from app.features.insights import mistakes, occurrences
 from app.features.serving import knowledge, lessons
-from app.features.serving.choosing import choose
 from app.kit.database.engine import Database
 from app.kit.terms import keywords
 from app.kit.text import fold, is_chinese
+from app.search.scope import Scope
 from app.search.scoring.situation import Situation
 from app.search.searcher import Searcher
+from app.search.stored_vectors import EmbeddedItem
 
 MAX_RUNS = 5000
 # Each is embedded, the first time.
@@ -33,6 +34,7 @@ MAX_WORDINGS = 300
 WORDS_WEIGHT, ACROSS_LANGUAGES, SAME_QUESTION = 0.6, 0.15, 0.4
 # Each costs a search.
 MAX_CHECKED = 20
+NEAREST = 3
 MAX_LISTED = 10
 
 
@@ -103,7 +105,7 @@ def _asked(db: Database, actor: Actor, since: datetime, app: str | None) -> list
     query = query.where(Run.created_at >= since, *([Run.app == app] if app else []))
     with db.read() as session:
         rows = session.execute(query.order_by(Run.created_at.desc()).limit(MAX_RUNS))
-        return [Asked(*row) for row in rows]
+        return list(map(Asked._make, rows))
 
 
 def _taught(db: Database, actor: Actor, since: datetime) -> dict[str | None, datetime]:
@@ -153,23 +155,24 @@ def _shared_words(texts: Sequence[str]) -> Matrix:
 
 def _differ(values: Sequence[object]) -> NDArray[np.bool_]:
     numbers = np.array([values.index(value) for value in values])
-    return np.not_equal.outer(numbers, numbers)
+    return np.asarray(numbers[:, None] != numbers)
 
 
 def _answered_at(db: Database, searcher: Searcher, actor: Actor, asked: Asked) -> list[datetime]:
-    """For each item that would be served on the question's subject, when it last went on or changed."""
-    rules = actor.rules.model_copy(update={"shadow_mode": False})
-    as_app = replace(actor, name=asked.app, rules=rules, domains=None)
+    """For the nearest items on its subject that reach its asker, when each went on or was mended.
+
+    `choose` would weigh every fact, and take several times as long.
+    """
+    as_app = replace(actor, name=asked.app, domains=None)
+    scope = Scope.of(Audience.of(as_app, asked.domain, None))
     search = searcher.search(as_app, Situation.of(asked.question), is_repeated=True)
-    found = choose(search, Address(domain=asked.domain))
-    # What fits and is still undecided is a pinned lesson.
-    fitting = [*found.lessons, *(x for x in found.considered if lessons.is_relevant(x, rules))]
-    # All facts are served while they fit, whatever their subject.
-    facts = search.load([item.id for item in found.facts]).values()
-    ids = {
-        *(item.id for item in found.examples),
-        *(match.item.id for match in fitting),
-        *(fact.item.id for fact in facts if knowledge.is_on_subject(search, fact)),
-    }
+
+    def nearest(kind: str) -> list[EmbeddedItem]:
+        ids = search.ranked(scope.of_kind(kind), NEAREST)[:NEAREST]
+        return search.admitted(ids, search.load(ids), scope.of_kind(kind), NEAREST)
+
+    ids = [x.item.id for x in search.matches(scope) if lessons.is_relevant(x, actor.rules)]
+    stated = [*nearest("fact"), *nearest("example")]
+    ids += [x.item.id for x in stated if knowledge.is_on_subject(search, x)]
     with db.read() as session:
         return list(filter(None, (mistakes.mended_at(session, [id]) for id in ids)))
