@@ -75,7 +75,8 @@ class Scope:
 
     def admits(self, workspace_id: int, item: Item) -> bool:
         # A job holds an expired lesson for review within minutes. It counts as held at once.
-        is_held = item.expires_at and item.status == "active" and item.has_expired(now())
+        has_expired = item.expires_at and item.has_expired(now())
+        is_held = item.status == "active" and (has_expired or item.confidential)
         return (
             item.workspace_id == workspace_id
             and item.kind == self.kind

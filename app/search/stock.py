@@ -59,8 +59,9 @@ class Stocks:
         return Stock(actor.revision, facts, {x.id: cost_in_tokens(x) for x in facts}, *has)
 
     def personal(self, actor: Actor, user: str) -> list[Item]:
-        """One user's facts and pinned lessons. They are read each time, since users are many."""
+        """One user's facts and pinned lessons, newest first. Users are many, so none are cached."""
         theirs = _active(actor).filter_by(for_user=user, only_for=actor.name)
         theirs = theirs.where((Item.kind == "fact") | Item.pinned | Item.replaces_fact)
+        theirs = theirs.order_by(Item.said_at.desc(), Item.id.desc())
         with self._db.read() as session:
             return list(session.scalars(theirs.limit(MAX_FACTS)))

@@ -26,6 +26,7 @@ def draft(actor: Actor, fields: ItemContent, body: Body | None = None, **extra: 
         "app_id": actor.app_id,
         "run_label": fields.run_id,
         "pinned": False,
+        "confidential": False,
         "said_by": 0,
         "status": "active",
         "triggers": [],

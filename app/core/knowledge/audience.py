@@ -63,7 +63,8 @@ def overlap(first: Item, second: Item) -> bool:
 
 
 def is_on(item: Item, audience: Audience, at: datetime) -> bool:
-    return item.status == "active" and not item.has_expired(at) and reaches(item, audience)
+    is_held = item.confidential or item.has_expired(at)
+    return item.status == "active" and not is_held and reaches(item, audience)
 
 
 def replacements(item: Item, audience: Audience, at: datetime, lookup: Lookup) -> list[Item]:

@@ -31,6 +31,7 @@ _VERSIONED = (
     "believed",
     "merged_into",
     "reviewed",
+    "confidential",
     "in_review",
     "review_reasons",
     "links",
@@ -40,7 +41,7 @@ _MEASUREMENT = ("experiment", "tallies", "has_tallies", "verdict", "uneven_repor
 _ADVICE = {"wrong_action", "right_action", "tool", "parameters"}
 # What the indexes hold, and what serving keeps of the facts.
 _INDEXED = {*CONTENT, *REACH, "kind", "status", "guards", "trigger_ids", "links", "expires_at"}
-_INDEXED |= {"said_at", "believed"}
+_INDEXED |= {"said_at", "believed", "confidential"}
 _TRAILING = " .。!！"
 
 

@@ -174,6 +174,16 @@ class Item(Base):
         """Facts, examples and pinned lessons neither decay nor take steps, and are never withheld."""
         return self.kind in ("fact", "example") or bool(self.pinned)
 
+    @property
+    def is_unchecked(self) -> bool:
+        """It is for one user and no reviewer stands behind it, so it is only that user's word."""
+        return bool(self.for_user) and not self.reviewed
+
+    @property
+    def is_private(self) -> bool:
+        """Only a reviewer may read it, and nothing that others get may quote it."""
+        return bool(self.for_user or self.confidential)
+
     @validates("body")
     def _follow_body(self, _: str, body: Body) -> Body:
         self.kind = body.kind

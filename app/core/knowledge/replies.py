@@ -104,6 +104,7 @@ class ExperienceOut(LessonFields):
     pinned: bool
     only_for: str | None
     for_user: Annotated[bool, BeforeValidator(bool)] = Field(description="It is for one user.")
+    confidential: bool = Field(description="Until it is approved, only a reviewer can read it.")
     said_by: int = Field(description="For a claim: how many different people have made it.")
     draft: str | None
     app_id: str | None

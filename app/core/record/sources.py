@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from itertools import islice
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Mapped, Session, mapped_column
+from sqlalchemy.orm import Mapped, Session, aliased, mapped_column
 
 from app.core.knowledge.models import Item
 from app.core.record import addresses
@@ -132,3 +132,12 @@ def named(session: Session, workspace_id: int, kind: NameKind, name: str) -> Seq
 def remove(session: Session, workspace_id: int, run_ids: Collection[str]) -> None:
     ours = sa.delete(Source).filter_by(workspace_id=workspace_id)
     session.connection().execute(ours.where(Source.run_id.in_(run_ids)))
+
+
+def may_be_quoted(workspace_id: int) -> sa.ColumnElement[bool]:
+    """Whether a run's conversation taught nothing confidential, whose words any turn may hold."""
+    source = aliased(Run)
+    telling = sa.select(source.conversation_id).join(Item, Item.run_id == source.id)
+    return Run.conversation_id.not_in(
+        telling.where(Item.workspace_id == workspace_id, Item.confidential)
+    )

@@ -43,6 +43,8 @@ class Actor:
     domains: Sequence[str] | None = None
     # Its users are believed. No role implies it.
     trusted: bool = False
+    # What its users say of themselves may be kept for them.
+    remember_users: bool = False
 
     def can(self, role: Role) -> bool:
         return ROLES.index(self.role) >= ROLES.index(role)
@@ -123,4 +125,12 @@ def on_behalf_of(session: Session, workspace_id: int, name: str, app_id: str | N
     """The actor for a job that goes on with what a key sent, within that key's domains."""
     app = session.get(App, app_id) if app_id else None
     actor = background_actor(session, workspace_id, name)
-    return replace(actor, app_id=app.id, domains=app.domains, trusted=app.trusted) if app else actor
+    if app is None:
+        return actor
+    return replace(
+        actor,
+        app_id=app.id,
+        domains=app.domains,
+        trusted=app.trusted,
+        remember_users=app.remember_users,
+    )

@@ -113,6 +113,7 @@ def authenticate(db: Database, settings: Settings, key_hash: str, workspace: str
             gateway=access if app.gateway else None,
             domains=app.domains,
             trusted=app.trusted,
+            remember_users=app.remember_users,
         )
     if not secrets.compare_digest(key_hash, admin_key_hash(db, settings)):
         raise Unauthorized(

@@ -1,5 +1,7 @@
 """Manages keys straight in the database, so that a lost admin key is no lock-out."""
 
+from typing import Annotated
+
 import typer
 
 from app.core.providers.registry import Providers
@@ -22,6 +24,9 @@ def create(
     role: Role = "app",
     gateway: bool = False,
     trusted: bool = False,
+    remember_users: Annotated[
+        bool, typer.Option(help="Keep what users say of themselves. Each needs their own `user`.")
+    ] = False,
     daily_token_limit: int | None = None,
     domain: str | None = None,
     domains: list[str] | None = None,
@@ -35,6 +40,7 @@ def create(
             role=role,
             gateway=gateway,
             trusted=trusted,
+            remember_users=remember_users,
             daily_token_limit=daily_token_limit,
             domain=domain,
             domains=domains,

@@ -13,6 +13,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from pydantic import ValidationError
 
+from app.core.knowledge import repository
 from app.core.knowledge.models import Item
 from app.core.workspaces.actor import Actor
 from app.core.workspaces.models import App, Workspace
@@ -44,9 +45,7 @@ class Frame:
 
 def _frame(db: Database, searcher: Searcher, actor: Actor, params: Mapping[str, str]) -> Frame:
     notice = notices.read(db, searcher, actor, params)
-    waiting = sa.select(sa.func.count()).where(
-        Item.workspace_id == actor.workspace_id, Item.in_review == sa.true()
-    )
+    waiting = repository.for_review(actor).with_only_columns(sa.func.count(Item.id))
     with db.read() as session:
         names = (
             session.scalars(sa.select(Workspace.name).order_by(Workspace.name))

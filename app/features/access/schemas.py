@@ -23,6 +23,10 @@ class AppUpdate(Input):
     trusted: bool = Field(
         False, description="Only staff use its app, so their corrections go live."
     )
+    remember_users: bool = Field(
+        False,
+        description="Keep what a user says of themselves, for that user. Each person needs a `user` of their own.",
+    )
     gateway: bool = Field(False, description="It may spend the operator's tokens through /v1.")
     daily_token_limit: int | None = Field(
         None, ge=0, le=10**15, description="In the gateway, by UTC day."
@@ -46,6 +50,7 @@ class AppOut(BaseModel, from_attributes=True):
     key_ending: str | None
     domains: list[str] | None
     trusted: bool
+    remember_users: bool
     gateway: bool
     daily_token_limit: int | None
     domain: str | None

@@ -74,6 +74,12 @@ def _unreviewed(actor: Actor) -> sa.Select[Change]:
 
 def page_of(db: Database, actor: Actor, wanted: ChangeFilter) -> Page[ChangeOut]:
     query = _unreviewed(actor) if wanted.unreviewed else _standing(actor)
+    if not wanted.experience_id:
+        # What users say of themselves would bury the rest.
+        shared = sa.select(Event.item_id).join(Item).where(Item.for_user.is_(None))
+        query = query.where(
+            Change.by_reviewer | shared.where(Event.change_id == Change.id).exists()
+        )
     if wanted.by_reviewer is not None:
         query = query.filter_by(by_reviewer=wanted.by_reviewer)
     if wanted.experience_id:

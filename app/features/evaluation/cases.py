@@ -105,6 +105,9 @@ def in_suite(session: Session, cases: Sequence[Case]) -> list[Case]:
         taught = [items[id] for id in case.lesson_ids if id in items]
         if not taught:
             return case.kept
+        if any(item.confidential for item in taught):
+            # Its account of what went wrong quotes the user.
+            return False
         asker = Audience(case.app, [case.domain] if case.domain else None)
         return any(audience.holds(x, asker, at, partial(session.get, Item)) for x in taught)
 

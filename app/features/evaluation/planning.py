@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from app.core.knowledge import repository
 from app.core.knowledge.models import Item
-from app.core.record import cases, record, transcripts
+from app.core.record import cases, record, sources, transcripts
 from app.core.record.cases import Case
 from app.core.record.models import Run
 from app.core.record.retrievals import Retrieval
@@ -74,6 +74,8 @@ class Planner:
         is_own = repository.mentions(Case.lesson_ids, self.lesson.id)
         with self.db.read() as session:
             own = session.scalars(ours.where(is_own).limit(MAX_CASES)).all()
+            secret = {id for id, x in suite.learned_from(session, own).items() if x.confidential}
+            own = [case for case in own if secret.isdisjoint(case.lesson_ids)]
             others = suite.in_suite(
                 session, session.scalars(ours.where(~is_own).limit(LOOKED_AT)).all()
             )
@@ -153,6 +155,7 @@ class Planner:
     def _matching_questions(self) -> Iterator[tuple[str, str]]:
         logged = sa.select(Retrieval.query, Retrieval.domain, Run).join(Run)
         logged = logged.where(Retrieval.workspace_id == self.actor.workspace_id)
+        logged = logged.where(sources.may_be_quoted(self.actor.workspace_id))
         with self.db.read() as session:
             rows = session.execute(logged.order_by(Retrieval.created_at.desc()).limit(LOOKED_AT))
             latest = {row.query: row for row in rows if row.query}
@@ -164,6 +167,7 @@ class Planner:
         """Runs of which nothing bad is known."""
         fine = sa.select(Run).filter_by(workspace_id=self.actor.workspace_id)
         fine = fine.where(Run.has_trace, Run.has_text, Run.outcome != "failure")
+        fine = fine.where(sources.may_be_quoted(self.actor.workspace_id))
         with self.db.read() as session:
             runs = session.scalars(fine.order_by(Run.created_at.desc()).limit(LOOKED_AT)).all()
         for run in yielding(runs):

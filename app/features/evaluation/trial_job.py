@@ -49,6 +49,8 @@ class TrialRunner:
             lesson = session.get_one(Item, trial.item_id)
         if lesson.fingerprint != trial.fingerprint or lesson.status == "deleted":
             return self._end(job, actor, EDITED)
+        if lesson.confidential:
+            return self._end(job, actor, trials.CONFIDENTIAL)
         if trial.moments is None:
             self._plan(actor, trial, lesson)
             raise queue.NextTurn

@@ -15,7 +15,7 @@ from app.features.evaluation.models import Trial
 from app.features.evaluation.schemas import Counts, ModelChoice, MomentOut, TrialOut, TrialVerdict
 from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
-from app.kit.errors import NotFound
+from app.kit.errors import Conflict, NotFound
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 from app.kit.messages import say, sentences
@@ -26,6 +26,7 @@ NEIGHBOURS = ("good_run", "other_case", "example")
 LEAST_ACCEPTABLE = 0.75
 # A model varies, so a difference of less than this share of the tries may be chance.
 LEAST_GAP = 0.5
+CONFIDENTIAL = say("It may be confidential, so no model is shown it.")
 
 
 def _is_broken(moment: MomentOut) -> bool:
@@ -137,6 +138,8 @@ def start(db: Database, llms: Llms, actor: Actor, id: str, choice: ModelChoice) 
     attempts.require_known(llms, choice)
     with db.write(actor.workspace_id) as session:
         lesson = repository.get(session, actor, id)
+        if lesson.confidential:
+            raise Conflict(CONFIDENTIAL, "Approve it first.")
         return _describe(session, _begin(session, actor, lesson, choice), lesson)
 
 
@@ -155,7 +158,7 @@ def start_first(db: Database, job: Job) -> None:
     with db.write(job.workspace_id) as session:
         queue.finish(session, job)
         lesson = session.get_one(Item, job.subject)
-        if lesson.status == "pending":
+        if lesson.status == "pending" and not lesson.confidential:
             _begin(
                 session,
                 background_actor(session, job.workspace_id, lesson.app),

@@ -70,7 +70,7 @@ def _newly_queued(
         | repository.mentions(Event.before, '"in_review"')
         | repository.mentions(Event.before, '"verdict"'),
     )
-    waiting = repository.in_workspace(actor).filter_by(in_review=True)
+    waiting = repository.for_review(actor)
     return session.scalars(waiting.where(entered).order_by(Item.id.desc())).all()
 
 
@@ -79,8 +79,8 @@ def _inert(text: str) -> str:
 
 
 def _listing(heading: str, lessons: Sequence[Item]) -> list[str]:
-    # What is for one user is counted, and never quoted.
-    named = [_inert(lesson.problem) for lesson in lessons if not lesson.for_user][:MAX_NAMED]
+    # What is confidential or for one user is counted, and never quoted.
+    named = [_inert(lesson.problem) for lesson in lessons if not lesson.is_private][:MAX_NAMED]
     return [heading.format(len(lessons)), *(f"- {text}" for text in named)] if lessons else []
 
 

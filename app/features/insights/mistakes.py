@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
-from app.core.knowledge import history
+from app.core.knowledge import history, repository
 from app.core.knowledge.models import Event, Item
 from app.core.knowledge.similarity import specifics
 from app.core.record import retrievals
@@ -48,7 +48,7 @@ def _items(
     session: Session, actor: Actor, met: Sequence[Occurrence], app: str | None
 ) -> tuple[list[Item], dict[str, list[Occurrence]]]:
     """Those that most runs taught, with each one's runs. Then the live ones that may be their fix."""
-    ours = sa.select(Item).filter_by(workspace_id=actor.workspace_id, for_user=None)
+    ours = sa.select(Item).filter_by(workspace_id=actor.workspace_id).where(repository.IS_SHARED)
     keepers = sa.select(Item.id, Item.merged_into).where(Item.merged_into.is_not(None))
     merged = dict(session.execute(keepers.filter_by(workspace_id=actor.workspace_id)).all())
     by_item = defaultdict(list)

@@ -7,6 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from app.core.knowledge import repository
 from app.core.knowledge.models import Item
 from app.core.providers.llms import Llms
 from app.core.record.gateway_usage import GatewayUsage
@@ -201,12 +202,8 @@ def _summary(total: Figures, measured: Measured, days: int) -> str:
 
 def headline_for(session: Session, actor: Actor, overall: Overall) -> str:
     # Those that were withdrawn for harm, and that a reviewer has yet to decide on.
-    harmful = sa.select(_COUNT).where(
-        Item.workspace_id == actor.workspace_id,
-        Item.in_review == sa.true(),
-        Item.verdict == "harms",
-    )
-    count = session.scalar(harmful) or 0
+    harmful = repository.for_review(actor).filter_by(verdict="harms")
+    count = session.scalar(harmful.with_only_columns(sa.func.count(Item.id))) or 0
     return headline(overall, count, is_measuring=bool(actor.rules.holdout_rate))
 
 

@@ -13,7 +13,7 @@ from app.adapters.llm.errors import LlmError
 from app.core.providers.asking import Llm, Prompt
 from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
-from app.core.record import verdicts
+from app.core.record import sources, verdicts
 from app.core.record.models import Run
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.insights import mistakes, occurrences, suggestions
@@ -65,7 +65,9 @@ def _recurring_mistakes(
 
 def _complaints(session: Session, actor: Actor) -> list[Incident]:
     query = sa.select(Run).where(
-        Run.workspace_id == actor.workspace_id, Run.disliked | Run.asked_again
+        Run.workspace_id == actor.workspace_id,
+        Run.disliked | Run.asked_again,
+        sources.may_be_quoted(actor.workspace_id),
     )
     incidents = []
     for run in session.scalars(query.order_by(Run.created_at.desc()).limit(MAX_INCIDENTS)):

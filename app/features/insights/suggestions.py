@@ -33,7 +33,7 @@ def is_outdated(session: Session, suggestion: Suggestion) -> bool:
         return False
     cited = session.scalars(sa.select(Item).where(Item.id.in_(suggestion.sources)))
     lessons = {x.id: x for x in cited}
-    shared = (x for x in lessons.values() if not x.for_user)
+    shared = (x for x in lessons.values() if not x.is_private)
     served = {x.id for x in shared if x.status == "active" and not x.has_expired(now())}
     # One that was merged into another of them still has its say.
     if any(served.isdisjoint((x.id, x.merged_into)) for x in lessons.values()):

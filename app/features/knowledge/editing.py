@@ -145,6 +145,7 @@ def turn_on(change: ChangeSet, item: Item) -> None:
         # Below the threshold, the next decay would archive it again.
         is_fit = item.confidence >= rules.archive_below
         confidence.anchor(item, item.confidence if is_fit else rules.default_confidence, now())
+    item.confidential = False
     gate.settle(item, "active")
 
 
@@ -274,6 +275,7 @@ def restore(
 def _restore_status(change: ChangeSet, item: Item, then: Mapping[str, Any]) -> None:
     status, reasons = then["status"], then.get("review_reasons", [])
     item.expires_at = datetime.fromisoformat(date) if (date := then.get("expires_at")) else None
+    item.confidential |= bool(then.get("confidential"))
     if status == "active" and item.has_expired(now()):
         # Approving it would remove the date.
         status, reasons = "pending", [gate.reason("expired")]

@@ -42,7 +42,7 @@ def create(
             # A repeat gets the first reply.
             first = session.get(Event, (earlier, 1))
             change.id, change.is_made = first.change_id if first else None, True
-        elif twin := repository.twin_of(session, actor, draft):
+        elif twin := _readable_twin(session, actor, draft):
             change.edit(twin, "edited")
             if replacing.is_replaced(session, twin):
                 replacing.say_again(twin, draft)
@@ -53,6 +53,12 @@ def create(
         receipts.keep(session, keyed, change.item.id)
     writer.wait_for(actor.workspace_id, [item.id for item in change.items])
     return change
+
+
+def _readable_twin(session: Session, actor: Actor, draft: Item) -> Item | None:
+    """The reply shows the twin, so an app could otherwise confirm a guess at what is confidential."""
+    twin = repository.twin_of(session, actor, draft)
+    return None if twin and twin.confidential and actor.confined_to else twin
 
 
 def as_written(change: ChangeSet, request: WrittenInput | None = None) -> ExperienceWritten:
@@ -97,7 +103,7 @@ def page_of(db: Database, query: sa.Select[Item], page: PageRequest) -> Page[Exp
 
 def waiting(session: Session, actor: Actor, page: PageRequest) -> tuple[Sequence[Item], str | None]:
     """One page of the queue and the next one's cursor: by how many people said it, then newest first."""
-    query = repository.in_workspace(actor).filter_by(in_review=True)
+    query = repository.for_review(actor)
     if page.cursor:
         said_by = session.scalar(sa.select(Item.said_by).filter_by(id=page.cursor)) or 0
         query = query.where(sa.tuple_(Item.said_by, Item.id) < (said_by, page.cursor))
@@ -127,6 +133,8 @@ def history_of(db: Database, actor: Actor, id: str, page: HistoryRequest) -> Pag
         merged = (
             sa.select(Event).join(Item).filter_by(workspace_id=actor.workspace_id, merged_into=id)
         )
+        if actor.confined_to:
+            merged = merged.where(repository.IS_SHARED)
         earlier = session.scalars(merged.order_by(Event.created_at.desc()).limit(page.limit))
         return Page(items=[*events, *map(EventOut.model_validate, earlier)])
 

@@ -102,7 +102,7 @@ def _replace(change: ChangeSet, item: Item, other: Item) -> None:
 
 def conflicts(db: Database, actor: Actor) -> list[ConflictOut]:
     """Each item that is in review for a contradiction, beside the other side."""
-    queued = repository.in_workspace(actor).filter_by(in_review=True).order_by(Item.id.desc())
+    queued = repository.for_review(actor).order_by(Item.id.desc())
     found: list[ConflictOut] = []
     with db.read() as session:
         for item in session.scalars(queued.execution_options(yield_per=MAX_CONFLICTS)):

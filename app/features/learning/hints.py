@@ -77,6 +77,7 @@ def _next_lesson(session: Session, actor: Actor) -> Item | None:
     waiting = sa.select(Item).where(
         Item.workspace_id == actor.workspace_id,
         Item.needs_hints == sa.true(),
+        ~Item.confidential,
         Item.status.in_(("active", "pending")),
     )
     # Newest first, so that a lesson just typed does not wait behind an import.

@@ -245,17 +245,26 @@ def _describe(
         name: getattr(reflection, name)
         for name in ReflectionOut.model_fields.keys() - derived.keys()
     }
+    if not actor.can("reviewer"):
+        stored["findings"] = _without_private(session, reflection.findings)
     if not (actor.can("reviewer") or actor.app_id == reflection.app_id):
         stored["diagnosis"] = None
         # These may hold what is only for its own app.
         if reflection.speaker != "user" or any(
-            "problem" not in x["lesson"] for x in reflection.findings
+            "problem" not in x["lesson"] for x in stored["findings"]
         ):
             stored["findings"], stored["reason"] = [], say("It is another app's.")
     if waiting_for:
         own = _shortage(session, actor, reflection) if waiting_for == "budget" else None
         stored["reason"] = own or _WAITING[waiting_for]
     return ReflectionOut.model_validate(stored | derived)
+
+
+def _without_private(session: Session, findings: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A finding has its item's words, as the model wrote them."""
+    named = sa.select(Item.id).where(Item.id.in_([x["id"] for x in findings if x["id"]]))
+    private = set(session.scalars(named.where(~repository.IS_SHARED))) if findings else set()
+    return [x | {"lesson": {}} if x["id"] in private else x for x in findings]
 
 
 def _shortage(session: Session, actor: Actor, reflection: Reflection) -> str | None:

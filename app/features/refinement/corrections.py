@@ -87,7 +87,7 @@ def as_document(db: Database, actor: Actor, domain: str | None) -> Iterator[str]
     """The active corrections in Markdown, a section each, for a knowledge base."""
     query = repository.filtered(
         actor, ExperienceFilter(status="active", domain=domain), "correction"
-    )
+    ).where(repository.IS_SHARED)
     cursor = ""
     while True:
         # No connection is held while the client reads.

@@ -57,7 +57,7 @@ class Explainer:
         return Scope(statuses=ALL_STATUSES, domains=domains, apps=apps, user=user)
 
     def _may_be_told(self, match: Match) -> bool:
-        is_private = match.item.for_user and self.search.actor.confined_to
+        is_private = match.item.is_private and self.search.actor.confined_to
         return match.decision == "served" or not is_private
 
     def _why_kept_out(self, item: Item) -> Decision | None:

@@ -1,6 +1,7 @@
 """Chooses the facts and the examples for a prompt. No holdout withholds them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from app.core.knowledge.models import Item
 from app.core.knowledge.prompt import cost_in_tokens
@@ -18,6 +19,8 @@ NEAREST_SHARE = 0.25
 FEWEST_NEAREST = 3
 TOKENS_A_SHORT_FACT = 12
 EXAMPLE_TOKENS = 1500
+# For one user's facts, besides the budget for those that all users share.
+PERSONAL_TOKENS = 300
 CANDIDATES = 20
 # An item is on the request's subject if their meanings or their words are this close.
 ON_SUBJECT = 0.5
@@ -44,21 +47,24 @@ def facts(
         return stock.costs.get(item.id) or cost_in_tokens(item)
 
     own = search.stocks.personal(actor, scope.user) if scope.user and stock.has_personal else []
-    found = admitted([*stock.facts, *own])
+    personal = _within(admitted(own).values(), PERSONAL_TOKENS, cost)
+    found = admitted(stock.facts)
     if len(stock.facts) < MAX_FACTS and sum(map(cost, found.values())) <= budget:
-        return _in_order(found.values())
-    ranked = search.ranked(scopes["fact"], max(budget // TOKENS_A_SHORT_FACT, CANDIDATES))
-    found |= admitted(x.item for x in search.load(set(ranked) - stock.costs.keys()).values())
+        return _in_order([*found.values(), *personal])
+    ranked = search.ranked(
+        replace(scopes["fact"], user=None), max(budget // TOKENS_A_SHORT_FACT, CANDIDATES)
+    )
+    loaded = search.load(set(ranked) - stock.costs.keys()).values()
+    found |= admitted(x.item for x in loaded if not x.item.for_user)
     nearest = [found[id] for id in ranked if id in found]
     first = _within(nearest, int(budget * NEAREST_SHARE), cost)
     wanted = [
         *(item for item in found.values() if item.pinned or item.replaces_fact),
         *nearest[: max(len(first), FEWEST_NEAREST)],
-        *(item for item in found.values() if item.for_user),
         *(found[id] for id in earlier() if id in found),
         *nearest,
     ]
-    return _in_order(_within(dict.fromkeys(wanted), budget, cost))
+    return _in_order([*_within(dict.fromkeys(wanted), budget, cost), *personal])
 
 
 def examples(

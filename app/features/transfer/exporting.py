@@ -83,7 +83,8 @@ def write(db: Database, actor: Actor, language: str) -> Iterator[tuple[str, int]
     words = _WORDS[language]
     yield f"# {words['title']}\n", 0
     for kind in ("fact", "lesson", "example"):
-        query = repository.in_workspace(actor).filter_by(kind=kind, status="active", for_user=None)
+        query = repository.in_workspace(actor).filter_by(kind=kind, status="active")
+        query = query.where(repository.IS_SHARED)
         heading, cursor = f"\n## {words[kind]}\n\n", ""
         while True:
             with db.read() as session:
@@ -109,7 +110,7 @@ def export(
         return
     query = repository.in_workspace(actor).order_by(Item.id)
     if format == "csv":
-        query = query.where(Item.kind != "correction", Item.for_user.is_(None))
+        query = query.where(Item.kind != "correction", repository.IS_SHARED)
         header = [names.split()[0] if language == "zh" else name for name, names in COLUMNS.items()]
         # Without the byte order mark, Excel garbles Chinese.
         yield "\ufeff" + _csv([header]), 0

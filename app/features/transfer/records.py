@@ -245,6 +245,7 @@ class ItemRecord(BaseModel, from_attributes=True):
     pinned: bool = Field(False, exclude_if=_is_unset)
     only_for: Name | None = Field(None, exclude_if=_is_unset)
     for_user: UserDigest | None = Field(None, exclude_if=_is_unset)
+    confidential: bool = Field(False, exclude_if=_is_unset)
     said_by: Count = Field(0, exclude_if=lambda count: not count)
     confidence: Fraction
     anchor_confidence: Fraction

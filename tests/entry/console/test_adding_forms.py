@@ -154,12 +154,14 @@ def app(x):
         typed={
             "name": "bot",
             "trusted": "true",
+            "remember_users": True,
             "gateway": False,
             "daily_token_limit": "500",
             "domains": "Shop, bank",
             "workspace": x.admin.workspace,
         },
         stored_as={
+            "remember_users": True,
             "trusted": True,
             "daily_token_limit": 500,
             "domains": ["shop", "bank"],

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.features.knowledge.test_confidential import marked
 from tests.features.learning.hearing.conftest import NET, learns
 from tests.support.loopback import Http, Loopback
 from tests.support.service import command, eventually
@@ -103,6 +104,14 @@ def test_doctor_refuses_an_address_that_apprise_does_not_know(remote_embeddings)
 def test_what_is_for_one_user_is_counted_and_not_quoted(start, remote_embeddings, inbox):
     service = start(remote_embeddings, notify_url=inbox.url.replace("http", "json"))
     service.operator.colleague("app").fact("I am coeliac", for_user="ann")
+    service.make_due("notify")
+    service.finish_jobs("notify")
+    assert inbox.messages == ["New for review: 1"]
+
+
+def test_what_is_confidential_is_counted_and_not_quoted(start, remote_embeddings, inbox):
+    service = start(remote_embeddings, notify_url=inbox.url.replace("http", "json"))
+    marked(service, service.operator.fact("The Austin office closes"))
     service.make_due("notify")
     service.finish_jobs("notify")
     assert inbox.messages == ["New for review: 1"]

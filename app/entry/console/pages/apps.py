@@ -23,6 +23,7 @@ COST_DAYS = 30
 def _values(app: AppOut) -> Values:
     return {
         "trusted": str(app.trusted).lower(),
+        "remember_users": app.remember_users,
         "gateway": app.gateway,
         "daily_token_limit": as_shown(app.daily_token_limit),
         "domain": as_shown(app.domain),

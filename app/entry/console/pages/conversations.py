@@ -8,6 +8,8 @@ import sqlalchemy as sa
 from fastapi import Query, Request, Response
 from sqlalchemy.orm import Session
 
+from app.core.knowledge import replacing, repository
+from app.core.knowledge.models import Item
 from app.core.record import addresses
 from app.core.record.models import Run
 from app.core.workspaces.actor import Actor
@@ -26,6 +28,7 @@ from app.kit.inputs import Input, Name, Names
 router = console_router()
 
 TURNS_A_PAGE = 30
+MAX_PERSONAL = 100
 
 
 class Among(Input):
@@ -76,6 +79,15 @@ def _start_of_page_with(db: Database, actor: Actor, id: str, run_id: str) -> int
     return ids.index(run_id) // TURNS_A_PAGE * TURNS_A_PAGE if run_id in ids else 0
 
 
+def _kept_for_its_user(session: Session, actor: Actor, id: str) -> list[Item]:
+    found = addresses.get_conversation(session, actor, id)
+    if not found.end_user:
+        return []
+    theirs = repository.in_workspace(actor).filter_by(for_user=found.end_user, only_for=found.app)
+    theirs = theirs.where(Item.status.in_(replacing.IN_PLAY)).order_by(Item.said_at.desc())
+    return list(session.scalars(theirs.limit(MAX_PERSONAL)))
+
+
 @router.get("/conversations/{id}")
 def conversation(
     request: Request,
@@ -91,11 +103,13 @@ def conversation(
     found = reading.conversation(db, actor, id, slice(start, start + TURNS_A_PAGE))
     with db.read() as session:
         turns = [_turn(session, run) for run in found.runs]
+        personal = _kept_for_its_user(session, actor, found.id)
     return page(
         request,
         "conversation",
         conversation=found,
         turns=turns,
+        personal=personal,
         start=start,
         step=TURNS_A_PAGE,
         has_model=bool(llms),

@@ -30,6 +30,7 @@ class Wanted(PageRequest):
     state: Literal["on", "waiting", "off", "bin"] | None = None
     domain: Domain | None = None
     scene: Name | None = None
+    personal: bool | None = None
 
 
 @router.get("/knowledge")
@@ -39,6 +40,7 @@ def knowledge(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
     query = query.filter_by(
         **wanted.model_dump(include={"kind", "domain", "scene"}, exclude_none=True)
     )
+    query = query.where(Item.for_user.is_not(None) if wanted.personal else Item.for_user.is_(None))
     if statuses := _STATUSES.get(wanted.state or ""):
         query = query.where(Item.status.in_(statuses))
     with db.read() as session:
