@@ -84,8 +84,8 @@ def test_it_gets_no_hints_and_no_trial_until_it_is_approved(service, admin, llm)
     admin.rules(write_hints=True)
     service.finish_jobs("hints")
     assert admin.post(f"/experiences/{lesson['id']}/trials").status_code == 409
-    assert SECRET not in str(llm.prompts())
-    llm.script({"english": ["When do I get my money back?"]})
+    assert SECRET not in str(llm.visits)
+    llm.hints = lambda lesson: {"english": ["When do I get my money back?"]}
     admin.edit(lesson, status="active")
     assert eventually(lambda: admin.item(lesson)["triggers"])
 
@@ -111,3 +111,12 @@ def test_a_test_that_also_taught_it_is_not_replayed(service, admin):
     assert [x["replayed"] for x in admin.read("/cases")["items"]] == [True]
     marked(service, items[1])
     assert [x["replayed"] for x in admin.read("/cases")["items"]] == [False]
+
+
+@pytest.mark.parametrize("private", [{"confidential": True}, {"for_user": "0" * 32}])
+def test_the_document_of_corrections_leaves_out_what_is_private(service, admin, private):
+    stored = sa.update(Item).filter_by(id=admin.write(right_action=SECRET)["id"])
+    service.sql(stored.values(kind="correction"))
+    assert SECRET in admin.get("/corrections/export").text
+    service.sql(stored.values(private))
+    assert admin.get("/corrections/export").text == ""
