@@ -77,7 +77,7 @@ def quoting(code: str, passage: str) -> ReviewReason:
     return {"code": code, "other_id": None, "passage": passage}
 
 
-def is_private(item: Item) -> bool:
+def may_be_secret(item: Item) -> bool:
     """Until it is approved, not even the store's own model is shown it."""
     return bool(item.confidential) or reason("one_occasion") in item.review_reasons
 

@@ -121,7 +121,7 @@ class Comparer:
 
 def _shown(item: Item, others: Sequence[Item]) -> list[Item]:
     """What is private is compared once a reviewer has approved it."""
-    return [] if gate.is_private(item) else [x for x in others if not gate.is_private(x)]
+    return [] if gate.may_be_secret(item) else [x for x in others if not gate.may_be_secret(x)]
 
 
 def _linked_in_other_words(session: Session, item: Item) -> list[Item]:

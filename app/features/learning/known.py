@@ -61,7 +61,7 @@ def known_to(searcher: Searcher, actor: Actor, reflection: Reflection, words: st
     near = [x.item for x in related.candidates(searcher, actor, subject, SEARCH_WIDTH).found]
     ranks = {item.id: rank for rank, item in enumerate(near)}
     # Of what they said, the latest few and then the nearest.
-    own = [x for x in own if not gate.is_private(x)]
+    own = [x for x in own if not gate.may_be_secret(x)]
     own = [*own[:3], *sorted(own[3:], key=lambda x: ranks.get(x.id, len(near)))][:MAX_OWN]
     others = [
         x for x in near if audience.is_on(x, theirs, now()) and x.id not in {y.id for y in own}

@@ -105,6 +105,8 @@ class SecondLook:
             proposal.doubts.append("unsupported")
         elif verdict.basis == "none" or not verdict.general:
             proposal.why_dropped = shorten(one_line(redact(verdict.why or "")), 300)
+            if verdict.confidential or verdict.holds_for == "speaker":
+                proposal.wrote, proposal.why_dropped = {}, ""
             proposal.drop(UNSUPPORTED if verdict.basis == "none" else NOT_GENERAL)
         else:
             proposal.doubts += [] if verdict.basis == "run" else [verdict.basis]

@@ -10,7 +10,6 @@ import pytest
 import sqlalchemy as sa
 
 from app.core.record.models import Run
-from app.core.workspaces.models import App
 from app.features.feedback.reader import is_repeat
 from app.kit.clock import now
 from app.kit.wrappers import own_words
@@ -33,12 +32,9 @@ def quiet(admin):
 
 
 @pytest.fixture
-def key(service, admin):
+def key(admin):
     def key(name, *, remembers=True, **fields):
-        client = admin.colleague("app", name, **fields)
-        ours = {"workspace_id": service.workspace_id(admin.workspace), "name": name}
-        service.sql(sa.update(App).filter_by(**ours).values(remember_users=remembers))
-        return client
+        return admin.colleague("app", name, remember_users=remembers, **fields)
 
     return key
 
