@@ -75,7 +75,7 @@ class Exam:
         llm = {"llm_base_url": provider.base_url, "llm_api_key": provider.api_key}
         self._settings = settings.model_dump(mode="json", include=_SHARED) | llm
         self._settings["llm_model"] = model
-        self._stopping = threading.Event()
+        self._data_dir, self._stopping = settings.data_dir, threading.Event()
         self._process: subprocess.Popen[str] | None = None
         self.models = ", ".join(clients)
         self.report, self.is_running = Report(), True
@@ -100,7 +100,7 @@ class Exam:
                 else:
                     self.report.results.append(Result.model_validate(line))
                     yield self.report.results[-1]
-        clear_leftovers(Path(self._settings["data_dir"]))
+        clear_leftovers(self._data_dir)
         if len(self.report.results) < self.report.total:
             raise Unavailable(trouble, "There is no result.")
 

@@ -37,8 +37,10 @@ def models(request: Request, db: DatabaseDep, llms: LlmsDep, actor: Admin) -> Re
     known = service.list_all(db, llms.providers) if actor.is_operator else []
     own = llms.providers.store_model
     providers = [(provider, _values(provider)) for provider in known]
-    exam = {"exam": part(request, Examiner).latest, "cost": cost()} if actor.is_operator else {}
-    return page(request, "models", providers=providers, learns_with=own and own[1], **exam)
+    exam = part(request, Examiner).latest
+    return page(
+        request, "models", providers=providers, learns_with=own and own[1], exam=exam, cost=cost()
+    )
 
 
 @router.post("/settings/exam")
