@@ -55,6 +55,9 @@ class Replayed(Provider):
 
     def _chat(self, body):
         system, user = (body["messages"][at]["content"] for at in (0, -1))
+        if '"overruled"' in system or '"standalone"' in system:
+            # No benchmark measures these, so they find nothing.
+            return super()._chat(body)
         role, reply = next(found for key, found in ROLES.items() if key in system)
         name = digest(system, user.partition("Stored lessons:")[0])[:8]
         if name not in self.asked:

@@ -6,8 +6,10 @@ from functools import partial
 from itertools import product
 
 from app.adapters.index.interface import Filter
+from app.core.knowledge import steps
 from app.core.knowledge.audience import Audience
 from app.core.knowledge.models import Item
+from app.core.knowledge.steps import NO_PROMPT, SystemPrompt
 from app.kit.clock import now
 
 ALL_STATUSES = ("active", "pending", "archived", "rejected")
@@ -48,12 +50,15 @@ class Scope:
     apps: Sequence[str] = ()
     # Besides what is for all users, what those apps have for this one, or for `ALL_USERS`.
     user: str | None = None
+    # Of the call, for examples that are for one step. The index can't test it.
+    prompt: SystemPrompt = NO_PROMPT
 
     @classmethod
     def of(cls, audience: Audience) -> "Scope":
         """The lessons that are on for it."""
         domains = None if audience.domains is None else [*audience.domains, None]
-        return cls(domains=domains, apps=[audience.app] if audience.app else (), user=audience.user)
+        apps = [audience.app] if audience.app else []
+        return cls(domains=domains, apps=apps, user=audience.user, prompt=audience.prompt)
 
     def of_kind(self, kind: str) -> "Scope":
         return replace(self, kind=kind)
@@ -84,5 +89,6 @@ class Scope:
             and (not item.for_user or self.user in (item.for_user, ALL_USERS))
             and self.scene in (None, item.scene)
             and (not self.domains or item.domain in self.domains)
+            and steps.admits(item.step, self.prompt)
             and (not self.accepts or self.accepts(item))
         )

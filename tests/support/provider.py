@@ -65,6 +65,8 @@ class Provider(Loopback):
         self.reader = lambda said: {"corrects": False}
         self.readings = []
         self.compare = lambda facts: {"contradictions": []}
+        self.overrule = lambda asked: {"overruled": []}
+        self.reword = lambda asked: {"standalone": None}
         self.hints = lambda lesson: {"english": []}
         self.select = lambda asked: {"apply": []}
         self.asides = []
@@ -122,6 +124,9 @@ class Provider(Loopback):
             return self.reader(json.loads(user)), SMALL_USAGE
         if '"contradictions"' in system:
             return self.compare(json.loads(user)), SMALL_USAGE
+        for key, answer in (('"overruled"', self.overrule), ('"standalone"', self.reword)):
+            if key in system:
+                return answer(json.loads(user)), SMALL_USAGE
         if '"verdicts"' in system:
             self.second_looks.append(user)
             return self.second_look(user), SMALL_USAGE

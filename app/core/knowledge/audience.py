@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from app.core.knowledge import links
+from app.core.knowledge import links, steps
 from app.core.knowledge.models import Item
+from app.core.knowledge.steps import NO_PROMPT, SystemPrompt
 from app.core.workspaces.actor import Actor
 from app.kit.errors import Invalid
 from app.kit.text import digest
@@ -36,15 +37,23 @@ class Audience:
     domains: Sequence[str] | None = None
     # From `end_user`.
     user: str | None = None
+    # By which the step of the app's workflow is known.
+    prompt: SystemPrompt = NO_PROMPT
 
     @classmethod
-    def of(cls, actor: Actor, domain: str | None = None, user: str | None = None) -> "Audience":
+    def of(
+        cls,
+        actor: Actor,
+        domain: str | None = None,
+        user: str | None = None,
+        prompt: SystemPrompt = NO_PROMPT,
+    ) -> "Audience":
         """Of a request with this key."""
-        return cls(actor.name, [domain] if domain else actor.domains or None, user)
+        return cls(actor.name, [domain] if domain else actor.domains or None, user, prompt)
 
     @classmethod
     def of_item(cls, item: Item) -> "Audience":
-        """What reaches this one reaches everyone who gets the item."""
+        """What reaches this one reaches everyone who gets the item, on some step."""
         return cls(item.only_for, [item.domain] if item.domain else [], item.for_user)
 
 
@@ -53,13 +62,20 @@ def reaches(item: Item, audience: Audience) -> bool:
         item.only_for in (None, audience.app)
         and item.for_user in (None, audience.user)
         and (audience.domains is None or item.domain in (None, *audience.domains))
+        and steps.admits(item.step, audience.prompt)
     )
+
+
+def covers(first: Item, second: Item) -> bool:
+    """Whether everybody who gets the second gets the first."""
+    return reaches(first, Audience.of_item(second)) and steps.covers(first.step, second.step)
 
 
 def overlap(first: Item, second: Item) -> bool:
     """Whether anybody is in the audience of both."""
     pairs = ((getattr(first, name), getattr(second, name)) for name in FIELDS)
-    return all(ours is None or theirs in (None, ours) for ours, theirs in pairs)
+    shared = all(ours is None or theirs in (None, ours) for ours, theirs in pairs)
+    return shared and steps.overlap(first.step, second.step)
 
 
 def is_on(item: Item, audience: Audience, at: datetime) -> bool:

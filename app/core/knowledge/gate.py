@@ -19,6 +19,7 @@ REASONS = {
     "conflict": "It contradicts another.",
     "against_app": "It contradicts the app's own instructions or documents.",
     "confidential": "Colleagues may not be meant to learn this from a bot.",
+    "app_overrules": "The app's instructions have since changed and say otherwise, so it is no longer served.",
     "general": "It was confirmed in several domains, and is proposed for the general layer.",
     "untried": "It is served once a trial shows that it helps and breaks nothing.",
     "harms": "Runs go worse with it than without it.",
@@ -26,12 +27,20 @@ REASONS = {
     "held": "It waits for a person's approval.",
     "replaced": "It takes the place of another that it contradicts. Reject it to bring that back.",
     "outdates_source": "It corrects the app's own instructions or documents. Mend them there too.",
+    "app_repeats": "The app's instructions now say this too. It is still served.",
     "reached_cap": "Feedback lifted it as high as an unreviewed lesson can go. It is still served.",
     "complained_of": "Users often correct the answers that had it. It is still served.",
     "uneven_outcomes": "Runs with and without it report outcomes unevenly, so its effect can't be told.",
 }
 # These queue an item without taking it out of service.
-STILL_SERVED = {"replaced", "outdates_source", "reached_cap", "complained_of", "uneven_outcomes"}
+STILL_SERVED = {
+    "replaced",
+    "outdates_source",
+    "app_repeats",
+    "reached_cap",
+    "complained_of",
+    "uneven_outcomes",
+}
 
 _CLAUSE_END = re.compile(r"[;。；!！\n]|\.(?:\s|$)")
 _AVOIDS = re.compile(

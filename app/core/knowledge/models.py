@@ -7,6 +7,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship, validates
 
 from app.core.knowledge import kinds
 from app.core.knowledge.kinds import Body, BodyColumn
+from app.core.knowledge.steps import StoredStep
 from app.kit.database.columns import JSON, Base, Created, Id, MessageText, WorkspaceId
 
 # "written" by reflection or a reviewer, "learned" from feedback, or a "counter"-example.
@@ -105,6 +106,8 @@ class Item(Base):
     only_for: Mapped[str | None]
     # The one user of that app who is served it, from `audience.end_user`.
     for_user: Mapped[str | None]
+    # For an example, the step of that app's workflow. It follows the app's prompts, so no version has it.
+    step: Mapped[StoredStep | None] = mapped_column(JSON)
     # Colleagues should not learn it from a bot. Until it is approved, it is in no prompt at all.
     confidential: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # When it was said, and whether by a person who is believed. These decide what replaces what.

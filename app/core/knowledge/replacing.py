@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.knowledge import gate, history, links
-from app.core.knowledge.audience import Audience, overlap, reaches
+from app.core.knowledge.audience import covers, overlap
 from app.core.knowledge.history import ChangeSet
 from app.core.knowledge.models import Item, LinkKind
 from app.kit.messages import say
@@ -38,7 +38,7 @@ def say_again(item: Item, repeat: Item) -> None:
 
 
 def _stands_in_for_good(winner: Item, loser: Item) -> bool:
-    return winner.expires_at is None and reaches(winner, Audience.of_item(loser))
+    return winner.expires_at is None and covers(winner, loser)
 
 
 def linked(session: Session, item: Item, kinds: Collection[str] = CONTRADICTING) -> list[Item]:

@@ -12,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from app.core.knowledge import steps
 from app.core.knowledge.gate import REASONS
 from app.core.knowledge.models import Item, LinkKind, TriggerKind
 from app.core.knowledge.prompt import as_fact
@@ -93,6 +94,10 @@ def _is_none(value: object) -> bool:
     return value is None
 
 
+def _is_for_one_step(step: Any) -> bool:
+    return step is True or steps.is_bound(step)
+
+
 class ExperienceOut(LessonFields):
     verdict: str
     links: list[Link]
@@ -104,6 +109,11 @@ class ExperienceOut(LessonFields):
     pinned: bool
     only_for: str | None
     for_user: Annotated[bool, BeforeValidator(bool)] = Field(description="It is for one user.")
+    step: Annotated[bool, BeforeValidator(_is_for_one_step)] = Field(
+        False,
+        exclude_if=lambda step: not step,
+        description="It is for one step of its app's workflow.",
+    )
     said_by: int = Field(description="For a claim: how many different people have made it.")
     draft: str | None
     app_id: str | None

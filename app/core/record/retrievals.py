@@ -29,6 +29,7 @@ Decision = Literal[
     "archived",
     "rejected",
     "other_app",
+    "other_step",
     "other_domain",
     "other_scene",
 ]

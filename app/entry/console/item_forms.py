@@ -7,7 +7,6 @@ from typing import Any, Literal
 from fastapi import Request
 
 from app.core.knowledge import audience, replacing, repository
-from app.core.knowledge.audience import Audience
 from app.core.knowledge.models import Item
 from app.core.knowledge.replies import ExperienceOut
 from app.core.knowledge.schemas import FIELDS_OF
@@ -60,7 +59,7 @@ def replacement_of(request: Request, shown: Item | ExperienceOut) -> Literal["al
         item = session.get_one(Item, shown.id)
         newer = replacing.linked(session, item, ["superseded_by"])
     newer = [x for x in newer if x.status == "active" and not x.has_expired(now())]
-    if any(audience.reaches(x, Audience.of_item(item)) for x in newer):
+    if any(audience.covers(x, item) for x in newer):
         return "all"
     return "some" if newer else None
 

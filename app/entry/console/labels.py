@@ -87,6 +87,7 @@ ACTIONS = {
     "archived": "{} turned it off.",
     "trigger": "{} changed the questions that find it.",
     "linked": "{} changed its links.",
+    "checked": "It was checked against the app's new instructions.",
     "merged": "{} merged it with another.",
     "unmerged": "{} undid a merge.",
     "tried": "It passed its test.",
@@ -107,6 +108,7 @@ CHANGES = {
     "replaced": "{} put the first in place of the others.",
     "merged": "{} merged these.",
     "imported": "{} imported a file.",
+    "checked": "An app's new instructions touch these.",
     "taught": "Your team corrected an answer.",
     "learned": "The model learned this.",
     "undone": "{} undid a change.",
@@ -156,6 +158,7 @@ DECISIONS = {
     "archived": "It is off",
     "rejected": "It is off",
     "other_app": "It is only for another app",
+    "other_step": "It was taught on another step of the app",
     "other_domain": "It is for another part of the business",
     "other_scene": "It is for another kind of task",
 }

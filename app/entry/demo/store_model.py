@@ -153,6 +153,8 @@ _TASKS: dict[str, Callable[[str], Reply]] = {
     '"experiences"': reflect,
     '"repeats_mistake"': _judge,
     '"contradictions"': _compare,
+    '"overruled"': lambda _: {"overruled": []},
+    '"standalone"': lambda _: {"standalone": None},
     '"near_misses"': _write_hints,
     '"apply"': _select,
     '"title"': _suggest,

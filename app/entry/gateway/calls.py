@@ -11,6 +11,7 @@ from functools import cache
 from itertools import takewhile
 
 from app.core.knowledge.prompt import has_block
+from app.core.knowledge.steps import NO_PROMPT, SystemPrompt
 from app.core.record.additions import Addition
 from app.core.record.addresses import Address
 from app.core.traces.conversation import offered_tools
@@ -124,6 +125,7 @@ class LiveCall:
     # These two are replaced, on the event loop, by what is found in time.
     place: Place
     plan: Plan
+    system_prompt: SystemPrompt = NO_PROMPT
     # `dialogue.letters`, which several of its links need of one long answer.
     letters: Callable[[str], str] = field(default_factory=lambda: cache(letters))
 
@@ -197,5 +199,15 @@ def read_call(
     digests = history.digest_of(request.prompt), digest(request.tools)[:16]
     place, plan = Place(caller.new_address()), Plan(UNKNOWN if request.is_history_kept else None)
     return LiveCall(
-        caller, protocol, request, model, provider, messages, dialogue, digests, place, plan
+        caller,
+        protocol,
+        request,
+        model,
+        provider,
+        messages,
+        dialogue,
+        digests,
+        place,
+        plan,
+        SystemPrompt.of(prompt),
     )

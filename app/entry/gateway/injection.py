@@ -112,7 +112,9 @@ class Injector:
         if state.checked == _conditions(call) and time.time() < (state.expires or float("inf")):
             return Given(chain, (), state.expires, is_current=True)
         had = additions.items_in(chain)
-        holding = still_holding(self.retriever.searcher, actor, call.place.address, had)
+        holding = still_holding(
+            self.retriever.searcher, actor, call.place.address, had, call.system_prompt
+        )
         standing = {item.id: item for item in holding if prompt.as_fact(item) == had[item.id]}
         return Given(chain, had.keys() - standing.keys(), _first_expiry(standing.values()))
 
@@ -124,7 +126,9 @@ class Injector:
         steps = [*dialogue.steps, *filter(None, [call.failed_call])]
         situation = situation_of(steps, tools=[tool.name for tool in call.tools])
         search = self.retriever.searcher.search(actor, situation)
-        found = choose(search, address, selector=self.retriever.selector, had=had)
+        found = choose(
+            search, address, prompt=call.system_prompt, selector=self.retriever.selector, had=had
+        )
         entry = log.Entry("", address, situation, found)
         sides = self._draw_holdout(call, entry)
 

@@ -18,6 +18,7 @@ from app.features.knowledge import decay, hygiene
 from app.features.knowledge.comparing import Comparer
 from app.features.learning import hints, intake, listening
 from app.features.learning.hints import HintWriter
+from app.features.learning.instructions import InstructionChecker
 from app.features.learning.reflector import Reflector
 from app.features.record import expiry
 from app.kit.jobs import queue
@@ -49,6 +50,7 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         "reflect": Task(reflector.run, give_up=reflector.give_up, is_possible=has_model),
         listening.KIND: Task(partial(listening.learn, rt.db, rt.llms), is_possible=has_model),
         "compare": Task(Comparer(rt.db, rt.searcher, rt.llms).run, every=HOUR),
+        "instructions": Task(on_whole_record(InstructionChecker(rt.db, rt.llms).run), every=MINUTE),
         "trial": Task(runner.run, give_up=runner.give_up),
         "replay": Task(replayer.run, give_up=replayer.give_up),
         "first_trial": Task(partial(trials.start_first, rt.db)),

@@ -14,6 +14,7 @@ from app.core.knowledge import audience
 from app.core.knowledge.audience import Audience
 from app.core.knowledge.models import Item
 from app.core.knowledge.schemas import Domain, Note, Text
+from app.core.knowledge.steps import NO_PROMPT, SystemPrompt
 from app.core.record.cases import Case
 from app.core.traces import budget
 from app.core.traces.conversation import Messages, offered_tools
@@ -105,7 +106,12 @@ def in_suite(session: Session, cases: Sequence[Case]) -> list[Case]:
         taught = [items[id] for id in case.lesson_ids if id in items]
         if not taught:
             return case.kept
-        asker = Audience(case.app, [case.domain] if case.domain else None)
+        prompt = (
+            SystemPrompt.of(Trace.from_json(case.moment).steps)
+            if any(x.step for x in taught)
+            else NO_PROMPT
+        )
+        asker = Audience(case.app, [case.domain] if case.domain else None, prompt=prompt)
         return any(audience.holds(x, asker, at, partial(session.get, Item)) for x in taught)
 
     return list(filter(counts, cases))

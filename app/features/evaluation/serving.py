@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from app.adapters.llm.errors import LlmUnavailable
 from app.core.knowledge.models import Item
+from app.core.knowledge.steps import SystemPrompt
 from app.core.record.addresses import Address
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
@@ -23,7 +24,10 @@ def served_at(
     situation = situation_of(trace.steps[:-1], tools=[tool.name for tool in trace.offered])
     search = retriever.searcher.search(as_app, situation)
     found = choose(
-        search, Address(end_user=user, domain=moment.domain), selector=retriever.selector
+        search,
+        Address(end_user=user, domain=moment.domain),
+        prompt=SystemPrompt.of(trace.steps),
+        selector=retriever.selector,
     )
     if search.degraded:
         raise LlmUnavailable(search.degraded[0])

@@ -58,7 +58,7 @@ def _next_batch(session: Session, actor: Actor) -> tuple[Purpose, Sequence[Item]
     return None
 
 
-def _as_statement(item: Item) -> str:
+def as_statement(item: Item) -> str:
     lines = describe(item, chinese=is_chinese(item.problem), with_confidence=False)
     return " ".join(shorten(redact(line), MAX_TEXT_CHARS) for line in lines)
 
@@ -108,7 +108,7 @@ class Comparer:
     def _ask(self, actor: Actor, purpose: Purpose, items: Sequence[Item]) -> set[Pair] | None:
         """None if the model gave no verdict."""
         numbered = dict(enumerate(items, 1))
-        statements = {number: _as_statement(item) for number, item in numbered.items()}
+        statements = {number: as_statement(item) for number, item in numbered.items()}
         prompt = Prompt(_prompts.render("compare.md"), statements, tries=2)
         try:
             found = Llm(self.llms, actor).ask(purpose, prompt, _Pairs)

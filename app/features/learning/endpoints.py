@@ -6,7 +6,7 @@ import anyio
 from fastapi import Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
-from app.features.api.dependencies import DatabaseDep, LlmsDep, ShutdownDep, WriterDep
+from app.features.api.dependencies import DatabaseDep, LlmsDep, ShutdownDep, SlowCallsDep, WriterDep
 from app.features.api.routing import Caller, IdempotencyKey, Limits, Reviewer, api_router
 from app.features.learning import service, teaching
 from app.features.learning.schemas import ReflectionFilter, ReflectionOut, ReflectRequest
@@ -68,13 +68,14 @@ def retry_reflection(db: DatabaseDep, llms: LlmsDep, actor: Reviewer, id: str) -
 
 
 @router.post("/runs/{run_id:path}/teach")
-def teach_run(
+async def teach_run(
     db: DatabaseDep,
     writer: WriterDep,
     llms: LlmsDep,
+    slow: SlowCallsDep,
     actor: Reviewer,
     run_id: str,
     body: TeachRequest,
 ) -> Taught:
     """Give the right answer, say what was wrong, or confirm the agent's answer."""
-    return teaching.teach(db, writer, llms, actor, run_id, body)
+    return await slow.run(lambda: teaching.teach(db, writer, llms, actor, run_id, body))

@@ -69,3 +69,13 @@ class Reflection(Base):
         """A line of an old log has its own date."""
         is_from_log = self.run.imported and self.speaker != "reviewer"
         return self.run.created_at if is_from_log else self.created_at
+
+
+class CheckedInstructions(Base):
+    """Digests of an app's standing instructions against which its knowledge has been checked."""
+
+    __tablename__ = "checked_instructions"
+
+    workspace_id: Mapped[int] = mapped_column(sa.ForeignKey("workspaces.id"), primary_key=True)
+    app: Mapped[str] = mapped_column(primary_key=True)
+    lines: Mapped[list[str]] = mapped_column(JSON)

@@ -5,14 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
-from sqlalchemy.orm import Session
 
 from app.core.knowledge import admission, history, triggers
 from app.core.knowledge.models import Item
-from app.core.record import messages, record, transcripts
-from app.core.record.models import Run
 from app.core.traces import quotes
-from app.core.traces.trace import Step, Trace
+from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
 from app.features.feedback.reader import is_complaint
 from app.features.learning import checks
@@ -59,17 +56,6 @@ def request_behind(trace: Trace, step: int | None) -> str:
     asked = [s for s in trace.steps if s.role != "user" or not is_complaint(s.text)]
     until = [s for s in asked if s.number <= (step or 10**9)]
     return situation_of(until if any(s.role == "user" for s in until) else asked).request
-
-
-def request_of(session: Session, run: Run) -> str:
-    """The same for a stored run, whose own message may be a "yes"."""
-    call = transcripts.answering_call(session, record.calls_of(session, run))
-    trace = transcripts.trace_of(session, call) if call else None
-    if trace and len(trace.texts("user")) > 1:
-        return request_behind(trace, None)
-    earlier = transcripts.remembered(session, run.conversation, run.created_at)
-    steps = [*map(messages.as_step, earlier), Step("user", transcripts.question_of(session, run))]
-    return request_behind(Trace(steps), None) if steps[-1].text else ""
 
 
 def _within_limits(items: list[dict[str, Any]], most_lessons: int) -> list[dict[str, Any]]:

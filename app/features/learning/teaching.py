@@ -1,18 +1,21 @@
 """A reviewer says what was right in a run. What they say is approved."""
 
 import time
+from dataclasses import dataclass
 from typing import Self
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field, model_validator
 from sqlalchemy.orm import Session
 
-from app.core.knowledge import admission, changes, repository
+from app.core.knowledge import admission, changes, gate, history, repository, steps
 from app.core.knowledge.history import ChangeSet
 from app.core.knowledge.models import Item
 from app.core.knowledge.replies import ExperienceWritten
 from app.core.knowledge.schemas import MAX_FIELD_CHARS, ExperienceCreate, Note, Text, WrittenInput
+from app.core.knowledge.steps import StoredStep
 from app.core.knowledge.triggers import as_trigger
+from app.core.providers.asking import Llm
 from app.core.providers.llms import Llms
 from app.core.record import addresses, cases, messages, record, transcripts
 from app.core.record.cases import Case
@@ -23,7 +26,7 @@ from app.core.traces.trace import Step, Trace, numbered
 from app.core.workspaces.actor import Actor
 from app.features.feedback import service as feedback
 from app.features.knowledge import editing, items
-from app.features.learning import intake, proposals
+from app.features.learning import examples, intake, workflows
 from app.features.learning import service as reflections
 from app.features.learning.asking import without_lessons
 from app.features.learning.schemas import ReflectionOut
@@ -63,6 +66,33 @@ class Taught(BaseModel):
     case_id: str | None = Field(None, description="The test that shows whether it stays fixed.")
 
 
+@dataclass(frozen=True)
+class _Setting:
+    """What an example takes from its run."""
+
+    question: str
+    step: StoredStep | None
+    passage: str | None
+
+
+def _setting(
+    db: Database, llms: Llms, actor: Actor, run_id: str, request: TeachRequest
+) -> _Setting:
+    """It may ask the model, so the workspace's lock must not be held."""
+    with db.read() as session:
+        run = addresses.get_run(session, actor, run_id)
+        given = request.question or examples.question_taught(session, run)
+        asked = examples.question_of(session, run, stands_alone=True)
+        joined = examples.question_of(session, run)
+        answer = request.answer or transcripts.answer_of(session, run)
+        moment, step = moment_of(session, actor, run), workflows.step_of(session, run, answer)
+    reading = examples.Reading()
+    if llms and moment and answer and not (given and request.confirm):
+        llm = Llm(llms, actor, seconds=examples.SECONDS)
+        reading = examples.read(llm, moment, asked, answer, corrects=not request.confirm)
+    return _Setting(given or reading.question or joined, step, reading.passage)
+
+
 def _wait_until_stored(db: Database, actor: Actor, run_id: str) -> None:
     deadline = time.monotonic() + STORED_WITHIN_SECONDS
     while time.monotonic() < deadline:
@@ -87,6 +117,8 @@ def teach(
     request = request.model_copy(update={"confirm": request.confirm or was_right})
     _wait_until_stored(db, actor, run_id)
     change = reflection_id = None
+    makes_example = request.answer or request.confirm
+    setting = _setting(db, llms, actor, run_id, request) if makes_example else None
     with db.write(actor.workspace_id) as session:
         run = addresses.get_run(session, actor, run_id)
         verdict = Verdict(
@@ -94,8 +126,8 @@ def teach(
             comment=request.comment and as_trigger(request.comment),
         )
         feedback.judge(session, actor, run, "reviewer", verdict)
-        if request.answer or request.confirm:
-            change = _keep_example(session, actor, run, request)
+        if setting:
+            change = _keep_example(session, actor, run, request, setting)
         if request.comment:
             reflection = intake.reflect_on_reaction(session, run, request.comment, "reviewer")
             if reflection is None:
@@ -148,8 +180,10 @@ def _keep_case(
     return case
 
 
-def _keep_example(session: Session, actor: Actor, run: Run, request: TeachRequest) -> ChangeSet:
-    question = request.question or proposals.request_of(session, run)
+def _keep_example(
+    session: Session, actor: Actor, run: Run, request: TeachRequest, setting: _Setting
+) -> ChangeSet:
+    question = setting.question
     answer = request.answer or transcripts.answer_of(session, run)
     if not (question and answer):
         raise _no_text()
@@ -167,14 +201,20 @@ def _keep_example(session: Session, actor: Actor, run: Run, request: TeachReques
     }
     written = ExperienceCreate.model_validate(fields | {"kind": "example", "run_id": run.id})
     draft = admission.draft_of(actor, written)
-    draft.run_label = run.label
+    draft.run_label, draft.step = run.label, setting.step
     why = say("A reviewer taught it")
     with changes.apply(session, actor, "taught", why, run_id=run.id) as change:
         if twin := repository.twin_of(session, actor, draft):
             editing.restate(change.edit(twin, "approved"))
             editing.set_status(change, twin, "active")
+            if not steps.covers(twin.step, draft.step):
+                # It has now been taught on two steps.
+                twin.step = None
+                history.stamp(session, twin)
         else:
             admission.admit(change, draft)
+        if setting.passage:
+            gate.hold(change.item, [gate.quoting("outdates_source", setting.passage)])
     return change
 
 

@@ -106,6 +106,7 @@ def empty(session: Session, actor: Actor, item: Item) -> None:
         "guards",
         "proposed_scene",
         "for_user",
+        "step",
         "run_id",
         "run_label",
         "reflection_id",

@@ -6,6 +6,7 @@ from functools import cache
 
 from app.core.knowledge.audience import Audience
 from app.core.knowledge.models import Item
+from app.core.knowledge.steps import NO_PROMPT, SystemPrompt
 from app.core.record import addresses, retrievals
 from app.core.record.addresses import Address
 from app.core.record.retrievals import ToJudge
@@ -42,6 +43,7 @@ def choose(
     search: Search,
     address: Address,
     *,
+    prompt: SystemPrompt = NO_PROMPT,
     selector: Selector | None = None,
     top_k: int | None = None,
     scene: str | None = None,
@@ -50,14 +52,14 @@ def choose(
     had: Collection[str] | None = None,
     explain: bool = False,
 ) -> Selection:
-    """For the search's app, and the address's domain and user. Nothing is logged.
+    """For the search's app, the address's domain and user, and the prompt's step. Nothing is logged.
 
     `scene` filters lessons, and `accepts` all kinds. `had` is for a caller that itself keeps
     a conversation's items in its prompt. For others, the record says what it last had.
     """
     actor, rules, domain = search.actor, search.actor.rules, address.domain
     actor.require_domain(domain)
-    audience = Audience.of(actor, domain, address.end_user)
+    audience = Audience.of(actor, domain, address.end_user, prompt)
     scope = replace(Scope.of(audience), accepts=accepts)
     replacements = Replacements(search.model.lessons, audience)
 
@@ -93,12 +95,13 @@ def choose(
 
 
 def still_holding(
-    searcher: Searcher, actor: Actor, address: Address, ids: Collection[str]
+    searcher: Searcher, actor: Actor, address: Address, ids: Collection[str], prompt: SystemPrompt
 ) -> list[Item]:
     """Of the items that were chosen before, those that may still be served at this address."""
     if actor.rules.shadow_mode:
         return []
-    stored, audience = searcher.model.lessons, Audience.of(actor, address.domain, address.end_user)
+    stored = searcher.model.lessons
+    audience = Audience.of(actor, address.domain, address.end_user, prompt)
     return Replacements(stored, audience).holding([x.item for x in stored.load(ids).values()])
 
 

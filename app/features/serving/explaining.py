@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
+from app.core.knowledge import steps
 from app.core.knowledge.models import Item
 from app.core.record.retrievals import Decision
 from app.features.serving import knowledge
@@ -64,6 +65,8 @@ class Explainer:
         audience = self.replacements.audience
         if item.only_for not in (None, audience.app):
             return "other_app"
+        if not steps.admits(item.step, audience.prompt):
+            return "other_step"
         if audience.domains and item.domain not in (None, *audience.domains):
             return "other_domain"
         if self.scene not in (None, item.scene) and not item.is_steady:

@@ -74,8 +74,12 @@ def examples(
             found[id] for id in ids if id in found and scope.admits(workspace_id, found[id].item)
         ]
 
-    ranked = search.ranked(scope, CANDIDATES + most, request)[: most + 1]
-    fitting = [embedded.item for embedded in admitted(ranked) if is_on_subject(search, embedded)]
+    ranked = search.ranked(scope, CANDIDATES + most, request)
+    nearest = admitted(ranked[: most + 1])
+    if len(nearest) <= most:
+        # Examples for other steps take no places.
+        nearest = [*nearest, *admitted(ranked[most + 1 :])][: most + 1]
+    fitting = [embedded.item for embedded in nearest if is_on_subject(search, embedded)]
     replacements.read_for(fitting)
     # Old answers to one question may be all that was found, so each brings its replacement.
     latest = (x for embedded in fitting for x in replacements.latest(embedded))

@@ -9,6 +9,7 @@ from functools import partial
 from app.core.knowledge.models import Item
 from app.core.knowledge.prompt import prompt_block, whole_block
 from app.core.knowledge.replies import ExampleOut, FactOut, LessonFields
+from app.core.knowledge.steps import SystemPrompt
 from app.core.record import addresses, record, transcripts
 from app.core.record.addresses import Address
 from app.core.record.retrievals import ToJudge
@@ -159,7 +160,10 @@ def _choose(
 ) -> Selection:
     scene = search.actor.scene(request.scene) if request.scene else None
     address, top_k = _address(request), request.top_k
-    return choose(search, address, selector=selector, top_k=top_k, scene=scene, explain=explain)
+    prompt = SystemPrompt.of(request.messages.steps)
+    return choose(
+        search, address, prompt=prompt, selector=selector, top_k=top_k, scene=scene, explain=explain
+    )
 
 
 def _address(request: RetrieveRequest) -> Address:

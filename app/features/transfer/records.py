@@ -26,6 +26,7 @@ from app.core.knowledge.schemas import (
     Trigger,
     in_common_fields,
 )
+from app.core.knowledge.steps import StoredStep
 from app.core.workspaces.rules import Fraction, Rules
 from app.features.feedback.statistics import Finding
 from app.kit.inputs import Name
@@ -245,6 +246,7 @@ class ItemRecord(BaseModel, from_attributes=True):
     pinned: bool = Field(False, exclude_if=_is_unset)
     only_for: Name | None = Field(None, exclude_if=_is_unset)
     for_user: UserDigest | None = Field(None, exclude_if=_is_unset)
+    step: StoredStep | None = Field(None, exclude_if=_is_unset)
     said_by: Count = Field(0, exclude_if=lambda count: not count)
     confidence: Fraction
     anchor_confidence: Fraction

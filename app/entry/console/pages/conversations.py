@@ -16,7 +16,7 @@ from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, LlmsDep
 from app.features.api.routing import Reviewer
-from app.features.learning import proposals, teaching
+from app.features.learning import examples, teaching
 from app.features.record import listing, reading
 from app.features.record.schemas import ConversationFilter, RunOut
 from app.kit import paging
@@ -65,7 +65,7 @@ def _turn(session: Session, run: RunOut) -> Turn:
     said = [verdict for verdict in run.verdicts if verdict.source == "reviewer"]
     taught = said[-1].outcome if said and not said[-1].withdrawn else None
     version = teaching.version_of(session, stored) if taught else ""
-    return Turn(run, proposals.request_of(session, stored), stored.served_app, taught, version)
+    return Turn(run, examples.question_of(session, stored), stored.served_app, taught, version)
 
 
 def _start_of_page_with(db: Database, actor: Actor, id: str, run_id: str) -> int:

@@ -12,12 +12,13 @@ from app.features.api.dependencies import DatabaseDep, LlmsDep, SlowCallsDep, Wr
 from app.features.api.routing import Reviewer
 from app.features.changes import undoing
 from app.features.evaluation import asking_again
-from app.features.learning import teaching
+from app.features.learning import examples, teaching
 from app.features.learning.teaching import TeachRequest
 from app.features.serving.endpoints import RetrieverDep
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
 from app.kit.inputs import is_blank
+from app.kit.text import as_text, one_line
 
 router = console_router()
 
@@ -27,6 +28,14 @@ def _require_as_seen(db: Database, actor: Actor, id: str, form: Submission) -> N
         version = teaching.version_of(session, addresses.get_run(session, actor, id))
     if version and version != form.typed.get("version"):
         raise Overtaken([])
+
+
+def _own_question(db: Database, actor: Actor, id: str, form: Submission) -> str | None:
+    """None if the person left it as it was offered, so that the model may word it."""
+    with db.read() as session:
+        offered = examples.question_of(session, addresses.get_run(session, actor, id))
+    typed = form.typed.get("question")
+    return None if one_line(as_text(typed)) == one_line(offered) else typed
 
 
 @router.post("/answers/{id}/wrong")
@@ -39,11 +48,12 @@ def correct(
     id: str,
     form: Form,
 ) -> Response:
-    said = {name: form.typed.get(name) for name in ("question", "answer", "comment")}
+    said = {name: form.typed.get(name) for name in ("answer", "comment")}
     if is_blank(said["answer"]):
         if is_blank(said["comment"]):
             raise Invalid("Nothing was saved.", "Type what is right.", field="answer")
-        del said["question"]
+    else:
+        said["question"] = _own_question(db, actor, id, form)
     _require_as_seen(db, actor, id, form)
     taught = teaching.teach(db, writer, llms, actor, id, TeachRequest.model_validate(said))
     return _report(request, taught, "corrected")
@@ -59,7 +69,8 @@ def keep(
     id: str,
     form: Form,
 ) -> Response:
-    wanted = TeachRequest.model_validate({x: form.typed.get(x) for x in ("question", "answer")})
+    said = {"question": _own_question(db, actor, id, form), "answer": form.typed.get("answer")}
+    wanted = TeachRequest.model_validate(said)
     _require_as_seen(db, actor, id, form)
     taught = teaching.teach(db, writer, llms, actor, id, wanted, was_right=True)
     return _report(request, taught, "kept_answer")
