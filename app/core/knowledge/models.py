@@ -7,7 +7,6 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship, validates
 
 from app.core.knowledge import kinds
 from app.core.knowledge.kinds import Body, BodyColumn
-from app.core.knowledge.steps import StoredStep
 from app.kit.database.columns import JSON, Base, Created, Id, MessageText, WorkspaceId
 
 # "written" by reflection or a reviewer, "learned" from feedback, or a "counter"-example.
@@ -33,6 +32,13 @@ class StoredLink(TypedDict):
     learned: bool
     # A digest of both wordings at the time. Once either is edited, the two are compared again.
     judged: NotRequired[str]
+
+
+class StoredStep(TypedDict):
+    """The keys of the prompt that an example was taught on, and of the app's other steps."""
+
+    own: list[int]
+    others: list[int]
 
 
 class ReviewReason(TypedDict):

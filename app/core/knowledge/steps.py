@@ -8,10 +8,10 @@ import re
 import zlib
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TypedDict
+from typing import Protocol
 
+from app.core.knowledge.models import StoredStep
 from app.core.knowledge.prompt import without_blocks
-from app.core.traces.trace import Step
 from app.kit.text import shorten
 
 MAX_PROMPT_CHARS = 40_000
@@ -24,11 +24,11 @@ _LINE_END = re.compile(r"\n|(?<=[.?!]) |(?<=[。？！])")
 _NO_LETTER = re.compile(r"[\W\d_]+")
 
 
-class StoredStep(TypedDict):
-    """The keys of the prompt that an example was taught on, and of the app's other steps."""
-
-    own: list[int]
-    others: list[int]
+class _Message(Protocol):
+    @property
+    def role(self) -> str: ...
+    @property
+    def text(self) -> str: ...
 
 
 class SystemPrompt:
@@ -38,8 +38,8 @@ class SystemPrompt:
         self.text = text
 
     @classmethod
-    def of(cls, steps: Iterable[Step]) -> "SystemPrompt":
-        return cls("\n".join(step.text for step in steps if step.role == "system"))
+    def of(cls, said: Iterable[_Message]) -> "SystemPrompt":
+        return cls("\n".join(x.text for x in said if x.role == "system"))
 
     @cached_property
     def lines(self) -> list[str]:

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from app.adapters.llm.errors import LlmRefused, LlmTimeout, UnreadableReply
 from app.core.knowledge import admission, changes, gate, history, replacing, repository, steps
 from app.core.knowledge.history import ChangeSet
-from app.core.knowledge.models import Item
+from app.core.knowledge.models import Item, StoredStep
 from app.core.knowledge.schemas import ExperienceCreate
 from app.core.providers.asking import Llm, Prompt
 from app.core.providers.budget import Purpose
@@ -91,7 +91,7 @@ class InstructionChecker:
         with self.db.read() as session:
             stored = session.execute(taught.with_only_columns(Item.id, Item.step)).all()
         prompts, moved = {x for seen in runs for x in seen.prompts}, {}
-        found: dict[tuple[int, ...], steps.StoredStep] = {}
+        found: dict[tuple[int, ...], StoredStep] = {}
         for id, old in yielding(stored):
             if old is None:
                 continue

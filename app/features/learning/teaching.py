@@ -10,10 +10,9 @@ from sqlalchemy.orm import Session
 
 from app.core.knowledge import admission, changes, gate, history, repository, steps
 from app.core.knowledge.history import ChangeSet
-from app.core.knowledge.models import Item
+from app.core.knowledge.models import Item, StoredStep
 from app.core.knowledge.replies import ExperienceWritten
 from app.core.knowledge.schemas import MAX_FIELD_CHARS, ExperienceCreate, Note, Text, WrittenInput
-from app.core.knowledge.steps import StoredStep
 from app.core.knowledge.triggers import as_trigger
 from app.core.providers.asking import Llm
 from app.core.providers.llms import Llms

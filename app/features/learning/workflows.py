@@ -10,7 +10,8 @@ from itertools import takewhile
 import sqlalchemy as sa
 from sqlalchemy.orm import Session, contains_eager
 
-from app.core.knowledge.steps import NO_PROMPT, StoredStep, SystemPrompt
+from app.core.knowledge.models import StoredStep
+from app.core.knowledge.steps import NO_PROMPT, SystemPrompt
 from app.core.record import record, transcripts
 from app.core.record.models import Call, Prompt, Run
 from app.core.traces.trace import Step

@@ -26,7 +26,6 @@ from app.core.knowledge.schemas import (
     Trigger,
     in_common_fields,
 )
-from app.core.knowledge.steps import StoredStep
 from app.core.workspaces.rules import Fraction, Rules
 from app.features.feedback.statistics import Finding
 from app.kit.inputs import Name
@@ -74,6 +73,7 @@ Wording = Annotated[str, Field(min_length=1, max_length=100_000), AfterValidator
 Rate = Annotated[str, Field(pattern=r"^0\.\d*[1-9]\d*$|^[1-9](\.\d+)?e-\d\d$")]
 ItemId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 UserDigest = ItemId
+StepRecord = Annotated[dict[Literal["own", "others"], list[int]], Field(min_length=2)]
 
 
 def _is_unset(value: object) -> bool:
@@ -246,7 +246,7 @@ class ItemRecord(BaseModel, from_attributes=True):
     pinned: bool = Field(False, exclude_if=_is_unset)
     only_for: Name | None = Field(None, exclude_if=_is_unset)
     for_user: UserDigest | None = Field(None, exclude_if=_is_unset)
-    step: StoredStep | None = Field(None, exclude_if=_is_unset)
+    step: StepRecord | None = Field(None, exclude_if=_is_unset)
     said_by: Count = Field(0, exclude_if=lambda count: not count)
     confidence: Fraction
     anchor_confidence: Fraction

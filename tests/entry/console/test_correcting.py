@@ -18,7 +18,7 @@ from tests.entry.console.steps import (
 )
 from tests.features.learning.hearing.conftest import NET, learns
 from tests.support.provider import Held, Http
-from tests.support.service import REFUND_QUESTION, eventually
+from tests.support.service import REFUND_QUESTION, chat, eventually
 
 
 @pytest.fixture
@@ -142,3 +142,13 @@ def test_asking_again_stores_no_conversation_and_says_when_the_model_fails(page,
     follow(page.locator("nav.main"), "Tests")
     page.go_back()
     expect(page.locator("h1")).to_have_text(REFUND_QUESTION)
+
+
+def test_a_question_that_was_left_as_offered_is_worded_and_shown(visit, app, reviewer, llm):
+    worded = "How long does a return take?"
+    llm.reword = lambda asked: {"standalone": worded}
+    said = chat("Can I return the jacket?", "Yes.", "And how long does that take?", WRONG)
+    app.send_json("/reflect", messages=said, run_id="r")
+    page = visit(reviewer, latest_conversation(reviewer))
+    correct(page, answer=RIGHT)
+    expect(page.get_by_text(worded)).to_be_visible()

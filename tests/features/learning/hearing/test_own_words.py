@@ -6,8 +6,9 @@ import pytest
 import sqlalchemy as sa
 
 from app.core.knowledge.models import Item
+from tests.support.agent_model import says
 from tests.support.provider import Http
-from tests.support.service import REFUND_QUESTION, chat
+from tests.support.service import REFUND_QUESTION, chat, eventually
 
 HR = "You are the HR assistant of Acme.\nAnswer in one sentence."
 OLD, NEW = "Annual leave is 30 days", "Annual leave is 25 days."
@@ -46,7 +47,7 @@ def examples(client, system, question=REFUND_QUESTION):
 
 
 def reasons(admin):
-    return [(x["code"], x.get("passage")) for item in admin.queue() for x in item["review_reasons"]]
+    return [(x["code"], x.get("passage")) for item in admin.queue() for x in item["reasons"]]
 
 
 @pytest.fixture
@@ -125,7 +126,7 @@ def test_one_users_words_and_one_subjects_document_do_not_stand(service, admin, 
 
 
 def call(agent, model, system, message, reply, run):
-    model.script(reply)
+    model.reply = lambda request: says(reply)
     sent = agent.complete(under(system, message), headers={"X-Run-Id": run})
     assert sent.is_success
     return RIGHT in repr(model.requests[-1])
@@ -228,3 +229,13 @@ def test_a_correction_wins_and_its_source_is_quoted(admin, app, llm, passage, qu
     system = f"{ANSWERER}\n<doc>Refunds take 30 days.</doc>"
     admin.send_json(report(app, system, REFUND_QUESTION, "Within a month or so."), answer=RIGHT)
     assert (examples(app, system), reasons(admin)) == ([RIGHT], quoted)
+
+
+def test_an_export_keeps_an_examples_step(service, admin, agent, model):
+    workflow(agent, model, "first")
+    admin.send_json("/runs/first/teach", answer=RIGHT)
+    other = service.new_workspace()
+    other.ok("POST", "/import", content=admin.get("/export").content)
+    there = service.gateway_key(other.workspace)
+    eventually(lambda: examples(there, ANSWERER))
+    assert examples(there, CLASSIFIER) == []
