@@ -151,4 +151,4 @@ def test_a_question_that_was_left_as_offered_is_worded_and_shown(visit, app, rev
     app.send_json("/reflect", messages=said, run_id="r")
     page = visit(reviewer, latest_conversation(reviewer))
     correct(page, answer=RIGHT)
-    expect(page.get_by_text(worded)).to_be_visible()
+    expect(page.get_by_text(worded).first).to_be_visible()
