@@ -94,6 +94,9 @@ class Replayed(Provider):
 
     def _chat(self, body):
         system, user = (body["messages"][at]["content"] for at in (0, -1))
+        if '"overruled"' in system or '"standalone"' in system:
+            # No benchmark measures these, so they find nothing.
+            return super()._chat(body)
         (before, stored), rules = _parts(user), _PASSING.sub("*", system)
         unknown = f"other_{digest(rules)[:6]}", lambda _: {}
         role, default = next((found for key, found in ROLES.items() if key in system), unknown)

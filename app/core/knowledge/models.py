@@ -34,6 +34,13 @@ class StoredLink(TypedDict):
     judged: NotRequired[str]
 
 
+class StoredStep(TypedDict):
+    """The keys of the prompt that an example was taught on, and of the app's other steps."""
+
+    own: list[int]
+    others: list[int]
+
+
 class ReviewReason(TypedDict):
     code: str
     other_id: str | None
@@ -105,6 +112,8 @@ class Item(Base):
     only_for: Mapped[str | None]
     # The one user of that app who is served it, from `audience.end_user`.
     for_user: Mapped[str | None]
+    # For an example, the step of that app's workflow. It follows the app's prompts, so no version has it.
+    step: Mapped[StoredStep | None] = mapped_column(JSON)
     # Colleagues should not learn it from a bot. Until it is approved, it is in no prompt at all.
     confidential: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # When it was said, and whether by a person who is believed. These decide what replaces what.
