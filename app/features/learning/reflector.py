@@ -111,7 +111,7 @@ class Reflector:
 
     def _assign_steps(self, reflection: Reflection, items: Sequence[Item]) -> None:
         """An example goes to the step of the workflow that it was taught on."""
-        for item in (x for x in items if x.kind == "example" and x.app_id):
+        for item in (x for x in items if x.kind == "example"):
             with self.db.read() as session:
                 if run := session.get(Run, reflection.run.id):
                     item.step = workflows.step_of(session, run, item.right_action)
