@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from app.core.knowledge.models import Item
 from app.core.record.usage import LlmCall
-from app.core.workspaces.models import App, Workspace
+from app.core.workspaces.models import Workspace
 from app.entry.exam.episodes import Episode, Result
 from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
@@ -54,9 +54,9 @@ class Player:
         """Each has a workspace of its own. Raises `Unavailable` if the store's model stays away."""
         name, is_staff = new_id().lower(), episode.app == "staff"
         app = {"name": "app", "workspace": name, "gateway": True, "trusted": is_staff}
-        key = self.client.post("/apps", json=app).raise_for_status().json()["key"]
-        with self.db.write(None) as session:
-            session.execute(sa.update(App).values(remember_users=True))
+        made = self.client.post("/apps", json=app | {"remember_users": True}).raise_for_status()
+        key = made.json()["key"]
+        with self.db.read() as session:
             id = session.scalars(sa.select(Workspace.id).filter_by(name=name)).one()
         self._set_rules(name, _RULES | self.rules)
         turns = [*episode.turns, "好的。" if is_chinese(episode.system) else "OK."]
