@@ -27,7 +27,7 @@ from app.core.workspaces.models import App
 from app.features.feedback import reader
 from app.features.feedback.reader import is_complaint
 from app.features.knowledge import neighbours
-from app.features.learning import asking, belief, checks, proposals, results, workflows
+from app.features.learning import asking, belief, checks, proposals, results
 from app.features.learning.asking import Answer, Calls, Withdrawal, paying
 from app.features.learning.known import Known, known_to
 from app.features.learning.models import Reflection
@@ -100,7 +100,6 @@ class Reflector:
         for proposal in proposed:
             proposals.remove_personal(actor, proposal, private)
             belief.weigh(proposal, reflection, trace, remembers=actor.remember_users)
-        self._assign_steps(reflection, [x.item for x in proposed if x.item])
         outcome = results.Outcome(whole, answer, proposed, private, [x.id for x in served], queries)
         with self.db.write(job.workspace_id) as session:
             queue.finish(session, job)
@@ -108,13 +107,6 @@ class Reflector:
             if reflection := session.get(Reflection, job.subject):
                 results.store(session, actor, reflection, outcome)
         return None
-
-    def _assign_steps(self, reflection: Reflection, items: Sequence[Item]) -> None:
-        """An example goes to the step of the workflow that it was taught on."""
-        for item in (x for x in items if x.kind == "example"):
-            with self.db.read() as session:
-                if run := session.get(Run, reflection.run.id):
-                    item.step = workflows.step_of(session, run, item.right_action)
 
     def _is_mere_praise(self, job: Job, actor: Actor, reflection: Reflection, trace: Trace) -> bool:
         """A run that is here only for its comment is skipped, if the reader finds no fault in that."""
