@@ -34,6 +34,13 @@ class StoredLink(TypedDict):
     judged: NotRequired[str]
 
 
+class StoredStep(TypedDict):
+    """The keys of the prompt that an example was taught on, and of the app's other steps."""
+
+    own: list[int]
+    others: list[int]
+
+
 class ReviewReason(TypedDict):
     code: str
     other_id: str | None
@@ -105,6 +112,8 @@ class Item(Base):
     only_for: Mapped[str | None]
     # The one user of that app who is served it, from `audience.end_user`.
     for_user: Mapped[str | None]
+    # For an example, the step of that app's workflow. It follows the app's prompts, so no version has it.
+    step: Mapped[StoredStep | None] = mapped_column(JSON)
     # Colleagues should not learn it from a bot. Until it is approved, it is in no prompt at all.
     confidential: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # When it was said, and whether by a person who is believed. These decide what replaces what.
@@ -173,6 +182,16 @@ class Item(Base):
     def is_steady(self) -> bool:
         """Facts, examples and pinned lessons neither decay nor take steps, and are never withheld."""
         return self.kind in ("fact", "example") or bool(self.pinned)
+
+    @property
+    def is_unchecked(self) -> bool:
+        """It is for one user and no reviewer stands behind it, so it is only that user's word."""
+        return bool(self.for_user) and not self.reviewed
+
+    @property
+    def is_private(self) -> bool:
+        """Only a reviewer may read it, and nothing that others get may quote it."""
+        return bool(self.for_user or self.confidential)
 
     @validates("body")
     def _follow_body(self, _: str, body: Body) -> Body:

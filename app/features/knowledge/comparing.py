@@ -58,7 +58,7 @@ def _next_batch(session: Session, actor: Actor) -> tuple[Purpose, Sequence[Item]
     return None
 
 
-def _as_statement(item: Item) -> str:
+def as_statement(item: Item) -> str:
     lines = describe(item, chinese=is_chinese(item.problem), with_confidence=False)
     return " ".join(shorten(redact(line), MAX_TEXT_CHARS) for line in lines)
 
@@ -109,7 +109,7 @@ class Comparer:
     def _ask(self, actor: Actor, purpose: Purpose, items: Sequence[Item]) -> set[Pair] | None:
         """None if the model gave no verdict."""
         numbered = dict(enumerate(items, 1))
-        statements = {number: _as_statement(item) for number, item in numbered.items()}
+        statements = {number: as_statement(item) for number, item in numbered.items()}
         prompt = Prompt(_prompts.render("compare.md"), statements, tries=2)
         try:
             found = Llm(self.llms, actor).ask(purpose, prompt, _Pairs)
@@ -121,7 +121,7 @@ class Comparer:
 
 def _shown(item: Item, others: Sequence[Item]) -> list[Item]:
     """What is private is compared once a reviewer has approved it."""
-    return [] if gate.is_private(item) else [x for x in others if not gate.is_private(x)]
+    return [] if gate.may_be_secret(item) else [x for x in others if not gate.may_be_secret(x)]
 
 
 def _linked_in_other_words(session: Session, item: Item) -> list[Item]:

@@ -24,6 +24,9 @@ def weigh(proposal: Proposal, reflection: Reflection, trace: Trace, *, remembers
     verdict = proposal.verdict
     if verdict and verdict.until:
         item.expires_at = datetime.combine(verdict.until, time(23, 59, 59), UTC)
+    if verdict and verdict.confidential and verdict.holds_for != "speaker":
+        # The finding is kept also if the item is not.
+        proposal.wrote = {}
     if item.has_expired(now()):
         proposal.drop(say("It held only until a day that has passed."))
     elif verdict and verdict.holds_for == "once":

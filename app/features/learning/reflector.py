@@ -59,7 +59,6 @@ class Reflector:
                 return None
             if reflection.outcome == "told" and _follows_another(session, reflection, job):
                 raise queue.Postpone(BEHIND_SECONDS)
-            app = session.get(App, reflection.app_id or "")
             whole, actor = asking.trace_of(session, reflection), _actor(session, reflection)
             queries = retrievals.served_in(retrievals.of_run(session, reflection.run.id))
             given = repository.in_workspace(actor).where(Item.id.in_(queries))
@@ -100,7 +99,7 @@ class Reflector:
             private |= self._look_again(calls, actor, candidates, [*served, *known.own])
         for proposal in proposed:
             proposals.remove_personal(actor, proposal, private)
-            belief.weigh(proposal, reflection, trace, remembers=bool(app and app.remember_users))
+            belief.weigh(proposal, reflection, trace, remembers=actor.remember_users)
         outcome = results.Outcome(whole, answer, proposed, private, [x.id for x in served], queries)
         with self.db.write(job.workspace_id) as session:
             queue.finish(session, job)
@@ -144,7 +143,7 @@ class Reflector:
             )
             near = session.scalars(stored.where(Item.id.in_(ids))).all()
         reflection = calls.reflection
-        near = [x for x in near if not (results.gives_way(x, reflection) or gate.is_private(x))]
+        near = [x for x in near if not (results.gives_way(x, reflection) or gate.may_be_secret(x))]
         near.sort(key=lambda lesson: ids.index(lesson.id))
         look = SecondLook(
             reflection.outcome,
@@ -177,7 +176,8 @@ class Reflector:
 
 def _actor(session: Session, reflection: Reflection) -> Actor:
     actor = background_actor(session, reflection.workspace_id, reflection.app)
-    return replace(actor, app_id=reflection.app_id)
+    app = session.get(App, reflection.app_id or "")
+    return replace(actor, app_id=reflection.app_id, remember_users=bool(app and app.remember_users))
 
 
 def _follows_another(session: Session, reflection: Reflection, job: Job) -> bool:

@@ -67,7 +67,9 @@ def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outco
     for proposal, finding in zip(outcome.proposals, findings, strict=True):
         if finding.result != "dropped" and proposal.quotation:
             quotations[finding.id] = proposal.quotation
-        if finding.id and finding.result != "dropped" and proposal.item:
+        # A test is replayed without its user, and so would fail.
+        is_for_all = proposal.item is not None and not proposal.item.for_user
+        if finding.id and finding.result != "dropped" and proposal.item and is_for_all:
             _keep_case(session, actor, reflection, outcome, finding.id, proposal.item.fault_step)
     related = _judge_served(session, actor, reflection, outcome)
     if reflection.outcome == "failure" and all(x.result == "dropped" for x in findings):
@@ -81,7 +83,12 @@ def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outco
     diagnosis = Diagnosis(cause=cause, step=answer.step, fault=answer.fault, quotations=quotations)
     reflection.diagnosis, reflection.first_answer = diagnosis.model_dump(), None
     reflection.findings = [finding.model_dump() for finding in (*earlier, *findings)]
-    repeats = any(finding.id and finding.result != "created" for finding in findings)
+    shared = (
+        x
+        for x, p in zip(findings, outcome.proposals, strict=True)
+        if not (p.item and p.item.for_user)
+    )
+    repeats = any(finding.id and finding.result != "created" for finding in shared)
     reflection.is_repeat = repeats and not earlier and reflection.outcome not in ("success", "told")
     reflection.status, reflection.finished_at = "done", now()
     reflection.reason = sentences(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import sqlalchemy as sa
 
+from app.core.knowledge import steps
 from app.core.knowledge.models import Item
 from app.core.record.retrievals import Decision
 from app.features.serving import knowledge
@@ -57,13 +58,15 @@ class Explainer:
         return Scope(statuses=ALL_STATUSES, domains=domains, apps=apps, user=user)
 
     def _may_be_told(self, match: Match) -> bool:
-        is_private = match.item.for_user and self.search.actor.confined_to
+        is_private = match.item.is_private and self.search.actor.confined_to
         return match.decision == "served" or not is_private
 
     def _why_kept_out(self, item: Item) -> Decision | None:
         audience = self.replacements.audience
         if item.only_for not in (None, audience.app):
             return "other_app"
+        if not steps.admits(item.step, audience.prompt):
+            return "other_step"
         if audience.domains and item.domain not in (None, *audience.domains):
             return "other_domain"
         if self.scene not in (None, item.scene) and not item.is_steady:

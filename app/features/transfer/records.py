@@ -73,6 +73,7 @@ Wording = Annotated[str, Field(min_length=1, max_length=100_000), AfterValidator
 Rate = Annotated[str, Field(pattern=r"^0\.\d*[1-9]\d*$|^[1-9](\.\d+)?e-\d\d$")]
 ItemId = Annotated[str, Field(pattern="^[0-9a-f]{32}$")]
 UserDigest = ItemId
+StepRecord = Annotated[dict[Literal["own", "others"], list[int]], Field(min_length=2)]
 
 
 def _is_unset(value: object) -> bool:
@@ -245,6 +246,8 @@ class ItemRecord(BaseModel, from_attributes=True):
     pinned: bool = Field(False, exclude_if=_is_unset)
     only_for: Name | None = Field(None, exclude_if=_is_unset)
     for_user: UserDigest | None = Field(None, exclude_if=_is_unset)
+    confidential: bool = Field(False, exclude_if=_is_unset)
+    step: StepRecord | None = Field(None, exclude_if=_is_unset)
     said_by: Count = Field(0, exclude_if=lambda count: not count)
     confidence: Fraction
     anchor_confidence: Fraction
