@@ -52,9 +52,10 @@ _ORDER_LABEL = re.compile(
     r"(?:(?:order|tracking|invoice)[ _]?(?:id|no|number)|单号|流水号)[是为\"': ]{0,4}$", re.I
 )
 _PASSWORD_LABEL = re.compile(r"(?:password|passwd|pwd) ?:", re.I)
-# A variable as a user's id, a count of tokens, a voucher's file type.
+# A variable or a table's column as a user's id, a count of tokens, a voucher's file type.
 _HARMLESS = re.compile(
-    r".*(?:id|name) ?= ?[a-z]+(?:[_.][a-z]+)+|token ?[=:] ?\d{1,6}|凭证.(?:JPE?G|PNG|HEIC)"
+    r".*(?:id|name) ?= ?(?:[a-z]+(?:[_.][a-z]+)+|[A-Za-z]\d{1,2}\.[A-Za-z_]+)"
+    r"|token ?[=:] ?\d{1,6}|凭证.(?:JPE?G|PNG|HEIC)"
 )
 _ARTICLE = re.compile(r"\b(?:an?|the|their|your|his|her|forgot(?:ten)?|lost|wrong) $", re.I)
 _TWO_WORDS = re.compile(r"[A-Za-z][a-z]+ [a-z]")

@@ -53,6 +53,7 @@ def test_labelled_values_go(text, expected):
     "text",
     [
         "order 20260305001",
+        "JOIN expense AS T3 ON T1.member_id = T3.link_to_member WHERE a.user_id = t2.OwnerUserId",
         "Call get_orders(user_id=current_user) with max token=4096，凭证为JPEG格式",
         "订单号13800138000",
         "at 1711528917469 on 2026-03-05 10:22:31, version 2.8.1, total 13800138000.50",

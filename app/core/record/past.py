@@ -135,8 +135,6 @@ class _Writer:
             trusted=self._actor.trusted,
             has_trace=True,
             has_text=True,
-            # Only a reply to an answer has anything for the reader.
-            is_read=earlier is None,
             created_at=at,
         )
         own = [messages.next_message(conversation, run.id, step) for step in turn.steps]

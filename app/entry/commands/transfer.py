@@ -103,7 +103,7 @@ def import_conversations(
 
 
 def _cost(left: past.PastLearning) -> str:
-    return f"Learning from {left.to_read:,} imported replies takes about {left.estimated_tokens:,} tokens."
+    return f"Learning from {left.to_read:,} imported messages takes about {left.estimated_tokens:,} tokens."
 
 
 def learn(

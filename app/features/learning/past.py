@@ -31,7 +31,7 @@ from app.kit.messages import Said, from_data, sentences, to_data
 PAST_RETRY_SECONDS = 30
 KIND = "learn_past"
 READING_TOKENS = 500
-# For the estimate: one reply in so many is a correction, and reflecting on it takes so many tokens.
+# For the estimate: one message in so many is a correction, and reflecting on it takes so many tokens.
 CORRECTED_ONE_IN, REFLECTION_TOKENS = 10, 4000
 BEHIND_SECONDS = 0.2
 _LIVE_WORK = ("read", "reconsider", "reflect")
@@ -42,9 +42,7 @@ class PastLearning(BaseModel):
     stopped_by: Said | None = Field(
         None, description="Why the last reading failed. Its message stays unread."
     )
-    to_read: int = Field(
-        description="The users' messages that reply to an answer, and are still unread."
-    )
+    to_read: int = Field(description="The users' messages that are still unread.")
     estimated_tokens: int = Field(description="If one in ten is a correction.")
     estimated_days: int | None = Field(
         description="It spends only while half of a day's budget is left."
@@ -148,6 +146,6 @@ def _read_past(llms: Llms, actor: Actor, run: Run, turn: listening.Turn | None) 
     """Nothing has heard an imported run's plain complaint yet, and that needs no model."""
     if turn is None or is_courtesy(turn.exchange.message):
         return None
-    if is_complaint(turn.exchange.message):
+    if turn.exchange.answer and is_complaint(turn.exchange.message):
         return Reading(corrects=True)
     return reader.read(llms, actor, run, turn.exchange)

@@ -59,7 +59,7 @@ def test_past_conversations_are_imported_once_and_learned_from_on_request(visit,
         fill(page, file=as_file(rows))
         press(page, "Import")
         told(page, said)
-    expect(page.locator("#learning")).to_contain_text("Messages left to read: 1.")
+    expect(page.locator("#learning")).to_contain_text("Messages left to read: 2.")
     assert llm.readings == []
     for act in ("Start learning", "Stop", "Start learning"):
         press(page, act)

@@ -355,7 +355,7 @@ def test_a_log_that_could_not_be_read_says_why_and_is_read_later(admin, llm, fau
     admin.ok("POST", "/conversations/import", content="\n".join(map(json.dumps, logs)))
     llm.reader, path = lambda said: fault, "/conversations/import/learning"
     admin.send_json(path)
-    assert eventually(lambda: (state := admin.read(path))["stopped_by"] and state)["to_read"] == 2
+    assert eventually(lambda: (state := admin.read(path))["stopped_by"] and state)["to_read"] == 4
     llm.reader = lambda said: {"corrects": False}
     admin.send_json(path)
     assert (

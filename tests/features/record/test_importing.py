@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 import sqlalchemy as sa
 
+from app.kit.clock import now
 from app.kit.jobs.models import Job
 from tests.features.learning.hearing.conftest import NET, learns
 from tests.support.provider import Held
@@ -201,14 +202,14 @@ def test_a_file_that_cannot_be_used_is_refused_with_the_cause(admin):
 def test_learning_is_a_second_step_and_its_cost_is_told_first(service, admin, llm):
     learns(llm)
     told = send(admin, jsonl())["learning"]
-    assert told == admin.read(LEARNING) and (told["to_read"], told["running"]) == (1, False)
+    assert told == admin.read(LEARNING) and (told["to_read"], told["running"]) == (3, False)
     assert told["estimated_tokens"] > 0 and admin.send_json(LEARNING)["running"]
     [claim] = eventually(admin.queue)
     assert (claim["text"], claim["only_for"], claim["status"]) == (NET, None, "pending")
     eventually(lambda: not admin.read(LEARNING)["running"])
     found = admin.read("/insights")
     assert [(x["title"], x["status"]) for x in found["mistakes"]] == [(NET, "open")]
-    assert (found["total"]["past_reading"]["calls"], found["total"]["reading"]["calls"]) == (1, 0)
+    assert (found["total"]["past_reading"]["calls"], found["total"]["reading"]["calls"]) == (3, 0)
 
 
 def test_learning_waits_for_spare_budget_and_behind_live_work(start, remote_embeddings, llm):
@@ -224,14 +225,36 @@ def test_learning_waits_for_spare_budget_and_behind_live_work(start, remote_embe
     operator.rules(daily_token_budget=10**6)
     held = Held({"experiences": []}, threading.Event())
     llm.script(held, lambda asked: order.append("live") or {"experiences": []})
-    llm.reader = lambda said: order.append("past") or {"corrects": False}
+
+    def reader(said):
+        if any(word in said["next_message"].lower() for word in ("revenue", "退款")):
+            order.append("past")
+        return {"corrects": False}
+
+    llm.reader = reader
     operator.reflect(wait=False, run_id="a")
     eventually(lambda: llm.chats)
     operator.send_json(LEARNING)
     operator.reflect(wait=False, run_id="b")
     held.released.set()
-    eventually(lambda: len(order) == 2)
-    assert order == ["live", "past"]
+    eventually(lambda: len(order) == 4)
+    assert order == ["live", "past", "past", "past"]
+
+
+def test_a_log_shows_the_first_questions_that_got_no_help(admin, llm):
+    question = "Can I pay by invoice?"
+    llm.reader = lambda said: {"corrects": False, "unanswered": "next_message"}
+    day = now().date().isoformat()
+    rows = [
+        [name, name, f"{day} 00:00:0{n}", x["role"], x["content"]]
+        for name in ("ann", "bob")
+        for n, x in enumerate(chat(question, "I don't know."))
+    ]
+    send(admin, as_csv([HEADER, *rows]))
+    admin.send_json(LEARNING)
+    eventually(lambda: not admin.read(LEARNING)["running"])
+    [entry] = admin.read("/insights")["questions_without_a_lesson"]
+    assert entry["count"] == 2 and question in entry.values()
 
 
 def test_the_commands_import_and_tell_the_cost(start, remote_embeddings, llm, tmp_path):
@@ -247,7 +270,7 @@ def test_the_commands_import_and_tell_the_cost(start, remote_embeddings, llm, tm
         "--trusted",
     )
     assert (
-        done.returncode == 0 and "2 imported" in done.stdout and "about 750 tokens" in done.stdout
+        done.returncode == 0 and "2 imported" in done.stdout and "about 2,700 tokens" in done.stdout
     )
     command(remote_embeddings, "learn", "--yes")
     [fact] = eventually(lambda: operator.lessons(kind="fact"))
