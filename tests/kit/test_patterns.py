@@ -15,6 +15,8 @@ from tests.support.patterns import slow_text, uses_in
 MADE_AS_IT_RUNS = {
     # A plain word.
     "app.core.knowledge.similarity": 1,
+    # An escaped value.
+    "app.entry.exam.episodes": 1,
     # Escaped values, and the patterns of a list, which are found there.
     "app.kit.personal": 2,
     # Those of a list.

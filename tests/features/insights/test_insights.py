@@ -127,7 +127,7 @@ def test_recurring_complaints_become_a_dimension(admin, reviewer, llm):
 
 
 def test_insights_count_outcomes_and_costs_for_each_app(admin, app, llm):
-    admin.rules(reflect_sample_rate=0, write_hints=False, selector="off")
+    admin.rules(reflect_sample_rate=0, reader_sample_rate=0, write_hints=False, selector="off")
     app.write()
     for outcome in ("success", "success", "dislike"):
         app.run(outcome)
