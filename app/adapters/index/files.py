@@ -7,6 +7,8 @@ from pathlib import Path
 
 # Writing into a hole on a full disk would kill the process.
 LEAST_FREE_BYTES = 8 * 2**20
+# Building takes about so much even for a small index.
+BUILD_BYTES = 16 * 2**20
 _HOLE = bytes(2**14)
 
 
@@ -18,7 +20,7 @@ def copy_to_build_on(folder: Path, target: Path) -> bool:
     """False if the disk has no room for the copy and for what is built from it."""
     size = sum(path.stat().st_blocks * 512 for path in folder.rglob("*"))
     with suppress(OSError):
-        if has_room(folder, 2 * size):
+        if has_room(folder, 2 * size + BUILD_BYTES):
             shutil.copytree(folder, target, copy_function=_copy_with_holes)
             return True
     return False

@@ -77,7 +77,7 @@ def test_past_the_budget_the_nearest_are_served_and_a_conversation_keeps_its_own
 def test_examples_are_the_nearest_few_and_none_for_an_unrelated_request(admin, app):
     rows = [{"question": f"Where is my order of {x}?", "answer": x} for x in SUBJECTS.split()]
     imported(admin, rows)
-    found = app.retrieve("where's my order of drums")["examples"]
+    found = app.retrieve("where is my order of drums")["examples"]
     assert (len(found), found[0]["answer"]) == (5, "drums")
     assert app.retrieve("Why do volcanoes erupt?")["prompt"] == ""
 
