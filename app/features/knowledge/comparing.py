@@ -35,6 +35,8 @@ STATEMENTS_A_CALL = 6
 NEIGHBOURS_A_STATEMENT = 8
 SEARCH_WIDTH = 24
 MAX_TEXT_CHARS = 600
+# Then the batch is given up, so that it can't hold up the rest.
+RETRIES = 2
 
 # Two items' ids.
 Pair = frozenset[str]
@@ -85,6 +87,8 @@ class Comparer:
         met = {x.id: _shown(x, [*edited[x.id], *near[x.id][:NEIGHBOURS_A_STATEMENT]]) for x in new}
         listed = {x.id: x for item in new if met[item.id] for x in (item, *met[item.id])}
         pairs = self._ask(actor, purpose, [listed[id] for id in sorted(listed)]) if listed else ()
+        if pairs is None and job.postponed < RETRIES:
+            raise queue.Postpone()
         with self.db.write(job.workspace_id) as session:
             stored = session.scalars(sa.select(Item).where(Item.id.in_(listed)))
             same = {x.id: x for x in stored if x.fingerprint == listed[x.id].fingerprint}

@@ -109,11 +109,13 @@ def renew(db: Database, leases: Collection[str], until: datetime) -> None:
         session.execute(sa.update(Job).where(Job.lease.in_(leases)).values(run_at=until))
 
 
-def release(db: Database, job: Job, *, seconds: float, crashes: int) -> None:
+def release(
+    db: Database, job: Job, *, seconds: float, crashes: int, has_advanced: bool = False
+) -> None:
     values = {
         "lease": None,
         "run_at": now() + timedelta(seconds=seconds),
-        "postponed": job.postponed + 1,
+        "postponed": 0 if has_advanced else job.postponed + 1,
         "crashes": crashes,
     }
     with db.write(None) as session:

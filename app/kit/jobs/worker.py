@@ -117,7 +117,7 @@ class Worker:
             # Only crashes in a row count, or a job of many turns would add up unrelated ones.
             queue.release(db, job, seconds=postpone.seconds or backoff, crashes=0)
         except queue.NextTurn:
-            queue.release(db, job, seconds=0, crashes=0)
+            queue.release(db, job, seconds=0, crashes=0, has_advanced=True)
             queue.work_arrived.set()
         except CancelledError:
             pass  # Shutdown cut its LLM call off, and has handed the job back.

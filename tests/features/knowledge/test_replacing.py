@@ -359,3 +359,12 @@ def test_a_replacement_that_has_just_ended_is_not_made_permanent_unseen(service,
     service.sql(sa.update(Item).filter_by(id=sale["id"]).values(expires_at=now()))
     reply = admin.post(f"/experiences/{sale['id']}/supersede", json={"other_ids": [old["id"]]})
     assert (reply.status_code, admin.item(old)["status"]) == (409, "active")
+
+
+def test_a_comparison_that_failed_is_tried_again(service, admin, app, llm):
+    faults = ["Hard to say"] * 3
+    llm.compare = lambda statements: faults.pop() if faults else knows_policies(statements)
+    admin.fact("Returns take 7 days")
+    admin.fact("Returns take 15 days")
+    service.finish_jobs("compare")
+    assert (faults, served_days(app)) == ([], [15])
