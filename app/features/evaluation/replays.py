@@ -35,7 +35,7 @@ LESSON_TOKENS, REPLY_TOKENS, JUDGE_TOKENS = 300, 150, 450
 # An estimate reads about this many cases, evenly spread.
 SAMPLED = 200
 _WORST_FIRST = ("failed", "unjudged", "passed", None)
-_WITHOUT_TEXT = load_only(Case.kept, Case.lesson_ids)
+_WITHOUT_TEXT = load_only(Case.kept, Case.lesson_ids, Case.app, Case.domain)
 
 
 def _suite(session: Session, actor: Actor) -> list[Case]:
