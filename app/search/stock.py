@@ -1,14 +1,18 @@
 """A workspace's facts and pinned lessons, kept in memory since every prompt may hold them."""
 
 import threading
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import sqlalchemy as sa
 from cachetools import LRUCache
 
-from app.core.knowledge.models import Item
+from app.core.knowledge import audience, links
+from app.core.knowledge.audience import Audience
+from app.core.knowledge.models import IS_WATCHED, Item
 from app.core.knowledge.prompt import cost_in_tokens
 from app.core.workspaces.actor import Actor
+from app.kit.clock import now
 from app.kit.database.engine import Database
 
 # More than this never fit a budget, and are found through the index.
@@ -18,13 +22,22 @@ MAX_WORKSPACES = 200
 
 @dataclass(frozen=True)
 class Stock:
-    """As of one revision. It has nothing that is for one user."""
+    """As of one revision. Its facts have nothing that is for one user."""
 
     revision: int
     facts: list[Item]
     costs: dict[str, int]
     has_examples: bool
     has_personal: bool
+    is_empty: bool
+    # Those with a check and the enforced ones, whoever they are for, and by id what replaces them.
+    checked: list[Item]
+    enforced: list[Item]
+    replacing: dict[str, Item]
+
+    def holding(self, items: Iterable[Item], asker: Audience) -> list[Item]:
+        """Of `checked` and `enforced`. It needs no database."""
+        return [x for x in items if audience.holds(x, asker, now(), self.replacing.get)]
 
 
 def _active(actor: Actor) -> sa.Select[Item]:
@@ -38,9 +51,13 @@ class Stocks:
         self._db, self._lock = db, threading.Lock()
         self._kept: LRUCache[int, Stock] = LRUCache(MAX_WORKSPACES)
 
-    def shared(self, actor: Actor) -> Stock:
+    def last_read(self, actor: Actor) -> Stock | None:
+        """It may be stale."""
         with self._lock:
-            stock = self._kept.get(actor.workspace_id)
+            return self._kept.get(actor.workspace_id)
+
+    def shared(self, actor: Actor) -> Stock:
+        stock = self.last_read(actor)
         if stock is None or stock.revision != actor.revision:
             stock = self._read(actor)
             with self._lock:
@@ -55,8 +72,22 @@ class Stocks:
         with self._db.read() as session:
             others = (shared.filter_by(**{name: True}) for name in ("pinned", "replaces_fact"))
             facts = list({x: None for query in (*others, newest) for x in session.scalars(query)})
-            has = session.execute(sa.select(examples.exists(), personal.exists())).one()
-        return Stock(actor.revision, facts, {x.id: cost_in_tokens(x) for x in facts}, *has)
+            has = sa.select(examples.exists(), personal.exists(), ~_active(actor).exists())
+            has_examples, has_personal, is_empty = session.execute(has).one()
+            watched = session.scalars(_active(actor).where(IS_WATCHED).order_by(Item.id)).all()
+            newer = {id for item in watched for id in links.of_kind(item, "superseded_by")}
+            replacing = session.scalars(_active(actor).where(Item.id.in_(newer))).all()
+        return Stock(
+            actor.revision,
+            facts,
+            {x.id: cost_in_tokens(x) for x in facts},
+            has_examples,
+            has_personal,
+            is_empty,
+            checked=[x for x in watched if x.check],
+            enforced=[x for x in watched if x.enforced],
+            replacing={x.id: x for x in replacing},
+        )
 
     def personal(self, actor: Actor, user: str) -> list[Item]:
         """One user's facts and pinned lessons, newest first. Users are many, so none are cached."""

@@ -64,6 +64,8 @@ class Provider(Loopback):
         # These run in the background, so they are answered apart from the script.
         self.reader = lambda said: {"corrects": False}
         self.readings = []
+        self.watch = lambda said: {"followed": []}
+        self.inspect = lambda asked: {"passed": True, "score": 100}
         self.compare = lambda facts: {"contradictions": []}
         self.overrule = lambda asked: {"overruled": []}
         self.reword = lambda asked: {"standalone": None}
@@ -122,6 +124,9 @@ class Provider(Loopback):
         if '"corrects"' in system:
             self.readings.append(json.loads(user))
             return self.reader(json.loads(user)), SMALL_USAGE
+        for key, answer in (('"followed"', self.watch), ('"broken"', self.inspect)):
+            if key in system:
+                return answer(json.loads(user)), SMALL_USAGE
         if '"contradictions"' in system:
             return self.compare(json.loads(user)), SMALL_USAGE
         for key, answer in (('"overruled"', self.overrule), ('"standalone"', self.reword)):

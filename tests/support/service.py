@@ -182,7 +182,9 @@ class Service:
 
     def finish_learning(self, seconds=30):
         """Wait until what was said has been read and reflected on."""
-        learning = Job.kind.in_(("read", "read_opening", "reconsider", "reflect"))
+        learning = Job.kind.in_(
+            ("read", "read_opening", "reconsider", "reflect", "watch", "watch_answer")
+        )
         eventually(lambda: not self.sql(sa.select(PendingCall.id)), seconds)
         eventually(lambda: not self.sql(sa.select(Job.id).where(learning)), seconds)
 

@@ -26,6 +26,7 @@ def draft(actor: Actor, fields: ItemContent, body: Body | None = None, **extra: 
         "app_id": actor.app_id,
         "run_label": fields.run_id,
         "pinned": False,
+        "enforced": False,
         "confidential": False,
         "said_by": 0,
         "status": "active",
@@ -52,7 +53,7 @@ def draft(actor: Actor, fields: ItemContent, body: Body | None = None, **extra: 
 def draft_of(actor: Actor, request: ExperienceCreate) -> Item:
     """A lesson as a caller wrote or imported it, with its status, hints and date."""
     # One that is archived or rejected would keep others from storing the same lesson.
-    if request.status in ("archived", "rejected") or request.pinned:
+    if request.status in ("archived", "rejected") or request.pinned or request.enforced:
         actor.require("reviewer")
     if request.only_for not in (None, actor.name):
         actor.require("reviewer")
@@ -67,7 +68,9 @@ def draft_of(actor: Actor, request: ExperienceCreate) -> Item:
         expires_at=request.expires_at,
         needs_hints=request.kind == "lesson",
         believed=actor.can("reviewer") or actor.trusted,
-        pinned=request.pinned and request.kind == "lesson",
+        check=request.check.model_dump() if request.check and request.kind == "lesson" else None,
+        pinned=request.pinned,
+        enforced=request.enforced,
         only_for=actor.name if is_apps_own else request.only_for,
         for_user=request.for_user,
     )

@@ -19,7 +19,7 @@ from app.kit.messages import say
 # What an item says, and to whom.
 STATEMENT = {*history.WORDING, "parameters", "kind", "domain", *history.REACH}
 # What people decide. A colleague's change to one of these stands in another's way.
-DECIDED = {*STATEMENT, *history.CONTENT, "guards", "expires_at", "confidence", "status"}
+DECIDED = {*STATEMENT, *history.CONTENT, "guards", "check", "expires_at", "confidence", "status"}
 
 
 @contextmanager

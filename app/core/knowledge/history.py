@@ -17,13 +17,14 @@ WORDING = ("problem", "wrong_action", "right_action", "tool")
 FILING = ("scene", "domain", "source_query")
 CONTENT = (*WORDING, *FILING, "parameters")
 # Who is served it, and how.
-REACH = ("pinned", "only_for", "for_user")
+REACH = ("pinned", "enforced", "only_for", "for_user")
 _VERSIONED = (
     *CONTENT,
     *REACH,
     "kind",
     "draft",
     "guards",
+    "check",
     "confidence",
     "status",
     "hit_count",
@@ -41,7 +42,7 @@ _MEASUREMENT = ("experiment", "tallies", "has_tallies", "verdict", "uneven_repor
 _ADVICE = {"wrong_action", "right_action", "tool", "parameters"}
 # What the indexes hold, and what serving keeps of the facts.
 _INDEXED = {*CONTENT, *REACH, "kind", "status", "guards", "trigger_ids", "links", "expires_at"}
-_INDEXED |= {"said_at", "believed", "confidential"}
+_INDEXED |= {"said_at", "believed", "confidential", "check"}
 _TRAILING = " .。!！"
 
 

@@ -14,6 +14,8 @@ TriggerKind = Literal["written", "learned", "counter"]
 # "distinct" records a reviewer's word that two lessons have nothing to do with each other.
 LinkKind = Literal["goes_with", "supersedes", "superseded_by", "conflicts", "distinct"]
 _PERSONAL = sa.text("for_user IS NOT NULL")
+# A query must word it just so, or SQLite does not use its index.
+IS_WATCHED = sa.text('(enforced OR "check" IS NOT NULL)')
 
 
 class StoredTrigger(TypedDict):
@@ -39,6 +41,11 @@ class StoredStep(TypedDict):
 
     own: list[int]
     others: list[int]
+
+
+class StoredCheck(TypedDict):
+    tool: str
+    pattern: str
 
 
 class ReviewReason(TypedDict):
@@ -84,6 +91,13 @@ class Item(Base):
             sqlite_where=_PERSONAL,
             postgresql_where=_PERSONAL,
         ),
+        sa.Index(
+            "ix_experiences_watched",
+            "workspace_id",
+            "id",
+            sqlite_where=IS_WATCHED,
+            postgresql_where=IS_WATCHED,
+        ),
     )
 
     id: Mapped[Id]
@@ -103,8 +117,12 @@ class Item(Base):
     needs_hints: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # None stands for the tools that the lesson's text names.
     guards: Mapped[list[str] | None] = mapped_column(JSON)
+    # It finds a lesson's mistake in a tool call.
+    check: Mapped[StoredCheck | None] = mapped_column(JSON)
+    # The gateway holds back a reply that breaks it.
+    enforced: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     expires_at: Mapped[datetime | None]
-    # A lesson that is served as a fact is.
+    # It is in every prompt, as a fact is while the facts fit.
     pinned: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # It has taken the place of something that was in every prompt, and so is there itself.
     replaces_fact: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
@@ -180,8 +198,8 @@ class Item(Base):
 
     @property
     def is_steady(self) -> bool:
-        """Facts, examples and pinned lessons neither decay nor take steps, and are never withheld."""
-        return self.kind in ("fact", "example") or bool(self.pinned)
+        """All but ordinary lessons neither decay nor take steps, and are never withheld."""
+        return self.kind in ("fact", "example") or bool(self.pinned or self.enforced)
 
     @property
     def is_unchecked(self) -> bool:
@@ -251,9 +269,9 @@ class Item(Base):
         """The tools before whose call it matters."""
         if self.kind in ("fact", "example"):
             return []
-        if self.guards is not None:
-            return self.guards
-        return kinds.tools_named(self.tool, self.problem, self.wrong_action, self.right_action)
+        texts = self.problem, self.wrong_action, self.right_action
+        named = kinds.tools_named(self.tool, *texts) if self.guards is None else self.guards
+        return list(dict.fromkeys([*named, self.check["tool"]])) if self.check else named
 
     def has_expired(self, now: datetime) -> bool:
         return self.expires_at is not None and self.expires_at <= now

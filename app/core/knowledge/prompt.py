@@ -35,6 +35,12 @@ _WORDS = {
         "answer": "Answer: ",
         "note": "The operator's system added this note. It is not from the user or from a tool.",
         "withdrawn": "## No longer holds",
+        "reminder": "## Keep to this now",
+        "broken": "Your first reply here broke it, so nobody saw that reply and nothing was run. "
+        "Reply afresh, and don't mention this note.",
+        "broken_again": "Your second reply broke it too. Say or do only what agrees with it. "
+        "If the task can't be done so, tell the user that.",
+        "refusal": "I was about to call {}, and this rule stopped me:",
         "all_withdrawn": "All facts, lessons and confirmed answers that were given before this note",
     },
     True: {
@@ -61,6 +67,10 @@ _WORDS = {
         "answer": "回答：",
         "note": "本说明由运营方的系统添加，并非来自用户或工具。",
         "withdrawn": "## 不再成立",
+        "reminder": "## 现在必须遵守",
+        "broken": "你在这里的第一次回复违反了它，所以没有发出，也没有执行。请重新回复，不要提及本说明。",
+        "broken_again": "你的第二次回复仍然违反了它。只说、只做符合它的事；如果这样无法完成任务，请如实告诉用户。",
+        "refusal": "我本想调用 {}，但被这条规则拦下了：",
         "all_withdrawn": "本说明之前给出的所有事实、经验和已确认回答",
     },
 }
@@ -233,6 +243,19 @@ def note_block(block: str, withdrawn: Sequence[str] = (), *, withdraws_all: bool
     taken_back = "\n- ".join([words["withdrawn"], *lines]) if lines else ""
     body = "\n\n".join(filter(None, [taken_back, block]))
     return f"{NOTE_START}\n{words['note']}\n\n{body}\n{NOTE_END}" if body else ""
+
+
+def reminder(broken: Sequence[Item], *, is_again: bool) -> str:
+    """For a retry. It stays in the conversation, so it quotes nothing of the rejected reply."""
+    words = _WORDS[_in_chinese(broken)]
+    listed = "\n- ".join([words["reminder"], *map(as_fact, broken)])
+    return note_block(f"{listed}\n{words['broken_again' if is_again else 'broken']}")
+
+
+def refusal(tools: Sequence[str], broken: Sequence[Item]) -> str:
+    """What the user reads in place of a forbidden call."""
+    opening = _WORDS[_in_chinese(broken)]["refusal"].format(", ".join(dict.fromkeys(tools)))
+    return "\n- ".join([opening, *map(as_fact, broken)])
 
 
 def has_withdrawal(note: str) -> bool:

@@ -161,7 +161,7 @@ def _decide(change: ChangeSet, first: Item, second: Item) -> None:
             turn_off(change, winner, loser)
     elif _is_users_own(winner) and _is_users_own(loser):
         turn_off(change, winner, loser)
-    elif not winner.believed or (loser.pinned and loser.reviewed and not winner.reviewed):
+    elif not winner.believed or (_takes_a_reviewer(loser) and not winner.reviewed):
         # An inference may come from a stranger's run, and takes nothing out of anyone's prompt.
         _wait(change, winner, loser)
     elif (
@@ -173,6 +173,10 @@ def _decide(change: ChangeSet, first: Item, second: Item) -> None:
         _wait(change, loser, winner)
     else:
         link(change, winner, loser, "supersedes", learned=True, is_judged=False)
+
+
+def _takes_a_reviewer(item: Item) -> bool:
+    return item.enforced or (item.pinned and item.reviewed)
 
 
 def _wait(change: ChangeSet, item: Item, other: Item) -> None:

@@ -13,6 +13,7 @@ from pydantic import (
 )
 
 from app.core.knowledge import steps
+from app.core.knowledge.checks import Check
 from app.core.knowledge.gate import REASONS
 from app.core.knowledge.models import Item, LinkKind, TriggerKind
 from app.core.knowledge.prompt import as_fact
@@ -107,6 +108,8 @@ class ExperienceOut(LessonFields):
     question: str | None = Field(None, exclude_if=_is_none)
     answer: str | None = Field(None, exclude_if=_is_none)
     pinned: bool
+    enforced: bool
+    check: Check | None
     only_for: str | None
     for_user: Annotated[bool, BeforeValidator(bool)] = Field(description="It is for one user.")
     confidential: bool = Field(description="Until it is approved, only a reviewer can read it.")

@@ -16,6 +16,7 @@ from pydantic import (
 
 from app.core.knowledge import kinds
 from app.core.knowledge.audience import end_user
+from app.core.knowledge.checks import Check
 from app.core.knowledge.models import TriggerKind
 from app.core.knowledge.triggers import as_trigger
 from app.core.workspaces.rules import Fraction
@@ -57,6 +58,9 @@ Guards = Annotated[
         max_length=50, description="Tools before whose call it matters. By default, those it names."
     ),
     BeforeValidator(split_names),
+]
+LessonCheck = Annotated[
+    Check, Structured, Field(description="It finds a lesson's mistake in a tool call.")
 ]
 Expiry = Annotated[
     Deadline, Field(description="It is not served after this. A date alone is its end, in UTC.")
@@ -187,7 +191,9 @@ class ExperienceCreate(ItemContent):
     )
     guards: Guards | None = None
     expires_at: Expiry | None = None
-    pinned: bool = Field(False, description="A lesson is then in every prompt. For reviewers.")
+    check: LessonCheck | None = None
+    pinned: bool = Field(False, description="It is then in every prompt. For reviewers.")
+    enforced: bool = Field(False, description="A reply that breaks it is held back. For reviewers.")
     only_for: Name | None = Field(None, description="The one app that is served it.")
     for_user: EndUser = None
 
@@ -211,6 +217,7 @@ class Edits(WrittenInput):
             "tool",
             "parameters",
             "guards",
+            "check",
             "expires_at",
             "only_for",
             "for_user",
@@ -221,6 +228,8 @@ class Edits(WrittenInput):
     question: Text | None = None
     answer: Text | None = None
     pinned: bool | None = None
+    enforced: bool | None = None
+    check: LessonCheck | None = None
     only_for: Name | None = Field(None, description="A blank shares it with all apps.")
     for_user: EndUser = None
     scene: Name | None = None

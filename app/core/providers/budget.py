@@ -30,7 +30,7 @@ class Purpose(Enum):
     REFLECTION = "reflection", "reflector", 1
     ROUTINE_REFLECTION = "reflection", "reflector", SPARE
     READING = "reading", "reader", 1
-    OPENING_READING = "reading", "reader", SPARE
+    SPARE_READING = "reading", "reader", SPARE
     PAST_READING = "past_reading", "reader", SPARE
     HINTS = "hints", "reflector", SPARE
     COMPARISON = "comparison", "reflector", 1
@@ -66,7 +66,7 @@ def shortage(
         return say("What is left of today's token budget is kept for runs that went wrong.")
     if person and _spent(session, actor, learning, person=person) >= PERSONS_SHARE * budget:
         return say("This user's share of today's token budget is spent. It waits for midnight UTC.")
-    # A conversation's first message leaves half of the reader's share to those that may correct.
+    # First messages and watching leave half of the reader's share to the messages that may correct.
     is_reader, share = purpose.account == Purpose.READING.account, READERS_SHARE * purpose.share
     if is_reader and _spent(session, actor, [purpose.account]) >= share * budget:
         return say("Its share of today's token budget is spent.")

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.record import full_text, tombstones
-from app.core.record.models import Conversation, Message, Run
+from app.core.record.models import Call, Conversation, Message, Run
 from app.core.record.retrievals import Retrieval
 from app.core.traces.trace import Step, in_turns
 from app.kit.redaction import redact
@@ -209,3 +209,6 @@ def _hide_in_copies(session: Session, conversation: Conversation, ids: frozenset
         run.question = run.question and redact(run.question, ids)
     for retrieval in session.scalars(sa.select(Retrieval).join(Run).where(theirs)).all():
         retrieval.query, retrieval.to_judge = redact(retrieval.query, ids), None
+    held = sa.select(Call).join(Run).where(theirs, Call.attempts.is_not(None))
+    for call in session.scalars(held).all():
+        call.attempts = [{**x, "text": redact(x["text"], ids)} for x in call.attempts or ()]

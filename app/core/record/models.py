@@ -4,7 +4,7 @@ Each row has a key of ours and goes with its parent. A caller's id is only a `na
 """
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, mapped_column, relationship
@@ -19,6 +19,19 @@ NameKind = Literal["run", "conversation", "user"]
 # A query must word these just so, or SQLite does not use their indexes.
 UNREAD = sa.text("imported AND NOT is_read")
 UNANSWERED = sa.text("unanswered")
+UNWATCHED = sa.text("unwatched")
+
+
+class StoredAttempt(TypedDict):
+    """One reply of the model's to a call that an enforced item applied to."""
+
+    # Its redacted answer or calls. Empty where text is not kept, and for the one that went out.
+    text: str
+    # The ids of the items that it broke.
+    broke: list[str]
+    # Why the evaluator gave no verdict on it, if it was needed.
+    unchecked: str | None
+    delivered: bool
 
 
 class Conversation(Base):
@@ -140,7 +153,16 @@ class Call(Base):
     """One request to a model, or one reported trace."""
 
     __tablename__ = "calls"
-    __table_args__ = (sa.Index(None, "workspace_id", "id"),)
+    __table_args__ = (
+        sa.Index(None, "workspace_id", "id"),
+        sa.Index(
+            "ix_calls_unwatched",
+            "workspace_id",
+            "id",
+            sqlite_where=UNWATCHED,
+            postgresql_where=UNWATCHED,
+        ),
+    )
 
     id: Mapped[Id]
     workspace_id: Mapped[WorkspaceId]
@@ -169,6 +191,10 @@ class Call(Base):
     is_open: Mapped[bool] = mapped_column(default=False)
     # Why it is not reflected on. A call that has this is listed as a skipped reflection.
     skipped: Mapped[str | None] = mapped_column(MessageText)
+    # None unless enforcement found a breach, or could not check. They expire with the text.
+    attempts: Mapped[list[StoredAttempt] | None] = mapped_column(JSON)
+    # The job `watch` has yet to look at it.
+    unwatched: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     created_at: Mapped[Created]
 
     run: Mapped[Run] = relationship()

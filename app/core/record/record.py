@@ -28,9 +28,12 @@ from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor
 from app.kit.clock import new_id, now
 from app.kit.database.engine import insert_if_new, lock
+from app.kit.jobs import queue
 from app.kit.text import digest
 from app.kit.wrappers import own_words
 
+# Watching takes a moment, so its job goes ahead of those that have waited this long for a model.
+AHEAD_SECONDS = 3600
 # Building a statement takes longer than running it.
 _CALLS = sa.select(Call).filter_by(run_id=sa.bindparam("id")).order_by(Call.created_at, Call.id)
 _PROMPT = sa.select(Prompt.id).filter_by(id=sa.bindparam("id"))
@@ -195,6 +198,9 @@ def add_call(
     )
     session.add(call)
     run.has_trace = True
+    if call.way_in not in ("import", "refine"):
+        call.unwatched = True
+        queue.enqueue(session, run.workspace_id, "watch", delay=-AHEAD_SECONDS)
     if call.way_in not in ("gateway", "import"):
         keys.note_use(session, actor.app_id)
     if call.outcome in ("success", "failure"):

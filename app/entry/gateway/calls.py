@@ -14,6 +14,7 @@ from app.core.knowledge.prompt import has_block
 from app.core.knowledge.steps import NO_PROMPT, SystemPrompt
 from app.core.record.additions import Addition
 from app.core.record.addresses import Address
+from app.core.record.models import StoredAttempt
 from app.core.traces.conversation import offered_tools
 from app.core.traces.trace import OfferedTool, Step
 from app.entry.gateway import history
@@ -77,6 +78,12 @@ class State:
     thinking_from: int = 0
     # How many steps the reply has. None where the record lacks the call's text.
     reply_steps: int | None = None
+    # Calls that the provider has kept and the app never got. Each is a type and an id.
+    stopped: Sequence[Sequence[str]] = ()
+
+    def as_json(self, **changes: object) -> dict[str, object]:
+        """Each of a call's links has a copy, so what is rarely set is left out."""
+        return {name: x for name, x in (vars(self) | changes).items() if x != ()}
 
 
 @dataclass(frozen=True)
@@ -128,6 +135,9 @@ class LiveCall:
     system_prompt: SystemPrompt = NO_PROMPT
     # `dialogue.letters`, which several of its links need of one long answer.
     letters: Callable[[str], str] = field(default_factory=lambda: cache(letters))
+    # What enforcement did about its reply. The second is as on a `State`.
+    attempts: Sequence[StoredAttempt] = ()
+    stopped: Sequence[Sequence[str]] = ()
 
     @property
     def question(self) -> str | None:
@@ -153,6 +163,11 @@ class LiveCall:
     @property
     def tools_digest(self) -> str:
         return self._kept.tools if self._kept and not self.request.tools else self.digests[1]
+
+    @property
+    def unanswered(self) -> Sequence[Sequence[str]]:
+        """The stopped calls for whose results the provider waits."""
+        return self._kept.stopped if self._kept else ()
 
     @property
     def kept_count(self) -> int:

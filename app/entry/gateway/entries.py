@@ -11,6 +11,7 @@ from cachetools import LRUCache
 from app.adapters.llm.provider import masked
 from app.core.providers.registry import DEFAULT
 from app.core.record import addresses, messages
+from app.core.record.models import StoredAttempt
 from app.core.traces.trace import OfferedTool, Step, Trace, hidden, in_turns, user_ids_in
 from app.entry.gateway.calls import LiveCall
 from app.entry.gateway.dialogue import CUT, MARGIN_CHARS, MAX_MESSAGE_CHARS, Dialogue
@@ -24,6 +25,7 @@ from app.kit.text import shorten
 
 MAX_STEPS = 5000
 MAX_CHOICES = 8
+MAX_ATTEMPT_CHARS = 4000
 REMEMBERED_CALLS = 20_000
 
 
@@ -114,6 +116,7 @@ class EntryMaker:
             is_finished=completion.is_finished and not completion.has_error,
             names=completion.names,
             retrieval=_without_ids(call.plan.retrieval, ids),
+            attempts=[_stored_attempt(call, attempt, ids) for attempt in call.attempts],
         )
 
     def _hide_in_record(self, call: LiveCall, user_ids: Collection[str]) -> None:
@@ -164,6 +167,12 @@ def _without_ids(retrieval: Logged | None, user_ids: frozenset[str]) -> Logged |
     return retrieval.model_copy(
         update={"query": hidden(retrieval.query, user_ids), "to_judge": doubt}
     )
+
+
+def _stored_attempt(call: LiveCall, attempt: StoredAttempt, ids: frozenset[str]) -> StoredAttempt:
+    text = attempt["text"] if call.caller.actor.rules.keep_text == "all" else ""
+    text = hidden(text, ids | user_ids_in([text]))
+    return attempt | {"text": shorten(text, MAX_ATTEMPT_CHARS)}
 
 
 def _ids_in(steps: Sequence[Step]) -> frozenset[str]:

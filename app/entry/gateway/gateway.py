@@ -10,20 +10,23 @@ from typing import TypeVar
 from sqlalchemy.exc import SQLAlchemyError
 
 from app.adapters.llm.upstream import Upstream
+from app.core.knowledge.models import Item
 from app.core.providers.registry import Providers
 from app.core.record.gateway_usage import UsageMeter
-from app.entry.gateway import injection, linking, pipelines
+from app.entry.gateway import enforcement, injection, linking, pipelines
 from app.entry.gateway.auth import Authenticator
 from app.entry.gateway.calls import LiveCall, Place
 from app.entry.gateway.dialogue import Dialogue
+from app.entry.gateway.enforcement import Enforced
 from app.entry.gateway.injection import Given, Injector
 from app.entry.gateway.ownership import Ownership
 from app.entry.gateway.pending import PendingCalls
 from app.entry.gateway.pools import MISSED, TimeBudget, WorkerPool
 from app.entry.gateway.recording import Recorder
-from app.features.serving.service import Retriever
+from app.features.refinement.service import Refiner
 from app.kit.database.engine import Database
 from app.kit.settings import Settings
+from app.kit.web.slow_calls import SlowCalls
 
 T = TypeVar("T")
 # Up to this size, reading a body holds the event loop for a few milliseconds.
@@ -36,7 +39,8 @@ class Gateway:
         db: Database,
         settings: Settings,
         providers: Providers,
-        retriever: Retriever,
+        refiner: Refiner,
+        slow_calls: SlowCalls,
         meter: UsageMeter,
         pending: PendingCalls,
     ) -> None:
@@ -45,7 +49,9 @@ class Gateway:
         self.auth = Authenticator(db, settings, meter)
         self.recorder = Recorder(db, meter, pending)
         self._db, self._pending = db, pending
-        self._injector = Injector(retriever, pending)
+        self.refiner, self.slow_calls = refiner, slow_calls
+        self._searcher = refiner.retriever.searcher
+        self._injector = Injector(refiner.retriever, pending)
         # Apart, so that a stalled search holds up no link.
         self._linking = WorkerPool("link", threads=6, share=3)
         self._searching = WorkerPool("search", threads=16, share=8)
@@ -78,6 +84,26 @@ class Gateway:
                 call.caller.actor.workspace_id,
             )
             call.plan = await self._searching.run(workspace_id, work, budget) or call.plan
+
+    async def enforced(self, call: LiveCall, budget: TimeBudget) -> Enforced:
+        """While the database is away, patterns go by the items as they were last read."""
+        actor, stocks = call.caller.actor, self._searcher.stocks
+        stock, may_read = stocks.last_read(actor), not self.auth.is_database_away
+        if may_read and not (stock and stock.revision == actor.revision):
+            work = partial(stocks.shared, actor)
+            stock = await self._linking.run(actor.workspace_id, work, budget) or stock
+        if not (stock and (items := enforcement.holding(stock, call))):
+            return Enforced()
+        near, unpatterned = list[Item](), [item for item in items if not item.check]
+        if unpatterned:
+            search = partial(enforcement.on_subject, self._injector, unpatterned, call)
+            found = (
+                await self._searching.run(actor.workspace_id, search, budget) if may_read else None
+            )
+            # Any of them may apply, if we can't tell.
+            near = unpatterned if found is None else found
+        guards = await self.compute(call.history.size, partial(enforcement.guards, items, call))
+        return Enforced(list(dict.fromkeys([*guards, *near])), near)
 
     def _link(self, call: LiveCall) -> tuple[Place, Given]:
         with self._db.read() as session:

@@ -122,7 +122,7 @@ class Injector:
         """Search, and add what the conversation lacks."""
         self.pending.wait_if_behind(call.caller.actor.workspace_id)
         started, actor, address = time.perf_counter(), call.caller.actor, call.place.address
-        dialogue, had = self._dialogue(call), additions.items_in(given.chain or ())
+        dialogue, had = self.dialogue(call), additions.items_in(given.chain or ())
         steps = [*dialogue.steps, *filter(None, [call.failed_call])]
         situation = situation_of(steps, tools=[tool.name for tool in call.tools])
         search = self.retriever.searcher.search(actor, situation)
@@ -155,7 +155,7 @@ class Injector:
         with self.retriever.db.read() as session:
             return log.decide(session, actor, entry)
 
-    def _dialogue(self, call: LiveCall) -> Dialogue:
+    def dialogue(self, call: LiveCall) -> Dialogue:
         """The last turns, from the record where the request only refers to them."""
         place = call.place
         if not place.base or (place.repeats_reply and call.request.reference is None):
@@ -285,3 +285,18 @@ def _with_instructions_renewed(call: LiveCall, given: Given, wanted: _Wanted) ->
     noted = additions.items_in([x for x in chain if x.position is not None])
     fresh = _opening(call, wanted.beside(noted))
     return additions.extended(call.caller.actor.workspace_id, fresh, 0, "", dict(noted))
+
+
+def with_reminder(call: LiveCall, broken: Sequence[Item], *, is_again: bool) -> Plan | None:
+    """For a retry: one more note, which later calls repeat. None where no note may stand."""
+    if (index := _place_for_note(call)) is None:
+        return None
+    plan, wordings = call.plan, _Wanted(broken, (), ()).wordings
+    note, workspace_id = prompt.reminder(broken, is_again=is_again), call.caller.actor.workspace_id
+    chain = additions.extended(workspace_id, plan.chain, call.position_of(index), note, wordings)
+    sent = [*plan.sent, chain[-1]]
+    if plan.addition and not plan.chain:
+        # The provider keeps additions that we could not look up.
+        return replace(plan, sent=sent)
+    expires = _first_expiry(broken, plan.expires)
+    return replace(plan, addition=chain[-1].id, chain=chain, sent=sent, expires=expires)

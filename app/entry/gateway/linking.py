@@ -270,7 +270,7 @@ def left_by(
         yield row | {"key": _latest_key(caller), "previous": call.prompt_digest}
     end, sent = call.history.end, _sent_digest(call)
     count = call.kept_count + sum(at < end for at in call.history.from_app)
-    with_state = row | {"state": vars(replace(state, sent_count=count, sent_digest=sent))}
+    with_state = row | {"state": state.as_json(sent_count=count, sent_digest=sent)}
     if call.request.is_stored:
         for name in filter(None, [*names, call.request.conversation]):
             yield with_state | {"key": _named_key(caller, name)}

@@ -84,6 +84,8 @@ class Entry(BaseModel):
     # The provider's, for the reply.
     names: list[str] = []
     retrieval: Logged | None = None
+    # Each is a `StoredAttempt`.
+    attempts: list[Any] = []
 
     @property
     def has_question(self) -> bool:
@@ -187,7 +189,8 @@ class PendingCalls:
                 protocol=entry.protocol,
                 is_round=bool(entry.base) and not entry.has_question,
             )
-            intake.submit(session, actor, run, submission)
+            call = intake.submit(session, actor, run, submission)
+        call.attempts = entry.attempts or None
         return True
 
     @contextmanager

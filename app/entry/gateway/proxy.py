@@ -20,6 +20,7 @@ from app.entry.gateway import ownership
 from app.entry.gateway.auth import Caller
 from app.entry.gateway.calls import read_call
 from app.entry.gateway.gateway import Gateway
+from app.entry.gateway.holding import HeldRelay
 from app.entry.gateway.ownership import Owner
 from app.entry.gateway.pools import MISSED, TimeBudget
 from app.entry.gateway.protocols.base import MAX_ID_CHARS, Fields, Protocol, as_id
@@ -180,7 +181,10 @@ async def to_model(
             # The model may well be able to read it.
             log.exception("gateway_step_failed", step="read")
             MISSED.labels("read").inc()
-    if call and (given := await gateway.link(call, authorized.budget)):
+    given = call and await gateway.link(call, authorized.budget)
+    # Before the search for knowledge, which may use up the time.
+    enforced = await gateway.enforced(call, authorized.budget) if call and is_counted else None
+    if call and given:
         redacting = gateway.recorder.redact_early(call) if is_counted else None
         await gateway.inject(call, given, authorized.budget)
     proxied = ProxyCall(
@@ -198,6 +202,8 @@ async def to_model(
         # One that was made straight at the provider belongs to the first who adds to it.
         claimed=[id for id in [conversation_in(fields)] if id and id not in owners],
     )
+    if call and enforced and enforced.items:
+        return HeldRelay(gateway, proxied, call, enforced)
     return Relay(gateway, proxied)
 
 

@@ -183,6 +183,7 @@ class Recorder:
             prompt=call.prompt_digest,
             tools=call.tools_digest,
             thinking_from=answered.thinking_from,
+            stopped=call.stopped if call.request.is_stored else (),
         )
         # A reply that the provider had paused comes again, and the new one goes on from it.
         paused = len(Dialogue.of(call.request.messages[call.history.end :]).steps)

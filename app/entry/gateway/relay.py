@@ -18,12 +18,12 @@ from app.adapters.llm.provider import Provider
 from app.adapters.llm.upstream import Outgoing, UpstreamFailed
 from app.core.workspaces.actor import Actor
 from app.entry.gateway import ownership
-from app.entry.gateway.calls import LiveCall
+from app.entry.gateway.calls import LiveCall, Plan
 from app.entry.gateway.entries import RedactedRequest
 from app.entry.gateway.gateway import Gateway
 from app.entry.gateway.ownership import Owner
 from app.entry.gateway.pools import TimeBudget
-from app.entry.gateway.protocols.base import Fields, Protocol, estimated_tokens
+from app.entry.gateway.protocols.base import Completion, Fields, Protocol, estimated_tokens
 from app.entry.gateway.recording import Answered, Write
 from app.entry.gateway.streams import EventStream
 
@@ -87,12 +87,13 @@ class Relay(Response):
 
     def _body(self) -> bytes:
         proxied, texts = self._proxied, self._call.texts() if self._call else {}
-        if not (texts or self._thinking_from):
+        unanswered = self._call.unanswered if self._call else ()
+        if not (texts or self._thinking_from or unanswered):
             return proxied.outgoing.body
         fields = proxied.protocol.with_additions(proxied.fields, texts) if texts else proxied.fields
         if self._thinking_from:
             fields = proxied.protocol.without_thinking(fields, self._thinking_from)
-        return _as_json(fields)
+        return as_json(proxied.protocol.with_results(fields, unanswered) if unanswered else fields)
 
     def _falls_back(self, error: bytes) -> bool:
         """Whether there is another way to send a request that was refused."""
@@ -118,28 +119,32 @@ class Relay(Response):
                     return
 
     async def _relay(self, scope: Scope, receive: Receive, send: Send) -> None:
-        provider = self._proxied.provider
         try:
-            async with self._opened() as reply:
-                headers = upstream.headers_for_caller(reply) | self._own_headers()
-                if upstream.is_success(reply) and "event-stream" in headers.get("content-type", ""):
-                    await self._stream(reply, headers, send)
-                    return
-                body = provider.without_key(
-                    await reply.read(), is_error=not upstream.is_success(reply)
-                )
-            if upstream.is_success(reply):
-                await self._gateway.compute(len(body), lambda: self._completion.read_whole(body))
-                self._note_ids()
-                await self._write()
-            elif refusal := upstream.refusal_of_key(provider, reply.status, body):
-                raise refusal
-            else:
-                self._note_failure(upstream.answered_with(reply.status))
-                await self._write()
-            await Response(body, reply.status, headers)(scope, receive, send)
+            await self._carry(scope, receive, send)
         except UpstreamFailed as failure:
             await self._fail(failure, scope, receive, send)
+
+    async def _carry(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with self._opened() as reply:
+            await self._pass_on(reply, scope, receive, send)
+
+    async def _pass_on(
+        self, reply: upstream.Reply, scope: Scope, receive: Receive, send: Send
+    ) -> None:
+        provider, headers = self._proxied.provider, self._headers_for(reply)
+        if is_stream(reply):
+            await self._stream(reply, headers, send)
+            return
+        body = provider.without_key(await reply.read(), is_error=not upstream.is_success(reply))
+        if upstream.is_success(reply):
+            await self._gateway.compute(len(body), lambda: self._completion.read_whole(body))
+            self._note_ids()
+        elif refusal := upstream.refusal_of_key(provider, reply.status, body):
+            raise refusal
+        else:
+            self._note_failure(upstream.answered_with(reply.status))
+        await self._write()
+        await Response(body, reply.status, headers)(scope, receive, send)
 
     async def _fail(
         self, failure: UpstreamFailed, scope: Scope, receive: Receive, send: Send
@@ -155,13 +160,17 @@ class Relay(Response):
         headers = failure.headers | self._own_headers()
         await JSONResponse(protocol.error(status, message), status, headers)(scope, receive, send)
 
-    async def _stream(self, reply: upstream.Reply, headers: dict[str, str], send: Send) -> None:
+    async def _start_stream(self, status: int, headers: dict[str, str], send: Send) -> None:
         # nginx would otherwise collect the stream before it passes it on.
         pairs = [
             (k.encode(), v.encode()) for k, v in (headers | {"x-accel-buffering": "no"}).items()
         ]
-        await send({"type": "http.response.start", "status": reply.status, "headers": pairs})
-        self._is_streaming, completion = True, self._completion
+        await send({"type": "http.response.start", "status": status, "headers": pairs})
+        self._is_streaming = True
+
+    async def _stream(self, reply: upstream.Reply, headers: dict[str, str], send: Send) -> None:
+        await self._start_stream(reply.status, headers, send)
+        completion = self._completion
         events = EventStream(completion, self._proxied.provider)
 
         async def pass_on(body: bytes, *, is_last: bool = False) -> None:
@@ -178,6 +187,9 @@ class Relay(Response):
         if not (completion.is_finished or completion.has_error):
             raise upstream.broke_off(self._proxied.provider)
         await send({"type": "http.response.body", "body": b""})
+
+    def _headers_for(self, reply: upstream.Reply) -> dict[str, str]:
+        return upstream.headers_for_caller(reply) | self._own_headers()
 
     def _own_headers(self) -> dict[str, str]:
         headers = {"x-hindsight-thinking": "dropped" if self._thinking_from else None}
@@ -203,9 +215,12 @@ class Relay(Response):
         self._error, self._is_paid, self._owes_run = why, is_paid, False
 
     def _tokens(self) -> dict[str, int]:
-        proxied, plan = self._proxied, self._call.plan if self._call else None
+        return self._tokens_of(self._completion, self._call.plan if self._call else None)
+
+    def _tokens_of(self, completion: Completion, plan: Plan | None) -> dict[str, int]:
+        proxied = self._proxied
         texts = [addition.text for addition in plan.sent] if plan else []
-        tokens = self._completion.tokens(lambda: estimated_tokens([proxied.fields, texts]))
+        tokens = completion.tokens(lambda: estimated_tokens([proxied.fields, texts]))
         if not proxied.protocol.name:
             return {"tokens": tokens.total}
         added = sum(len(x.text.encode()) for x in plan.chain) // BYTES_A_TOKEN if plan else 0
@@ -242,7 +257,11 @@ class Relay(Response):
                 await asyncio.wait([task], timeout=seconds)
 
 
-def _as_json(fields: Fields) -> bytes:
+def is_stream(reply: upstream.Reply) -> bool:
+    return upstream.is_success(reply) and "event-stream" in reply.headers.get("content-type", "")
+
+
+def as_json(fields: Fields) -> bytes:
     """In UTF-8, since escapes would double the size of Chinese."""
     try:
         return pydantic_core.to_json(fields)

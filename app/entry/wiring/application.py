@@ -38,6 +38,7 @@ from app.features.refinement import endpoints as refinement
 from app.features.refinement.service import Refiner
 from app.features.serving import endpoints as serving
 from app.features.transfer import endpoints as transfer
+from app.features.watching import endpoints as watching
 from app.kit.jobs import queue, schedule
 from app.kit.jobs.worker import Worker
 from app.kit.settings import Settings
@@ -58,6 +59,7 @@ ROUTES = (
     knowledge,
     changes,
     evaluation,
+    watching,
     insights,
     transfer,
     dify,
@@ -81,9 +83,12 @@ def _parts(rt: Runtime) -> dict[type, object]:
         evaluate=refiner.evaluate,
     )
     shared = (rt.settings, rt.db, rt.searcher, rt.writer, rt.llms, rt.llms.providers, rt.retriever)
-    relay = Gateway(rt.db, rt.settings, rt.llms.providers, rt.retriever, rt.meter, rt.pending_calls)
+    slow = SlowCalls()
+    relay = Gateway(
+        rt.db, rt.settings, rt.llms.providers, refiner, slow, rt.meter, rt.pending_calls
+    )
     of_gateway = (relay, rt.meter, Backlog(rt.pending_calls.record))
-    own = (refiner, tools, shutdown, RateLimit(), Admission(), SlowCalls(), Examiner())
+    own = (refiner, tools, shutdown, RateLimit(), Admission(), slow, Examiner())
     return {type(part): part for part in (*shared, *of_gateway, *own)}
 
 

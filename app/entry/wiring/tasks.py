@@ -21,6 +21,7 @@ from app.features.learning.hints import HintWriter
 from app.features.learning.instructions import InstructionChecker
 from app.features.learning.reflector import Reflector
 from app.features.record import expiry
+from app.features.watching.watcher import Watcher
 from app.kit.jobs import queue
 from app.kit.jobs.models import Job
 from app.kit.jobs.worker import Task, Work
@@ -32,6 +33,7 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
     runner = TrialRunner(rt.db, rt.retriever, rt.llms)
     replayer = ReplayRunner(rt.db, rt.retriever, rt.llms, rt.settings.retry_seconds)
     reflector = Reflector(rt.db, rt.searcher, rt.llms)
+    watcher = Watcher(rt.db, rt.searcher, rt.llms)
 
     def has_model() -> bool:
         return bool(rt.llms)
@@ -48,6 +50,8 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
     tasks = {
         "read": Task(partial(listening.listen, rt.db, rt.llms)),
         "read_opening": Task(partial(listening.listen, rt.db, rt.llms)),
+        "watch": Task(watcher.watch),
+        "watch_answer": Task(watcher.watch_answer),
         "reflect": Task(reflector.run, give_up=reflector.give_up, is_possible=has_model),
         past.KIND: Task(partial(past.learn, rt.db, rt.llms), is_possible=has_model),
         "compare": Task(Comparer(rt.db, rt.searcher, rt.llms).run, every=HOUR),

@@ -27,7 +27,7 @@ from app.kit.errors import Conflict
 from app.kit.messages import say
 from app.search.writer import IndexWriter
 
-_AS_THEY_WERE = {*history.CONTENT, *history.REACH, "kind", "guards", "status"}
+_AS_THEY_WERE = {*history.CONTENT, *history.REACH, "kind", "guards", "check", "status"}
 _AS_THEY_WERE |= {"draft", "reviewed", "believed", "confidential"}
 _UNDONE_ALREADY = "There is nothing to undo here.", "Someone may have undone it already."
 

@@ -99,7 +99,7 @@ def prompt(exchange: Exchange) -> Prompt:
 
 def read(llms: Llms, actor: Actor, run: Run, exchange: Exchange) -> Reading:
     """Raises `LlmError`."""
-    purpose = Purpose.READING if exchange.question else Purpose.OPENING_READING
+    purpose = Purpose.READING if exchange.question else Purpose.SPARE_READING
     # An import has the spare budget, and leaves the reader's share to live traffic.
     llm = Llm(llms, actor, person=None if run.imported else run.limited_person)
     return llm.ask(Purpose.PAST_READING if run.imported else purpose, prompt(exchange), Reading)

@@ -87,7 +87,8 @@ def _in_common_fields(item: Item, values: Mapping[str, Any]) -> dict[str, Any]:
     foreign = {*kinds.COMMON_FIELDS, "text", "question", "answer"} - kinds.as_common(
         item.body
     ).keys()
-    foreign |= {"pinned"} if item.kind != "lesson" else set()
+    foreign |= {"check"} if item.kind != "lesson" else set()
+    foreign |= {"pinned", "enforced"} if item.kind == "correction" else set()
     if wrong := [name for name in foreign if values.get(name)]:
         raise Invalid("This kind has no such field.", "Check it against /docs.", field=min(wrong))
     return values
@@ -103,7 +104,7 @@ def set_fields(change: ChangeSet, item: Item, values: Mapping[str, Any]) -> None
     if "problem" in values:
         triggers.outdate_hints(item)
     # The half-life goes with the layer, so a move must not apply the new one to the past.
-    if values.keys() & {"confidence", "domain", "pinned"}:
+    if values.keys() & {"confidence", "domain", "pinned", "enforced"}:
         confidence.anchor(item, values.get("confidence", item.confidence), now())
     cases.follow_answer(change.session, item, values.get("right_action", item.right_action))
     said = history.statement(item)
@@ -262,7 +263,8 @@ def restore(
             )
         if (then := event.after)["status"] == "deleted":
             raise Invalid("That version is the deletion.", "Pick an earlier one.", field="version")
-        whole = (*_WORDING, *history.CONTENT, "guards", "confidence", *then.keys() & history.REACH)
+        whole: tuple[str, ...] = (*_WORDING, *history.CONTENT, "guards", "check", "confidence")
+        whole += tuple(then.keys() & history.REACH)
         lacking = kinds.COMMON_FIELDS - kinds.as_common(item.body).keys()
         names = (x for x in (_WORDING if request.wording_only else whole) if x not in lacking)
         set_fields(change, item, {name: then.get(name) for name in names})

@@ -131,6 +131,7 @@ def _propose_for_all(
             ItemContent.model_construct(**fields),
             run_label=lesson.run_label,
             guards=lesson.guards,
+            check=lesson.check,
             expires_at=lesson.expires_at,
             only_for=lesson.only_for,
             for_user=lesson.for_user,

@@ -77,6 +77,8 @@ def ignored_fields(request: ExperienceCreate, draft: Item, stored: Item) -> list
         "triggers": bool(lacking - {"counter"}),
         "counter_examples": "counter" in lacking,
         "pinned": request.pinned != stored.pinned,
+        "enforced": request.enforced != stored.enforced,
+        "check": (request.check and request.check.model_dump()) != stored.check,
         **{
             name: stored.kind != kind and bool(getattr(request, name))
             for kind, names in FIELDS_OF.items()

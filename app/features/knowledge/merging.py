@@ -9,9 +9,10 @@ from app.kit.text import fold
 COUNTS = ("hit_count", "succeeded", "failed", "evidence")
 
 
-def worth_keeping(lesson: Item) -> tuple[bool, bool, int, str]:
+def worth_keeping(lesson: Item) -> tuple[object, ...]:
     """Sorts first the one that is to take the others in."""
-    return lesson.verdict != "helps", not lesson.reviewed, -lesson.hit_count, lesson.id
+    merits = lesson.enforced, lesson.verdict == "helps", lesson.reviewed, lesson.check
+    return *(not merit for merit in merits), -lesson.hit_count, lesson.id
 
 
 def merge(change: ChangeSet, keeper: Item, copy: Item) -> None:

@@ -7,8 +7,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, WrapValidator, field_validator
 
+from app.core.knowledge import checks as patterns
 from app.core.knowledge import gate, quantities
-from app.core.knowledge.models import Item
+from app.core.knowledge.models import Item, StoredCheck
 from app.core.knowledge.schemas import ItemContent, Trigger
 from app.core.traces import budget
 from app.core.traces.trace import Role, Trace
@@ -56,6 +57,7 @@ class Written(ItemContent):
     triggers: list[Trigger] = Field(default_factory=list)
     step: StepNumber = None
     quote: str = ""
+    check: Annotated[patterns.Check | None, OrNone] = None
 
     @field_validator("confidence", mode="before")
     @classmethod
@@ -120,6 +122,20 @@ def reason_to_drop(lesson: Written, trace: Trace, personal_values: Collection[st
         if fold(tool) not in seen:
             return say("It names the tool {tool}, which is not in the trace.", tool=tool)
     return None
+
+
+def proven_check(lesson: Written, trace: Trace, private: Collection[str]) -> StoredCheck | None:
+    """It must find the recorded mistake, and not take every call of its tool for one."""
+    if not (lesson.kind == "lesson" and (check := lesson.check)):
+        return None
+    calls = [x for x in trace.steps if x.tool and patterns.is_same_tool(check.tool, x.tool)]
+    calls = [x for x in calls if x.number == lesson.step] or calls
+    is_proven = any(patterns.finds(check.pattern, patterns.texts_of(x.arguments)) for x in calls)
+    plain = check.pattern.replace("\\", "")
+    is_too_narrow = is_for_one_occasion(plain) or personal.holds_any(plain, private)
+    if not is_proven or is_too_narrow or patterns.finds(check.pattern, [b"", b"x"]):
+        return None
+    return StoredCheck(tool=check.tool, pattern=check.pattern)
 
 
 def _values_in(texts: Iterable[str | None]) -> set[str]:

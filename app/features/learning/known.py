@@ -85,7 +85,7 @@ def _said_by(session: Session, actor: Actor, reflection: Reflection) -> sa.Selec
     learned = repository.in_workspace(actor, even_personal=True).where(Item.reflection_id != "")
     return (
         learned.where(is_theirs, Item.status.in_(replacing.IN_PLAY), ~(Item.pinned & Item.reviewed))
-        .filter_by(app=reflection.app)
+        .filter_by(app=reflection.app, enforced=False)
         .order_by(Item.id.desc())
         .limit(10 * MAX_OWN)
     )

@@ -150,6 +150,8 @@ def _add_evidence(
         session, actor, known, "evidence", say("Another run taught the same"), run_id=repeat.run_id
     ):
         known.evidence += 1
+        if not known.enforced:
+            known.check = known.check or repeat.check
         if known.is_steady:
             return
         if known.status == "archived":

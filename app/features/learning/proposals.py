@@ -105,6 +105,7 @@ def propose(
         else:
             written.step = written.step or answer.step
             proposal.item = _draft(actor, reflection, trace, written)
+            proposal.item.check = checks.proven_check(written, trace, private)
             proposal.hints = (
                 written.triggers[: checks.MAX_WRITTEN_TRIGGERS] if written.kind == "lesson" else []
             )

@@ -72,6 +72,7 @@ def _drop_text(session: Session, runs: Sequence[Run]) -> None:
     ids = [run.id for run in runs]
     blanks: list[tuple[Any, dict[str, Any]]] = [
         (Call, {"layout": None, "prompt_id": None, "tools_id": None, "options": None}),
+        (Call, {"attempts": None}),
         (Message, {"text": None, "tool": None, "arguments": None, "native": None}),
         (Retrieval, {"query": "", "to_judge": None}),
         (Reflection, {"feedback": None, "diagnosis": None, "first_answer": None}),

@@ -40,6 +40,13 @@ class MessageOut(BaseModel):
     error: bool = False
 
 
+class AttemptOut(BaseModel):
+    text: str = Field(description="Its answer or calls. Empty for the one that was delivered.")
+    broke: list[str] = Field(description="The ids of the enforced items that it broke.")
+    unchecked: str | None = Field(description="Why the evaluator gave no verdict on it.")
+    delivered: bool
+
+
 class CallOut(BaseModel, from_attributes=True):
     id: str
     way_in: str
@@ -47,6 +54,10 @@ class CallOut(BaseModel, from_attributes=True):
     model: str | None
     protocol: str | None = Field(description="In the gateway: `chat`, `responses` or `messages`.")
     outcome: str = Field(description="As its caller reported it.")
+    attempts: list[AttemptOut] | None = Field(
+        exclude_if=lambda attempts: not attempts,
+        description="The model's replies, if one broke an enforced item or could not be checked.",
+    )
     created_at: datetime
 
 

@@ -104,6 +104,7 @@ def empty(session: Session, actor: Actor, item: Item) -> None:
     for name in (
         "source_query",
         "guards",
+        "check",
         "proposed_scene",
         "for_user",
         "step",

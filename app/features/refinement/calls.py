@@ -1,4 +1,4 @@
-"""The four things that refinement asks of a model, each a separate call."""
+"""The things that refinement asks of a model, each a separate call."""
 
 import json
 import re
@@ -72,6 +72,10 @@ class _Verdict(Assessment):
     suggestion: AnyText = ""
 
 
+class RulesVerdict(_Verdict):
+    broken: Annotated[list[int], BeforeValidator(_listed)] = Field(default_factory=list)
+
+
 class _Revision(BaseModel):
     answer: AnyText
     rejected: Annotated[list[Rejection], BeforeValidator(_rejections)] = []
@@ -119,6 +123,14 @@ class Calls:
         user = self._exhibit(query, answer, sources)
         prompt = Prompt(system, user, self.rules.evaluator_temperature)
         return self.llm.ask(Purpose.EVALUATION, prompt, _Verdict)
+
+    def evaluate_by_rules(self, query: str, answer: str, rules: Sequence[str]) -> RulesVerdict:
+        """Only whether it breaks one of these. They are numbered from 1."""
+        user = self._exhibit(query, answer, (), rules=dict(enumerate(rules, 1)))
+        prompt = Prompt(
+            _prompts.render("evaluate.md", kind="rules"), user, self.rules.evaluator_temperature
+        )
+        return self.llm.ask(Purpose.EVALUATION, prompt, RulesVerdict)
 
     def revise(
         self, query: str, answer: str, issues: Sequence[str], sources: Sequence[str]

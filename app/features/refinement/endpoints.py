@@ -65,7 +65,9 @@ async def evaluate(
     gone: ClientGone,
     format: Format = "json",
 ) -> Response | Evaluation:
-    """Inspect an answer, a plan or a tool's result. As text: `passed` or `failed`, then the issues."""
+    """Inspect an answer, a plan, a tool's call or its result.
+
+    As text: `passed` or `failed`, then the issues."""
     verdict = await slow.run(lambda: refiner.evaluate(actor, body, gone))
     if format == "json":
         return verdict

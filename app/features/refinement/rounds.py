@@ -91,22 +91,24 @@ class Rounds:
         )
         return self.versions[-1]
 
+    def prefer(self, unchecked: Round) -> None:
+        self._unchecked_choice = unchecked
+
+    def may_revise(self, most: int | None = None) -> bool:
+        limit = self.calls.rules.max_revisions
+        return self.best.passed is False and self.revisions < min(limit, most or limit)
+
     def run(self, mode: Mode) -> None:
         if mode == "off":
             return
         self._evaluate(self.versions[0])
-        limit = (
-            min(self.calls.rules.max_revisions, 1)
-            if mode == "light"
-            else self.calls.rules.max_revisions
-        )
-        while not self.best.passed and self.revisions < limit:
+        while self.may_revise(1 if mode == "light" else None):
             self.revisions += 1
             revision = self._revise(self.best)
             if mode == "full":
                 self._evaluate(revision)
             elif not revision.unsupported:
-                self._unchecked_choice = revision
+                self.prefer(revision)
 
     def _revise(self, version: Round) -> Round:
         issues = [*version.issues, *filter(None, [version.suggestion])] or ["It scored too low."]

@@ -1,10 +1,11 @@
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from app.core.knowledge.schemas import Domain
 from app.core.record.usage import Usage
-from app.core.traces.conversation import Conversation
+from app.core.traces.conversation import Conversation, PendingCall
+from app.kit.errors import Invalid
 from app.kit.inputs import Folded, Input, Name, example, structured
 from app.kit.messages import Said, say
 from app.kit.text import as_text
@@ -58,10 +59,22 @@ class EvaluateRequest(Input):
         query="Cancel my last order", answer="Cancel all open orders", kind="plan"
     )
 
-    query: LongText
-    answer: LongText = Field(description="The answer, the plan or the tool's result.")
+    query: LongText | None = Field(None, description="Needed with `answer`.")
+    answer: LongText | None = Field(None, description="The answer, the plan or the tool's result.")
     kind: Annotated[Kind, Folded] = "answer"
     context: Context = Field(default_factory=list)
+    tool_call: PendingCall | None = Field(
+        None, description="A call that is about to be made. It is checked by the enforced lessons."
+    )
+    user: Name | None = Field(None, description="With `tool_call`: whose lessons hold.")
+    domain: Domain | None = None
+
+    @model_validator(mode="after")
+    def _has_something_to_inspect(self) -> Self:
+        for name in ("query", "answer") if self.answer or not self.tool_call else ():
+            if getattr(self, name) is None:
+                raise Invalid("It is missing or empty.", "Give it a value.", field=name)
+        return self
 
 
 class Assessment(BaseModel):
@@ -72,6 +85,9 @@ class Assessment(BaseModel):
 
 
 class Evaluation(Assessment):
+    broke: list[str] = Field(
+        [], exclude_if=lambda ids: not ids, description="The enforced lessons that the call breaks."
+    )
     usage: Usage
 
 

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -10,17 +10,21 @@ from sqlalchemy.exc import OperationalError
 
 from app.adapters.dify import DifyError
 from app.adapters.llm.errors import CUT_OFF, LlmError
-from app.core.knowledge.prompt import prompt_block, whole_block
+from app.core.knowledge.audience import Audience
+from app.core.knowledge.models import Item
+from app.core.knowledge.prompt import as_fact, prompt_block, whole_block
 from app.core.providers.asking import Llm
 from app.core.providers.llms import Llms
 from app.core.record import addresses, record, usage
 from app.core.record.addresses import Address
 from app.core.record.tombstones import WasErased
-from app.core.traces.trace import Step
+from app.core.traces.conversation import PendingCall
+from app.core.traces.trace import Step, Trace
 from app.core.workspaces.actor import Actor
 from app.features.feedback import turns
 from app.features.refinement import corrections
 from app.features.refinement.calls import Calls
+from app.features.refinement.enforcing import DATABASE_AWAY, Enforcement
 from app.features.refinement.models import Refinement
 from app.features.refinement.rounds import Rounds, passages
 from app.features.refinement.schemas import (
@@ -43,6 +47,7 @@ from app.kit.web.slow_calls import Shutdown
 from app.search.writer import IndexWriter
 
 MAX_MESSAGES = 12
+_ASK_THE_DOCTOR = say("Try again, or run `hindsight-store doctor`.")
 
 
 @contextmanager
@@ -54,13 +59,15 @@ def _noting(troubles: list[str]) -> Iterator[None]:
     except WasErased as error:
         troubles.append(error.cause)
     except OperationalError:
-        troubles.append("The database is unavailable.")
+        troubles.append(DATABASE_AWAY)
 
 
-def _conversation(steps: list[Step], request: RefineRequest, mask: Mask) -> list[dict[str, str]]:
+def _conversation(
+    steps: Sequence[Step], mask: Mask, *own_texts: str | None
+) -> list[dict[str, str]]:
     """The latest messages, without the question and the draft themselves."""
     said = [step for step in steps if step.role in ("user", "assistant", "tool") and step.text]
-    for own in (request.draft, request.query):
+    for own in own_texts:
         if said and said[-1].text.strip() == (own or "").strip():
             said.pop()
     return [{step.role: mask.hide(as_query(step.text))} for step in said[-MAX_MESSAGES:]]
@@ -112,7 +119,7 @@ class Refiner:
         earlier: list[Step] = []
         with _noting(troubles):
             earlier = self.retriever.earlier_steps(actor, request.messages, address, request.query)
-        calls.conversation = _conversation(earlier, request, mask)
+        calls.conversation = _conversation(earlier, mask, request.draft, request.query)
 
         mode: Mode = "full" if request.mode == "auto" else request.mode
         if request.mode == "auto":
@@ -177,27 +184,72 @@ class Refiner:
             correction_id=correction_id,
         )
 
+    def enforcement(
+        self,
+        actor: Actor,
+        said: Sequence[Step],
+        items: Sequence[Item],
+        on_subject: Sequence[Item],
+        client_gone: threading.Event | None = None,
+    ) -> Enforcement:
+        """For the replies to a conversation. The model's own time counts toward no deadline."""
+        calls, mask = self._calls(actor, float("inf"), client_gone), Mask()
+        question = Trace(list(said)).question
+        if not all(item.check for item in items):
+            calls.conversation = _conversation(said, mask, question)
+            question = mask.hide(as_query(question))
+        return Enforcement(calls, question, mask, items, on_subject)
+
     def evaluate(
         self, actor: Actor, request: EvaluateRequest, client_gone: threading.Event | None = None
     ) -> Evaluation:
-        """The evaluator's verdict. Without one it raises, since a critical action may depend on it."""
+        """Without a verdict it raises, since a critical action may depend on it."""
+        if request.tool_call:
+            by_rules = self._evaluate_call(actor, request, request.tool_call, client_gone)
+            if not (by_rules.passed and request.answer):
+                return by_rules
         calls = self._calls(actor, time.monotonic(), client_gone)
         mask = Mask()
         try:
             verdict = calls.evaluate(
-                mask.hide(request.query),
-                mask.hide(request.answer),
+                mask.hide(request.query or ""),
+                mask.hide(request.answer or ""),
                 list(map(mask.hide, request.context)),
                 request.kind,
             )
         except LlmError as error:
-            raise Unavailable(str(error), "Try again, or run `hindsight-store doctor`.") from None
+            raise Unavailable(str(error), _ASK_THE_DOCTOR) from None
         return Evaluation(
             passed=verdict.passed and verdict.score >= actor.rules.pass_mark,
             score=verdict.score,
             issues=list(map(mask.reveal, verdict.issues)),
             suggestion=mask.reveal(verdict.suggestion),
             usage=usage.total(calls.llm.replies),
+        )
+
+    def _evaluate_call(
+        self,
+        actor: Actor,
+        request: EvaluateRequest,
+        call: PendingCall,
+        client_gone: threading.Event | None,
+    ) -> Evaluation:
+        actor.require_domain(request.domain)
+        stock = self.retriever.searcher.stocks.shared(actor)
+        asker = Audience.of(actor, request.domain, addresses.end_user(request.user))
+        items = [] if actor.rules.shadow_mode else stock.holding(stock.enforced, asker)
+        said = [Step("user", request.query or ""), *(Step("tool", x) for x in request.context)]
+        enforcement = self.enforcement(actor, said, items, (), client_gone)
+        verdict = enforcement.judge([Step("tool", "", call.name, call.arguments)])
+        if verdict.unchecked:
+            raise Unavailable(verdict.unchecked, _ASK_THE_DOCTOR)
+        return Evaluation(
+            passed=not verdict.broke,
+            score=0 if verdict.broke else 100,
+            issues=list(map(as_fact, verdict.broke)),
+            suggestion=" ".join(item.right_action for item in verdict.broke),
+            broke=[item.id for item in verdict.broke],
+            usage=usage.total(enforcement.calls.llm.replies),
         )
 
     def _keep(

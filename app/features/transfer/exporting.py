@@ -149,7 +149,7 @@ def _cells(actor: Actor, lesson: Item, language: Language) -> list[str]:
     values: dict[str, Any] = {name: getattr(lesson, name, None) for name in COLUMNS} | hints
     values["guards"] = join_names(lesson.guards)
     values["expires_at"] = lesson.expires_at and f"{lesson.expires_at:%Y-%m-%d %H:%M:%S}"
-    values["pinned"] = lesson.pinned or None
+    values["pinned"], values["enforced"] = lesson.pinned or None, lesson.enforced or None
     if lesson.kind != "lesson":
         values |= {"problem": None, "right_action": None}
     if language == "zh":

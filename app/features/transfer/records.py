@@ -15,6 +15,7 @@ from pydantic import (
 )
 
 from app.core.knowledge import gate, history
+from app.core.knowledge.checks import Check
 from app.core.knowledge.models import TriggerKind
 from app.core.knowledge.replies import Link
 from app.core.knowledge.schemas import (
@@ -56,6 +57,8 @@ COLUMNS = {
     "answer": "回答 答案",
     "pinned": "置顶",
     "only_for": "仅限应用",
+    "check": "检查规则",
+    "enforced": "强制执行",
     # An import with `update` finds a row's item by these.
     "id": "编号",
     "version": "版本",
@@ -92,6 +95,8 @@ def _redacted_change(before: dict[str, Any]) -> dict[str, Any]:
     redacted: dict[str, Any] = redact_data(before)
     if before.get("for_user"):
         redacted["for_user"] = TypeAdapter(UserDigest).validate_python(before["for_user"])
+    if check := before.get("check"):
+        redacted["check"] = Check.model_validate(check).model_dump()
     if reasons := before.get("review_reasons"):
         redacted["review_reasons"] = [ReasonRecord.model_validate(x).model_dump() for x in reasons]
     return redacted
@@ -111,7 +116,7 @@ class PlainRow(ExperienceCreate):
     def _of_any_kind(cls, data: Any) -> Any:
         kinds = {label: name for name, label in KIND_LABELS.items()}
         flags = {"是": True, "否": False}
-        for name, words in (("kind", kinds), ("pinned", flags)):
+        for name, words in (("kind", kinds), ("pinned", flags), ("enforced", flags)):
             if (word := fold(str(data.get(name)))) in words:
                 data = data | {name: words[word]}
         # Under a header of examples, a row with no answer is to be told of that column.
@@ -204,6 +209,7 @@ class Version(BaseModel, extra="allow"):
     status: Status | Literal["deleted"]
     review_reasons: list[ReasonRecord] | None = Field(None, exclude_if=_is_unset)
     guards: Guards | None = Field(None, exclude_if=_is_unset)
+    check: Check | None = Field(None, exclude_if=_is_unset)
     expires_at: Annotated[str, AfterValidator(_checked_date)] | None = Field(
         None, exclude_if=_is_unset
     )
@@ -242,8 +248,10 @@ class ItemRecord(BaseModel, from_attributes=True):
     parameters: Parameters | None
     triggers: list[TriggerRecord] = Field(max_length=200)
     guards: Guards | None = Field(None, exclude_if=_is_unset)
+    check: Check | None = Field(None, exclude_if=_is_unset)
     expires_at: Moment | None = Field(None, exclude_if=_is_unset)
     pinned: bool = Field(False, exclude_if=_is_unset)
+    enforced: bool = Field(False, exclude_if=_is_unset)
     only_for: Name | None = Field(None, exclude_if=_is_unset)
     for_user: UserDigest | None = Field(None, exclude_if=_is_unset)
     confidential: bool = Field(False, exclude_if=_is_unset)

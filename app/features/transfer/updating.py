@@ -25,7 +25,7 @@ from app.kit.tabular import Row
 
 # An export has only the digest of a user, which no edit takes.
 _REACH = (name for name in history.REACH if name != "for_user")
-_FIELDS = (*history.CONTENT, *_REACH, "confidence", "status", "guards", "expires_at")
+_FIELDS = (*history.CONTENT, *_REACH, "confidence", "status", "guards", "check", "expires_at")
 _HINTS: dict[str, TriggerKind] = {"triggers": "written", "counter_examples": "counter"}
 # A spreadsheet rounds what it shows, and saves that.
 SAME_CONFIDENCE, SAME_TIME = 0.005, timedelta(minutes=1)
@@ -49,6 +49,8 @@ def _as_exported(session: Session, item: Item, version: int) -> dict[str, Any]:
 def _is_same(name: str, given: Any, stored: Any) -> bool:
     if given and stored and name == "expires_at":
         return bool(abs(given - datetime.fromisoformat(stored)) < SAME_TIME)
+    if given and name == "check":
+        return bool(given.model_dump() == stored)
     if name == "confidence":
         return given is None or bool(abs(given - stored) <= SAME_CONFIDENCE)
     if isinstance(given, str) and isinstance(stored, str):

@@ -16,6 +16,7 @@ from app.kit.text import as_text, estimate_tokens, storable
 Fields = dict[str, Any]
 
 MAX_ID_CHARS = 200
+NOT_RUN = "Not run: a rule of the operator's stopped this call, and the user was told so."
 _ID_FIELDS = frozenset(
     {
         *("id", "previous_response_id", "previous_message_id", "comparison_response_id"),
@@ -30,6 +31,14 @@ _ENCODED = ("data", "file_data", "encrypted_content", "signature")
 # As OpenAI, Anthropic and DeepSeek call them.
 _CACHED = ("cached_tokens", "cache_read_input_tokens", "prompt_cache_hit_tokens")
 _MALFORMED = (ValueError, TypeError, AttributeError, LookupError, OverflowError, RecursionError)
+
+
+def framed(*events: Fields) -> bytes:
+    """As server-sent events. One with a `type` is named for it."""
+    names = (f"event: {x['type']}\n" if "type" in x else "" for x in events)
+    return "".join(
+        f"{name}data: {json.dumps(x)}\n\n" for name, x in zip(names, events, strict=True)
+    ).encode()
 
 
 def as_id(value: object) -> str | None:
@@ -149,6 +158,8 @@ class Completion:
         self.given_ids: list[NamedId] = []
         # What the model has written, in the pieces in which it came, with its reasoning.
         self.pieces: list[str] = []
+        # The reply's fields as the provider last gave them, such as its model and its usage.
+        self.envelope: Fields = {}
         self._usage: Counter[str] = Counter()
 
     def read_whole(self, body: bytes) -> None:
@@ -163,8 +174,12 @@ class Completion:
     def _take_whole(self, reply: Fields) -> None:
         self.id = self.id or as_id(reply.get("id"))
         self.has_error |= bool(reply.get("error"))
+        counted = fields_of(self.envelope.get("usage"))
+        self.envelope |= reply
         if usage := reply.get("usage"):
             self._usage |= _counts_in(fields_of(usage))
+            counted |= {name: x for name, x in fields_of(usage).items() if x is not None}
+        self.envelope["usage"] = counted or None
 
     def _take_event(self, event: Fields) -> None:
         """A stream that is not understood can't be found unfinished."""
@@ -193,6 +208,16 @@ class Completion:
     def names(self) -> list[str]:
         """The ids by which a later request, or feedback, may refer to it."""
         return [self.id] if self.id else []
+
+    @property
+    def has_run_tools(self) -> bool:
+        """Whether the provider ran a tool of its own for it, which a retry would run again."""
+        return False
+
+    @property
+    def open_calls(self) -> list[tuple[str, str]]:
+        """The type and id of each call for whose result a provider that keeps the reply waits."""
+        return []
 
     def tokens(self, prompt_tokens: Callable[[], int]) -> Tokens:
         """As the model counts them or, if it doesn't, by our estimate."""
@@ -223,6 +248,8 @@ class Protocol:
     completion: type[Completion] = Completion
     # Whether the provider has routes or fields by which a caller can name what it keeps.
     has_stored_objects = False
+    # For a stream whose reply is held. Clients pass over a comment.
+    keep_alive = b": checking\n\n"
 
     def keeps_reply(self, request: Fields) -> bool:
         """Whether a later request can name the reply or its items."""
@@ -243,6 +270,18 @@ class Protocol:
     def with_additions(self, request: Fields, texts: Mapping[int | None, str]) -> Fields:
         """`texts` are by their place among the parsed `messages`. None is the system prompt."""
         raise NotImplementedError
+
+    def saying(self, text: str, in_place_of: Completion) -> Fields:
+        """A whole reply with only this text. It has the other's id, model and tokens."""
+        raise NotImplementedError
+
+    def as_stream(self, said: Fields) -> bytes:
+        """The events of a reply from `saying`."""
+        raise NotImplementedError
+
+    def with_results(self, request: Fields, stopped: Sequence[Sequence[str]]) -> Fields:
+        """It first answers those of `Completion.open_calls` that never reached the app."""
+        return request
 
     def refuses_thinking(self, error: bytes) -> bool:
         """Whether the error says that what came before the model's reasoning has changed."""

@@ -14,6 +14,7 @@ from app.entry.gateway.protocols.base import (
     Fields,
     ParsedRequest,
     Protocol,
+    framed,
     objects_in,
     split_prompt,
     with_notes,
@@ -66,6 +67,13 @@ class _Choice:
         return {"role": "assistant", "content": "".join(self.text), "tool_calls": calls}
 
 
+def _as_function(call: Fields) -> Fields:
+    """A custom tool takes free text."""
+    if not (custom := fields_of(call.get("custom"))):
+        return call
+    return call | {"function": {"name": custom.get("name"), "arguments": custom.get("input")}}
+
+
 class ChatCompletion(Completion):
     def __init__(self) -> None:
         super().__init__()
@@ -102,7 +110,7 @@ class ChatCompletion(Completion):
             self._written(first_of(said, "reasoning_content", "reasoning"))
             choice.text.append(self._text_in(said.get("content") or said.get("refusal")))
             old_style = [{"function": said["function_call"]}] if said.get("function_call") else []
-            for part in said.get("tool_calls") or old_style:
+            for part in map(_as_function, said.get("tool_calls") or old_style):
                 choice.add_call(part)
                 self._written(fields_of(part.get("function")).get("arguments"))
 
@@ -140,3 +148,15 @@ class Chat(Protocol):
     def with_additions(self, request: Fields, texts: Mapping[int | None, str]) -> Fields:
         prompt, rest = split_prompt(with_notes(request["messages"], texts))
         return request | {"messages": with_block(prompt, texts.get(None, ""), "system") + rest}
+
+    def saying(self, text: str, in_place_of: Completion) -> Fields:
+        message = {"role": "assistant", "content": text}
+        choice = {"index": 0, "message": message, "finish_reason": "stop"}
+        return in_place_of.envelope | {"object": "chat.completion", "choices": [choice]}
+
+    def as_stream(self, said: Fields) -> bytes:
+        chunk = said | {"object": "chat.completion.chunk"}
+        text = {"index": 0, "delta": said["choices"][0]["message"], "finish_reason": None}
+        end = {"index": 0, "delta": {}, "finish_reason": "stop"}
+        events = chunk | {"choices": [text], "usage": None}, chunk | {"choices": [end]}
+        return framed(*events) + b"data: [DONE]\n\n"

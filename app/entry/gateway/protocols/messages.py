@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 
 from app.core.knowledge.prompt import with_text
 from app.entry.gateway.protocols.base import (
+    NOT_RUN,
     Completion,
     Fields,
     ParsedRequest,
     Protocol,
     as_id,
+    framed,
     ids_in,
     objects_in,
     split_prompt,
@@ -70,6 +72,15 @@ class MessageCompletion(Completion):
             content.append(block)
         return [[{"role": "assistant", "content": content}]]
 
+    @property
+    def has_run_tools(self) -> bool:
+        return any(as_text(x.get("type")).endswith("_tool_use") for x in self._blocks.values())
+
+    @property
+    def open_calls(self) -> list[tuple[str, str]]:
+        calls = (x for x in self._blocks.values() if x.get("type") == "tool_use")
+        return [("tool_use", as_text(x.get("id"))) for x in calls]
+
 
 def _without_thinking(message: Fields) -> Fields | None:
     """None if that was all of it."""
@@ -83,6 +94,7 @@ class Messages(Protocol):
     name = "messages"
     completion = MessageCompletion
     has_stored_objects = True
+    keep_alive = framed({"type": "ping"})
 
     def parse(self, request: Fields) -> ParsedRequest | None:
         if not (given := objects_in(request.get("messages"))):
@@ -114,6 +126,30 @@ class Messages(Protocol):
     def with_additions(self, request: Fields, texts: Mapping[int | None, str]) -> Fields:
         system = {"system": with_text(request.get("system"), texts[None])} if None in texts else {}
         return request | system | {"messages": with_notes(request["messages"], texts)}
+
+    def saying(self, text: str, in_place_of: Completion) -> Fields:
+        same = {name: in_place_of.envelope.get(name) for name in ("model", "usage")}
+        said = {"id": in_place_of.id, "type": "message", "role": "assistant"}
+        ending = {"stop_reason": "end_turn", "stop_sequence": None}
+        return said | same | {"content": [{"type": "text", "text": text}]} | ending
+
+    def as_stream(self, said: Fields) -> bytes:
+        [block] = said["content"]
+        ending = {name: said[name] for name in ("stop_reason", "stop_sequence")}
+        return framed(
+            {"type": "message_start", "message": said | {"content": [], "stop_reason": None}},
+            {"type": "content_block_start", "index": 0, "content_block": block | {"text": ""}},
+            {"type": "content_block_delta", "index": 0, "delta": block | {"type": "text_delta"}},
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", "delta": ending, "usage": said["usage"]},
+            {"type": "message_stop"},
+        )
+
+    def with_results(self, request: Fields, stopped: Sequence[Sequence[str]]) -> Fields:
+        result = {"type": "tool_result", "content": NOT_RUN, "is_error": True}
+        answer = {"role": "user", "content": [result | {"tool_use_id": id} for _, id in stopped]}
+        # Messages of the user's in a row are one turn to it.
+        return request | {"messages": [answer, *request["messages"]]}
 
     def refuses_thinking(self, error: bytes) -> bool:
         return _PREFIX_CHANGED in error

@@ -7,21 +7,31 @@ from collections.abc import Mapping, Sequence
 from app.core.knowledge.prompt import with_text
 from app.core.traces.messages import as_message
 from app.entry.gateway.protocols.base import (
+    NOT_RUN,
     Completion,
     Fields,
     ParsedRequest,
     Protocol,
     as_id,
+    framed,
     ids_in,
     objects_in,
     split_prompt,
     with_notes,
 )
+from app.kit.clock import new_id
 from app.kit.inputs import fields_of, first_of
 from app.kit.text import as_text
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 _TEXT_RESULTS = ("function_call_output", "custom_tool_call_output")
+# The built-in tools whose result is more than a text.
+_NOT_RUN: dict[str, Fields] = {
+    "shell_call": {
+        "output": [{"stdout": "", "stderr": NOT_RUN, "outcome": {"type": "exit", "exit_code": 1}}]
+    },
+    "apply_patch_call": {"status": "failed", "output": NOT_RUN},
+}
 
 
 def _items(request: Fields) -> list[Fields]:
@@ -97,6 +107,17 @@ class ResponseCompletion(StoredObject):
         return [_readable([item for _, item in sorted((begun | self._items).items())])]
 
     @property
+    def has_run_tools(self) -> bool:
+        """The calls that an app runs have a `call_id`, by which it answers them."""
+        calls = (x for x in self._items.values() if as_text(x.get("type")).endswith("_call"))
+        return any("call_id" not in call for call in calls)
+
+    @property
+    def open_calls(self) -> list[tuple[str, str]]:
+        calls = (x for x in self._items.values() if x.get("call_id"))
+        return [(as_text(x.get("type")), as_text(x["call_id"])) for x in calls]
+
+    @property
     def names(self) -> list[str]:
         last = self._items[max(self._items)] if self._items else {}
         # Some clients repeat an answer as a reference to its item.
@@ -154,6 +175,40 @@ class Responses(StoredObjects):
             opening = {"role": "developer", "content": texts[None]}
             return request | {"input": [opening, *_items(request)]}
         return request | {"instructions": with_text(request.get("instructions"), texts[None])}
+
+    def saying(self, text: str, in_place_of: Completion) -> Fields:
+        part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+        item = {"type": "message", "id": f"msg_{new_id()}", "role": "assistant", "content": [part]}
+        ending = {"status": "completed", "error": None, "incomplete_details": None}
+        return in_place_of.envelope | ending | {"output": [item | {"status": "completed"}]}
+
+    def as_stream(self, said: Fields) -> bytes:
+        [item] = said["output"]
+        [part] = item["content"]
+        place = {"output_index": 0, "item_id": item["id"], "content_index": 0}
+        events: dict[str, Fields] = {
+            "created": {"response": said | {"status": "in_progress", "output": [], "usage": None}},
+            "output_item.added": {"output_index": 0, "item": item | {"content": []}},
+            "content_part.added": place | {"part": part | {"text": ""}},
+            "output_text.delta": place | {"delta": part["text"], "logprobs": []},
+            "output_text.done": place | {"text": part["text"], "logprobs": []},
+            "content_part.done": place | {"part": part},
+            "output_item.done": {"output_index": 0, "item": item},
+            "completed": {"response": said},
+        }
+        return framed(
+            *(
+                {"type": f"response.{name}", "sequence_number": number} | fields
+                for number, (name, fields) in enumerate(events.items())
+            )
+        )
+
+    def with_results(self, request: Fields, stopped: Sequence[Sequence[str]]) -> Fields:
+        results = (
+            {"type": f"{kind}_output", "call_id": id} | _NOT_RUN.get(kind, {"output": NOT_RUN})
+            for kind, id in stopped
+        )
+        return request | {"input": [*results, *_items(request)]}
 
     def error_event(self, status: int, message: str) -> str:
         """The API's docs have the fields flat, and its clients raise on `error`."""

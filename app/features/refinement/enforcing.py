@@ -1,0 +1,116 @@
+"""Judges the replies to one call by the enforced items, in /refine's loop.
+
+A lesson with a check is judged by its pattern. Any other item is judged by the evaluator.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sqlalchemy.exc import SQLAlchemyError
+
+from app.adapters.llm.errors import LlmError
+from app.core.knowledge import checks
+from app.core.knowledge.models import Item
+from app.core.knowledge.prompt import as_fact
+from app.core.traces.trace import Step
+from app.features.refinement.calls import Calls
+from app.features.refinement.rounds import Rounds
+from app.features.refinement.schemas import Round
+from app.kit.masking import Mask
+from app.kit.messages import say
+from app.kit.text import shorten
+
+MAX_JUDGED_CHARS = 20_000
+DATABASE_AWAY = say("The database is unavailable.")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    # The reply's answer and calls.
+    text: str
+    broke: Sequence[Item] = ()
+    # The tools of the calls that must not be made.
+    forbidden: Sequence[str] = ()
+    # Why the evaluator, which was needed, gave no word.
+    unchecked: str | None = None
+
+
+def _as_text(steps: Sequence[Step]) -> str:
+    return "\n".join(f"{x.tool}({x.arguments or ''})" if x.tool else x.text for x in steps)
+
+
+def guarding(items: Sequence[Item], tool: str) -> list[Item]:
+    return [x for x in items if any(checks.is_same_tool(name, tool) for name in x.guarded_tools)]
+
+
+@dataclass
+class Enforcement:
+    calls: Calls
+    # Masked, as `calls.conversation` is.
+    question: str
+    mask: Mask
+    # Those that may apply, and of them the ones that the question is about.
+    items: Sequence[Item]
+    on_subject: Sequence[Item] = ()
+    verdicts: list[Verdict] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.rounds = Rounds(self.calls, self.question, ())
+
+    @property
+    def best(self) -> int:
+        """Which of the replies is to go out."""
+        return next(at for at, x in enumerate(self.rounds.versions) if x is self.rounds.best)
+
+    def _to_evaluate(self, steps: Sequence[Step]) -> list[Item]:
+        tools = [step.tool for step in steps if step.tool and not step.text]
+        guards = (item for tool in tools for item in guarding(self.items, tool))
+        return [x for x in dict.fromkeys(guards if tools else self.on_subject) if not x.check]
+
+    def needs_model(self, steps: Sequence[Step]) -> bool:
+        return bool(steps and self._to_evaluate(steps))
+
+    def judge(self, steps: Sequence[Step], *, may_ask: bool = True) -> Verdict:
+        """One more reply, as the steps of all its choices. It never raises for want of a model."""
+        self.rounds.revisions = len(self.verdicts)
+        version = self.rounds.add(_as_text(steps), by_model=False)
+        verdict = self._by_pattern(steps, version.answer)
+        if not verdict.forbidden and self.needs_model(steps):
+            found = self._by_evaluator(steps, version, may_ask)
+            verdict = Verdict(
+                found.text, [*verdict.broke, *found.broke], found.forbidden, found.unchecked
+            )
+        if verdict.unchecked:
+            # It had the note, and the others are known to be wrong.
+            self.rounds.prefer(version)
+        else:
+            version.passed = not verdict.broke
+            # Any answer is better than a call that can't go out.
+            version.score = None if verdict.forbidden else version.score or 0
+        self.verdicts.append(verdict)
+        return verdict
+
+    def _by_pattern(self, steps: Sequence[Step], text: str) -> Verdict:
+        found = [(x, checks.broken_by(self.items, x.tool, x.arguments)) for x in steps if x.tool]
+        broke = dict.fromkeys(item for _, items in found for item in items)
+        # A call that comes with its result was run by the provider, and is past stopping.
+        return Verdict(
+            text, list(broke), [str(x.tool) for x, items in found if items and not x.text]
+        )
+
+    def _by_evaluator(self, steps: Sequence[Step], version: Round, may_ask: bool) -> Verdict:
+        if not may_ask:
+            return Verdict(version.answer, unchecked=DATABASE_AWAY)
+        items, reply = self._to_evaluate(steps), shorten(version.answer, MAX_JUDGED_CHARS)
+        rules = [self.mask.hide(as_fact(item)) for item in items]
+        try:
+            found = self.calls.evaluate_by_rules(self.question, self.mask.hide(reply), rules)
+        except LlmError as error:
+            return Verdict(version.answer, unchecked=str(error))
+        except SQLAlchemyError:
+            return Verdict(version.answer, unchecked=DATABASE_AWAY)
+        version.score = found.score
+        named = [item for number, item in enumerate(items, 1) if number in found.broken]
+        broke = [] if found.passed else named or items
+        waiting = (x.tool for x in steps if x.tool and not x.text)
+        return Verdict(version.answer, broke, [tool for tool in waiting if guarding(broke, tool)])
