@@ -94,7 +94,7 @@ class Replayed(Provider):
 
     def _chat(self, body):
         system, user = (body["messages"][at]["content"] for at in (0, -1))
-        if '"overruled"' in system or '"standalone"' in system:
+        if any(key in system for key in ('"overruled"', '"standalone"', '"followed"')):
             # No benchmark measures these, so they find nothing.
             return super()._chat(body)
         (before, stored), rules = _parts(user), _PASSING.sub("*", system)

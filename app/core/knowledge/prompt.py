@@ -258,6 +258,10 @@ def refusal(tools: Sequence[str], broken: Sequence[Item]) -> str:
     return "\n- ".join([opening, *map(as_fact, broken)])
 
 
+def has_reminder(text: str) -> bool:
+    return any(f"\n{words['reminder']}\n" in text for words in _WORDS.values())
+
+
 def has_withdrawal(note: str) -> bool:
     return any(f"\n{words['withdrawn']}\n" in note for words in _WORDS.values())
 

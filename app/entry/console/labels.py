@@ -47,6 +47,7 @@ MOMENTS = {
 }
 MISTAKES = {
     "open": "Not fixed yet",
+    "unproven": "Its fix is on, and not seen to work yet",
     "fixed": "Fixed",
     "not_served": "Came back: the app was not given the fix",
     "not_followed": "Came back: the app ignored the fix",
@@ -126,7 +127,9 @@ FIELDS = {
     "source_query": "What the user asked",
     "expires_at": "Last day",
     "pinned": "Give it with every question",
+    "enforced": "Enforced",
     "only_for": "Given to",
+    "pattern": "Pattern",
     "note": "Reason",
 }
 ADVANCED_FIELDS = {
@@ -137,6 +140,7 @@ ADVANCED_FIELDS = {
     "parameters": "Parameters",
     "confidence": "Confidence",
     "guards": "Matters before these tools",
+    "check": "Its check",
 }
 KINDS = {"fact": "Fact", "example": "Example", "lesson": "Lesson", "correction": "Revised answer"}
 # By kind, the columns that hold its wording. A lesson has them all.
@@ -168,6 +172,10 @@ SELECTOR = {"off": "Off", "inline": "Decide at once"}
 NOTICES = {
     "saved": "Saved.",
     "added": "Saved:",
+    "pinned": "From now on it is given with every question:",
+    "enforced": "From now on it is enforced:",
+    "unenforced": "It is no longer enforced:",
+    "checked": "Its check is saved:",
     "edited": "Saved:",
     "masked": "Saved, but with a placeholder where it had a secret or personal data:",
     "active": "It is on now:",

@@ -12,6 +12,7 @@ from app.entry.console.pages import (
     conversations,
     correcting,
     dify,
+    enforcing,
     files,
     home,
     item,
@@ -31,7 +32,8 @@ from app.kit.errors import NotFound
 # Fixed addresses come before those that hold an id.
 _PAGES = (
     *(account, home, suggestions, learning, conversations, correcting, review),
-    *(knowledge, changes, files, trying, item, item_details, tests, rules, models, apps, dify),
+    *(knowledge, changes, files, trying, item, item_details, enforcing),
+    *(tests, rules, models, apps, dify),
 )
 _elsewhere = console_router()
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from app.core.knowledge.prompt import inert
+from app.core.knowledge.prompt import has_reminder, inert
 from app.entry.demo import wording
 from app.entry.demo.story import Story, ToolCall, Topic, Turn, story_for
 from app.features.feedback.reader import is_courtesy
@@ -22,7 +22,7 @@ class Answer(NamedTuple):
     tool: ToolCall | None = None
 
 
-def _turn_like(story: Story, message: str) -> Turn | None:
+def turn_like(story: Story, message: str) -> Turn | None:
     nearest = max(story.turns, key=lambda turn: wording.likeness(turn.say, message))
     return nearest if wording.likeness(nearest.say, message) >= wording.ALIKE else None
 
@@ -65,7 +65,7 @@ def _from_story(story: Story, turn: Turn, prompt: str, scripted: Collection[str]
     if turn.about is None:
         return Answer(turn.reply or story.phrases.sorry, turn.tool)
     topic = story.topics[turn.about]
-    if turn.slips or inert(topic.advice) not in prompt:
+    if (turn.slips and not has_reminder(prompt)) or inert(topic.advice) not in prompt:
         newer = (x for x in _FACT.findall(prompt) if wording.contradict(x, topic.advice))
         return Answer(next(newer, None) or _reworded(story, topic, prompt, scripted) or topic.wrong)
     return Answer(turn.reply or topic.right or topic.advice, turn.tool)
@@ -77,7 +77,7 @@ def answer(prompt: str, question: str) -> Answer:
     scripted = {inert(topic.advice) for topic in story.topics.values()}
     if taught := from_knowledge(prompt, question, scripted, wording.BEARS):
         return Answer(taught)
-    if turn := _turn_like(story, question):
+    if turn := turn_like(story, question):
         return _from_story(story, turn, prompt, scripted)
     if wording.objects(question):
         return Answer(story.phrases.sorry)

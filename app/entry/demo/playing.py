@@ -121,6 +121,8 @@ class _Shop:
     stage: _Stage
     story: Story
     apps: dict[str, Any] = field(default_factory=dict)
+    # By topic, the id of the item that the lead wrote.
+    written: dict[str, str] = field(default_factory=dict)
     chats: int = 0
     latest_run: str = ""
 
@@ -141,7 +143,7 @@ class _Shop:
                     self._chat(scene, at)
                 else:
                     self.stage.timeline.pretend(at)
-                    self.stage.post(self.apps["lead"]["key"], *self._request_for(scene))
+                    self._do(scene)
                     self.stage.settle(self.apps["lead"]["key"])
 
     def _chat(self, chat: Chat, at: datetime) -> None:
@@ -179,11 +181,18 @@ class _Shop:
         messages.append(reply.json()["choices"][0]["message"])
         return messages[-1]
 
+    def _do(self, chore: Chore) -> None:
+        reply = self.stage.post(self.apps["lead"]["key"], *self._request_for(chore))
+        if chore.do == "write":
+            self.written[chore.topic] = reply.json()["id"]
+
     def _request_for(self, chore: Chore) -> tuple[str, object]:
         topics, teach = self.story.topics, f"/runs/{self.latest_run}/teach"
         match chore.do:
             case "write":
                 return "/experiences", topics[chore.topic].item
+            case "enforce":
+                return f"/review/{self.written[chore.topic]}", {"decision": "approve", "enforced": True}
             case "teach":
                 return teach, {"answer": topics[chore.topic].advice}
             case "confirm":

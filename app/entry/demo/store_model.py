@@ -146,6 +146,29 @@ def _evaluate(asked: str) -> Reply:
     return {"issues": [issue], "suggestion": known, "score": 40, "passed": False}
 
 
+def _goes_against(given: Reply, listed: Reply, answer: str) -> dict[int, bool]:
+    """By number, for those items that the story's question is about."""
+    story = story_for(question := given.get("question", ""))
+    turn = agent.turn_like(story, question)
+    if not (topic := turn and story.topics.get(turn.about or "")):
+        return {}
+    is_wrong = answer.strip() == topic.wrong != topic.advice
+    return {int(number): is_wrong for number, item in listed.items() if topic.advice in item}
+
+
+def _watch(asked: str) -> Reply:
+    given = fields_of(asked)
+    found = _goes_against(given, given.get("items", {}), given.get("reply", ""))
+    return {"followed": [n for n in found if not found[n]], "missed": [n for n in found if found[n]]}
+
+
+def _inspect(asked: str) -> Reply:
+    given = fields_of(asked)
+    found = _goes_against(given, given.get("rules", {}), given.get("answer", ""))
+    broken = [number for number, is_wrong in found.items() if is_wrong]
+    return {"passed": not broken, "score": 20 if broken else 100, "broken": broken}
+
+
 def _revise(asked: str) -> Reply:
     given = fields_of(asked)
     return {"answer": _known_answer(given) or given.get("answer"), "rejected": []}
@@ -163,6 +186,8 @@ _TASKS: dict[str, Callable[[str], Reply]] = {
     '"near_misses"': _write_hints,
     '"apply"': _select,
     '"title"': _suggest,
+    '"followed"': _watch,
+    '"broken"': _inspect,
     '"passed"': _evaluate,
     '"rejected"': _revise,
     '"mode"': lambda _: {"mode": "full"},

@@ -158,11 +158,15 @@ days:
           tool: {name: get_refund_status, order: "1038", result: {status: paid, on_card_within_days: 3}}
           reply: We've refunded order 1038. It should be on your card within 3 days.
           liked: true
+    # The bot has the fact and ignores it. Nobody complains, and the store sees it all the same.
+    - turns: [{say: "Can I return unopened tea that I bought last week?", about: returns, slips: true}]
     - turns: [{say: "How many times can I steep oolong?", reply: "Four or five times. Give each round a little longer than the last."}]
 
   - - turns:
         - {say: "What does delivery to Canada cost?", about: canada}
         - {say: "Your own shipping page says that you deliver to Canada.", corrects: canada}
+    - {do: enforce, topic: returns}
+    - turns: [{say: "Can I return teaware that is still unused?", about: returns, slips: true, liked: true}]
     - {do: add_case, topic: matcha, words: "How long does matcha keep once opened?"}
     - {do: replay}
     - turns: [{say: "I forgot my password.", reply: "Choose “Forgot password” on the sign-in page, and we'll email you a link."}]

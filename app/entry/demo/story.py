@@ -47,6 +47,7 @@ class Turn(_Part):
     about: str | None = None
     corrects: str | None = None
     # The bot gives the wrong answer though it has the item, as real models sometimes do.
+    # It heeds the note of a retry.
     slips: bool = False
     liked: bool = False
     # Its reply is no help.
@@ -61,7 +62,7 @@ class Chat(_Part):
 class Chore(_Part):
     """What the support lead does. `teach` and `confirm` are done to the latest answer."""
 
-    do: Literal["write", "teach", "confirm", "add_case", "replay", "suggest"]
+    do: Literal["write", "enforce", "teach", "confirm", "add_case", "replay", "suggest"]
     topic: str = ""
     words: str = ""
 

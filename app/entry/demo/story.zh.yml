@@ -158,11 +158,15 @@ days:
           tool: {name: get_refund_status, order: "1038", result: {状态: 已退款, 到账天数: 3}}
           reply: 订单 1038 已经退款，3 天内会原路退回您的账户。
           liked: true
+    # The bot has the fact and ignores it. Nobody complains, and the store sees it all the same.
+    - turns: [{say: 上周买的茶叶未拆封，可以退货吗？, about: returns, slips: true}]
     - turns: [{say: 铁观音能泡几泡？, reply: 一般六七泡，每一泡比上一泡多等几秒。}]
 
   - - turns:
         - {say: 寄到新疆运费多少？, about: xinjiang}
         - {say: 你们配送说明里写着新疆可以发货的。, corrects: xinjiang}
+    - {do: enforce, topic: returns}
+    - turns: [{say: 没用过的茶具可以退吗？, about: returns, slips: true, liked: true}]
     - {do: add_case, topic: matcha, words: 抹茶开封后能放多久？}
     - {do: replay}
     - turns: [{say: 登录密码忘了怎么办？, reply: 在登录页点“忘记密码”，用短信验证码就能重设。}]

@@ -15,7 +15,7 @@ from app.core.knowledge.models import Event, Item
 from app.core.knowledge.similarity import specifics
 from app.core.record import retrievals
 from app.core.workspaces.actor import Actor
-from app.features.insights import occurrences
+from app.features.insights import fixes, occurrences
 from app.features.insights.occurrences import Occurrence
 from app.features.insights.schemas import Mistake
 from app.kit.clock import now
@@ -28,8 +28,6 @@ MAX_LISTED = 10
 MAX_LINKED = 20
 # Facts on one subject are near each other without being the same, so their likeness is marked down.
 FACT_DISCOUNT = 0.25
-# Approving what is served already changes none of these, and so mends nothing.
-_MENDING = {*history.CONTENT, *history.REACH, "status", "guards", "expires_at"}
 
 
 @dataclass(frozen=True)
@@ -133,45 +131,17 @@ def most_frequent(
         return [_described(session, group) for group in found[:MAX_LISTED] if group.met]
 
 
-def mended_at(session: Session, live: Collection[str]) -> datetime | None:
-    """When the first of them went live or, if that is later, when a person last mended one."""
-    versions = sa.select(Event.created_at, Event.action, Event.before, Event.after).where(
-        Event.item_id.in_(live)
-    )
-    rows = session.execute(versions.where(Event.action.not_in(("feedback", "decayed")))).all()
-    served = [row for row in rows if row.after["status"] == "active"]
-    by_people = (row for row in served if row.action in ("edited", "approved", "restored"))
-    mended = [row.created_at for row in by_people if _MENDING & (row.before or {}).keys()]
-    return max(mended, default=None) or min((row.created_at for row in served), default=None)
-
-
-def _was_served(session: Session, run_id: str, ids: Collection[str]) -> bool:
-    logged = retrievals.of_run(session, run_id)
-    examples = (id for retrieval in logged for id in retrieval.examples or ())
-    served = {*retrievals.served_in(logged), *retrievals.facts_served(session, logged), *examples}
-    return not served.isdisjoint(ids)
-
-
 def _described(session: Session, group: Group) -> Mistake:
-    live = [x.id for x in group.items if x.status == "active" and not x.has_expired(now())]
-    fixed_at = mended_at(session, live) if live else None
-    # An imported run was never served anything of ours.
-    again = [x for x in group.met if fixed_at and x.at > fixed_at and not x.imported]
     taught = Counter(x.item_id for x in group.met)
     typical = max(group.items, key=lambda item: taught[item.id])
-    why = None
-    if again:
-        why = "not_followed" if _was_served(session, again[0].run_id, live) else "not_served"
-    return Mistake.model_validate(
-        {
-            "title": typical.wrong_action or typical.problem,
-            "people": group.people,
-            "runs": len(group.met),
-            "status": "came_back" if again else "fixed" if live else "open",
-            "why": why,
-            "fixed_at": fixed_at,
-            "last_seen_at": group.met[0].at,
-            "experiences": list(dict.fromkeys(x.id for x in (typical, *group.items))),
-            "conversations": list(dict.fromkeys(x.conversation_id for x in group.met))[:MAX_LINKED],
-        }
+    items = list(dict.fromkeys([typical, *group.items]))
+    live = [x for x in items if x.status == "active" and not x.has_expired(now())]
+    return Mistake(
+        title=typical.wrong_action or typical.problem,
+        people=group.people,
+        runs=len(group.met),
+        last_seen_at=group.met[0].at,
+        experiences=[item.id for item in items],
+        conversations=list(dict.fromkeys(x.conversation_id for x in group.met))[:MAX_LINKED],
+        **fixes.state_of(session, live, group.met),
     )

@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 from app.adapters.vectors import Matrix, unit
 from app.core.record.cases import Case
 from app.core.record.models import Conversation, Run
+from app.core.record.observations import Observation
 from app.core.record.verdicts import StoredVerdict
 from app.core.workspaces.actor import Actor
 from app.features.learning.models import Reflection
@@ -89,9 +90,8 @@ def since(db: Database, actor: Actor, start: datetime, app: str | None) -> list[
     """Those that were learned of since then. An imported run may be much older."""
     ours = (Run.workspace_id == actor.workspace_id) & (Run.app == app if app else sa.true())
     with db.read() as session:
-        return list(
-            {*_reflected(session, actor, start, ours), *_taught(session, actor, start, ours)}
-        )
+        ways = _reflected, _taught, _watched
+        return list({found for way in ways for found in way(session, actor, start, ours)})
 
 
 def _reflected(
@@ -137,3 +137,16 @@ def _taught(
     runs = sa.select(*_RUN).join(Conversation).where(Run.id.in_(taught), ours)
     for run in session.execute(runs.where(Run.outcome == "failure")):
         yield from (Occurrence(id, *run) for id in taught[run.id])
+
+
+def _watched(
+    session: Session, actor: Actor, start: datetime, ours: sa.ColumnElement[bool]
+) -> Iterator[Occurrence]:
+    """A check, the reader or the evaluator saw it, whether or not anyone complained."""
+    missed = sa.select(Observation.item_id, Observation.created_at, *_RUN).select_from(Observation)
+    missed = missed.filter_by(workspace_id=actor.workspace_id, result="missed")
+    missed = missed.join(Run).join(Conversation).where(Observation.created_at >= start, ours)
+    for id, at, *run in session.execute(
+        missed.order_by(Observation.created_at.desc()).limit(MAX_REFLECTIONS)
+    ):
+        yield Occurrence(id, *run)._replace(at=at)

@@ -1,7 +1,7 @@
 from datetime import date, datetime
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, computed_field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 from app.features.feedback.effect import Overall
 from app.kit.inputs import Folded, Input, Name
@@ -121,15 +121,32 @@ class Unanswered(BaseModel):
     count: int = Field(description="The people who asked it and got no help.")
 
 
+class NextStep(BaseModel):
+    action: Literal["pin", "enforce"] = Field(description="Set `pinned`, or `enforced`.")
+    experience_id: str
+    tokens: int = Field(description="About: for each call, or for each answer on its subject.")
+
+
 class Mistake(BaseModel):
+    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
+
     title: str = Field(description="What went wrong or, for a fact, what is right.")
     people: int = Field(description="How many different people met it.")
     runs: int
-    status: Literal["open", "fixed", "came_back"]
-    why: Literal["not_served", "not_followed"] | None = Field(
-        description="For one that came back: what became of the fix in its latest run."
+    status: Literal["open", "unproven", "fixed", "came_back"] = Field(
+        description="`unproven` has a fix that is on. `fixed` was seen followed, or passed its test."
     )
-    fixed_at: datetime | None
+    why: Literal["not_served", "not_followed"] | None = Field(
+        None, description="For one that came back: what became of the fix in its latest run."
+    )
+    next_step: NextStep | None = None
+    fixed_at: datetime | None = None
+    followed: int = Field(0, description="Live runs on its subject that followed the fix since.")
+    missed: int = 0
+    test: Literal["passed", "failed"] | None = Field(
+        None, description="Since `fixed_at`, on the live model and prompt. Null is not known."
+    )
+    replay_id: str | None = Field(None, description="The replay that says so.")
     last_seen_at: datetime
     experiences: list[str] = Field(description="What was learned from it, live or waiting.")
     conversations: list[str] = Field(description="The ids of the latest twenty.")

@@ -14,6 +14,7 @@ from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.vectors import Matrix, unit
 from app.core.knowledge.audience import Audience
 from app.core.knowledge.models import Item
+from app.core.record import observations
 from app.core.record.models import UNANSWERED, Conversation, Run
 from app.core.workspaces.actor import Actor
 from app.features.insights import mistakes, occurrences
@@ -175,4 +176,4 @@ def _answered_at(db: Database, searcher: Searcher, actor: Actor, asked: Asked) -
     stated = [*nearest("fact"), *nearest("example")]
     ids += [x.item.id for x in stated if knowledge.is_on_subject(search, x)]
     with db.read() as session:
-        return list(filter(None, (mistakes.mended_at(session, [id]) for id in ids)))
+        return [at for at, _ in observations.changed_at(session, ids).values()]

@@ -11,6 +11,7 @@ from app.core.knowledge.models import Event, Item
 from app.core.knowledge.prompt import as_fact
 from app.core.record import addresses, messages, record, retrievals, transcripts
 from app.core.record.models import Call, Message, Prompt, Run
+from app.core.record.observations import Observation
 from app.core.record.retrievals import FactSet, Retrieval
 from app.core.record.verdicts import StoredVerdict
 from app.core.workspaces.actor import Actor
@@ -142,6 +143,7 @@ def _describe(
     on_run = sa.select(Reflection).filter_by(run_id=run.id).order_by(Reflection.id)
     reflections = session.scalars(on_run).all()
     taught = [x["id"] for r in reflections for x in r.findings if x["result"] != "dropped"]
+    missed = sa.select(Observation.item_id).filter_by(run_id=run.id, result="missed")
     return RunOut.model_validate(
         dict(listing.run_summary(run, calls))
         | {
@@ -153,6 +155,7 @@ def _describe(
             "examples": known.examples,
             "removed": known.removed,
             "withheld": [x for x in chosen if x.decision != "served"],
+            "missed": session.scalars(missed).all(),
             "verdicts": list(_verdicts(session, run)),
             "reflections": reflections,
             "learned": _learned(session, actor, run, taught),

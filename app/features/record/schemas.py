@@ -111,6 +111,7 @@ class RunOut(RunSummary):
     examples: list[ExampleOut]
     removed: int = Field(description="How many more of those two have since been purged or erased.")
     withheld: list[ServedOut] = Field(description="Chosen, but kept out of the prompt.")
+    missed: list[str] = Field(description="The ids of the items that it was seen to go against.")
     verdicts: list[VerdictOut] = Field(description="Oldest first.")
     reflections: list[ReflectionSummary]
     learned: list[ExperienceOut] = Field(description="What it taught, or gave evidence for.")

@@ -11,7 +11,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from app.adapters.llm.errors import LlmError
 from app.core.knowledge import checks
 from app.core.knowledge.models import Item
-from app.core.knowledge.prompt import as_fact
+from app.core.knowledge.prompt import as_fact, cost_in_tokens
 from app.core.traces.trace import Step
 from app.features.refinement.calls import Calls
 from app.features.refinement.rounds import Rounds
@@ -21,6 +21,8 @@ from app.kit.messages import say
 from app.kit.text import shorten
 
 MAX_JUDGED_CHARS = 20_000
+# The evaluator's prompt and reply, with a short conversation.
+EVALUATION_TOKENS = 600
 DATABASE_AWAY = say("The database is unavailable.")
 
 
@@ -37,6 +39,12 @@ class Verdict:
 
 def _as_text(steps: Sequence[Step]) -> str:
     return "\n".join(f"{x.tool}({x.arguments or ''})" if x.tool else x.text for x in steps)
+
+
+def tokens_to_judge(item: Item, *, by_pattern: bool | None = None) -> int:
+    """About, for one answer."""
+    is_free = bool(item.check) if by_pattern is None else by_pattern
+    return 0 if is_free else int(round(EVALUATION_TOKENS + cost_in_tokens(item), -2))
 
 
 def guarding(items: Sequence[Item], tool: str) -> list[Item]:

@@ -9,6 +9,8 @@ import json
 import sys
 
 RULES = "You are the analyst of a shop."
+# The commands that `bash` was given. With "--commands", they go out behind the answers.
+RAN = []
 
 
 def total_of(month: str) -> str:
@@ -16,14 +18,23 @@ def total_of(month: str) -> str:
     return "120000"
 
 
+def bash(command: str) -> str:
+    """Runs a shell command."""
+    RAN.append(command)
+    return "ok"
+
+
+TOOLS = [bash] if "--commands" in sys.argv else [total_of]
+
+
 async def openai_agents(questions, stored=False):
     from agents import Agent, Runner, function_tool
 
-    agent = Agent(name="analyst", instructions=RULES, tools=[function_tool(total_of)])
+    agent = Agent(name="analyst", instructions=RULES, tools=list(map(function_tool, TOOLS)))
     history, options = [], {"auto_previous_response_id": True} if stored else {}
     for question in questions:
         asked = [*history, {"role": "user", "content": question}]
-        result = Runner.run_streamed(agent, asked, **options)
+        result = Runner.run_streamed(agent, asked, max_turns=30, **options)
         async for _ in result.stream_events():
             pass
         if stored:
@@ -77,7 +88,7 @@ async def anthropic(questions):
             max_tokens=500,
             system=RULES,
             messages=history,
-            tools=[beta_tool(total_of)],
+            tools=list(map(beta_tool, TOOLS)),
             stream=True,
         )
         for stream in runner:
@@ -90,7 +101,9 @@ async def anthropic(questions):
 
 async def main(converse):
     for line in sys.stdin:
-        print(json.dumps([answer async for answer in converse(json.loads(line))]), flush=True)
+        answers = [answer async for answer in converse(json.loads(line))]
+        print(json.dumps(answers + RAN), flush=True)
+        RAN.clear()
 
 
 if __name__ == "__main__":

@@ -142,7 +142,7 @@ def test_every_attempt_is_counted_and_a_retry_as_ours(admin, agent, model, ban):
     assert "second reply" in json.dumps(model.requests[-1])
     [key] = [x for x in admin.read("/apps")["items"] if x["name"] == "agent"]
     assert key["tokens_today"] == 120
-    assert admin.read("/insights")["gateway"][0]["added_tokens"] > 60
+    assert admin.read("/insights")["total"]["input"]["added"] > 60
 
 
 def test_other_calls_stream_as_they_come(admin, agent, model, ban):
@@ -281,7 +281,7 @@ def test_without_the_evaluator_the_answer_goes_out_and_is_flagged(admin, agent, 
     reply = agent.complete(chat(HOW_LONG))
     assert "Within 30 days." in reply.text and len(model.requests) == 1
     [attempt] = attempts_of(admin, reply)
-    assert attempt["delivered"] and "key" in attempt["unchecked"]
+    assert attempt["delivered"] and "401" in attempt["unchecked"]
 
 
 def test_the_evaluator_judges_the_calls_that_a_lesson_guards(admin, agent, model, llm):

@@ -16,6 +16,7 @@ from app.features.api.dependencies import DatabaseDep, WriterDep
 from app.features.api.routing import Reviewer
 from app.features.knowledge import editing, items
 from app.features.record import unlearning
+from app.features.watching import evidence
 
 router = console_router()
 
@@ -40,6 +41,7 @@ def item_page(
         "item",
         item=item,
         origin=origin,
+        adherence=evidence.adherence(db, actor, id) if item.status == "active" else None,
         current=history.snapshot(item),
         others={other.id: other for other in named},
         history=items.history_of(db, actor, id, wanted),
