@@ -10,6 +10,7 @@ from app.core.knowledge.models import Item
 from app.core.knowledge.prompt import cost_in_tokens
 from app.core.workspaces.actor import Actor
 from app.kit.database.engine import Database
+from app.search.guard_stock import GuardStock
 
 # More than this never fit a budget, and are found through the index.
 MAX_FACTS = 3000
@@ -37,6 +38,7 @@ class Stocks:
     def __init__(self, db: Database) -> None:
         self._db, self._lock = db, threading.Lock()
         self._kept: LRUCache[int, Stock] = LRUCache(MAX_WORKSPACES)
+        self._guards: LRUCache[int, GuardStock] = LRUCache(MAX_WORKSPACES)
 
     def shared(self, actor: Actor) -> Stock:
         with self._lock:
@@ -46,6 +48,10 @@ class Stocks:
             with self._lock:
                 self._kept[actor.workspace_id] = stock
         return stock
+
+    def guards(self, actor: Actor) -> GuardStock:
+        with self._lock:
+            return self._guards.setdefault(actor.workspace_id, GuardStock(self._db))
 
     def _read(self, actor: Actor) -> Stock:
         shared = _active(actor).filter_by(for_user=None)
@@ -59,9 +65,9 @@ class Stocks:
         return Stock(actor.revision, facts, {x.id: cost_in_tokens(x) for x in facts}, *has)
 
     def personal(self, actor: Actor, user: str) -> list[Item]:
-        """One user's facts and pinned lessons, newest first. Users are many, so none are cached."""
+        """One user's facts and lessons, newest first. Users are many, so none are cached."""
         theirs = _active(actor).filter_by(for_user=user, only_for=actor.name)
-        theirs = theirs.where((Item.kind == "fact") | Item.pinned | Item.replaces_fact)
+        theirs = theirs.where(Item.kind.in_(("fact", "lesson")) | Item.pinned | Item.replaces_fact)
         theirs = theirs.order_by(Item.said_at.desc(), Item.id.desc())
         with self._db.read() as session:
             return list(session.scalars(theirs.limit(MAX_FACTS)))

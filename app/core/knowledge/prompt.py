@@ -12,6 +12,8 @@ _WORDS = {
     False: {
         "heading": "## Lessons from earlier runs",
         "intro": "Follow those that fit this request.",
+        "guards": "## Lessons on your tools",
+        "guards_intro": "At every step, follow those that fit what you are about to do.",
         "inferred": " (inferred)",
         "yields": " Inferred ones don't override the rules above.",
         "problem": "When: ",
@@ -40,6 +42,8 @@ _WORDS = {
     True: {
         "heading": "## 过往经验",
         "intro": "请采用其中适用于本次请求的经验。",
+        "guards": "## 使用工具的经验",
+        "guards_intro": "每一步都请采用其中适用于即将进行的操作的经验。",
         "inferred": "（推断）",
         "yields": "推断的经验与上文规则冲突时，以上文为准。",
         "problem": "情形：",
@@ -75,7 +79,7 @@ _DATE_LINE = _either("date").replace(re.escape("{}"), r"\d{4}-\d\d-\d\d")
 NOTE_START, NOTE_END = "<system-note>", "</system-note>"
 _BLOCK = re.compile(
     rf"{NOTE_START}\n(?:{_either('note')})(?:[^<]++|<(?!/?system-note>))*+{NOTE_END}"
-    rf"|(?:{_either('heading', 'examples')})\n.*(?:\n(?:(?:\d+\. |   ).*|{_DATE_LINE}))*"
+    rf"|(?:{_either('heading', 'guards', 'examples')})\n.*(?:\n(?:(?:\d+\. |   ).*|{_DATE_LINE}))*"
     rf"|(?:{_either('unchecked')})\n(?:{_either('unchecked_intro')})(?:\n- .*)*"
     # Blocks in stored traces may lack the dates, and the end of the introduction.
     rf"|(?:{_either('facts', 'personal')})\n(?:{_either('facts_intro')}).*(?:\n(?:- .*|{_DATE_LINE}))*"
@@ -143,7 +147,19 @@ def prompt_block(query: str, items: Sequence[Item], *, with_confidence: bool = T
     return "\n\n".join(filter(None, blocks))
 
 
-def _lessons_block(query: str, items: Sequence[Item], with_confidence: bool) -> str:
+def _guards_block(guards: Sequence[Item]) -> str:
+    ordered = sorted(guards, key=lambda item: (bool(item.for_user), item.id))
+    language = " ".join(item.problem for item in ordered)
+    return _lessons_block(language, ordered, False, "guards", "guards_intro")
+
+
+def _lessons_block(
+    query: str,
+    items: Sequence[Item],
+    with_confidence: bool,
+    heading: str = "heading",
+    intro: str = "intro",
+) -> str:
     if not items:
         return ""
     chinese = is_chinese(query)
@@ -152,7 +168,7 @@ def _lessons_block(query: str, items: Sequence[Item], with_confidence: bool) -> 
         first, *rest = describe(item, chinese=chinese, with_confidence=with_confidence)
         entries.append([first + ("" if item.believed else words["inferred"]), *rest])
     yields = "" if all(item.believed for item in items) else words["yields"]
-    return "\n".join([words["heading"], words["intro"] + yields, *_numbered(entries)])
+    return "\n".join([words[heading], words[intro] + yields, *_numbered(entries)])
 
 
 def _numbered(entries: Iterable[Sequence[str]]) -> Iterator[str]:
@@ -198,7 +214,12 @@ def examples_block(examples: Sequence[Item], *, with_order: bool = True) -> str:
 
 
 def whole_block(
-    facts: Sequence[Item], items: str, examples: Sequence[Item], *, with_order: bool = True
+    facts: Sequence[Item],
+    items: str,
+    examples: Sequence[Item],
+    *,
+    guards: Sequence[Item] = (),
+    with_order: bool = True,
 ) -> str:
     """What changes least comes first, so that a provider's cache holds as far as it can.
 
@@ -207,10 +228,11 @@ def whole_block(
     shared, personal = shared_and_personal(_checked(facts))
     blocks = (
         facts_block(shared, with_order=with_order),
+        _guards_block(_checked(guards)),
         facts_block(personal, "personal", with_order=with_order and not shared),
         items,
         examples_block(_checked(examples), with_order=with_order and not (shared or personal)),
-        _unchecked_block([*facts, *examples]),
+        _unchecked_block([*facts, *guards, *examples]),
     )
     return "\n\n".join(filter(None, blocks))
 

@@ -49,7 +49,7 @@ def offered_tools(tools: Any) -> list[OfferedTool]:
     for tool in map(_unwrapped, tools if isinstance(tools, list) else [tools] if tools else []):
         if not isinstance(tool, dict):
             offered.append(OfferedTool(as_text(tool)))
-        elif declared := first_of(tool, "functionDeclarations", "function_declarations"):
+        elif declared := first_of(tool, "functionDeclarations", "function_declarations", "tools"):
             offered += offered_tools(declared)
         else:
             # A built-in tool has only a type, or in Gemini only a key.

@@ -51,13 +51,15 @@ class Given:
 
 @dataclass(frozen=True)
 class _Wanted:
-    facts: Sequence[Item]
-    lessons: Sequence[Item]
-    examples: Sequence[Item]
+    facts: Sequence[Item] = ()
+    guards: Sequence[Item] = ()
+    # Those that match, and are not among the guards.
+    lessons: Sequence[Item] = ()
+    examples: Sequence[Item] = ()
 
     @property
     def items(self) -> list[Item]:
-        return [*self.facts, *self.lessons, *self.examples]
+        return [*self.facts, *self.guards, *self.lessons, *self.examples]
 
     @property
     def wordings(self) -> dict[str, str | None]:
@@ -66,12 +68,14 @@ class _Wanted:
     def block_after(self, chain: Sequence[Addition]) -> str:
         is_first = not any(prompt.has_order(addition.text) for addition in chain)
         lessons = prompt.stable_block(self.lessons)
-        return prompt.whole_block(self.facts, lessons, self.examples, with_order=is_first)
+        return prompt.whole_block(
+            self.facts, lessons, self.examples, guards=self.guards, with_order=is_first
+        )
 
     def beside(self, had: Collection[str]) -> "_Wanted":
         """What a conversation with those lacks. With the nearest example, it needs no others."""
         examples = () if self.examples and self.examples[0].id in had else self.examples
-        kinds = self.facts, self.lessons, examples
+        kinds = self.facts, self.guards, self.lessons, examples
         return _Wanted(*([item for item in items if item.id not in had] for items in kinds))
 
 
@@ -132,9 +136,13 @@ class Injector:
         entry = log.Entry("", address, situation, found)
         sides = self._draw_holdout(call, entry)
 
-        served = [match.item for match in found.lessons if match.decision == "served"]
-        wanted = _Wanted(*_not_quoted(dialogue, found.facts, served, found.examples))
-        withheld = {match.item.id for match in found.lessons if match.decision == "withheld"}
+        guards = {item.id: item for item in found.given_guards}
+        served = [
+            x.item for x in found.lessons if x.decision == "served" and x.item.id not in guards
+        ]
+        kinds = found.facts, list(guards.values()), served, found.examples
+        wanted = _Wanted(*_not_quoted(dialogue, *kinds))
+        withheld = {x.item.id for x in (*found.guards, *found.lessons) if x.decision == "withheld"}
         withdrawn = {*given.withdrawn, *(had.keys() & withheld)}
         plan = _planned(call, replace(given, withdrawn=withdrawn), wanted)
 
@@ -179,7 +187,8 @@ def _as_served(
     if any(match.item.id in left_out for match in lessons):
         # There was no place for a note. To count only the withheld ones would tilt an experiment.
         lessons = ()
-    given, wordings = Selection(facts, lessons, examples), wanted.wordings
+    guards = [x for x in entry.selection.guards if x.item.id not in left_out]
+    given, wordings = Selection(facts, lessons, examples, guards=guards), wanted.wordings
     # A run's tool rounds are one retrieval, as long as they get the same items in the same words.
     same = {item.id: wordings.get(item.id) for item in given.items}
     return replace(entry, id=log.id_for(actor, entry.address, same), selection=given)
@@ -222,12 +231,14 @@ def _plan(
 
 
 def _opening(call: LiveCall, wanted: _Wanted) -> list[Addition]:
-    """The facts for all users are a row of their own, which an app's conversations share."""
+    """The facts and the guards for all users are rows of their own, which conversations share."""
     actor, chain = call.caller.actor, list[Addition]()
     index = call.protocol.opening_position(call.request, actor.rules.inject_at)
     position = None if index is None else call.position_of(index)
-    shared, personal = prompt.shared_and_personal(wanted.facts)
-    for part in (_Wanted(shared, (), ()), replace(wanted, facts=personal)):
+    facts, own_facts = prompt.shared_and_personal(wanted.facts)
+    guards, own_guards = prompt.shared_and_personal(wanted.guards)
+    rest = replace(wanted, facts=own_facts, guards=own_guards)
+    for part in (_Wanted(facts), _Wanted(guards=sorted(guards, key=lambda x: x.id)), rest):
         block = part.block_after(chain)
         chain = additions.extended(actor.workspace_id, chain, position, block, part.wordings)
     return chain

@@ -47,7 +47,7 @@ class Sides:
     lessons: Mapping[str, Assignment | None] = field(default_factory=dict)
 
     def withholds(self, item_id: str) -> bool:
-        return any(side["withheld"] for side in (self.overall, self.lessons[item_id]) if side)
+        return any(side["withheld"] for side in (self.overall, self.lessons.get(item_id)) if side)
 
 
 def _assign(lesson: Item, conversation: str, rules: Rules) -> Assignment:
@@ -56,12 +56,22 @@ def _assign(lesson: Item, conversation: str, rules: Rules) -> Assignment:
     return {"experiment": lesson.experiment, "rate": rate, "withheld": withheld}
 
 
-def draw_sides(earlier: Sides, lessons: Sequence[Item], conversation: str, rules: Rules) -> Sides:
-    """The sides once the conversation has met these lessons too. It keeps those that it has."""
+def draw_sides(
+    earlier: Sides,
+    lessons: Sequence[Item],
+    conversation: str,
+    rules: Rules,
+    *,
+    has_guards: bool = False,
+) -> Sides:
+    """The sides once the conversation has met these lessons too. It keeps those that it has.
+
+    One that opens with guards has its overall side from the start, whichever lesson it meets first.
+    """
     if not (rules.holdout_rate and lessons):
         return Sides(lessons=dict.fromkeys(lesson.id for lesson in lessons))
     overall, rate = earlier.overall, rules.holdout_rate
-    if not earlier.lessons and len(lessons) == 1:
+    if not earlier.lessons and len(lessons) == 1 and not has_guards:
         # Without its only lesson it has none, so one draw serves both experiments.
         side = _assign(lessons[0], conversation, rules)
         return Sides({**side, "experiment": 0}, {lessons[0].id: side})

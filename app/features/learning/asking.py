@@ -127,7 +127,12 @@ def has_users_words(outcome: str, trace: Trace) -> bool:
 
 
 def question(
-    actor: Actor, outcome: str, served: Sequence[Item], known: Known, trace: Trace
+    actor: Actor,
+    outcome: str,
+    served: Sequence[Item],
+    known: Known,
+    trace: Trace,
+    recurring: Collection[int] = (),
 ) -> Prompt:
     chinese = is_chinese(" ".join(trace.texts("user", "feedback") or trace.texts())[:4000])
     kind = (
@@ -153,6 +158,7 @@ def question(
         outcome=outcome,
         afterwards=as_text(known.afterwards or None),
         stored=known.lines,
+        recurring=recurring,
     )
     # The second look is the guard against what was planted in the run.
     return Prompt(system, user, temperature=0.2, tries=3, ignores_echoes=False)

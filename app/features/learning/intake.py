@@ -16,7 +16,7 @@ from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.feedback import reader, turns
 from app.features.feedback import service as feedback
-from app.features.learning import worth
+from app.features.learning import tool_errors, worth
 from app.features.learning.models import Reflection
 from app.kit.clock import now
 from app.kit.database.engine import Database
@@ -31,6 +31,7 @@ UNDER_WAY = say("The run is still under way.")
 NO_TEXT = say("The run got no answer, and its text was not kept.")
 REFLECTED_ALREADY = say("The run has been reflected on already.")
 COMPLAINT_HEARD = say("Its complaint is about an earlier turn, which is reflected on apart.")
+ERROR_RECURS = say("A tool error has come in several conversations.")
 # These bring a run in several calls, which get one reflection between them.
 _PIECEMEAL: tuple[WayIn, ...] = ("gateway", "tracing")
 
@@ -179,10 +180,17 @@ def _consider(
     if not wanted and call.way_in == "reflect":
         reason = sentences(reason, "Send `force` to reflect on it anyway.")
     complaint = _complaint_in(run, trace) if sign is worth.Sign.COMPLAINT else None
+    may_be_done = call.way_in in _PIECEMEAL and (wanted or not is_first or worth.has_error(trace))
+    is_done = may_be_done and bool(reflections_on(session, run))
+    # A run that went wrong is reflected on for its own sake.
+    is_sound = not force and sign in (None, worth.Sign.COMMENT)
+    recurs = is_sound and tool_errors.note(session, run, trace, may_reflect=not is_done)
     if complaint and _is_heard_elsewhere(session, call, complaint):
         wanted, reason = False, COMPLAINT_HEARD
-    elif (wanted or not is_first) and call.way_in in _PIECEMEAL and reflections_on(session, run):
+    elif is_done:
         wanted, reason = False, REFLECTED_ALREADY
+    elif recurs:
+        wanted, reason = True, ERROR_RECURS
     if wanted:
         if call.layout is None:
             record.add_text(session, call, trace)
@@ -191,7 +199,7 @@ def _consider(
         reflection = begin(session, call, trace, reason, id=call.id)
         reflection.complaint = complaint
         reflection.is_routine = not (force or sign)
-        reflection.is_for_comment = sign is worth.Sign.COMMENT
+        reflection.is_for_comment = sign is worth.Sign.COMMENT and not recurs
     else:
         _list_as_skipped(session, call, reason, siblings)
     if verdicts.has_displeased(session, run):

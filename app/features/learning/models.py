@@ -71,6 +71,21 @@ class Reflection(Base):
         return self.run.created_at if is_from_log else self.created_at
 
 
+class ToolError(Base):
+    """A run got past this error. The row goes with the run, and holds no words."""
+
+    __tablename__ = "tool_errors"
+
+    workspace_id: Mapped[int] = mapped_column(sa.ForeignKey("workspaces.id"), primary_key=True)
+    # See `tool_errors.signature`.
+    signature: Mapped[str] = mapped_column(primary_key=True)
+    run_id: Mapped[str] = child_of("runs", primary_key=True, index=True)
+    # The run is the one that is reflected on for this error.
+    is_reflected_on: Mapped[bool]
+
+    run: Mapped[Run] = relationship()
+
+
 class CheckedInstructions(Base):
     """Digests of an app's standing instructions against which its knowledge has been checked."""
 

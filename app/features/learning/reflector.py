@@ -27,7 +27,7 @@ from app.core.workspaces.models import App
 from app.features.feedback import reader
 from app.features.feedback.reader import is_complaint
 from app.features.knowledge import neighbours
-from app.features.learning import asking, belief, checks, proposals, results
+from app.features.learning import asking, belief, checks, proposals, results, tool_errors
 from app.features.learning.asking import Answer, Calls, Withdrawal, paying
 from app.features.learning.known import Known, known_to
 from app.features.learning.models import Reflection
@@ -60,6 +60,7 @@ class Reflector:
             if reflection.outcome == "told" and _follows_another(session, reflection, job):
                 raise queue.Postpone(BEHIND_SECONDS)
             whole, actor = asking.trace_of(session, reflection), _actor(session, reflection)
+            recurring = tool_errors.recurring_steps(session, reflection.run, whole)
             queries = retrievals.served_in(retrievals.of_run(session, reflection.run.id))
             given = repository.in_workspace(actor).where(Item.id.in_(queries))
             served = (
@@ -78,7 +79,9 @@ class Reflector:
         if asking.has_users_words(reflection.outcome, trace):
             words = own_words(reflection.feedback or trace.question)
             known = known_to(self.searcher, actor, reflection, words)
-        question = partial(asking.question, actor, reflection.outcome, served, known)
+        question = partial(
+            asking.question, actor, reflection.outcome, served, known, recurring=recurring
+        )
         try:
             kept = reflection.first_answer
             answer = (

@@ -30,6 +30,10 @@ def has_comment(trace: Trace) -> bool:
     return not all(map(reader.is_courtesy, trace.texts("feedback")))
 
 
+def has_error(trace: Trace) -> bool:
+    return any(step.error for step in trace.own_steps)
+
+
 def went_wrong(trace: Trace, outcome: str) -> Sign | None:
     if outcome == "failure":
         return Sign.FAILURE

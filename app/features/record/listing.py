@@ -92,7 +92,7 @@ def run_summary(run: Run, calls: Sequence[Call]) -> RunSummary:
 def _was_served(session: Session, actor: Actor, id: str) -> sa.ColumnElement[bool]:
     lesson = repository.get(session, actor, id)
     served = sa.select(Serving.run_id).filter_by(item_id=lesson.id)
-    return Run.id.in_(served.union(retrievals.runs_with(lesson)) if lesson.is_steady else served)
+    return Run.id.in_(served.union(retrievals.runs_with(lesson)))
 
 
 def runs_served(db: Database, actor: Actor, id: str, page: PageRequest) -> Page[RunSummary]:

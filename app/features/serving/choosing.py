@@ -6,12 +6,13 @@ from functools import cache
 
 from app.core.knowledge.audience import Audience
 from app.core.knowledge.models import Item
+from app.core.knowledge.prompt import cost_in_tokens, prompt_block, whole_block
 from app.core.knowledge.steps import NO_PROMPT, SystemPrompt
 from app.core.record import addresses, retrievals
 from app.core.record.addresses import Address
 from app.core.record.retrievals import ToJudge
 from app.core.workspaces.actor import Actor
-from app.features.serving import explaining, knowledge, lessons
+from app.features.serving import explaining, guards, knowledge, lessons
 from app.features.serving.replacements import Replacements
 from app.features.serving.selector import Selector
 from app.search.scope import Scope
@@ -20,8 +21,6 @@ from app.search.searcher import Match, Search, Searcher
 
 @dataclass(frozen=True)
 class Selection:
-    """The first three are in the order in which they go into the prompt."""
-
     # With the pinned lessons.
     facts: Sequence[Item] = ()
     # Shadow mode and the holdout may still keep these back, when the retrieval is logged.
@@ -33,10 +32,24 @@ class Selection:
     doubt: ToJudge | None = None
     # The items that have kept older ones out.
     replacing: Collection[Item] = ()
+    # The lessons on the tools on offer, whether or not they match. They can be kept back too.
+    guards: Sequence[Match] = ()
+
+    @property
+    def given_guards(self) -> list[Item]:
+        return [match.item for match in self.guards if match.decision == "served"]
 
     @property
     def items(self) -> list[Item]:
-        return [*self.facts, *(match.item for match in self.lessons), *self.examples]
+        """Each once, in the order in which they go into the prompt."""
+        chosen = {match.item.id: match.item for match in (*self.guards, *self.lessons)}
+        return [*self.facts, *chosen.values(), *self.examples]
+
+    def block(self, request: str, served: Sequence[Item]) -> str:
+        """For a caller that builds its own prompt. `served` are the lessons that it may have."""
+        opening = {item.id: item for item in self.given_guards}
+        matched = prompt_block(request, [item for item in served if item.id not in opening])
+        return whole_block(self.facts, matched, self.examples, guards=list(opening.values()))
 
 
 def choose(
@@ -78,10 +91,16 @@ def choose(
 
     found = find("lesson", selector)
     corrections = find("correction").chosen if with_corrections else []
-    facts, examples = list[Item](), list[Item]()
+    facts, examples, guarding = list[Item](), list[Item](), list[Match]()
     if not rules.shadow_mode:
-        stock = search.stocks.shared(actor)
-        facts = knowledge.facts(search, scope, replacements, stock, earlier)
+        stock, budget = search.stocks.shared(actor), rules.fact_token_budget
+        own = search.stocks.personal(actor, scope.user) if scope.user and stock.has_personal else []
+        known = knowledge.Facts(search, scope, replacements, stock, own)
+        if search.situation.offered:
+            room = known.room_for_guards(budget)
+            guarding = guards.find(search, replace(scope, scene=scene), replacements, room, own)
+        shared = (x.item for x in guarding if x.decision == "served" and not x.item.for_user)
+        facts = known.chosen(budget - sum(map(cost_in_tokens, shared)), earlier)
         if stock.has_examples and rules.max_examples:
             kept = earlier if had is None else tuple
             examples = knowledge.examples(search, scope.of_kind("example"), replacements, kept)
@@ -89,8 +108,15 @@ def choose(
     if explain:
         served = {item.id for item in (*facts, *examples)}
         considered = explaining.Explainer(search, scene, replacements, served).all(considered)
+        considered = explaining.with_guards(considered, guarding)
     return Selection(
-        facts, found.chosen + corrections, examples, considered, found.doubt, replacements.in_force
+        facts,
+        found.chosen + corrections,
+        examples,
+        considered,
+        found.doubt,
+        replacements.in_force,
+        [match for match in guarding if match.decision == "served"],
     )
 
 

@@ -25,6 +25,18 @@ _BY_STATUS: dict[str, Decision] = {
 }
 
 
+def with_guards(considered: Sequence[Match], guards: Sequence[Match]) -> list[Match]:
+    """A guard is served, or lacks room, also where it does not match."""
+    found = {match.item.id: match for match in considered}
+    for guard in guards:
+        if scored := found.get(guard.item.id):
+            guard.score, guard.features = scored.score, scored.features
+        is_news = guard.decision == "served" or not guard.item.is_private
+        if is_news and not (scored and scored.decision == "served"):
+            found[guard.item.id] = guard
+    return list(found.values())
+
+
 @dataclass(frozen=True)
 class Explainer:
     search: Search

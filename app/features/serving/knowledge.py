@@ -29,42 +29,61 @@ ON_SUBJECT = 0.5
 Earlier = Callable[[], Sequence[str]]
 
 
-def facts(
-    search: Search, scope: Scope, replacements: Replacements, stock: Stock, earlier: Earlier
-) -> list[Item]:
-    """All of them while they fit, in a fixed order so that a provider's cache holds."""
-    actor, budget = search.actor, search.actor.rules.fact_token_budget
-    scopes = {kind: scope.of_kind(kind) for kind in ("fact", "lesson", "example")}
+def goes_with_facts(item: Item) -> bool:
+    return item.kind == "fact" or bool(item.pinned or item.replaces_fact)
 
-    def admitted(items: Iterable[Item]) -> dict[str, Item]:
-        ours = [
-            x for x in items if x.kind in scopes and scopes[x.kind].admits(actor.workspace_id, x)
+
+class Facts:
+    """The facts and pinned lessons that hold for a request."""
+
+    def __init__(
+        self,
+        search: Search,
+        scope: Scope,
+        replacements: Replacements,
+        stock: Stock,
+        own: Iterable[Item],
+    ) -> None:
+        self._search, self._replacements, self._stock = search, replacements, stock
+        self._scopes = {kind: scope.of_kind(kind) for kind in ("fact", "lesson", "example")}
+        theirs = self._admitted(filter(goes_with_facts, own))
+        self._personal = within(theirs.values(), PERSONAL_TOKENS, self._cost)
+        self._shared = self._admitted(stock.facts)
+
+    def _admitted(self, items: Iterable[Item]) -> dict[str, Item]:
+        scopes, workspace_id = self._scopes, self._search.actor.workspace_id
+        ours = [x for x in items if x.kind in scopes and scopes[x.kind].admits(workspace_id, x)]
+        self._replacements.read_for(ours)
+        return {item.id: item for item in ours if not self._replacements.of(item)}
+
+    def _cost(self, item: Item) -> int:
+        return self._stock.costs.get(item.id) or cost_in_tokens(item)
+
+    def room_for_guards(self, budget: int) -> int:
+        """What the facts leave. However many they are, half of what the pinned ones leave."""
+        shared = self._shared.values()
+        pinned = sum(self._cost(x) for x in shared if x.pinned or x.replaces_fact)
+        return max(budget - sum(map(self._cost, shared)), (budget - pinned) // 2, 0)
+
+    def chosen(self, budget: int, earlier: Earlier) -> list[Item]:
+        """All of them while they fit, in a fixed order so that a provider's cache holds."""
+        search, stock, found, cost = self._search, self._stock, self._shared, self._cost
+        if len(stock.facts) < MAX_FACTS and sum(map(cost, found.values())) <= budget:
+            return _in_order([*found.values(), *self._personal])
+        ranked = search.ranked(
+            replace(self._scopes["fact"], user=None), max(budget // TOKENS_A_SHORT_FACT, CANDIDATES)
+        )
+        loaded = search.load(set(ranked) - stock.costs.keys()).values()
+        found = found | self._admitted(x.item for x in loaded if not x.item.for_user)
+        nearest = [found[id] for id in ranked if id in found]
+        first = within(nearest, int(budget * NEAREST_SHARE), cost)
+        wanted = [
+            *(item for item in found.values() if item.pinned or item.replaces_fact),
+            *nearest[: max(len(first), FEWEST_NEAREST)],
+            *(found[id] for id in earlier() if id in found),
+            *nearest,
         ]
-        replacements.read_for(ours)
-        return {item.id: item for item in ours if not replacements.of(item)}
-
-    def cost(item: Item) -> int:
-        return stock.costs.get(item.id) or cost_in_tokens(item)
-
-    own = search.stocks.personal(actor, scope.user) if scope.user and stock.has_personal else []
-    personal = _within(admitted(own).values(), PERSONAL_TOKENS, cost)
-    found = admitted(stock.facts)
-    if len(stock.facts) < MAX_FACTS and sum(map(cost, found.values())) <= budget:
-        return _in_order([*found.values(), *personal])
-    ranked = search.ranked(
-        replace(scopes["fact"], user=None), max(budget // TOKENS_A_SHORT_FACT, CANDIDATES)
-    )
-    loaded = search.load(set(ranked) - stock.costs.keys()).values()
-    found |= admitted(x.item for x in loaded if not x.item.for_user)
-    nearest = [found[id] for id in ranked if id in found]
-    first = _within(nearest, int(budget * NEAREST_SHARE), cost)
-    wanted = [
-        *(item for item in found.values() if item.pinned or item.replaces_fact),
-        *nearest[: max(len(first), FEWEST_NEAREST)],
-        *(found[id] for id in earlier() if id in found),
-        *nearest,
-    ]
-    return _in_order([*_within(dict.fromkeys(wanted), budget, cost), *personal])
+        return _in_order([*within(dict.fromkeys(wanted), budget, cost), *self._personal])
 
 
 def examples(
@@ -92,7 +111,7 @@ def examples(
     near = list({x.id: x for x in latest if scope.admits(workspace_id, x)}.values())
     if near and near[0].id in earlier():
         near = replacements.holding([embedded.item for embedded in admitted(earlier()[-most:])])
-    return _within(near, EXAMPLE_TOKENS, cost_in_tokens)[:most]
+    return within(near, EXAMPLE_TOKENS, cost_in_tokens)[:most]
 
 
 def nearness(search: Search, embedded: EmbeddedItem) -> float:
@@ -116,7 +135,7 @@ def _in_order(items: Iterable[Item]) -> list[Item]:
     return sorted(items, key=lambda item: item.id)
 
 
-def _within(items: Iterable[Item], budget: int, cost: Callable[[Item], int]) -> list[Item]:
+def within(items: Iterable[Item], budget: int, cost: Callable[[Item], int]) -> list[Item]:
     kept = []
     for item in items:
         if cost(item) <= budget:

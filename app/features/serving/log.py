@@ -72,6 +72,7 @@ class Logged(BaseModel):
     # Each is a `Choice`, and `overall` an `Assignment`.
     chosen: list[Any]
     overall: Any
+    # With the pinned lessons and the guards, which no feedback and no experiment counts.
     facts: list[str]
     examples: list[str]
     # Of all those items, by id.
@@ -123,9 +124,9 @@ def record(db: Database, actor: Actor, entry: Entry, *, seconds: float) -> Serve
     except (TimeoutError, OperationalError, WasErased) as error:
         with db.read() as session:
             id = _id_to_log(session, entry)
+            decide(session, actor, entry)
             if session.get(Retrieval, id):
                 return _served_before(session, actor, entry.address, id)
-            decide(session, actor, entry)
         return Served(id, _served(entry), None if isinstance(error, TimeoutError) else NOT_LOGGED)
 
 
@@ -152,12 +153,13 @@ def _add_retrieval(db: Database) -> sa.Executable:
 
 def describe(actor: Actor, entry: Entry, sides: Sides, seconds: float) -> Logged:
     keeps_text = actor.rules.keep_text == "all"
+    guards = sorted(entry.selection.given_guards, key=lambda item: item.id)
     choices = [
         Choice(
             id=match.item.id,
             score=round(match.score, 4),
             decision=match.decision,
-            side=sides.lessons[match.item.id],
+            side=sides.lessons.get(match.item.id),
         )
         for match in entry.chosen
     ]
@@ -167,7 +169,7 @@ def describe(actor: Actor, entry: Entry, sides: Sides, seconds: float) -> Logged
         domain=entry.address.domain,
         chosen=choices,
         overall=sides.overall,
-        facts=[fact.id for fact in entry.selection.facts],
+        facts=[item.id for item in (*entry.selection.facts, *guards)],
         examples=[example.id for example in entry.selection.examples],
         versions={item.id: item.version for item in entry.selection.items},
         by_knowledge_api=entry.by_knowledge_api,
@@ -182,8 +184,9 @@ def add(db: Database, session: Session, actor: Actor, run: Run, logged: Logged) 
     is_drawn = logged.overall or any(choice["side"] for choice in logged.chosen)
     earlier = _sides_so_far(session, run.conversation_id) if is_drawn else Sides()
     served = [choice["id"] for choice in logged.chosen if choice["decision"] == "served"]
-    versions = dict(logged.versions)
-    of_facts = {id: versions.pop(id) for id in logged.facts if id in versions}
+    of_facts = {id: logged.versions[id] for id in logged.facts if id in logged.versions}
+    others = {*logged.examples, *(choice["id"] for choice in logged.chosen)}
+    versions = {id: version for id, version in logged.versions.items() if id in others}
     row = logged.model_dump(exclude={"facts", "versions"}) | {
         "workspace_id": actor.workspace_id,
         "app": actor.name,
@@ -244,9 +247,20 @@ def _decide(actor: Actor, entry: Entry, earlier: Sides) -> Sides:
         for match in entry.chosen:
             match.decision = "shadow_mode"
         return Sides(lessons=dict.fromkeys(lesson.id for lesson in lessons))
-    sides = experiments.draw_sides(earlier, lessons, _drawn_for(actor, entry.address), actor.rules)
-    for match in entry.chosen:
-        match.decision = "withheld" if sides.withholds(match.item.id) else "served"
+    guards, conversation = entry.selection.guards, _drawn_for(actor, entry.address)
+
+    def draw(matches: Sequence[Match]) -> Sides:
+        drawn = [match.item for match in matches if not match.item.is_steady]
+        return experiments.draw_sides(
+            earlier, drawn, conversation, actor.rules, has_guards=bool(guards)
+        )
+
+    # A guard has the side that it will get if it matches, and enters no experiment until then.
+    sides, ahead = draw(entry.chosen), draw(guards)
+    for match in (*entry.chosen, *guards):
+        id = match.item.id
+        is_withheld = (sides if id in sides.lessons else ahead).withholds(id)
+        match.decision = "withheld" if is_withheld and not match.item.is_steady else "served"
     return sides
 
 
@@ -258,7 +272,8 @@ def _drawn_for(actor: Actor, address: Address) -> str:
 
 
 def is_measured(actor: Actor, entry: Entry) -> bool:
-    return bool(actor.rules.holdout_rate and not actor.rules.shadow_mode and entry.chosen)
+    has_lessons = entry.chosen or entry.selection.guards
+    return bool(actor.rules.holdout_rate and not actor.rules.shadow_mode and has_lessons)
 
 
 def _sides_so_far(session: Session, conversation_id: str) -> Sides:

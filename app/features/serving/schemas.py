@@ -1,6 +1,6 @@
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from app.core.knowledge.replies import ExampleOut, FactOut, LessonFields
 from app.core.knowledge.schemas import Domain
@@ -39,6 +39,17 @@ class ServedLesson(LessonFields):
     score: float
 
 
+class GuardOut(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    id: str
+    problem: str
+    wrong_action: str | None
+    right_action: str
+    tool: str | None
+    parameters: dict[str, Any] | None
+
+
 class Considered(BaseModel):
     id: str
     kind: str
@@ -54,6 +65,7 @@ class RetrieveReply(BaseModel):
     retrieval_id: str
     experiences: list[ServedLesson]
     facts: list[FactOut] = Field(description="With the pinned lessons.")
+    guards: list[GuardOut] = Field(description="The lessons on `tools`, whether or not they match.")
     examples: list[ExampleOut]
     prompt: str
     degraded: str | None = Field(None, description="Set when a part was missing, with the remedy.")

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from app.core.knowledge.models import Item
-from app.core.knowledge.prompt import prompt_block, whole_block
 from app.core.knowledge.replies import ExampleOut, FactOut, LessonFields
 from app.core.knowledge.steps import SystemPrompt
 from app.core.record import addresses, record, transcripts
@@ -19,7 +18,13 @@ from app.core.workspaces.actor import Actor
 from app.features.feedback import turns
 from app.features.serving import log
 from app.features.serving.choosing import Selection, choose
-from app.features.serving.schemas import Considered, RetrieveReply, RetrieveRequest, ServedLesson
+from app.features.serving.schemas import (
+    Considered,
+    GuardOut,
+    RetrieveReply,
+    RetrieveRequest,
+    ServedLesson,
+)
 from app.features.serving.selector import Selector
 from app.features.serving.situations import situation_of
 from app.kit.database.engine import Database
@@ -101,13 +106,13 @@ class Retriever:
         search.degraded += filter(None, [served.degraded])
         if request.conversation_id:
             afterwards(partial(self._hear, actor, address, situation))
-        lessons = prompt_block(situation.request, [lesson for lesson, _ in served.lessons])
         return RetrieveReply(
             retrieval_id=served.retrieval_id,
             experiences=[_served(lesson, score) for lesson, score in served.lessons],
             facts=list(map(FactOut.model_validate, found.facts)),
+            guards=list(map(GuardOut.model_validate, found.given_guards)),
             examples=list(map(ExampleOut.model_validate, found.examples)),
-            prompt=whole_block(found.facts, lessons, found.examples),
+            prompt=found.block(situation.request, [lesson for lesson, _ in served.lessons]),
             degraded=" ".join(dict.fromkeys(search.degraded)) or None,
             explain=_explained(found.considered) if request.explain else None,
         )

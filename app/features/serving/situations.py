@@ -49,6 +49,7 @@ def situation_of(
         frozenset([*tools, *(step.tool for step in calls if step.tool)]),
         tool_call and ToolCall(tool_call.name, _as_context(tool_call.arguments)),
         _as_context(calls[-1].text) if calls and calls[-1].error else "",
+        frozenset(tools),
     )
 
 

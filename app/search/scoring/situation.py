@@ -41,11 +41,13 @@ class Situation:
     """The turns stand oldest first, and there is at least one."""
 
     turns: Sequence[Turn]
+    # Those on offer, and those that the turn has called.
     tools: frozenset[str] = frozenset()
     # The call that the agent is about to make.
     tool_call: ToolCall | None = None
     # What a tool has answered to the latest turn, if that was an error.
     error: str = ""
+    offered: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, query: str) -> "Situation":

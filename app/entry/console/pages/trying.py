@@ -5,7 +5,6 @@ from typing import Any
 
 from fastapi import Request, Response
 
-from app.core.knowledge.prompt import prompt_block, whole_block
 from app.core.knowledge.schemas import TriggerCreate
 from app.core.workspaces.actor import Actor
 from app.entry.console.addresses import PageInReply
@@ -25,7 +24,18 @@ from app.kit.words import says_something
 router = console_router()
 
 PASSED_OVER = 8
-_FIELDS = ("query", "app", "asked", "answered", "tool_call", "domain", "user", "draft", "context")
+_FIELDS = (
+    "query",
+    "app",
+    "asked",
+    "answered",
+    "tools",
+    "tool_call",
+    "domain",
+    "user",
+    "draft",
+    "context",
+)
 
 
 def _values(form: Submission) -> dict[str, str]:
@@ -45,7 +55,7 @@ def _tried(
     wanted = RetrieveRequest.model_validate(_as_request(values))
     search, found = retriever.preview(replace(actor, name=values["app"] or actor.name), wanted)
     asked, rest = search.situation.request, [x for x in found.considered if x.decision != "served"]
-    lessons = prompt_block(asked, [match.item for match in found.lessons])
+    lessons = {match.item.id: match.item for match in found.lessons}
     return PageInReply(
         request,
         values=values,
@@ -53,9 +63,10 @@ def _tried(
         can_teach=says_something(asked),
         known=[*found.examples, *found.facts],
         chosen=found.lessons,
+        guards=[item for item in found.given_guards if item.id not in lessons],
         # Those that a rule kept out come before those that merely fit badly.
         rest=sorted(rest, key=lambda m: (m.decision == "not_relevant", -m.score))[:PASSED_OVER],
-        prompt=whole_block(found.facts, lessons, found.examples),
+        prompt=found.block(asked, list(lessons.values())),
         degraded=dict.fromkeys(search.degraded),
         **more,
     )
