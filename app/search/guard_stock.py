@@ -30,9 +30,6 @@ class Guard(NamedTuple):
     def of(cls, item: Item) -> "Guard":
         return cls(item, item.guarded_tools, cost_in_tokens(item))
 
-    def is_for(self, offered: Tools) -> bool:
-        return any(map(offered.has, self.tools))
-
 
 class GuardStock:
     """Lessons are many, so after the first time it reads only those that have changed."""
@@ -53,11 +50,13 @@ class GuardStock:
             self._catch_up(actor, fresh)
             named = (self._by_tool.get(name, {}) for name in offered.owners)
             found = {id: guard for guards in named for id, guard in guards.items()}
-        return [guard for guard in found.values() if guard.is_for(offered)]
+        return [guard for guard in found.values() if any(map(offered.has, guard.tools))]
 
     def _catch_up(self, actor: Actor, fresh: bool) -> None:
         ours = sa.select(Item).filter_by(workspace_id=actor.workspace_id)
-        if self._revision is None:
+        if self._revision is None or actor.revision > self._revision + MAX_LESSONS:
+            self._by_id.clear()
+            self._by_tool.clear()
             lessons = ours.filter_by(kind="lesson", status="active", for_user=None)
             self._read(lessons.order_by(Item.confidence.desc(), Item.id).limit(MAX_LESSONS))
         elif actor.revision > self._revision:

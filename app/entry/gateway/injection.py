@@ -16,6 +16,7 @@ from app.core.knowledge.models import Item
 from app.core.record import additions, transcripts
 from app.core.record.additions import Addition
 from app.core.record.models import Call
+from app.core.traces.trace import OfferedTool
 from app.core.workspaces.actor import Actor
 from app.entry.gateway.calls import LiveCall, Plan
 from app.entry.gateway.dialogue import Dialogue
@@ -126,9 +127,9 @@ class Injector:
         """Search, and add what the conversation lacks."""
         self.pending.wait_if_behind(call.caller.actor.workspace_id)
         started, actor, address = time.perf_counter(), call.caller.actor, call.place.address
-        dialogue, had = self._dialogue(call), additions.items_in(given.chain or ())
+        (dialogue, tools), had = self._context(call), additions.items_in(given.chain or ())
         steps = [*dialogue.steps, *filter(None, [call.failed_call])]
-        situation = situation_of(steps, tools=[tool.name for tool in call.tools])
+        situation = situation_of(steps, tools=[tool.name for tool in tools])
         search = self.retriever.searcher.search(actor, situation)
         found = choose(
             search, address, prompt=call.system_prompt, selector=self.retriever.selector, had=had
@@ -163,19 +164,20 @@ class Injector:
         with self.retriever.db.read() as session:
             return log.decide(session, actor, entry)
 
-    def _dialogue(self, call: LiveCall) -> Dialogue:
-        """The last turns, from the record where the request only refers to them."""
-        place = call.place
+    def _context(self, call: LiveCall) -> tuple[Dialogue, list[OfferedTool]]:
+        """The last turns and the tools, from the record where the request only refers to them."""
+        place, tools = call.place, call.tools
         if not place.base or (place.repeats_reply and call.request.reference is None):
             latest = call.history.last_turns(MAX_TURNS, with_all_rounds=True)
-            return Dialogue.of(latest) if call.history.replies else call.dialogue
+            return Dialogue.of(latest) if call.history.replies else call.dialogue, tools
         self.pending.record(call.caller.actor.workspace_id)
         with self.retriever.db.read() as session:
             base = session.get(Call, place.base)
             earlier = transcripts.trace_of(session, base, CONTEXT_STEPS) if base else None
-        return Dialogue.of(call.request.messages[place.new_from :]).after(
-            earlier.steps if earlier else ()
-        )
+        if earlier and call.request.is_prompt_kept:
+            tools = tools or earlier.offered
+        new = Dialogue.of(call.request.messages[place.new_from :])
+        return new.after(earlier.steps if earlier else ()), tools
 
 
 def _as_served(

@@ -146,15 +146,14 @@ def doubts(lesson: Written, trace: Trace, *, is_quoted: bool, is_trusted: bool) 
     }
     claimed = unsourced & quantities.in_text(" ".join(trace.texts("user", "feedback"))).keys()
     # The agent may have passed the user's words on to a tool, so only what tools returned counts.
-    returned = [
-        step.text for step in trace.steps if step.role in ("system", "tool", "log", "evaluation")
-    ]
+    returned = _values_in([as_text(trace.offered)])
+    for step in (x for x in trace.steps if x.role in ("system", "tool", "log", "evaluation")):
+        # An error often quotes the call's arguments.
+        returned |= _values_in([step.text]) - _values_in([step.arguments] if step.error else [])
     advice = _values_in(
         [lesson.problem, lesson.wrong_action, lesson.right_action, as_text(lesson.parameters)]
     )
-    only_the_users = advice & _values_in(trace.texts("user", "feedback")) - _values_in(
-        [*returned, as_text(trace.offered)]
-    )
+    only_the_users = advice & _values_in(trace.texts("user", "feedback")) - returned
     outsiders: tuple[Role, ...] = (
         ("tool", "log") if is_trusted else ("user", "tool", "log", "feedback")
     )

@@ -17,6 +17,7 @@ from app.core.workspaces.actor import Actor
 from app.features.learning.models import Reflection
 from app.features.record import listing
 from app.features.record.schemas import ConversationOut, MessageOut, RunOut, ServedOut, VerdictOut
+from app.features.serving.knowledge import goes_with_facts
 from app.kit.database.engine import Database
 from app.kit.priority import yielding
 
@@ -27,6 +28,7 @@ _WHOLE = slice(None)
 
 class Knowledge(NamedTuple):
     facts: list[Item]
+    guards: list[Item]
     examples: list[Item]
     removed: int
 
@@ -70,8 +72,10 @@ class Versions:
         # An item that was reworded in the middle of the run stands there in both wordings.
         wordings = {(id, as_fact(item)): item for id, item in had if item}
         items = sorted(wordings.values(), key=lambda item: (item.id, item.version))
+        guards = [x for x in items if x.kind == "lesson" and not goes_with_facts(x)]
         return Knowledge(
-            [item for item in items if item.kind != "example"],
+            [item for item in items if item.kind != "example" and item not in guards],
+            guards,
             [item for item in items if item.kind == "example"],
             len({id for id, item in had if not item}),
         )
@@ -111,6 +115,10 @@ def _as_of(item: Item, event: Event) -> Item:
     """A copy that is never stored."""
     body = kinds.body_of(event.after.get("kind", item.kind), event.after)
     filing = {name: event.after.get(name) for name in history.FILING}
+    filing |= {
+        "pinned": event.after.get("pinned", item.pinned),
+        "replaces_fact": item.replaces_fact,
+    }
     return Item(id=item.id, body=body, version=event.version, updated_at=event.created_at, **filing)
 
 
@@ -150,6 +158,7 @@ def _describe(
             "calls": calls,
             "served": [x for x in chosen if x.decision == "served"],
             "facts": known.facts,
+            "guards": known.guards,
             "examples": known.examples,
             "removed": known.removed,
             "withheld": [x for x in chosen if x.decision != "served"],

@@ -97,8 +97,11 @@ class RunOut(RunSummary):
     calls: list[CallOut]
     served: list[ServedOut]
     facts: list[FactOut] = Field(description="Those that it was served, as they were then.")
+    guards: list[FactOut] = Field(description="The lessons that it had for its tools' sake.")
     examples: list[ExampleOut]
-    removed: int = Field(description="How many more of those two have since been purged or erased.")
+    removed: int = Field(
+        description="How many more of those three have since been purged or erased."
+    )
     withheld: list[ServedOut] = Field(description="Chosen, but kept out of the prompt.")
     verdicts: list[VerdictOut] = Field(description="Oldest first.")
     reflections: list[ReflectionSummary]

@@ -44,7 +44,7 @@ def find(
     found = stock.for_tools(actor, offered)
     if actor.rules.holdout_rate or sum(guard.cost for guard in found) > room:
         found = stock.for_tools(actor, offered, fresh=True)
-    theirs = (guard for guard in map(Guard.of, own) if guard.is_for(offered))
+    theirs = [Guard.of(item) for item in own if any(map(offered.has, item.guarded_tools))]
     return [
         *_with_places(best_first(found), room),
         *_with_places(best_first(theirs), min(knowledge.PERSONAL_TOKENS, room)),
