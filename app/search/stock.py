@@ -14,6 +14,7 @@ from app.core.knowledge.prompt import cost_in_tokens
 from app.core.workspaces.actor import Actor
 from app.kit.clock import now
 from app.kit.database.engine import Database
+from app.search.guard_stock import GuardStock
 
 # More than this never fit a budget, and are found through the index.
 MAX_FACTS = 3000
@@ -50,6 +51,7 @@ class Stocks:
     def __init__(self, db: Database) -> None:
         self._db, self._lock = db, threading.Lock()
         self._kept: LRUCache[int, Stock] = LRUCache(MAX_WORKSPACES)
+        self._guards: LRUCache[int, GuardStock] = LRUCache(MAX_WORKSPACES)
 
     def last_read(self, actor: Actor) -> Stock | None:
         """It may be stale."""
@@ -63,6 +65,10 @@ class Stocks:
             with self._lock:
                 self._kept[actor.workspace_id] = stock
         return stock
+
+    def guards(self, actor: Actor) -> GuardStock:
+        with self._lock:
+            return self._guards.setdefault(actor.workspace_id, GuardStock(self._db))
 
     def _read(self, actor: Actor) -> Stock:
         shared = _active(actor).filter_by(for_user=None)
@@ -90,9 +96,9 @@ class Stocks:
         )
 
     def personal(self, actor: Actor, user: str) -> list[Item]:
-        """One user's facts and pinned lessons, newest first. Users are many, so none are cached."""
+        """One user's facts and lessons, newest first. Users are many, so none are cached."""
         theirs = _active(actor).filter_by(for_user=user, only_for=actor.name)
-        theirs = theirs.where((Item.kind == "fact") | Item.pinned | Item.replaces_fact)
+        theirs = theirs.where(Item.kind.in_(("fact", "lesson")) | Item.pinned | Item.replaces_fact)
         theirs = theirs.order_by(Item.said_at.desc(), Item.id.desc())
         with self._db.read() as session:
             return list(session.scalars(theirs.limit(MAX_FACTS)))

@@ -52,6 +52,6 @@ def _may_load_more(tools: object) -> bool:
 
 def on_subject(injector: Injector, items: Sequence[Item], call: LiveCall) -> list[Item]:
     """The tools that it has called would bring every lesson that guards them, and are left out."""
-    said = [step for step in injector.dialogue(call).steps if not step.tool]
+    said = [step for step in injector.context(call)[0].steps if not step.tool]
     search = injector.retriever.searcher.search(call.caller.actor, situation_of(said))
     return subjects.among(search, [item.id for item in items])

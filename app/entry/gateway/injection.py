@@ -16,6 +16,7 @@ from app.core.knowledge.models import Item
 from app.core.record import additions, transcripts
 from app.core.record.additions import Addition
 from app.core.record.models import Call
+from app.core.traces.trace import OfferedTool
 from app.core.workspaces.actor import Actor
 from app.entry.gateway.calls import LiveCall, Plan
 from app.entry.gateway.dialogue import Dialogue
@@ -51,13 +52,15 @@ class Given:
 
 @dataclass(frozen=True)
 class _Wanted:
-    facts: Sequence[Item]
-    lessons: Sequence[Item]
-    examples: Sequence[Item]
+    facts: Sequence[Item] = ()
+    guards: Sequence[Item] = ()
+    # Those that match, and are not among the guards.
+    lessons: Sequence[Item] = ()
+    examples: Sequence[Item] = ()
 
     @property
     def items(self) -> list[Item]:
-        return [*self.facts, *self.lessons, *self.examples]
+        return [*self.facts, *self.guards, *self.lessons, *self.examples]
 
     @property
     def wordings(self) -> dict[str, str | None]:
@@ -66,12 +69,14 @@ class _Wanted:
     def block_after(self, chain: Sequence[Addition]) -> str:
         is_first = not any(prompt.has_order(addition.text) for addition in chain)
         lessons = prompt.stable_block(self.lessons)
-        return prompt.whole_block(self.facts, lessons, self.examples, with_order=is_first)
+        return prompt.whole_block(
+            self.facts, lessons, self.examples, guards=self.guards, with_order=is_first
+        )
 
     def beside(self, had: Collection[str]) -> "_Wanted":
         """What a conversation with those lacks. With the nearest example, it needs no others."""
         examples = () if self.examples and self.examples[0].id in had else self.examples
-        kinds = self.facts, self.lessons, examples
+        kinds = self.facts, self.guards, self.lessons, examples
         return _Wanted(*([item for item in items if item.id not in had] for items in kinds))
 
 
@@ -122,9 +127,9 @@ class Injector:
         """Search, and add what the conversation lacks."""
         self.pending.wait_if_behind(call.caller.actor.workspace_id)
         started, actor, address = time.perf_counter(), call.caller.actor, call.place.address
-        dialogue, had = self.dialogue(call), additions.items_in(given.chain or ())
+        (dialogue, tools), had = self.context(call), additions.items_in(given.chain or ())
         steps = [*dialogue.steps, *filter(None, [call.failed_call])]
-        situation = situation_of(steps, tools=[tool.name for tool in call.tools])
+        situation = situation_of(steps, tools=[tool.name for tool in tools])
         search = self.retriever.searcher.search(actor, situation)
         found = choose(
             search, address, prompt=call.system_prompt, selector=self.retriever.selector, had=had
@@ -132,9 +137,13 @@ class Injector:
         entry = log.Entry("", address, situation, found)
         sides = self._draw_holdout(call, entry)
 
-        served = [match.item for match in found.lessons if match.decision == "served"]
-        wanted = _Wanted(*_not_quoted(dialogue, found.facts, served, found.examples))
-        withheld = {match.item.id for match in found.lessons if match.decision == "withheld"}
+        guards = {item.id: item for item in found.given_guards}
+        served = [
+            x.item for x in found.lessons if x.decision == "served" and x.item.id not in guards
+        ]
+        kinds = found.facts, list(guards.values()), served, found.examples
+        wanted = _Wanted(*_not_quoted(dialogue, *kinds))
+        withheld = {x.item.id for x in (*found.guards, *found.lessons) if x.decision == "withheld"}
         withdrawn = {*given.withdrawn, *(had.keys() & withheld)}
         plan = _planned(call, replace(given, withdrawn=withdrawn), wanted)
 
@@ -155,19 +164,20 @@ class Injector:
         with self.retriever.db.read() as session:
             return log.decide(session, actor, entry)
 
-    def dialogue(self, call: LiveCall) -> Dialogue:
-        """The last turns, from the record where the request only refers to them."""
-        place = call.place
+    def context(self, call: LiveCall) -> tuple[Dialogue, list[OfferedTool]]:
+        """The last turns and the tools, from the record where the request only refers to them."""
+        place, tools = call.place, call.tools
         if not place.base or (place.repeats_reply and call.request.reference is None):
             latest = call.history.last_turns(MAX_TURNS, with_all_rounds=True)
-            return Dialogue.of(latest) if call.history.replies else call.dialogue
+            return Dialogue.of(latest) if call.history.replies else call.dialogue, tools
         self.pending.record(call.caller.actor.workspace_id)
         with self.retriever.db.read() as session:
             base = session.get(Call, place.base)
             earlier = transcripts.trace_of(session, base, CONTEXT_STEPS) if base else None
-        return Dialogue.of(call.request.messages[place.new_from :]).after(
-            earlier.steps if earlier else ()
-        )
+        if earlier and call.request.is_prompt_kept:
+            tools = tools or earlier.offered
+        new = Dialogue.of(call.request.messages[place.new_from :])
+        return new.after(earlier.steps if earlier else ()), tools
 
 
 def _as_served(
@@ -179,7 +189,8 @@ def _as_served(
     if any(match.item.id in left_out for match in lessons):
         # There was no place for a note. To count only the withheld ones would tilt an experiment.
         lessons = ()
-    given, wordings = Selection(facts, lessons, examples), wanted.wordings
+    guards = [x for x in entry.selection.guards if x.item.id not in left_out]
+    given, wordings = Selection(facts, lessons, examples, guards=guards), wanted.wordings
     # A run's tool rounds are one retrieval, as long as they get the same items in the same words.
     same = {item.id: wordings.get(item.id) for item in given.items}
     return replace(entry, id=log.id_for(actor, entry.address, same), selection=given)
@@ -222,12 +233,14 @@ def _plan(
 
 
 def _opening(call: LiveCall, wanted: _Wanted) -> list[Addition]:
-    """The facts for all users are a row of their own, which an app's conversations share."""
+    """The facts and the guards for all users are rows of their own, which conversations share."""
     actor, chain = call.caller.actor, list[Addition]()
     index = call.protocol.opening_position(call.request, actor.rules.inject_at)
     position = None if index is None else call.position_of(index)
-    shared, personal = prompt.shared_and_personal(wanted.facts)
-    for part in (_Wanted(shared, (), ()), replace(wanted, facts=personal)):
+    facts, own_facts = prompt.shared_and_personal(wanted.facts)
+    guards, own_guards = prompt.shared_and_personal(wanted.guards)
+    rest = replace(wanted, facts=own_facts, guards=own_guards)
+    for part in (_Wanted(facts), _Wanted(guards=sorted(guards, key=lambda x: x.id)), rest):
         block = part.block_after(chain)
         chain = additions.extended(actor.workspace_id, chain, position, block, part.wordings)
     return chain
