@@ -136,11 +136,15 @@ def add_replays(session, chance):
     cases = session.scalars(sa.select(Case.id)).all()
     ended = {"workspace_id": 1, "started_by": "ci", "status": "done", "finished_at": now()}
     for _ in range(REPLAYS):
-        session.add(replay := Replay(**ended, with_knowledge=True, estimated_tokens=0))
+        session.add(
+            replay := Replay(**ended, with_knowledge=True, what_if=False, estimated_tokens=0)
+        )
         session.flush()
         judged = {"replay_id": replay.id, "step": record.prose(chance, "en", 200), "model": "m"}
         results = chance.choices(("passed", "failed"), (9, 1), k=len(cases))
-        rows = [judged | {"case_id": id, "result": x} for id, x in zip(cases, results, strict=True)]
+        rows = [
+            judged | {"number": n, "case_id": cases[n], "result": x} for n, x in enumerate(results)
+        ]
         session.execute(sa.insert(CaseResult), rows)
 
 

@@ -7,6 +7,7 @@ import pytest
 from app.adapters.llm.errors import LlmMisconfigured, LlmOverflow, LlmRefused, LlmUnavailable
 from app.adapters.llm.protocols import Request
 from app.adapters.llm.provider import Provider
+from app.core.traces.formats import read_steps
 from app.entry.wiring.runtime import open_llms
 from app.kit.settings import Settings
 from tests.features.refinement.test_refine import BETTER, refine, verdict
@@ -110,7 +111,8 @@ def test_a_conversation_with_tools_is_translated(client, provider, protocol):
     tools = [{"type": "function", "function": function}]
 
     reply = client.send(Request([*said, made, *results], tools, options), 30)
-    assert (reply.text, reply.calls) == ("", [("refund", '{"id": 2}')])
+    [step] = read_steps(reply.said)
+    assert (reply.text, step.tool, step.arguments) == ("", "refund", '{"id": 2}')
     [sent] = provider.chats
     assert sent["tool_choice"]["name"] == sent["tools"][0]["name"] == "refund"
     assert json.dumps(provider.visits[-1][1]).count('"Sent"') == 2

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from app.kit.clock import now
 from app.kit.jobs.models import Timer
 from tests.contract.make_fixture import after_later_verdicts, answers
+from tests.features.evaluation.test_trials import finished
 from tests.support.backups import (
     BACKUPS,
     assert_kept,
@@ -76,6 +77,30 @@ def test_it_answers_as_its_own_version_did_and_later_verdicts_count_once(
     runs = client.read(f"/conversations/{found['id']}")["runs"]
     assert [run["answer"] for run in runs] == ["In 2 days.", "In 3 days."]
     assert client.ok("DELETE", "/users/user-1")["retrievals"] == 2
+
+
+@pytest.mark.parametrize("folder", BACKUPS[1:], ids=lambda folder: folder.name)
+def test_a_stored_trial_is_shown_and_one_that_was_under_way_is_finished(own, start, folder):
+    rows = backed_up_rows(folder)
+    [done] = (row for table, row in rows if table == "trials")
+    [case, *_] = (row for table, row in rows if table == "cases")
+    waiting = done["moments"][0] | {"trace": case["moment"], "with_lesson": []}
+    begun = done | {"id": "1" * 32, "status": "running", "finished_at": None, "counts": {}}
+    [job, *_] = (row for table, row in rows if table == "jobs")
+    rows += [
+        ["trials", begun | {"moments": [*done["moments"], waiting]}],
+        ["jobs", job | {"id": "1" * 32, "kind": "trial", "subject": begun["id"]}],
+    ]
+    load_as_it_was(own, folder.name, rows)
+    db = database_of(own)
+    with db.write(None) as session:
+        session.execute(sa.update(Timer).values(due_at=now() + timedelta(days=1)))
+    db.close()
+    client = start().operator
+    finished(client, {"id": done["experience_id"]})
+    new, old = client.read(f"/experiences/{done['experience_id']}/trials")["items"]
+    assert (old["counts"], old["verdict"], old["done"]) == (done["counts"], "inconclusive", 1)
+    assert (new["status"], [len(x["with_lesson"]) for x in new["moments"]]) == ("done", [4, 4])
 
 
 def within(new, old):

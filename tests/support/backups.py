@@ -49,12 +49,26 @@ def contents(db, like=None):
         tables = dict(migrations.tables_in(connection).tables)
         del tables["alembic_version"]
         found = {}
-        for name in like or tables:
-            table = tables[name]
+        for name, table in tables.items():
             rows = connection.execute(sa.select(table).order_by(*table.primary_key)).mappings()
-            rows = [_with_columns(dict(row)) for row in rows]
-            found[name] = [{x: row[x] for x in like[name][0]} for row in rows] if like else rows
-    return found
+            found[name] = [_with_columns(dict(row)) for row in rows]
+    if like is None:
+        return found
+    if "trials" in like:
+        _set_trials_apart(found)
+    return {name: [{x: row[x] for x in like[name][0]} for row in found[name]] for name in like}
+
+
+def _set_trials_apart(tables):
+    """Format 0023 has a trial as a replay, and its moments as that one's results."""
+    replays, results = tables["replays"], tables["case_results"]
+    tables["trials"] = [
+        x | {"moments": [row["moment"] for row in results if row["replay_id"] == x["id"]]}
+        for x in replays
+        if x["experience_id"]
+    ]
+    tables["replays"] = [x for x in replays if not x["experience_id"]]
+    tables["case_results"] = [x for x in results if x["case_id"]]
 
 
 def _with_columns(row):

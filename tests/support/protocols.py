@@ -149,7 +149,7 @@ def refusal(provider, path, body, headers):
             return _error(404, f"model: {name}", type="not_found_error")
         status = 400 if provider.speaks == "responses" else 404
         return _error(status, f"The model `{name}` does not exist.", code="model_not_found")
-    faults = {"responses": _faults_in_responses, "messages": _faults_in_messages}
+    faults = {"responses": faults_in_responses, "messages": _faults_in_messages}
     if provider.speaks not in faults:
         return None
     unknown = (f"Unknown field: {x}" for x in body if x not in _FIELDS[provider.speaks].split())
@@ -157,7 +157,7 @@ def refusal(provider, path, body, headers):
     return fault and _error(400, fault)
 
 
-def _faults_in_responses(body):
+def faults_in_responses(body):
     wants_json = body.get("text", {}).get("format", {}).get("type") == "json_object"
     if wants_json and "json" not in json.dumps(body["input"]).lower():
         yield "Response input messages must contain the word 'json'."

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -12,7 +12,16 @@ from anyio.from_thread import BlockingPortal
 from app.adapters import complaints
 from app.adapters.llm import errors
 from app.adapters.llm.errors import ErrorReply, LlmError, LlmTimeout, LlmUnavailable
-from app.adapters.llm.protocols import PROTOCOLS, Fields, Messages, Protocol, Reply, Request
+from app.adapters.llm.protocols import (
+    LIMITS,
+    PROTOCOLS,
+    Fields,
+    Messages,
+    Original,
+    Protocol,
+    Reply,
+    Request,
+)
 from app.adapters.llm.provider import Provider
 from app.adapters.llm.upstream import Outgoing, Upstream, UpstreamFailed
 from app.kit.inputs import fields_of
@@ -25,6 +34,12 @@ CalledOff = Callable[[], str | None]
 MORE_ROOM = 4
 WATCH_SECONDS = 0.2
 LIST_SECONDS = 20
+# Google's value for a call that another model made.
+_NO_SIGNATURE = {
+    "extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}
+}
+# Some models take an empty text for a missing one.
+_NO_REASONING = {"reasoning_content": " "}
 _JSON_MODE = ("json_object", "json mode")
 # How an error names an option, where that is not by its name alone.
 _NAMED_AS = {
@@ -45,6 +60,11 @@ class Dialect:
     thinking_off: bool = False
     # Set when the reply's limit did not fit beside this prompt. It is not remembered.
     is_crowded: bool = False
+    # Stand-ins go where the history lacks the provider's own reasoning or signature.
+    adds_reasoning: bool = False
+    adds_signature: bool = False
+    # The app's own request, which is sent in place of ours. Such a dialect is not remembered.
+    original: Original | None = None
 
     @property
     def limit(self) -> str:
@@ -53,15 +73,51 @@ class Dialect:
     def options(self, wanted: Fields, reply_tokens: int) -> Fields:
         limit = {} if self.is_crowded else {self.limit: reply_tokens}
         options = self.protocol.options(wanted) | limit
+        if self.original:
+            own = self.original.options
+            given = [own[name] for name in LIMITS if name in own]
+            options = {name: x for name, x in own.items() if name not in LIMITS}
+            if limit and (given or self.protocol.requires_limit):
+                name = self.limit_name or next((x for x in LIMITS if x in own), self.limit)
+                options[name] = given[0] if given else reply_tokens
         thinking = {"enable_thinking": False} if self.thinking_off else {}
         return {name: x for name, x in options.items() if name not in self.dropped} | thinking
 
-    def corrected(self, sent: Fields, complaint: str) -> "Dialect | None":
-        """The dialect to try next, or None if the complaint names no option."""
-        words = complaint.lower()
+    def body(self, request: Request) -> Fields:
+        if self.original:
+            return self.protocol.body(self._filled(self.original.messages), self.original.tools)
+        return self.protocol.body(
+            self._filled(request.messages), self.protocol.tools(request.tools)
+        )
+
+    def _filled(self, messages: Sequence[Fields]) -> list[Fields]:
+        filled = []
+        for message in messages:
+            if self.adds_reasoning and message["role"] == "assistant":
+                message = _NO_REASONING | message
+            if self.adds_signature and (calls := message.get("tool_calls")):
+                message = message | {"tool_calls": [_NO_SIGNATURE | calls[0], *calls[1:]]}
+            filled.append(message)
+        return filled
+
+    def corrected(self, sent: Fields, failure: ErrorReply) -> "Dialect | None":
+        """The dialect to try next, or None if the complaint names nothing that can be changed."""
+        if failure.wants_reasoning or failure.wants_signature:
+            filling = replace(
+                self,
+                adds_reasoning=self.adds_reasoning or failure.wants_reasoning,
+                adds_signature=self.adds_signature or failure.wants_signature,
+            )
+            return filling if filling != self and self.protocol is PROTOCOLS[0] else None
+        words = failure.hint.lower()
         if "enable_thinking" in words and not self.thinking_off:
             return replace(self, thinking_off=True)
-        kept = {"enable_thinking", self.limit if self.protocol.requires_limit else None}
+        kept = {
+            "enable_thinking",
+            "instructions",
+            "prompt",
+            self.limit if self.protocol.requires_limit else None,
+        }
         named = [
             name
             for name in sent
@@ -151,7 +207,8 @@ class Client:
         """A model that thinks may spend its whole limit on that, so it gets one try with more."""
         first = await self._in_time(request, self._reply_tokens, seconds)
         room = min(MORE_ROOM * self._reply_tokens, self._context_tokens - first.prompt_tokens)
-        if first.cut_off and room > self._reply_tokens:
+        # An app's own request has the app's own limit.
+        if first.cut_off and room > self._reply_tokens and not request.original:
             with suppress(LlmError):
                 second = await self._in_time(request, room, seconds - first.seconds)
                 return replace(
@@ -169,7 +226,6 @@ class Client:
             return replace(
                 reply,
                 text=storable(reply.text),
-                calls=[(storable(name), storable(given)) for name, given in reply.calls],
                 refusal=storable(reply.refusal),
                 prompt_tokens=reply.prompt_tokens or request.estimated_tokens,
                 completion_tokens=reply.completion_tokens or estimate_tokens(reply.text),
@@ -179,16 +235,15 @@ class Client:
         raise LlmTimeout(say("The LLM did not answer within {seconds:.3g} s.", seconds=seconds))
 
     async def _in_any_protocol(self, request: Request, room: int) -> Reply:
-        """The protocol that last worked comes first."""
+        """The app's original comes first, and then the protocol that last worked."""
         first, failures = self._dialect or Dialect(PROTOCOLS[0]), []
-        for dialect in (first, *(Dialect(x) for x in PROTOCOLS if x is not first.protocol)):
+        own = [Dialect(x.protocol, original=x) for x in [request.original] if x]
+        for dialect in (*own, first, *(Dialect(x) for x in PROTOCOLS if x is not first.protocol)):
             try:
                 return await self._negotiate(dialect, request, room)
             except ErrorReply as failure:
                 failures.append(failure)
-                # Messages takes the key in a header of its own.
-                may_be_header = failure.status == 401 and self._dialect is None
-                if not (failure.lacks_route or may_be_header):
+                if not self._may_work_otherwise(dialect, request, failure):
                     break
         # "No such route" tells the least. Of those that refuse the key, the last had every header.
         cause = max(
@@ -197,6 +252,7 @@ class Client:
                 x.lacks_model(self.model),
                 not x.lacks_route,
                 x.status not in (401, 404),
+                x.refuses_request,
             ),
         )
         listed = None
@@ -205,26 +261,39 @@ class Client:
                 listed = await list_models(self._upstream, self.provider)
         raise errors.error_for(self.provider, cause, self.model, listed)
 
+    def _may_work_otherwise(self, dialect: Dialect, request: Request, failure: ErrorReply) -> bool:
+        # Messages takes the key in a header of its own.
+        if failure.lacks_route or (failure.status == 401 and self._dialect is None):
+            return True
+        if not failure.refuses_request or failure.is_too_long:
+            return False
+        if dialect.original:
+            # Only Chat Completions has a stand-in for reasoning.
+            return failure.wants_reasoning or not dialect.original.is_binding
+        # Some models take tools in one protocol only.
+        return bool(request.tools)
+
     async def _negotiate(self, dialect: Dialect, request: Request, room: int) -> Reply:
         """Ask again without what the provider names, and remember that once it has worked."""
         protocol = dialect.protocol
+        headers = {**protocol.headers, **(dialect.original.headers if dialect.original else {})}
         while True:
             sent = dialect.options(request.options, room)
-            body = json.dumps({"model": self.model} | protocol.body(request) | sent).encode()
-            call = Outgoing("POST", protocol.path, protocol.headers, body=body)
+            body = json.dumps({"model": self.model} | dialect.body(request) | sent).encode()
+            call = Outgoing("POST", protocol.path, headers, body=body)
             try:
                 answer = await _send(self._upstream, self.provider, call)
                 reply = protocol.reply(json.loads(answer))
             except ErrorReply as failure:
-                if not (
-                    failure.refuses_request and (other := dialect.corrected(sent, failure.hint))
-                ):
+                # Where another route is offered, no option is given up for this one.
+                is_mendable = failure.refuses_request and not failure.lacks_route
+                if not (is_mendable and (other := dialect.corrected(sent, failure))):
                     raise
                 dialect = other
             except (ValueError, LookupError, TypeError, AttributeError):
                 raise errors.no_answer_in(self.provider, answer) from None
             else:
                 # What a larger limit met says nothing about the usual one.
-                if room == self._reply_tokens:
+                if room == self._reply_tokens and not dialect.original:
                     self._dialect = replace(dialect, is_crowded=False)
                 return reply

@@ -13,6 +13,7 @@ from app.kit.text import one_line
 
 MAX_RETRY_AFTER_SECONDS = 3600
 MAX_NAMED_MODELS = 10
+_REASONING_FIELDS = ("reasoning_content", "reasoning_text", "content[].thinking")
 NOT_CONFIGURED = sentences(
     "No LLM is configured.",
     "Set HINDSIGHT_LLM_BASE_URL, HINDSIGHT_LLM_MODEL and HINDSIGHT_LLM_API_KEY, then restart.",
@@ -72,6 +73,10 @@ class ErrorReply(Exception):
         self.refuses_request = status in (400, 413, 422) and not (
             self.refuses_key or self.lacks_credit
         )
+        # DeepSeek and Gemini want their own reasoning back with each call of a tool.
+        named = self.words.lower().replace(" ", "_") if self.refuses_request else ""
+        self.wants_signature = "thought_signature" in named
+        self.wants_reasoning = any(x in named for x in _REASONING_FIELDS)
         # OpenAI names the route that a model needs.
         self.lacks_route = status in (404, 405, 501) or (
             self.refuses_request and "v1/responses" in self.words

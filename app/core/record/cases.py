@@ -1,13 +1,16 @@
 """A case is the moment before a mistake, kept so that it can be replayed."""
 
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Mapped, Session, mapped_column
 
 from app.core.knowledge.models import Item
+from app.core.record import messages, record, transcripts
 from app.core.record.models import Run
+from app.core.traces import budget
 from app.core.traces.trace import OfferedTool, Step, Trace
 from app.kit.clock import new_id
 from app.kit.database.columns import JSON, Base, Created, Id, WorkspaceId
@@ -15,13 +18,10 @@ from app.kit.inputs import fields_of
 from app.kit.text import as_text
 
 _SAID = ("system", "user", "assistant")
-# A call's options that go with its case: to any provider, and only to the one that it had.
-NEUTRAL_OPTIONS = ("temperature", "top_p", "stop", "response_format", "tool_choice")
-OPTIONS = (
-    *NEUTRAL_OPTIONS,
-    *("reasoning_effort", "reasoning", "verbosity", "thinking", "enable_thinking"),
-    *("thinking_budget", "chat_template_kwargs", "extra_body", "top_k", "parallel_tool_calls"),
-)
+# So many of the calls after a mistake are kept, for a replay to go on with their results.
+MAX_LATER_CALLS = 20
+# A request that is to be sent again is cut only beyond so many of a reflection's budgets.
+REQUEST_BUDGETS = 4
 
 
 class Case(Base):
@@ -53,6 +53,29 @@ class Case(Base):
         self.lesson_ids = list(dict.fromkeys([*self.lesson_ids, id]))
 
 
+def fitted(trace: Trace, tokens: int) -> Trace:
+    return budget.fit(trace, tokens * (REQUEST_BUDGETS if trace.request else 1))
+
+
+def as_sent(session: Session, run: Run, moment: Trace) -> Trace:
+    """With the request of the call that asked for its last tool. The run's later ones may differ."""
+    last = moment.steps[-1]
+    for call in record.calls_of(session, run) if moment.request and last.tool else ():
+        if call.layout and messages.laid_out(call.layout[-1:])[-1][1] >= last.number:
+            made = transcripts.trace_of(session, call, context=0) or Trace()
+            steps = [(step.number, step.tool) for step in made.steps]
+            if made.request and (last.number, last.tool) in steps:
+                prompt = list(takewhile(lambda step: step.role == "system", made.steps))
+                return replace(
+                    made,
+                    steps=[*prompt, *(x for x in moment.steps if x.number > len(prompt))],
+                    offered=made.offered or moment.offered,
+                    start=0,
+                    later=moment.later,
+                )
+    return moment
+
+
 def at_moment(session: Session, run: Run, moment: Trace, what_went_wrong: str) -> Case:
     """The run's case at this moment, which is added if it is new."""
 
@@ -71,7 +94,7 @@ def at_moment(session: Session, run: Run, moment: Trace, what_went_wrong: str) -
         run_label=run.label,
         app=run.served_app,
         domain=run.domain,
-        moment=moment.to_json(),
+        moment=as_sent(session, run, moment).to_json(),
         what_went_wrong=what_went_wrong,
         lesson_ids=[],
     )
@@ -121,7 +144,15 @@ def moment_at(trace: Trace, number: int | None) -> Trace | None:
         before.pop()
     if not any(step.role == "user" for step in before):
         return None
-    return replace(trace, steps=[*before, own[-1]], offered=_with_tools_seen(trace), start=0)
+    after = (step for step in trace.steps if step.number > own[-1].number)
+    later = [x for x in takewhile(lambda x: x.role != "user", after) if x.tool and x.text]
+    return replace(
+        trace,
+        steps=[*before, own[-1]],
+        offered=_with_tools_seen(trace),
+        start=0,
+        later=later[:MAX_LATER_CALLS],
+    )
 
 
 def first_step(trace: Trace) -> Trace | None:

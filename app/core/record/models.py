@@ -125,7 +125,7 @@ class Run(Base):
 
 
 class Prompt(Base):
-    """A system prompt or a list of tools, stored once for all the calls that had it."""
+    """A system prompt, a list of tools or a request's other fields, stored once for all the calls that had it."""
 
     __tablename__ = "prompts"
     __table_args__ = (sa.Index(None, "workspace_id"),)
@@ -160,6 +160,7 @@ class Call(Base):
     options: Mapped[dict[str, Any] | None]
     prompt_id: Mapped[str | None] = mapped_column(sa.ForeignKey("prompts.id"), index=True)
     tools_id: Mapped[str | None] = mapped_column(sa.ForeignKey("prompts.id"), index=True)
+    request_id: Mapped[str | None] = mapped_column(sa.ForeignKey("prompts.id"), index=True)
     # Its messages, as stretches of [first position, first step number, count]. None without text.
     layout: Mapped[list[list[int]] | None] = mapped_column(JSON)
     # As on a `Trace`.

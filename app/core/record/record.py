@@ -225,6 +225,7 @@ def add_text(
     with session.no_autoflush:
         call.prompt_id = shared(session, call.workspace_id, [step.to_json() for step in prompt])
         call.tools_id = shared(session, call.workspace_id, list(map(vars, trace.offered)))
+        call.request_id = shared(session, call.workspace_id, [trace.request] * bool(trace.request))
         call.options = trace.options or None
         call.layout = messages.as_stretches([*before, *messages.store(session, run, steps)])
         run.question = run.question or as_trigger(own_words(trace.question)) or None
@@ -236,7 +237,7 @@ def add_text(
 
 
 def shared(session: Session, workspace_id: int, content: list[Any]) -> str | None:
-    """The id of this system prompt or list of tools, which is stored if it is new."""
+    """The id of this content of a `Prompt`, which is stored if it is new."""
     if not content:
         return None
     row = {"id": (id := digest(workspace_id, content)), "workspace_id": workspace_id}
@@ -295,7 +296,8 @@ def delete_links(session: Session, workspace_id: int, run_names: Sequence[str]) 
 
 def drop_unused_prompts(session: Session, workspace_id: int) -> None:
     """Hold the workspace's lock, as whoever adds a call does."""
-    unused = (~sa.exists().where(column == Prompt.id) for column in (Call.prompt_id, Call.tools_id))
+    columns = Call.prompt_id, Call.tools_id, Call.request_id
+    unused = (~sa.exists().where(column == Prompt.id) for column in columns)
     session.execute(sa.delete(Prompt).filter_by(workspace_id=workspace_id).where(*unused))
 
 

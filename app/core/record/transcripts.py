@@ -42,8 +42,9 @@ def trace_of(session: Session, call: Call, context: int | None = None) -> Trace 
     positions = [position for position, _ in placed] or [0]
     within = {"id": call.run.conversation_id, "first": min(positions), "last": max(positions)}
     found = {x.position: x for x in session.scalars(_BETWEEN, within)}
-    prompt, tools = (
-        session.get_one(Prompt, id).content if id else [] for id in (call.prompt_id, call.tools_id)
+    prompt, tools, request = (
+        session.get_one(Prompt, id).content if id else []
+        for id in (call.prompt_id, call.tools_id, call.request_id)
     )
     steps = [messages.as_step(found[at], number) for at, number in placed if at in found]
     return Trace(
@@ -53,6 +54,7 @@ def trace_of(session: Session, call: Call, context: int | None = None) -> Trace 
         call.start,
         call.model,
         call.options or {},
+        request[0] if request else {},
     )
 
 

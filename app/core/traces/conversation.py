@@ -8,10 +8,11 @@ from pydantic import BeforeValidator, Field, RootModel, WithJsonSchema, model_va
 from app.core.traces import formats
 from app.core.traces.trace import OfferedTool, Step
 from app.kit.errors import Invalid
-from app.kit.inputs import Input, Name, first_of, split_names, structured
+from app.kit.inputs import Input, Name, fields_of, first_of, split_names, structured
 from app.kit.text import as_text
 
 MAX_TOOLS = 1000
+_FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
 class Messages(RootModel[Any]):
@@ -42,19 +43,31 @@ def _unwrapped(tool: Any) -> Any:
     return tool.get("function", tool) if isinstance(tool, dict) else tool
 
 
+def each_tool(tools: list[Any]) -> list[Any]:
+    """A namespace gives way to the tools in it."""
+    inner = (x.get("tools") if isinstance(x, dict) else None for x in tools)
+    groups = (x if isinstance(x, list) else [tool] for tool, x in zip(tools, inner, strict=True))
+    return [tool for group in groups for tool in group]
+
+
 def offered_tools(tools: Any) -> list[OfferedTool]:
     """Names, or definitions in OpenAI's, Anthropic's or Gemini's form."""
     tools = split_names(tools)
     offered = []
-    for tool in map(_unwrapped, tools if isinstance(tools, list) else [tools] if tools else []):
+    for tool in map(
+        _unwrapped, each_tool(tools) if isinstance(tools, list) else [tools] if tools else []
+    ):
         if not isinstance(tool, dict):
             offered.append(OfferedTool(as_text(tool)))
         elif declared := first_of(tool, "functionDeclarations", "function_declarations"):
             offered += offered_tools(declared)
         else:
+            is_custom = tool.get("type") == "custom"
+            tool = fields_of(tool.get("custom")) or tool
             # A built-in tool has only a type, or in Gemini only a key.
             name = first_of(tool, "name", "type") or next((k for k in tool if tool[k] == {}), "")
             schema = first_of(tool, "parameters", "input_schema", "inputSchema")
+            schema = schema or (_FREE_TEXT if is_custom else None)
             offered.append(
                 OfferedTool(as_text(name), as_text(tool.get("description")), as_text(schema))
             )

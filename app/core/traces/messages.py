@@ -36,6 +36,10 @@ _CALL_ID_KEYS = (
     *("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId"),
     *("approval_request_id", "id"),
 )
+_ARGUMENT_KEYS = (
+    *("arguments", "args", "input", "parameters"),
+    *("action", "operation", "queries", "code"),
+)
 # How a part's `type` ends, or how the key is called that holds the part.
 _CALLS = ("_call", "-call", "tool_use", "functionCall", "toolUse", "_approval_request")
 _RESULTS = ("_call_output", "_result", "-result", "_response", "functionResponse", "toolResult")
@@ -59,6 +63,7 @@ class ToolUse(NamedTuple):
     step: Step
     # Gemini's signature of its thoughts.
     extra_content: Any = None
+    namespace: Any = None
 
 
 class Result(NamedTuple):
@@ -131,12 +136,13 @@ def _call(fields: dict[str, Any]) -> ToolUse:
     call = inner if isinstance(inner, dict) else fields
     step = tool_step(
         first_of(call, "name", "toolName", "tool", "type"),
-        first_of(call, "arguments", "args", "input", "parameters", "action", "queries", "code"),
+        first_of(call, *_ARGUMENT_KEYS),
         # A tool that the provider runs comes with its result.
         first_of(fields, "error", "output", "outputs", "result", "results", "observation"),
         failed=_failed(fields),
     )
-    return ToolUse(as_text(first_of(fields, *_CALL_ID_KEYS)), step, fields.get("extra_content"))
+    id = as_text(first_of(fields, *_CALL_ID_KEYS))
+    return ToolUse(id, step, fields.get("extra_content"), as_text(fields.get("namespace")))
 
 
 def _result(fields: dict[str, Any]) -> Result:
@@ -231,11 +237,10 @@ class Reader:
         if not self._keeps_native:
             return call.step
         first = next(part for part in parts if isinstance(part, ToolUse))
-        native = {"extra_content": call.extra_content}
+        native = {"extra_content": call.extra_content, "namespace": call.namespace}
         if call is first:
             native["reasoning_content"] = message.get("reasoning_content")
-        elif first.extra_content or message.get("reasoning_content"):
-            # Only the first call of a message has them, so the others must stay in that message.
+        else:
             native["parallel"] = True
         kept = {name: value for name, value in native.items() if value}
         return replace(call.step, native=as_text(kept)) if kept else call.step

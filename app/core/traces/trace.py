@@ -147,8 +147,12 @@ class Trace:
     start: int = 0
     # The model that the gateway was asked for.
     model: str | None = None
-    # The `provider` that it went to, and the call's options in Chat Completions' terms.
+    # The `provider` that it went to, and the call's options that `request` lacks.
     options: dict[str, Any] = field(default_factory=dict)
+    # A `requests.SentRequest`, for a gateway call.
+    request: dict[str, Any] = field(default_factory=dict)
+    # For a case: the calls that came after its last step, with their results.
+    later: list[Step] = field(default_factory=list)
     # What redaction took for users' ids. It is never stored.
     user_ids: frozenset[str] = field(default=frozenset(), compare=False, repr=False)
 
@@ -218,7 +222,10 @@ class Trace:
         steps = [Step(**step) for step in data["steps"]]
         offered = [OfferedTool(**tool) for tool in data.get("offered", ())]
         start, options = data.get("start", 0), data.get("options", {})
-        return cls(steps, data["length"], offered, start, data.get("model"), options)
+        request, later = data.get("request", {}), [Step(**x) for x in data.get("later", ())]
+        return cls(
+            steps, data["length"], offered, start, data.get("model"), options, request, later
+        )
 
 
 def numbered(steps: list[Step], length: int) -> Trace:

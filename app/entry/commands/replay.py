@@ -162,7 +162,7 @@ def _print(done: ReplayOut) -> None:
                 print("    " + line.replace("\n", "\n    "))
     print(done.summary, *([f"Model: {done.model}."] if done.model else []))
     if done.compared_with:
-        print(f"Since the replay before: {len(done.broke)} broke, {len(done.mended)} mended.")
+        print(f"Since the last live replay: {len(done.broke)} broke, {len(done.mended)} mended.")
     if done.not_needed:
         print(f"Not needed by this model: {', '.join(done.not_needed)}")
 
@@ -184,7 +184,7 @@ def _text_of(file: Path) -> str:
 
 
 def replay(
-    model: Annotated[str | None, typer.Option(help="Default: the one that each run had.")] = None,
+    model: Annotated[str | None, typer.Option(help="Default: the one that each app uses.")] = None,
     provider: str | None = None,
     system_prompt: Annotated[
         Path | None, typer.Option(help="A file, in place of each case's own.")

@@ -5,13 +5,15 @@ import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
+from typing import Any
 
 from cachetools import LRUCache
 
 from app.adapters.llm.provider import masked
 from app.core.providers.registry import DEFAULT
 from app.core.record import addresses, messages
-from app.core.traces.trace import OfferedTool, Step, Trace, hidden, in_turns, user_ids_in
+from app.core.traces import requests
+from app.core.traces.trace import Step, Trace, hidden, in_turns, user_ids_in
 from app.entry.gateway.calls import LiveCall
 from app.entry.gateway.dialogue import CUT, MARGIN_CHARS, MAX_MESSAGE_CHARS, Dialogue
 from app.entry.gateway.pending import Base, Entry, PendingCalls, Reply
@@ -33,7 +35,7 @@ class RedactedRequest:
 
     base: Base | None
     prompt: list[Step] | None
-    tools: list[OfferedTool] | None
+    definitions: list[Any] | None
     steps: list[Step]
     # What the conversation has labelled as users' ids, and what of that the record knew already.
     user_ids: frozenset[str]
@@ -55,7 +57,7 @@ class EntryMaker:
         )
         are_same_tools = state and state.tools == call.tools_digest
         prompt = None if base and is_same_prompt else Dialogue.of(request.prompt).steps
-        tools = None if base and are_same_tools else call.tools
+        tools = None if base and are_same_tools else clean(requests.replayable(request.tools))
         # An id that was labelled as a user's long ago may come again without its label.
         earlier = [step for turn in in_turns(steps)[:-1] for step in turn]
         known = self._ids_before(call) if base else _ids_in(earlier)
@@ -63,7 +65,7 @@ class EntryMaker:
         return RedactedRequest(
             base,
             None if prompt is None else _stored_form(prompt, ids),
-            tools and Trace(offered=tools).redacted(ids).offered,
+            requests.redacted(tools, ids),
             _stored_form(steps, ids),
             ids,
             known,
@@ -93,6 +95,7 @@ class EntryMaker:
         actor, is_complete = call.caller.actor, ids == asked.user_ids
         # Most calls go to the default with no options, and then nothing is stored.
         provider = {} if call.provider == DEFAULT else {"provider": call.provider}
+        request, per_call = _request_of(call, ids)
         return Entry(
             app=actor.name,
             app_id=actor.app_id,
@@ -104,11 +107,12 @@ class EntryMaker:
             base=asked.base,
             protocol=call.protocol.name,
             model=call.model,
-            options=clean(call.request.options) | provider,
+            options=per_call | provider,
+            request=request,
             prompt=asked.prompt
             if is_complete
             else asked.prompt and Trace(asked.prompt).redacted(ids).steps,
-            tools=asked.tools,
+            definitions=asked.definitions,
             steps=asked.steps if is_complete else Trace(asked.steps).redacted(ids).steps,
             replies=[Reply(id=id, steps=_stored_form(steps, ids)) for id, steps in replies.items()],
             is_finished=completion.is_finished and not completion.has_error,
@@ -136,6 +140,20 @@ def choices_in(completion: Completion, secrets: Sequence[str]) -> list[list[Fiel
     """A key that the model wrote in several pieces is whole only now."""
     text = json.dumps(completion.choices[:MAX_CHOICES], ensure_ascii=False)
     return list(json.loads(masked(text.encode(), secrets)))
+
+
+def _request_of(call: LiveCall, user_ids: frozenset[str]) -> tuple[Fields, Fields]:
+    """What many calls share, but for the tools, and the options that are this one's alone."""
+    parsed, given = call.request, clean(call.request.options)
+    per_call = {x: n for x in requests.PER_CALL if isinstance(n := given.pop(x, None), int)}
+    roles = [message["role"] for message in parsed.prompt]
+    request = requests.SentRequest(
+        protocol=call.protocol.name,
+        options=requests.redacted(given, user_ids),
+        roles=["instructions", *roles[1:]] if parsed.has_instructions else roles,
+        beta=hidden(clean(parsed.beta)),
+    )
+    return {name: value for name, value in request.items() if value}, per_call
 
 
 def _new_steps(call: LiveCall) -> tuple[Base | None, Sequence[Step]]:

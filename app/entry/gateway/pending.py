@@ -21,6 +21,7 @@ from app.core.record.addresses import Address
 from app.core.record.gateway_usage import UsageMeter
 from app.core.record.models import Call, CallLink, PendingCall, Run
 from app.core.record.tombstones import WasErased
+from app.core.traces.conversation import offered_tools
 from app.core.traces.trace import OfferedTool, Step, Trace
 from app.core.workspaces.actor import Actor, background_actor
 from app.entry.gateway.dialogue import Dialogue, split_leading
@@ -75,8 +76,11 @@ class Entry(BaseModel):
     protocol: str
     model: str | None = None
     options: dict[str, Any] = {}
-    # None where they are those of `base`.
+    # A `SentRequest` without its tools, which are the `definitions`.
+    request: dict[str, Any] = {}
+    # None where they are those of `base`. An entry without a `request` has `tools` instead.
     prompt: list[Step] | None = None
+    definitions: list[Any] | None = None
     tools: list[OfferedTool] | None = None
     steps: list[Step]
     replies: list[Reply]
@@ -267,7 +271,12 @@ def _whole(session: Session, run: Run, entry: Entry, reply: Reply) -> tuple[Trac
     prompt = prompt if entry.prompt is None else entry.prompt
     trace = Dialogue([*prompt, *steps]).as_trace(is_cut=bool(history))
     tools = earlier.offered if entry.tools is None else entry.tools
-    return replace(trace, offered=tools, model=entry.model, options=entry.options), history
+    definitions = earlier.request.get("tools", [])
+    if entry.definitions is not None:
+        tools, definitions = offered_tools(entry.definitions), entry.definitions
+    request = entry.request and entry.request | {"tools": definitions}
+    sent = replace(trace, offered=tools, model=entry.model, options=entry.options, request=request)
+    return sent, history
 
 
 def _have_next_call_stored_whole(session: Session, run: Run) -> None:

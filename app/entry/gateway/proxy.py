@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -169,6 +169,7 @@ async def to_model(
     domain, named = authorized.domain, ownership.named_in(fields)
     owners, call, redacting = await authorized.owners_of(named), None, None
     if not _is_switched_off(request) and (parsed := protocol.parse(fields)):
+        parsed = replace(parsed, beta=request.headers.get("anthropic-beta", ""))
         user = parsed.user and storable(parsed.user)
         caller = Caller(actor, user, run_id, conversation_id or parsed.conversation, domain)
         read = partial(

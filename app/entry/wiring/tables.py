@@ -18,7 +18,7 @@ from app.core.record import (
 from app.core.record import models as runs
 from app.core.workspaces import models as workspaces
 from app.entry.console import sign_ins as console
-from app.features.evaluation import models as trials
+from app.features.evaluation import models as replays
 from app.features.insights import models as insights
 from app.features.knowledge import look_alikes
 from app.features.learning import models as reflection
@@ -50,7 +50,7 @@ MODULES = (
     refinement,
     look_alikes,
     cases,
-    trials,
+    replays,
     insights,
     console,
 )

@@ -11,7 +11,6 @@ from app.entry.otlp import service as otlp
 from app.entry.wiring.runtime import Runtime
 from app.features.evaluation import trials
 from app.features.evaluation.replay_job import ReplayRunner
-from app.features.evaluation.trial_job import TrialRunner
 from app.features.insights import suggesting
 from app.features.insights.digest import Teller
 from app.features.knowledge import decay, hygiene
@@ -29,7 +28,6 @@ MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 
 
 def tasks_for(rt: Runtime) -> dict[str, Task]:
-    runner = TrialRunner(rt.db, rt.retriever, rt.llms)
     replayer = ReplayRunner(rt.db, rt.retriever, rt.llms, rt.settings.retry_seconds)
     reflector = Reflector(rt.db, rt.searcher, rt.llms)
 
@@ -52,7 +50,6 @@ def tasks_for(rt: Runtime) -> dict[str, Task]:
         past.KIND: Task(partial(past.learn, rt.db, rt.llms), is_possible=has_model),
         "compare": Task(Comparer(rt.db, rt.searcher, rt.llms).run, every=HOUR),
         "instructions": Task(on_whole_record(InstructionChecker(rt.db, rt.llms).run), every=MINUTE),
-        "trial": Task(runner.run, give_up=runner.give_up),
         "replay": Task(replayer.run, give_up=replayer.give_up),
         "first_trial": Task(partial(trials.start_first, rt.db)),
         "hints": Task(HintWriter(rt.db, rt.llms).run, every=HOUR),

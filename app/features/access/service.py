@@ -151,7 +151,7 @@ def change_rules(
             raise Invalid("It is above `review_above`.", "Lower it.", field="archive_below")
         workspace.rules = rules.model_dump(mode="json", exclude_defaults=True)
         if "daily_token_budget" in changes:
-            for kind in ("reflect", "trial", "learn_past"):
+            for kind in ("reflect", "replay", "learn_past"):
                 queue.hurry(session, actor.workspace_id, kind)
         if changes.keys() & {"daily_token_budget", "write_hints"}:
             queue.enqueue(session, actor.workspace_id, "hints")

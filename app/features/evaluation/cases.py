@@ -8,9 +8,9 @@ from typing import Annotated, Any, ClassVar
 
 import sqlalchemy as sa
 from pydantic import BaseModel, Field
-from sqlalchemy.orm import Session, lazyload
+from sqlalchemy.orm import Session, lazyload, load_only
 
-from app.core.knowledge import audience
+from app.core.knowledge import audience, repository
 from app.core.knowledge.audience import Audience
 from app.core.knowledge.models import Item
 from app.core.knowledge.schemas import Domain, Note, Text
@@ -20,7 +20,8 @@ from app.core.traces import budget
 from app.core.traces.conversation import Messages, offered_tools
 from app.core.traces.trace import Step, Trace, numbered
 from app.core.workspaces.actor import Actor
-from app.features.evaluation.attempts import describe
+from app.features.evaluation.judging import describe
+from app.features.evaluation.models import IS_LIVE, CaseResult, Replay
 from app.features.evaluation.schemas import Moment, MomentKind
 from app.features.learning.asking import without_lessons
 from app.features.serving.situations import as_query
@@ -31,6 +32,7 @@ from app.kit.inputs import Input, Name, example
 from app.kit.paging import Page, PageRequest, newest_first
 
 IDS_AT_ONCE = 1000
+WITHOUT_TEXT = load_only(Case.kept, Case.lesson_ids, Case.app, Case.domain)
 
 
 class CaseCreate(Input):
@@ -88,6 +90,7 @@ def as_moment(case: Case, kind: MomentKind = "case") -> Moment:
         trace=case.moment,
         app=case.app,
         domain=case.domain,
+        at=case.created_at,
     )
 
 
@@ -205,12 +208,25 @@ def update(db: Database, actor: Actor, id: str, request: CaseUpdate) -> CaseOut:
     with db.write(actor.workspace_id) as session:
         case = _find(session, actor, id)
         case.kept = request.kept
-        if "expected" in request.model_fields_set:
+        if "expected" in request.model_fields_set and request.expected != case.expected:
+            _outdate(session, CaseResult.case_id == id)
             case.expected = request.expected
         _require_a_check(case)
         return _described(session, [case])[0]
 
 
+def _outdate(session: Session, *which: sa.ColumnElement[bool]) -> None:
+    session.execute(sa.update(CaseResult).where(*which).values(is_outdated=True))
+
+
 def delete(db: Database, actor: Actor, id: str) -> None:
+    """Removing a test that has not passed must not leave its item looking fixed by the others."""
+    live = sa.select(CaseResult.result).filter_by(case_id=id).join(Replay).where(IS_LIVE)
     with db.write(actor.workspace_id) as session:
-        session.delete(_find(session, actor, id))
+        case = _find(session, actor, id)
+        has_passed = session.scalar(live.order_by(Replay.id.desc()).limit(1)) == "passed"
+        for item_id in [] if has_passed or not in_suite(session, [case]) else case.lesson_ids:
+            others = of_workspace(actor).where(repository.mentions(Case.lesson_ids, item_id))
+            are_theirs = CaseResult.case_id.in_(others.with_only_columns(Case.id))
+            _outdate(session, are_theirs, CaseResult.result == "passed")
+        session.delete(case)

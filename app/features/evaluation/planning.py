@@ -13,11 +13,10 @@ from app.core.record import cases, record, sources, transcripts
 from app.core.record.cases import Case
 from app.core.record.models import Run
 from app.core.record.retrievals import Retrieval
-from app.core.traces import budget
 from app.core.traces.trace import OfferedTool, Step, Trace
 from app.core.workspaces.actor import Actor
-from app.features.evaluation import attempts
 from app.features.evaluation import cases as suite
+from app.features.evaluation.judging import describe
 from app.features.evaluation.schemas import Moment, MomentKind
 from app.features.learning import worth
 from app.features.learning.asking import without_lessons
@@ -103,7 +102,7 @@ class Planner:
         return plan
 
     def _moment(self, kind: MomentKind, trace: Trace) -> Moment:
-        recorded = None if kind == "question" else attempts.describe(trace.steps[-1]) or None
+        recorded = None if kind == "question" else describe(trace.steps[-1]) or None
         moment = Moment(
             kind=kind, request=as_query(trace.question), recorded=recorded, trace=trace.to_json()
         )
@@ -127,7 +126,7 @@ class Planner:
             item, asked = found.item, Step("user", found.item.problem)
             is_new = item.id != self.lesson.id and item.id not in covered
             if is_new and self._would_be_served([asked], item.domain, item.only_for):
-                trace = replace(first, steps=[*prompt, asked, Step("assistant", "")])
+                trace = replace(first, steps=[*prompt, asked, Step("assistant", "")], later=[])
                 moment = self._moment("example", trace)
                 moment.expected, moment.app, moment.domain = (
                     item.right_action,
@@ -179,4 +178,6 @@ class Planner:
             trace = without_lessons(whole)
             moment = None if worth.went_wrong(trace, call.outcome) else cases.first_step(trace)
             if moment and self._would_be_served(moment.steps[:-1], call.domain):
-                yield budget.fit(moment, self.actor.rules.trace_token_budget), run.id
+                with self.db.read() as session:
+                    moment = replace(cases.as_sent(session, run, moment), later=[])
+                yield cases.fitted(moment, self.actor.rules.trace_token_budget), run.id

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import sqlalchemy as sa
-from sqlalchemy.orm import Session, load_only
+from sqlalchemy.orm import Session
 
 from app.core.knowledge.models import Item
 from app.core.providers.llms import Llms
@@ -13,7 +13,7 @@ from app.core.record.cases import Case
 from app.core.traces import budget
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
-from app.features.evaluation import attempts, cases
+from app.features.evaluation import attempts, cases, judging, live_results
 from app.features.evaluation.models import CaseResult, Replay
 from app.features.evaluation.schemas import (
     Estimate,
@@ -35,12 +35,11 @@ LESSON_TOKENS, REPLY_TOKENS, JUDGE_TOKENS = 300, 150, 450
 # An estimate reads about this many cases, evenly spread.
 SAMPLED = 200
 _WORST_FIRST = ("failed", "unjudged", "passed", None)
-_WITHOUT_TEXT = load_only(Case.kept, Case.lesson_ids, Case.app, Case.domain)
 
 
 def _suite(session: Session, actor: Actor) -> list[Case]:
     return cases.in_suite(
-        session, session.scalars(cases.of_workspace(actor).options(_WITHOUT_TEXT)).all()
+        session, session.scalars(cases.of_workspace(actor).options(cases.WITHOUT_TEXT)).all()
     )
 
 
@@ -57,7 +56,7 @@ def _estimate(
     sample = Case.id.in_([case.id for case in suite[:: len(suite) // SAMPLED or 1]])
     moments = session.scalars(sa.select(Case.moment).where(sample))
     sizes = [estimate_tokens(budget.render(Trace.from_json(moment))) for moment in moments]
-    read = sum(size + min(size, attempts.JUDGED_TOKENS) for size in sizes) / (len(sizes) or 1)
+    read = sum(size + min(size, judging.JUDGED_TOKENS) for size in sizes) / (len(sizes) or 1)
     tokens = len(suite) * (read + each + REPLY_TOKENS + JUDGE_TOKENS)
     return Estimate(total=len(suite), estimated_tokens=round(tokens))
 
@@ -79,14 +78,17 @@ def start(db: Database, llms: Llms, actor: Actor, request: ReplayRequest) -> Rep
         started_by=actor.name,
         status="queued",
         estimated_tokens=tokens,
+        # The job finds out whether a model that is named is another one.
+        what_if=request.system_prompt is not None or not request.with_knowledge,
         **request.model_dump(exclude={"dry_run"}),
     )
     with db.write(actor.workspace_id) as session:
         session.add(replay)
         session.flush()
         left = set(session.scalars(cases.of_workspace(actor).with_only_columns(Case.id)))
+        ids = sorted(left.intersection(case.id for case in suite))
         session.add_all(
-            CaseResult(replay_id=replay.id, case_id=x.id) for x in suite if x.id in left
+            CaseResult(replay_id=replay.id, number=n, case_id=id) for n, id in enumerate(ids)
         )
         queue.enqueue(session, actor.workspace_id, "replay", replay.id)
     return get(db, actor, replay.id)
@@ -94,7 +96,7 @@ def start(db: Database, llms: Llms, actor: Actor, request: ReplayRequest) -> Rep
 
 def _find(session: Session, actor: Actor, id: str) -> Replay:
     replay = session.get(Replay, id)
-    if replay is None or replay.workspace_id != actor.workspace_id:
+    if replay is None or replay.workspace_id != actor.workspace_id or replay.item_id:
         raise NotFound("There is no such replay.", "List them with GET /replays.", field="id")
     return replay
 
@@ -125,6 +127,7 @@ def _summary(session: Session, replay: Replay) -> ReplaySummary:
         "id",
         "status",
         "with_knowledge",
+        "what_if",
         "estimated_tokens",
         "started_by",
         "created_at",
@@ -142,7 +145,7 @@ def _summary(session: Session, replay: Replay) -> ReplaySummary:
 
 
 def page_of(db: Database, actor: Actor, wanted: PageRequest) -> Page[ReplaySummary]:
-    ours = sa.select(Replay).filter_by(workspace_id=actor.workspace_id)
+    ours = sa.select(Replay).filter_by(workspace_id=actor.workspace_id, item_id=None)
     with db.read() as session:
         found, cursor = newest_first(session, ours, Replay.id, wanted)
         return Page(items=[_summary(session, replay) for replay in found], next_cursor=cursor)
@@ -157,16 +160,16 @@ def failing_items(db: Database, replay_id: str) -> set[str]:
         return {id for ids in session.scalars(failed) for id in ids}
 
 
-def _one_before(session: Session, replay: Replay) -> str | None:
-    alike = sa.select(Replay.id).filter_by(
-        workspace_id=replay.workspace_id, with_knowledge=replay.with_knowledge, status="done"
-    )
-    return session.scalar(alike.where(Replay.id < replay.id).order_by(Replay.id.desc()).limit(1))
+def _compared_with(session: Session, replay: Replay) -> str | None:
+    """One that is not whole would seem to have broken nothing."""
+    is_whole = replay.status == "done"
+    live = live_results.latest_live(session, replay.workspace_id, replay.id) if is_whole else None
+    return live.id if live else None
 
 
 def _not_needed(session: Session, replay: Replay) -> list[str]:
     own = sa.select(Case, CaseResult.result).join(CaseResult).filter_by(replay_id=replay.id)
-    results = dict(session.execute(own.options(_WITHOUT_TEXT)).all())
+    results = dict(session.execute(own.options(cases.WITHOUT_TEXT)).all())
     outcomes = defaultdict(set)
     for case, result in results.items():
         for id in case.lesson_ids:
@@ -181,15 +184,15 @@ def _not_needed(session: Session, replay: Replay) -> list[str]:
 
 def _results(session: Session, replay_id: str | None) -> dict[str, str | None]:
     """By case, the oldest first."""
-    own = sa.select(CaseResult.case_id, CaseResult.result).filter_by(replay_id=replay_id)
-    return dict(session.execute(own.order_by(CaseResult.case_id)).all())
+    own = sa.select(Case.id, CaseResult.result).join(CaseResult).filter_by(replay_id=replay_id)
+    return dict(session.execute(own.order_by(CaseResult.number)).all())
 
 
 def get(db: Database, actor: Actor, id: str, worst_first: slice | None = None) -> ReplayOut:
     """With `worst_first`, only that part of its cases is listed. Among equals, what changed leads."""
     with db.read() as session:
         replay = _find(session, actor, id)
-        summary, earlier = _summary(session, replay), _one_before(session, replay)
+        summary, earlier = _summary(session, replay), _compared_with(session, replay)
         results, before = _results(session, id), _results(session, earlier)
         changes = {x: (before.get(x), result) for x, result in results.items()}
         own = sa.select(Case, CaseResult).join(CaseResult).where(CaseResult.replay_id == id)

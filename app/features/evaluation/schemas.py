@@ -18,12 +18,12 @@ Result = Literal["passed", "failed", "unjudged"]
 class ModelChoice(Input):
     model_config = example()
 
-    model: Name | None = Field(None, description="Default: the one that each run had.")
+    model: Name | None = Field(None, description="Default: the one that each app uses.")
     provider: Name | None = Field(None, description="Default: where the gateway would send it.")
 
 
 class Attempt(BaseModel):
-    """The model's next step. The judgement is null if the evaluator gave none."""
+    """The model's steps. The judgement is null if none of them decided it."""
 
     step: str
     repeats_mistake: bool | None = None
@@ -48,6 +48,8 @@ class Moment(MomentOut):
     # Whose knowledge it gets.
     app: str | None = None
     domain: str | None = None
+    # When the case was made.
+    at: datetime | None = None
 
 
 class Counts(BaseModel):
@@ -104,7 +106,7 @@ class ReplayedCase(BaseModel):
     expected: str | None
     mistake: str | None
     result: Result | None = Field(description="Null until it has had its turn.")
-    before: Result | None = Field(description="In the replay before.")
+    before: Result | None = Field(description="In the replay that it is compared with.")
     step: str | None = Field(description="What the model said or called this time.")
     why: Said | None
     model: str | None
@@ -118,6 +120,9 @@ class ReplaySummary(Estimate):
     summary: Said
     model: str | None
     with_knowledge: bool
+    what_if: bool | None = Field(
+        description="It had another model, provider or prompt, or no knowledge. Null if not known."
+    )
     done: int
     passed: int
     failed: int
@@ -130,7 +135,7 @@ class ReplaySummary(Estimate):
 class ReplayOut(ReplaySummary):
     usage: Usage
     compared_with: str | None = Field(
-        description="The last whole replay with the same `with_knowledge`."
+        description="The last whole replay before it that was no what-if. Null unless it is done."
     )
     broke: list[str] = Field(description="The ids of the cases that passed then, and fail now.")
     mended: list[str]

@@ -1,19 +1,20 @@
-"""Starts trials, and says what their attempts come to."""
+"""A trial is a replay with and without one lesson. This starts them, and says what their attempts come to."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.knowledge import repository
+from app.core.knowledge import changes, gate, repository
 from app.core.knowledge.models import Item
 from app.core.providers.llms import Llms
 from app.core.record import usage
 from app.core.workspaces.actor import Actor, background_actor
-from app.features.evaluation import attempts
-from app.features.evaluation.models import Trial
+from app.features.evaluation import attempts, replays
+from app.features.evaluation.models import CaseResult, Replay
 from app.features.evaluation.schemas import Counts, ModelChoice, MomentOut, TrialOut, TrialVerdict
-from app.kit.clock import new_id, now
+from app.kit.clock import new_id
 from app.kit.database.engine import Database
 from app.kit.errors import Conflict, NotFound
 from app.kit.jobs import queue
@@ -118,19 +119,22 @@ def summary(counts: Counts) -> str:
     return sentences(*said)
 
 
-def _begin(session: Session, actor: Actor, lesson: Item, choice: ModelChoice) -> Trial:
+def _begin(session: Session, actor: Actor, lesson: Item, choice: ModelChoice) -> Replay:
     """A new trial, or the one of this wording and model that is still under way."""
     wording = {"item_id": lesson.id, "fingerprint": lesson.fingerprint} | choice.model_dump()
-    if (trial := session.scalar(sa.select(Trial).filter_by(**wording, finished_at=None))) is None:
-        trial = Trial(
+    if (trial := session.scalar(sa.select(Replay).filter_by(**wording, finished_at=None))) is None:
+        trial = Replay(
             id=new_id(),
             workspace_id=actor.workspace_id,
             started_by=actor.name,
             status="queued",
+            with_knowledge=True,
+            what_if=True,
+            estimated_tokens=0,
             **wording,
         )
         session.add(trial)
-    queue.enqueue(session, actor.workspace_id, "trial", trial.id)
+    queue.enqueue(session, actor.workspace_id, "replay", trial.id)
     return trial
 
 
@@ -145,11 +149,10 @@ def start(db: Database, llms: Llms, actor: Actor, id: str, choice: ModelChoice) 
 
 def cancel(db: Database, actor: Actor, id: str, trial_id: str) -> TrialOut:
     with db.write(actor.workspace_id) as session:
-        lesson, trial = repository.get(session, actor, id), session.get(Trial, trial_id)
+        lesson, trial = repository.get(session, actor, id), session.get(Replay, trial_id)
         if trial is None or trial.item_id != id:
             raise NotFound("It has no such trial.", "Check the id.", field="trial_id")
-        if not trial.finished_at:
-            trial.status, trial.reason, trial.finished_at = "cancelled", attempts.CANCELLED, now()
+        replays.end(trial, "cancelled", attempts.CANCELLED)
         return _describe(session, trial, lesson)
 
 
@@ -171,7 +174,7 @@ def page_of(db: Database, actor: Actor, id: str, wanted: PageRequest) -> Page[Tr
     with db.read() as session:
         lesson = repository.get(session, actor, id)
         trials, cursor = newest_first(
-            session, sa.select(Trial).filter_by(item_id=id), Trial.id, wanted
+            session, sa.select(Replay).filter_by(item_id=id), Replay.id, wanted
         )
         return Page(items=[_describe(session, x, lesson) for x in trials], next_cursor=cursor)
 
@@ -179,13 +182,29 @@ def page_of(db: Database, actor: Actor, id: str, wanted: PageRequest) -> Page[Tr
 def latest(session: Session, lessons: Sequence[Item]) -> dict[str, TrialOut]:
     """By a lesson's id, its last trial."""
     by_id = {lesson.id: lesson for lesson in lessons}
-    last = sa.select(sa.func.max(Trial.id)).where(Trial.item_id.in_(by_id)).group_by(Trial.item_id)
-    trials = session.scalars(sa.select(Trial).where(Trial.id.in_(last))).all()
-    return {x.item_id: _describe(session, x, by_id[x.item_id]) for x in trials}
+    last = sa.select(sa.func.max(Replay.id)).where(Replay.item_id.in_(by_id))
+    trials = session.scalars(sa.select(Replay).where(Replay.id.in_(last.group_by(Replay.item_id))))
+    described = (_describe(session, x, by_id[str(x.item_id)]) for x in trials.all())
+    return {trial.experience_id: trial for trial in described}
 
 
-def _describe(session: Session, trial: Trial, lesson: Item) -> TrialOut:
-    moments, counts, is_done = trial.moments or [], Counts(**trial.counts), trial.status == "done"
+def _moments(session: Session, trial: Replay) -> list[dict[str, Any]]:
+    own = sa.select(CaseResult.moment).filter_by(replay_id=trial.id).order_by(CaseResult.number)
+    return list(filter(None, session.scalars(own)))
+
+
+def conclude(session: Session, actor: Actor, trial: Replay) -> None:
+    moments = list(map(MomentOut.model_validate, _moments(session, trial)))
+    counts = count(moments, len(trial.questions or ()))
+    trial.counts, lesson = counts.model_dump(), session.get_one(Item, trial.item_id)
+    if verdict(counts) == "helps" and lesson.fingerprint == trial.fingerprint:
+        with changes.routine(session, actor, lesson, "tried", summary(counts)):
+            gate.lift(lesson, "untried")
+
+
+def _describe(session: Session, trial: Replay, lesson: Item) -> TrialOut:
+    moments, counts = _moments(session, trial), Counts(**trial.counts or {})
+    is_done = trial.status == "done"
     plain = ("id", "status", "started_by", "created_at", "finished_at")
     return TrialOut.model_validate(
         {name: getattr(trial, name) for name in plain}

@@ -11,7 +11,6 @@ from app.core.knowledge.models import Item, TriggerKind
 from app.core.record import cases
 from app.core.record.models import Run
 from app.core.record.verdicts import Verdict
-from app.core.traces import budget
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
 from app.features.feedback import reader
@@ -107,7 +106,7 @@ def _keep_case(
     id: str,
     step: int | None,
 ) -> None:
-    trace = budget.fit(without_lessons(outcome.trace), actor.rules.trace_token_budget)
+    trace = cases.fitted(without_lessons(outcome.trace), actor.rules.trace_token_budget)
     complaint = reader.last_in(trace)
     moment = cases.moment_at(trace, step or (complaint.number if complaint else None))
     if moment and worth.went_wrong(trace, reflection.outcome):

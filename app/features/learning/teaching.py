@@ -20,7 +20,6 @@ from app.core.record import addresses, cases, messages, record, transcripts
 from app.core.record.cases import Case
 from app.core.record.models import Run
 from app.core.record.verdicts import StoredVerdict, Verdict
-from app.core.traces import budget
 from app.core.traces.trace import Step, Trace, numbered
 from app.core.workspaces.actor import Actor
 from app.features.feedback import service as feedback
@@ -160,7 +159,7 @@ def moment_of(session: Session, actor: Actor, run: Run) -> Trace | None:
     if len(trace.texts("user")) < 2:
         earlier = transcripts.remembered(session, run.conversation, run.created_at)
         trace = trace.after(list(map(messages.as_step, earlier)))
-    fitting = budget.fit(without_lessons(trace), actor.rules.trace_token_budget)
+    fitting = cases.fitted(without_lessons(trace), actor.rules.trace_token_budget)
     return cases.moment_at(fitting, None)
 
 

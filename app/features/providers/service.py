@@ -70,7 +70,7 @@ def _changing(db: Database, providers: Providers) -> Iterator[Session]:
         yield session
     providers.refresh()
     # They may be waiting out a fault that has just been mended.
-    waiting = sa.update(Job).where(Job.kind.in_(("read", "reflect", "trial")), Job.lease.is_(None))
+    waiting = sa.update(Job).where(Job.kind.in_(("read", "reflect", "replay")), Job.lease.is_(None))
     with db.write(None) as session:
         session.execute(waiting.values(run_at=now()))
 

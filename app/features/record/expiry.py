@@ -18,7 +18,7 @@ from app.core.record.sources import Source
 from app.core.record.usage import LlmCall
 from app.core.workspaces.actor import background_actor
 from app.core.workspaces.models import Receipt
-from app.features.evaluation.models import CaseResult, Replay, Trial
+from app.features.evaluation.models import CaseResult, Replay
 from app.features.feedback import experiments
 from app.features.insights.models import Suggestion
 from app.features.learning.models import Reflection
@@ -71,7 +71,7 @@ def _for_each_batch(
 def _drop_text(session: Session, runs: Sequence[Run]) -> None:
     ids = [run.id for run in runs]
     blanks: list[tuple[Any, dict[str, Any]]] = [
-        (Call, {"layout": None, "prompt_id": None, "tools_id": None, "options": None}),
+        (Call, dict.fromkeys(["layout", "prompt_id", "tools_id", "request_id", "options"])),
         (Message, {"text": None, "tool": None, "arguments": None, "native": None}),
         (Retrieval, {"query": "", "to_judge": None}),
         (Reflection, {"feedback": None, "diagnosis": None, "first_answer": None}),
@@ -94,8 +94,9 @@ def _cited_in_lists(session: Session, workspace_id: int) -> set[str]:
     for query in (hints, removed):
         for listed in yielding(session.scalars(query)):
             ids.update(filter(None, (hint["run_id"] for hint in listed or ())))
-    for column in (Trial.run_ids, Suggestion.sources):
-        ids.update(*session.scalars(sa.select(column).filter_by(workspace_id=workspace_id)))
+    for column in (Replay.run_ids, Suggestion.sources):
+        lists = sa.select(column).filter_by(workspace_id=workspace_id)
+        ids.update(*filter(None, session.scalars(lists)))
     return ids
 
 
@@ -173,8 +174,14 @@ def expire(db: Database, job: Job) -> None:
     _in_batches(db, sa.delete(Case), Case.id, *older(Case, rules.case_retention_days), ~Case.kept)
     # The replies in a trial or a replay quote both cases and traces. Their results stay.
     days = min(rules.trace_retention_days, rules.case_retention_days)
-    old_trials = [*older(Trial, days), Trial.moments.is_not(None), Trial.finished_at.is_not(None)]
-    _in_batches(db, sa.update(Trial).values(moments=None, questions=None), Trial.id, *old_trials)
+    old_trials = [
+        *older(Replay, days),
+        Replay.questions.is_not(None),
+        Replay.finished_at.is_not(None),
+    ]
+    their_moments = CaseResult.replay_id.in_(sa.select(Replay.id).where(*old_trials))
+    _in_batches(db, sa.delete(CaseResult), CaseResult.replay_id, their_moments)
+    _in_batches(db, sa.update(Replay).values(questions=None), Replay.id, *old_trials)
     with_replies = [
         CaseResult.replay_id.in_(sa.select(Replay.id).where(*older(Replay, days))),
         CaseResult.step.is_not(None) | CaseResult.why.is_not(None),
@@ -182,7 +189,6 @@ def expire(db: Database, job: Job) -> None:
     blanked = sa.update(CaseResult).values(step=None, why=None)
     _in_batches(db, blanked, CaseResult.replay_id, *with_replies)
     logs = (
-        (Trial, Trial.id),
         (Replay, Replay.id),
         (LlmCall, LlmCall.id),
         (Refinement, Refinement.id),

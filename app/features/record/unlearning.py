@@ -18,7 +18,7 @@ from app.core.record.cases import Case
 from app.core.record.models import Message, Prompt, Run
 from app.core.record.retrievals import Retrieval
 from app.core.workspaces.actor import Actor
-from app.features.evaluation.models import Trial
+from app.features.evaluation.models import Replay
 from app.features.insights.models import Suggestion
 from app.features.learning.models import Reflection
 from app.features.serving.situations import as_query
@@ -91,13 +91,13 @@ def empty(session: Session, actor: Actor, item: Item) -> None:
     ours = sa.delete(Suggestion).filter_by(workspace_id=item.workspace_id)
     session.execute(ours.where(repository.mentions(Suggestion.sources, item.id)))
     # A trial of another lesson may have replayed this example.
-    for model, ids in ((Case, Case.lesson_ids), (Trial, Trial.run_ids)):
+    for model, ids in ((Case, Case.lesson_ids), (Replay, Replay.run_ids)):
         theirs = sa.delete(model).filter_by(workspace_id=item.workspace_id)
         session.execute(theirs.where(repository.mentions(ids, item.id)))
     # A reason may quote it.
     made = sa.select(Event.change_id).filter_by(item_id=item.id)
     session.execute(sa.update(Change).where(Change.id.in_(made)).values(reason=None))
-    for table in (Event, ItemVectors, Trial, Voice):
+    for table in (Event, ItemVectors, Replay, Voice):
         session.execute(sa.delete(table).where(table.item_id == item.id))
     item.body = kinds.body_of(item.kind, {"problem": "", "right_action": ""})
     item.triggers, item.needs_hints, item.said_by = [], False, 0
@@ -214,7 +214,7 @@ class Unlearning:
         """Cases, trials and suggestions have a copy of the run's words."""
         for model, holds_it in (
             (Case, Case.run_id == run_id),
-            (Trial, _cites(Trial.run_ids, run_id)),
+            (Replay, _cites(Replay.run_ids, run_id)),
             (Suggestion, _cites(Suggestion.sources, run_id)),
         ):
             ours = sa.delete(model).filter_by(workspace_id=self.actor.workspace_id)

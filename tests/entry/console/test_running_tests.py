@@ -5,18 +5,18 @@ import threading
 from playwright.sync_api import expect
 
 from tests.entry.console.steps import button, fill, follow, press, told
-from tests.features.evaluation.test_replays import ANSWERS, replayed, teach_both
+from tests.features.evaluation.test_replays import ANSWERS, heeding, replayed, teach_both
 from tests.support.agent_model import says
 from tests.support.service import chat, eventually
 
 
 def test_the_results_say_what_broke_and_what_was_mended(visit, admin, agent, model):
     teach_both(admin, agent, model)
-    replayed(admin, model="follows")
+    replayed(admin)
     page = visit(admin, "/tests")
     for name, counts, changed in (
-        ("ignores", "Failed 2", "Broke: 2. Mended: 0."),
-        ("follows", "Passed 2", "Broke: 0. Mended: 2."),
+        ("ignores", "Failed 2", "as they run: Broke: 0. Mended: 0. New or still failing: 2."),
+        ("follows", "Passed 2", "as they run: Broke: 0. Mended: 2."),
     ):
         page.goto("/console/tests/start")
         expect(page.get_by_text("Tests to ask: 2.")).to_be_visible()
@@ -25,10 +25,11 @@ def test_the_results_say_what_broke_and_what_was_mended(visit, admin, agent, mod
         expect(page.get_by_role("status")).to_have_text(counts)
         expect(page.get_by_text(changed)).to_be_visible()
     assert sorted(page.locator(".statement").all_inner_texts()) == sorted(ANSWERS.values())
-    follow(page, "See last time's results")
-    expect(page.get_by_text("Passed last time")).to_have_count(2)
+    expect(page.get_by_text("What-if", exact=True)).to_be_visible()
+    follow(page, "See those results")
+    expect(page.get_by_role("status")).to_have_text("Failed 2")
     follow(page.locator("nav.main"), "Home")
-    expect(page.locator("#figures b").last).to_have_text("2 / 2")
+    expect(page.locator("#figures b").last).to_have_text("0 / 2")
 
 
 def test_a_test_is_written_started_stopped_and_removed(visit, service, admin, agent, model):
@@ -68,16 +69,17 @@ def test_long_results_come_in_pages_with_the_failed_first(visit, admin, agent, m
 
 
 def test_a_mistake_is_not_called_fixed_while_its_test_fails(visit, admin, agent, model):
-    replayed(admin, model="ignores")
+    replayed(admin)
     teach_both(admin, agent, model)
     page = visit(admin)
     expect(page.locator("#mistakes .tag")).to_have_text(["Its fix is on, and not tested yet"] * 2)
-    replayed(admin, model="ignores")
+    replayed(admin)
     page.reload()
     expect(page.locator("#mistakes .tag")).to_have_text(["Its fix is on, but a test fails"] * 2)
     follow(page, "a test fails")
     expect(page.get_by_text("New or still failing: 2.")).to_be_visible()
     expect(page.locator(".given").first).to_contain_text("Example")
-    replayed(admin, model="follows")
+    model.reply = heeding
+    replayed(admin)
     follow(page.locator("nav.main"), "Home")
     expect(page.locator("#mistakes .tag")).to_have_text(["Fixed"] * 2)

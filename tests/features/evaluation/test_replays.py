@@ -31,6 +31,11 @@ def by_model(request):
     return says(right if is_told or request["model"] == "knows" else WRONG)
 
 
+def heeding(request):
+    """The apps' own model, `m`, now follows its prompt too."""
+    return by_model(request | {"model": "follows"} if request["model"] == "m" else request)
+
+
 def teach_both(admin, agent, model):
     model.reply = by_model
     runs = [agent.complete([SYSTEM, *chat(question)]).headers["x-run-id"] for question in ANSWERS]
@@ -55,7 +60,7 @@ def counts(replay):
 
 
 @pytest.mark.database
-def test_a_replay_is_compared_with_the_one_before(admin, taught, llm):
+def test_a_replay_is_compared_with_the_one_before(admin, taught, model, llm):
     ids, traffic = [x["case_id"] for x in taught], admin.read("/insights")["total"]["retrieval"]
     estimate = admin.post("/replays", json={"dry_run": True})
     assert (estimate.status_code, estimate.json()["total"], admin.read("/replays")["items"]) == (
@@ -63,12 +68,15 @@ def test_a_replay_is_compared_with_the_one_before(admin, taught, llm):
         2,
         [],
     )
-    first, second, third = (
-        replayed(admin, model=name) for name in ("follows", "ignores", "follows")
-    )
+
+    def with_reply(reply):
+        model.reply = reply
+        return replayed(admin)
+
+    first, second, third = map(with_reply, (heeding, by_model, heeding))
     assert (counts(first), counts(second)) == (["done", 2, 0, 0], ["done", 0, 2, 0])
     assert (first["model"], second["broke"], third["mended"], third["broke"]) == (
-        "follows",
+        "m",
         ids,
         ids,
         [],
@@ -254,6 +262,8 @@ def test_the_command_passes_and_fails_and_names_the_cases(
             replay("--model", "follows", "--system-prompt", tmp_path / "rules.txt").returncode == 0
         )
         assert model.requests[-1]["messages"][0]["content"].startswith("Be terse.")
+        model.reply = heeding
+        assert replay().returncode == 0
         failed = replay("--model", "ignores", "--url", service.url, "--junit", report)
         refused = replay("--url", service.url, "--key", "wrong")
     assert failed.returncode == 1 and all(

@@ -5,6 +5,7 @@ import pytest
 import sqlalchemy as sa
 
 from app.core.record.cases import Case
+from app.features.evaluation.models import Replay
 from app.kit.clock import now
 from tests.support.agent_model import calls, says
 from tests.support.provider import Http
@@ -35,6 +36,7 @@ def shop_agent(request):
 def judge(request):
     return {
         "repeats_mistake": False,
+        "too_early": False,
         "acceptable": "voucher" not in request["messages"][-1]["content"],
     }
 
@@ -143,12 +145,25 @@ def test_a_case_goes_with_its_run_or_its_days(service, admin, learn, how):
     if how == "erased":
         admin.ok("DELETE", "/runs/failed")
         assert not service.sql(
-            sa.text(f"SELECT id FROM trials WHERE experience_id = '{lesson['id']}'")
+            sa.text(f"SELECT id FROM replays WHERE experience_id = '{lesson['id']}'")
         )
     else:
         service.sql(sa.update(Case).values(created_at=now() - timedelta(days=91)))
         service.make_due("expire")
     eventually(lambda: not service.sql(cases))
+
+
+@pytest.mark.database
+def test_its_words_expire_with_the_text_and_its_verdict_stays(service, admin, learn):
+    lesson = learn(BREAKS)
+    trial = tried(admin, lesson)
+    assert "Have a voucher." in service.everything_stored()
+    then = now() - timedelta(days=15)
+    service.sql(sa.update(Replay).filter_by(id=trial["id"]).values(created_at=then))
+    service.expire(admin, days=0)
+    later = finished(admin, lesson)
+    assert (later["verdict"], later["counts"], later["moments"]) == ("breaks", trial["counts"], [])
+    assert "Have a voucher." not in service.everything_stored()
 
 
 def test_without_a_case_or_an_llm_it_previews_the_questions(start, remote_embeddings):

@@ -59,7 +59,7 @@ def home(
             session, actor.workspace_id, now() - timedelta(days=days)
         )
     results = replays.page_of(db, actor, PageRequest(cursor=None, limit=10)).items
-    latest = next((x for x in results if x.with_knowledge and x.status == "done"), None)
+    latest = next((x for x in results if x.what_if is False and x.status == "done"), None)
     failing = replays.failing_items(db, latest.id) if latest else set()
     keys = access.list_apps(db, actor) if actor.can("admin") else []
     return page(

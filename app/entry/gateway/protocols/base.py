@@ -112,7 +112,7 @@ class ParsedRequest:
     messages: Sequence[Fields]
     tools: Any = None
     user: str | None = None
-    # Those that a replay needs, as Chat Completions has them.
+    # Those that a replay needs, in the protocol's own form.
     options: Fields = field(default_factory=dict)
     # Whether the provider will keep the reply, so that a later request may name it.
     is_stored: bool = False
@@ -123,6 +123,10 @@ class ParsedRequest:
     is_prompt_kept: bool = False
     # The position of an `item_reference` that stands for the last answer.
     reference: int | None = None
+    # Whether the prompt begins with Responses' `instructions`.
+    has_instructions: bool = False
+    # The header `anthropic-beta`.
+    beta: str = ""
 
     @property
     def is_history_kept(self) -> bool:

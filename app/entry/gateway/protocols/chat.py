@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from app.core.knowledge.prompt import with_block
-from app.core.record.cases import OPTIONS
+from app.core.traces.requests import options_in
 from app.entry.gateway.protocols.base import (
     Completion,
     Fields,
@@ -130,7 +130,7 @@ class Chat(Protocol):
             *split_prompt(messages),
             first_of(request, "tools", "functions"),
             as_text(first_of(request, "user", "safety_identifier")) or None,
-            {name: request[name] for name in OPTIONS if request.get(name) is not None},
+            options_in(request),
         )
 
     def opening_position(self, parsed: ParsedRequest, inject_at: str) -> int | None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from app.core.knowledge.prompt import with_text
+from app.core.traces.requests import options_in
 from app.entry.gateway.protocols.base import (
     Completion,
     Fields,
@@ -94,6 +95,7 @@ class Messages(Protocol):
             *split_prompt([*system, *given]),
             request.get("tools"),
             as_text(fields_of(request.get("metadata")).get("user_id")) or None,
+            options_in(request),
             is_stored=bool(thread),
             earlier_reply=earlier,
             is_prompt_kept=bool(earlier),

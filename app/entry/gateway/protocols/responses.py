@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from app.core.knowledge.prompt import with_text
 from app.core.traces.messages import as_message
+from app.core.traces.requests import options_in
 from app.entry.gateway.protocols.base import (
     Completion,
     Fields,
@@ -17,7 +18,7 @@ from app.entry.gateway.protocols.base import (
     split_prompt,
     with_notes,
 )
-from app.kit.inputs import fields_of, first_of
+from app.kit.inputs import first_of
 from app.kit.text import as_text
 
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
@@ -126,14 +127,14 @@ class Responses(StoredObjects):
         if instructions := request.get("instructions"):
             prompt.insert(0, {"role": "system", "content": instructions})
         asked_at = max((at for at, x in enumerate(items) if x.get("role") == "user"), default=0)
-        effort = fields_of(request.get("reasoning")).get("effort")
         return ParsedRequest(
             prompt,
             items,
             request.get("tools"),
             as_text(first_of(request, "user", "safety_identifier")) or None,
-            {"reasoning_effort": effort} if effort else {},
+            options_in(request),
             is_stored=self.keeps_reply(request),
+            has_instructions=bool(instructions),
             earlier_reply=earlier,
             conversation=as_id(conversation),
             is_prompt_kept=_has_stored_prompt(request) and bool(earlier or conversation),
