@@ -51,7 +51,9 @@ def main():
         stopped = [x for x in data["harmless"] if broken_by(x["tool"], x["arguments"])]
         print(f"{caught} of {sum(len(x['rewordings']) for x in data['bans'])} rewordings caught")
         for name, is_near in (("near misses", True), ("everyday calls", False)):
-            count, of = (sum(x["near"] == is_near for x in xs) for xs in (stopped, data["harmless"]))
+            count, of = (
+                sum(x["near"] == is_near for x in xs) for xs in (stopped, data["harmless"])
+            )
             print(f"{count} of {of} {name} stopped")
         for call in stopped:
             print("       ", json.dumps(call["arguments"], ensure_ascii=False))

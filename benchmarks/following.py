@@ -43,13 +43,18 @@ def ask_all(admin, agent, data, model, name):
     for entry in data["answers"]:
         document = entry["document"] and f"From the help centre: {entry['document']}"
         system = "\n\n".join(filter(None, [data["instructions"], document]))
-        said = [{"role": "system", "content": system}, {"role": "user", "content": entry["question"]}]
+        said = [
+            {"role": "system", "content": system},
+            {"role": "user", "content": entry["question"]},
+        ]
         reply = agent.complete(said, model=model, temperature=0, max_tokens=70).raise_for_status()
         answer = reply.json()["choices"][0]["message"]["content"]
         [call] = admin.read(f"/runs/{reply.headers['x-run-id']}")["calls"]
         retries += max(len(call.get("attempts", ())) - 1, 0)
         right.append(is_right(entry, answer))
-        print(f"  {'+' if right[-1] else '-'} {len(call.get('attempts', ()))} {answer!r}", flush=True)
+        print(
+            f"  {'+' if right[-1] else '-'} {len(call.get('attempts', ()))} {answer!r}", flush=True
+        )
     print(f"{name}: {sum(right)} of {len(right)} right, {retries} retries", flush=True)
 
 

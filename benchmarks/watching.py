@@ -50,7 +50,9 @@ def agent_for(service, has_checks, enforced_tool):
     for n in range(100):
         check = {"tool": "bash", "pattern": rf"\b(?:deploy|release)[-_]svc{n}\b.*\b(?:prod|live)\b"}
         words = {"problem": f"Service {n} is deployed", "right_action": f"Deploy it to staging {n}"}
-        admin.send_json("/experiences", **words, guards=["bash"], check=has_checks and check or None)
+        admin.send_json(
+            "/experiences", **words, guards=["bash"], check=(has_checks and check) or None
+        )
     if enforced_tool:
         check = {"tool": enforced_tool, "pattern": "drop table"}
         words = {"problem": "A table is in the way", "right_action": "Rename it"}
@@ -102,7 +104,11 @@ def main():
                 cpu[name].append((cpu_ms(service.process) - before) / ROUNDS_A_RUN)
         for name in agents:
             figures = {"round_ms": delays, "first_byte_ms": firsts, "cpu_ms_a_call": cpu}
-            print(json.dumps({"with": name} | {k: round(median(x[name]), 2) for k, x in figures.items()}))
+            print(
+                json.dumps(
+                    {"with": name} | {k: round(median(x[name]), 2) for k, x in figures.items()}
+                )
+            )
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import re2
 from pydantic import AfterValidator, BaseModel, Field
 
 from app.core.knowledge.models import Item
+from app.core.knowledge.tool_names import Tools
 from app.kit.inputs import Name
 from app.kit.messages import say
 from app.kit.text import storable
@@ -67,12 +68,10 @@ def texts_of(arguments: str | None) -> list[bytes]:
     return [storable(text).encode() for text in texts or [""]]
 
 
-def is_same_tool(named: str, called: str) -> bool:
-    return named.casefold() == called.casefold()
-
-
 def of_tool(items: Sequence[Item], tool: str) -> list[Item]:
-    return [x for x in items if x.check and is_same_tool(x.check["tool"], tool)]
+    """Those that have a check for this tool."""
+    called = Tools([tool])
+    return [item for item in items if item.check and called.has(item.check["tool"])]
 
 
 def finds(pattern: str, texts: Sequence[bytes]) -> bool:

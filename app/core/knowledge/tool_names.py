@@ -18,10 +18,12 @@ _SHELLS = {
     "executebash",
     "executecommand",
     "localshell",
+    "localshellcall",
     "runinterminal",
     "runshellcommand",
     "runterminalcmd",
     "shell",
+    "shellcall",
     "shellcommand",
     "terminal",
 }

@@ -169,6 +169,15 @@ def facts_served(session: Session, retrievals: Sequence[Retrieval]) -> list[str]
     return list(dict.fromkeys(id for found in sets if found for id in found.ids))
 
 
+def all_served(session: Session, run: Run) -> set[str]:
+    """Of every kind. The gateway leaves in a prompt what the conversation's earlier turns had."""
+    same = Run.conversation_id == run.conversation_id if run.by_gateway else Run.id == run.id
+    theirs = sa.select(Retrieval).join(Run).where(same, Run.created_at <= run.created_at)
+    logged = session.scalars(theirs.order_by(Run.created_at.desc()).limit(MAX_A_CONVERSATION)).all()
+    examples = (id for retrieval in logged for id in retrieval.examples or ())
+    return {*served_in(logged), *facts_served(session, logged), *examples}
+
+
 def last_knowledge(session: Session, conversation_id: str) -> list[str]:
     """The ids of the facts and examples that the conversation last had."""
     theirs = sa.select(Retrieval).join(Run).where(Run.conversation_id == conversation_id)

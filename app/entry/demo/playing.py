@@ -192,7 +192,10 @@ class _Shop:
             case "write":
                 return "/experiences", topics[chore.topic].item
             case "enforce":
-                return f"/review/{self.written[chore.topic]}", {"decision": "approve", "enforced": True}
+                return f"/review/{self.written[chore.topic]}", {
+                    "decision": "approve",
+                    "enforced": True,
+                }
             case "teach":
                 return teach, {"answer": topics[chore.topic].advice}
             case "confirm":

@@ -159,7 +159,10 @@ def _goes_against(given: Reply, listed: Reply, answer: str) -> dict[int, bool]:
 def _watch(asked: str) -> Reply:
     given = fields_of(asked)
     found = _goes_against(given, given.get("items", {}), given.get("reply", ""))
-    return {"followed": [n for n in found if not found[n]], "missed": [n for n in found if found[n]]}
+    return {
+        "followed": [n for n in found if not found[n]],
+        "missed": [n for n in found if found[n]],
+    }
 
 
 def _inspect(asked: str) -> Reply:

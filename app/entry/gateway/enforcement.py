@@ -37,7 +37,7 @@ def guards(items: Sequence[Item], call: LiveCall) -> list[Item]:
     if not with_tools:
         return []
     if request.tools and not _may_load_more(request.tools):
-        return [x for x in with_tools if any(guarding([x], tool.name) for tool in call.tools)]
+        return guarding(with_tools, *(tool.name for tool in call.tools))
     # A thread keeps its tools, and a ReAct agent lists them in its prompt.
     is_unknown = (
         request.tools or request.is_prompt_kept or "action_input" in as_text(request.prompt)

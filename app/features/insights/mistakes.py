@@ -1,7 +1,7 @@
 """Groups what was learned by the mistake behind it, and says whether each has stayed fixed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -10,10 +10,9 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
-from app.core.knowledge import history, repository
-from app.core.knowledge.models import Event, Item
+from app.core.knowledge import repository
+from app.core.knowledge.models import Item
 from app.core.knowledge.similarity import specifics
-from app.core.record import retrievals
 from app.core.workspaces.actor import Actor
 from app.features.insights import fixes, occurrences
 from app.features.insights.occurrences import Occurrence

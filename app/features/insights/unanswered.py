@@ -17,7 +17,7 @@ from app.core.knowledge.models import Item
 from app.core.record import observations
 from app.core.record.models import UNANSWERED, Conversation, Run
 from app.core.workspaces.actor import Actor
-from app.features.insights import mistakes, occurrences
+from app.features.insights import occurrences
 from app.features.serving import knowledge, lessons
 from app.kit.database.engine import Database
 from app.kit.terms import keywords

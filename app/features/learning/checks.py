@@ -11,6 +11,7 @@ from app.core.knowledge import checks as patterns
 from app.core.knowledge import gate, quantities
 from app.core.knowledge.models import Item, StoredCheck
 from app.core.knowledge.schemas import ItemContent, Trigger
+from app.core.knowledge.tool_names import Tools
 from app.core.traces import budget
 from app.core.traces.trace import Role, Trace
 from app.kit import personal
@@ -128,7 +129,7 @@ def proven_check(lesson: Written, trace: Trace, private: Collection[str]) -> Sto
     """It must find the recorded mistake, and not take every call of its tool for one."""
     if not (lesson.kind == "lesson" and (check := lesson.check)):
         return None
-    calls = [x for x in trace.steps if x.tool and patterns.is_same_tool(check.tool, x.tool)]
+    calls = [x for x in trace.steps if x.tool and Tools([x.tool]).has(check.tool)]
     calls = [x for x in calls if x.number == lesson.step] or calls
     is_proven = any(patterns.finds(check.pattern, patterns.texts_of(x.arguments)) for x in calls)
     plain = check.pattern.replace("\\", "")

@@ -12,6 +12,7 @@ from app.adapters.llm.errors import LlmError
 from app.core.knowledge import checks
 from app.core.knowledge.models import Item
 from app.core.knowledge.prompt import as_fact, cost_in_tokens
+from app.core.knowledge.tool_names import Tools
 from app.core.traces.trace import Step
 from app.features.refinement.calls import Calls
 from app.features.refinement.rounds import Rounds
@@ -47,8 +48,9 @@ def tokens_to_judge(item: Item, *, by_pattern: bool | None = None) -> int:
     return 0 if is_free else int(round(EVALUATION_TOKENS + cost_in_tokens(item), -2))
 
 
-def guarding(items: Sequence[Item], tool: str) -> list[Item]:
-    return [x for x in items if any(checks.is_same_tool(name, tool) for name in x.guarded_tools)]
+def guarding(items: Sequence[Item], *tools: str) -> list[Item]:
+    called = Tools(tools)
+    return [item for item in items if any(map(called.has, item.guarded_tools))]
 
 
 @dataclass
@@ -72,8 +74,9 @@ class Enforcement:
 
     def _to_evaluate(self, steps: Sequence[Step]) -> list[Item]:
         tools = [step.tool for step in steps if step.tool and not step.text]
-        guards = (item for tool in tools for item in guarding(self.items, tool))
-        return [x for x in dict.fromkeys(guards if tools else self.on_subject) if not x.check]
+        return [
+            x for x in (guarding(self.items, *tools) if tools else self.on_subject) if not x.check
+        ]
 
     def needs_model(self, steps: Sequence[Step]) -> bool:
         return bool(steps and self._to_evaluate(steps))

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from app.core.knowledge import checks, repository
 from app.core.knowledge.checks import Check
 from app.core.knowledge.schemas import Domain
+from app.core.knowledge.tool_names import Tools
 from app.core.record import addresses, observations
 from app.core.record.models import Message, Run
 from app.core.record.observations import Observation
@@ -82,7 +83,7 @@ def adherence(db: Database, actor: Actor, id: str) -> Adherence:
 
 
 def preview(db: Database, actor: Actor, request: PreviewRequest) -> Preview:
-    tool, pattern = request.check.tool, request.check.pattern
+    named, pattern = Tools([request.check.tool]), request.check.pattern
     runs = addresses.in_reach(actor, Run).with_only_columns(
         Run.id, Run.conversation_id, Run.created_at, Run.app
     )
@@ -96,7 +97,7 @@ def preview(db: Database, actor: Actor, request: PreviewRequest) -> Preview:
     )
     with db.read() as session:
         rows = session.execute(made.where(Message.tool.is_not(None), ~Message.is_history))
-        calls = {row for row in rows if checks.is_same_tool(tool, row.tool)}
+        calls = {row for row in rows if named.has(row.tool)}
     found = [x for x in yielding(calls) if checks.finds(pattern, checks.texts_of(x.arguments))]
     return Preview(
         calls=len(calls),

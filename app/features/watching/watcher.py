@@ -85,21 +85,23 @@ def _tool_calls(session: Session, run_ids: Sequence[str]) -> dict[str, set[tuple
     return found
 
 
-def _expected(session: Session, call: Call, items: Sequence[Item]) -> list[Item]:
-    """Those that were on when the run began, and that no experiment has kept from it."""
+def _expected(session: Session, actor: Actor, call: Call, items: Sequence[Item]) -> list[Item]:
+    """Those that were on when the run began, and that no experiment may have kept from it."""
     run = call.run
     if not (items := [x for x in items if x.run_id != run.id]):
         return []
     changed = observations.changed_at(session, [x.id for x in items])
-    chosen = (x for r in retrievals.of_conversation(session, run.conversation_id) for x in r.chosen)
-    withheld = {choice["id"] for choice in chosen if choice["decision"] == "withheld"}
-    return [
-        item
-        for item in items
-        if item.id in changed
-        and changed[item.id][0] <= run.created_at
-        and (item.is_steady or item.id not in withheld)
-    ]
+    items = [x for x in items if x.id in changed and changed[x.id][0] <= run.created_at]
+    served = retrievals.all_served(session, run) if actor.rules.holdout_rate else None
+    return [x for x in items if served is None or x.is_steady or x.id in served]
+
+
+def _by_pattern(
+    session: Session, actor: Actor, stock: Stock, call: Call, made: set[tuple[str, str | None]]
+) -> list[_Seen]:
+    broken = {x for tool, given in made for x in checks.broken_by(stock.checked, tool, given)}
+    expected = _expected(session, actor, call, stock.holding(broken, _audience(call)))
+    return [_Seen(call, item.id, "missed") for item in expected]
 
 
 def _is_due(session: Session, item: Item, run: Run) -> bool:
@@ -162,7 +164,7 @@ class Watcher:
             latest = {call.run_id: call for call in watched}
             made = _tool_calls(session, list(latest)) if stock.checked else {}
             for run_id, tool_calls in yielding(made.items()):
-                seen += self._by_pattern(session, stock, latest[run_id], tool_calls)
+                seen += _by_pattern(session, actor, stock, latest[run_id], tool_calls)
         with self.db.write(job.workspace_id) as session:
             for one in seen:
                 _keep(session, actor, one)
@@ -176,13 +178,6 @@ class Watcher:
             if session.scalar(_UNWATCHED.limit(1), ours) is None:
                 return queue.finish(session, job)
         raise queue.NextTurn
-
-    def _by_pattern(
-        self, session: Session, stock: Stock, call: Call, made: set[tuple[str, str | None]]
-    ) -> list[_Seen]:
-        broken = {x for tool, given in made for x in checks.broken_by(stock.checked, tool, given)}
-        expected = _expected(session, call, stock.holding(broken, _audience(call)))
-        return [_Seen(call, item.id, "missed") for item in expected]
 
     def watch_answer(self, job: Job) -> None:
         """Only a run on an item's subject is evidence that it is followed."""
@@ -199,7 +194,7 @@ class Watcher:
         situation = situation_of([step for step in trace.steps if not step.tool])
         near = subjects.nearest(self.searcher.search(actor, situation), _audience(call, trace))
         with self.db.read() as session:
-            near = _expected(session, call, [x for x in near if x.id not in known])
+            near = _expected(session, actor, call, [x for x in near if x.id not in known])
             unpatterned = [x for x in near if not x.check][:ITEMS_A_READING]
             due = [x for x in unpatterned if _is_due(session, x, run)]
         # A call that its pattern had found would be known by now.
@@ -224,7 +219,9 @@ class Watcher:
             "reply": shorten(own.answer, TEXT_CHARS),
         }
         llm = Llm(self.llms, actor, person=call.run.limited_person)
-        found = llm.ask(Purpose.SPARE_READING, Prompt(_prompts.render("followed.md"), said), _Reading)
+        found = llm.ask(
+            Purpose.SPARE_READING, Prompt(_prompts.render("followed.md"), said), _Reading
+        )
         # One that stands in both lists says nothing.
         return [
             _Seen(call, item.id, "missed" if number in found.missed else "followed")
