@@ -70,3 +70,9 @@ def counts(session: Session, ids: Collection[str], since: datetime) -> Counter[R
     runs = worst.where(Observation.item_id.in_(ids), Observation.created_at >= since).subquery()
     rows = session.execute(sa.select(runs.c.rank, sa.func.count()).group_by(runs.c.rank))
     return Counter({_RESULTS[at]: count for at, count in rows})
+
+
+def totals(session: Session, workspace_id: int, since: datetime) -> Counter[Result]:
+    ours = sa.select(Observation.result, sa.func.count()).filter_by(workspace_id=workspace_id)
+    rows = session.execute(ours.where(Observation.created_at >= since).group_by(Observation.result))
+    return Counter(dict(rows.all()))

@@ -54,4 +54,4 @@ def on_subject(injector: Injector, items: Sequence[Item], call: LiveCall) -> lis
     """The tools that it has called would bring every lesson that guards them, and are left out."""
     said = [step for step in injector.context(call)[0].steps if not step.tool]
     search = injector.retriever.searcher.search(call.caller.actor, situation_of(said))
-    return subjects.among(search, [item.id for item in items])
+    return subjects.among(search, [item.id for item in items], subjects.TO_ENFORCE)

@@ -37,7 +37,7 @@ SAMPLED = 200
 _WORST_FIRST = ("failed", "unjudged", "passed", None)
 
 
-def _suite(session: Session, actor: Actor) -> list[Case]:
+def suite(session: Session, actor: Actor) -> list[Case]:
     return cases.in_suite(
         session, session.scalars(cases.of_workspace(actor).options(cases.WITHOUT_TEXT)).all()
     )
@@ -64,14 +64,14 @@ def _estimate(
 def estimate(db: Database, llms: Llms, actor: Actor, request: ReplayRequest) -> Estimate:
     attempts.require_known(llms, request)
     with db.read() as session:
-        return _estimate(session, actor, _suite(session, actor), request)
+        return _estimate(session, actor, suite(session, actor), request)
 
 
 def start(db: Database, llms: Llms, actor: Actor, request: ReplayRequest) -> ReplayOut:
     attempts.require_known(llms, request)
     with db.read() as session:
-        suite = _suite(session, actor)
-        tokens = _estimate(session, actor, suite, request).estimated_tokens
+        tests = suite(session, actor)
+        tokens = _estimate(session, actor, tests, request).estimated_tokens
     replay = Replay(
         id=new_id(),
         workspace_id=actor.workspace_id,
@@ -86,7 +86,7 @@ def start(db: Database, llms: Llms, actor: Actor, request: ReplayRequest) -> Rep
         session.add(replay)
         session.flush()
         left = set(session.scalars(cases.of_workspace(actor).with_only_columns(Case.id)))
-        ids = sorted(left.intersection(case.id for case in suite))
+        ids = sorted(left.intersection(case.id for case in tests))
         session.add_all(
             CaseResult(replay_id=replay.id, number=n, case_id=id) for n, id in enumerate(ids)
         )
@@ -149,15 +149,6 @@ def page_of(db: Database, actor: Actor, wanted: PageRequest) -> Page[ReplaySumma
     with db.read() as session:
         found, cursor = newest_first(session, ours, Replay.id, wanted)
         return Page(items=[_summary(session, replay) for replay in found], next_cursor=cursor)
-
-
-def failing_items(db: Database, replay_id: str) -> set[str]:
-    """What was learned from the cases that failed in it."""
-    failed = (
-        sa.select(Case.lesson_ids).join(CaseResult).filter_by(replay_id=replay_id, result="failed")
-    )
-    with db.read() as session:
-        return {id for ids in session.scalars(failed) for id in ids}
 
 
 def _compared_with(session: Session, replay: Replay) -> str | None:

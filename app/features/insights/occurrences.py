@@ -144,7 +144,9 @@ def _watched(
 ) -> Iterator[Occurrence]:
     """A check, the reader or the evaluator saw it, whether or not anyone complained."""
     missed = sa.select(Observation.item_id, Observation.created_at, *_RUN).select_from(Observation)
-    missed = missed.filter_by(workspace_id=actor.workspace_id, result="missed")
+    missed = missed.where(
+        Observation.workspace_id == actor.workspace_id, Observation.result == "missed"
+    )
     missed = missed.join(Run).join(Conversation).where(Observation.created_at >= start, ours)
     for id, at, *run in session.execute(
         missed.order_by(Observation.created_at.desc()).limit(MAX_REFLECTIONS)

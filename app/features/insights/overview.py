@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.providers.llms import Llms
+from app.core.record import observations
 from app.core.record.models import Conversation
 from app.core.record.usage import LlmCall
 from app.core.workspaces.actor import Actor
@@ -29,6 +30,9 @@ class Overview:
     # Every day of the period, the oldest first.
     tokens_by_day: dict[date, int]
     learning_stopped: str | None
+    # How often a run on an item's subject kept to it, and how often not.
+    followed: int
+    missed: int
     overall: Overall
     headline: str
     mistakes: list[Mistake]
@@ -49,6 +53,7 @@ def overview(
         conversations, failed = session.execute(counts).one()
         tokens = {day: _tokens_on(session, actor, day, zone) for day in dates}
         stopped = reflections.why_stopped(session, actor, llms)
+        seen = observations.totals(session, actor.workspace_id, since)
         overall = overall_effect(session, actor)
         headline = report.headline_for(session, actor, overall)
     return Overview(
@@ -57,6 +62,8 @@ def overview(
         failed=failed,
         tokens_by_day=tokens,
         learning_stopped=stopped,
+        followed=seen["followed"] + seen["stopped"],
+        missed=seen["missed"],
         overall=overall,
         headline=headline,
         mistakes=mistakes.most_frequent(db, searcher, actor, since),

@@ -104,6 +104,8 @@ def choose(
         if stock.has_examples and rules.max_examples:
             kept = earlier if had is None else tuple
             examples = knowledge.examples(search, scope.of_kind("example"), replacements, kept)
+            among_facts = {item.id for item in facts}
+            examples = [x for x in examples if not (x.pinned and x.id in among_facts)]
     considered = found.considered
     if explain:
         served = {item.id for item in (*facts, *examples)}

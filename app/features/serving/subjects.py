@@ -10,16 +10,18 @@ from app.search.scope import Scope
 from app.search.searcher import Search
 
 CANDIDATES_A_KIND = 4
+# How near an item must be for a model to be asked about it, which then says whether it has a bearing.
+# A breach that goes unchecked costs more than a run that goes uncounted.
+TO_ENFORCE, TO_WATCH = 0.3, 0.4
 
 
-def among(search: Search, ids: Collection[str]) -> list[Item]:
-    """The nearest first."""
-    found = list(search.load(ids).values())
+def among(search: Search, ids: Collection[str], floor: float) -> list[Item]:
+    """The nearest first. A lesson may also match by its example questions."""
+    found = search.load(ids).values()
+    near = {x.item: score for x in found if (score := knowledge.nearness(search, x)) >= floor}
     matches = search.scored([x for x in found if x.item.kind == "lesson"])
-    near = [(x.score, x.item) for x in matches if lessons.is_relevant(x, search.actor.rules)]
-    others = ((knowledge.nearness(search, x), x.item) for x in found if x.item.kind != "lesson")
-    near += [(score, item) for score, item in others if score >= knowledge.ON_SUBJECT]
-    return [item for _, item in sorted(near, key=lambda pair: -pair[0])]
+    near |= {x.item: x.score for x in matches if lessons.is_relevant(x, search.actor.rules)}
+    return sorted(near, key=near.__getitem__, reverse=True)
 
 
 def nearest(search: Search, audience: Audience) -> list[Item]:
@@ -27,4 +29,4 @@ def nearest(search: Search, audience: Audience) -> list[Item]:
     scope, ids = Scope.of(audience), []
     for kind in ("lesson", "fact", "example"):
         ids += search.ranked(scope.of_kind(kind), CANDIDATES_A_KIND)[:CANDIDATES_A_KIND]
-    return Replacements(search.model.lessons, audience).holding(among(search, ids))
+    return Replacements(search.model.lessons, audience).holding(among(search, ids, TO_WATCH))

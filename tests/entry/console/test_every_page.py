@@ -30,7 +30,7 @@ def pages_with_users_text(service, admin, model, llm):
     return [
         *("/", "/suggestions", "/review", "/knowledge", "/knowledge/changes", "/tests"),
         *("/conversations", "/conversations/learning", latest_conversation(admin)),
-        *(f"/knowledge/{item['id']}{part}" for part in ("", "/advanced", "/related")),
+        *(f"/knowledge/{item['id']}{part}" for part in ("", "/advanced", "/related", "/enforce")),
         f"/tests/results/{replayed(admin)['id']}",
         *("/settings/apps", "/settings/models", f"/settings/apps/{key_named(admin, SCRIPT)['id']}"),
     ]

@@ -62,7 +62,7 @@ def test_a_mistake_says_whether_it_is_fixed_and_leads_to_its_conversations(
         [f"It did not know: {NET}", f"Answered wrongly: {REFUND_QUESTION}"]
     )
     expect(page.locator(".mistake .tag")).to_have_text(
-        ["Not fixed yet", "Its fix is on, and not tested yet"]
+        ["Not fixed yet", "Its fix is on, and not seen to work yet"]
     )
     follow(page, NET)
     expect(page.locator(".rows .title")).to_have_text(["Revenue?"] * 2)

@@ -35,7 +35,7 @@ def test_claims_count_by_people_in_whatever_words(admin, app, llm, talk):
         admin.read(f"/conversations/{id}")["outcome"] == "failure" for id in first["conversations"]
     )
     admin.send_json(f"/review/{first['experiences'][0]}", decision="approve")
-    assert states(admin)[0] == (3, "fixed", None)
+    assert states(admin)[0] == (3, "unproven", None)
 
 
 @pytest.mark.parametrize(("contradicts", "people"), [([], [2]), (["A"], [1, 1])])
@@ -52,12 +52,12 @@ def test_a_repeat_that_is_too_risky_to_merge_is_still_one_mistake(
 def test_a_fact_that_came_back_says_whether_it_was_served(admin, staff, app, llm, talk):
     learns(llm)
     talk(staff, NET, user="ann")
-    assert states(admin) == [(1, "fixed", None)]
+    assert states(admin) == [(1, "unproven", None)]
     talk(staff, NET, user="bob")
     assert states(admin) == [(2, "came_back", "not_followed")]
     [fact] = admin.lessons(kind="fact")
     admin.edit(fact, text=f"{NET}, always")
-    assert states(admin) == [(2, "fixed", None)]
+    assert states(admin) == [(2, "unproven", None)]
     talk(app, NET, user="cy")
     assert states(admin) == [(3, "came_back", "not_served")]
 
@@ -76,8 +76,8 @@ def test_a_lesson_that_was_served_to_no_avail_has_come_back(admin, app, llm):
     assert states(admin) == [(2, "came_back", "not_followed")]
 
 
-def test_a_taught_answer_is_a_fixed_mistake_and_a_confirmed_one_is_none(admin, app):
+def test_a_taught_answer_is_a_mistake_and_a_confirmed_one_is_none(admin, app):
     for run, fields in (("a", {"answer": "On Friday."}), ("b", {"confirm": True})):
         app.reflect(run_id=run, input=f"Question {run}", outcome="unknown")
         admin.send_json(f"/runs/{run}/teach", **fields)
-    assert [(x["title"], x["status"]) for x in mistakes(admin)] == [("Question a", "fixed")]
+    assert [(x["title"], x["status"]) for x in mistakes(admin)] == [("Question a", "unproven")]

@@ -16,14 +16,13 @@ from app.features.access import service as access
 from app.features.api.dependencies import DatabaseDep, LlmsDep, MeterDep, SearcherDep
 from app.features.api.routing import Admin, Reviewer
 from app.features.changes import listing as changes
-from app.features.evaluation import replays
+from app.features.evaluation import live_results, replays
 from app.features.insights import suggestions, unanswered
 from app.features.insights.overview import overview
 from app.features.learning import service as reflections
 from app.features.learning import teaching
 from app.features.learning.models import Reflection
 from app.kit.clock import now
-from app.kit.paging import PageRequest
 
 router = console_router()
 
@@ -55,12 +54,14 @@ def home(
         kinds = {item.problem: item.kind for item in session.scalars(fixes)}
         has_begun = session.scalar(any_conversation.limit(1)) is not None
         not_learned = session.scalar(failed)
+        live, suite = (
+            live_results.latest_live(session, actor.workspace_id),
+            replays.suite(session, actor),
+        )
         unrecorded = meter.unrecorded_since(
             session, actor.workspace_id, now() - timedelta(days=days)
         )
-    results = replays.page_of(db, actor, PageRequest(cursor=None, limit=10)).items
-    latest = next((x for x in results if x.what_if is False and x.status == "done"), None)
-    failing = replays.failing_items(db, latest.id) if latest else set()
+    latest = replays.get(db, actor, live.id) if live else None
     keys = access.list_apps(db, actor) if actor.can("admin") else []
     return page(
         request,
@@ -79,7 +80,7 @@ def home(
         unreviewed=changes.count_unreviewed(db, actor, seen.since),
         suggestions=suggestions.listed(db, actor, only_open=True),
         latest=latest,
-        failing=failing,
+        suite=len(suite),
     )
 
 
