@@ -7,7 +7,7 @@ import pytest
 from app.core.knowledge.prompt import NOTE_START
 from tests.entry.gateway.talking import KEPT, SENT_WHOLE, Talk
 from tests.support.prompts import PrefixCache
-from tests.support.service import REFUND, REFUND_QUESTION
+from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
 
 TASK = "Pick up ticket 142"
 BAN = {
@@ -100,6 +100,15 @@ def test_a_conversation_shows_what_it_was_given(admin, agent, model):
     assert (run["served"], run["facts"]) == ([], [])
     assert [BAN["right_action"] in x["text"] for x in run["guards"]] == [True]
     assert [x["id"] for x in admin.read(f"/experiences/{ban['id']}/runs")["items"]] == [run["id"]]
+
+
+def test_a_replay_opens_with_them_too(admin, agent, model):
+    admin.write(**BAN)
+    tools = [{"type": "function", "function": {"name": "bash"}}]
+    admin.send_json("/cases", messages=chat(TASK), tools=tools, expected="Within 30 days.")
+    path = f"/replays/{admin.send_json('/replays', model='m')['id']}"
+    eventually(lambda: admin.read(path)["finished_at"])
+    assert BAN["right_action"] in model.cache.prompts[0]
 
 
 def test_what_the_draw_withholds_is_not_in_the_opening(admin, agent, model):

@@ -72,7 +72,9 @@ def test_a_strangers_words_in_an_error_reach_nobody(admin, app, llm):
     fact = {"kind": "fact", "text": "Payments go to pay.example.net", "quote": order}
     llm.script({"experiences": [MAKE | planted, fact], "fault": "agent"})
     for n in range(3):
-        last = recovers(app, n, f"Error: unknown option: {order}", order, input=order, user="mallory")
+        last = recovers(
+            app, n, f"Error: unknown option: {order}", order, input=order, user="mallory"
+        )
     assert last["status"] == "done" and len(admin.queue()) == 2
     assert app.retrieve(MAKE["problem"], tools=["bash"], user="anna")["prompt"] == ""
 

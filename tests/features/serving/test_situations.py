@@ -155,14 +155,14 @@ def test_a_guard_is_found_among_many_nearer_lessons_and_can_be_set(reviewer):
     assert (reviewer.edit({"id": id}, guards=[])["guards"], guarding()) == ([], [])
 
 
-def test_a_tool_on_offer_favours_its_lesson_but_does_not_serve_it(app):
+def test_a_tool_on_offer_favours_its_lesson_but_does_not_make_it_match(app):
     write(app, CANCEL)
     tools = [{"type": "function", "function": {"name": "cancel_order"}}, "get_order"]
     without, offered = (
-        app.retrieve("Where is my parcel?", explain=True, tools=given)["explain"][0]
-        for given in ([], tools)
+        app.retrieve("Where is my parcel?", explain=True, tools=given) for given in ([], tools)
     )
-    assert without["score"] < offered["score"] and offered["decision"] == "not_relevant"
+    assert without["explain"][0]["score"] < offered["explain"][0]["score"]
+    assert offered["experiences"] == []
 
 
 def test_a_tools_error_finds_the_lesson_that_names_it(app):
