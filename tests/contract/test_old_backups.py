@@ -19,7 +19,7 @@ from tests.support.backups import (
     database_of,
     load_as_it_was,
 )
-from tests.support.service import REFUND, Client, command, eventually, new_database
+from tests.support.service import REFUND, Client, command, eventually, in_thread, new_database
 
 pytestmark = pytest.mark.database
 
@@ -80,25 +80,30 @@ def test_it_answers_as_its_own_version_did_and_later_verdicts_count_once(
 
 
 @pytest.mark.parametrize("folder", BACKUPS[1:], ids=lambda folder: folder.name)
-def test_a_stored_trial_is_shown_and_one_that_was_under_way_is_finished(own, start, folder):
+def test_a_stored_trial_is_shown_and_one_that_was_under_way_is_finished(own, tmp_path, folder):
     rows = backed_up_rows(folder)
     [done] = (row for table, row in rows if table == "trials")
     [case, *_] = (row for table, row in rows if table == "cases")
     waiting = done["moments"][0] | {"trace": case["moment"], "with_lesson": []}
     begun = done | {"id": "1" * 32, "status": "running", "finished_at": None, "counts": {}}
     [job, *_] = (row for table, row in rows if table == "jobs")
-    rows += [
-        ["trials", begun | {"moments": [*done["moments"], waiting]}],
+    rows.insert(
+        rows.index(["trials", done]), ["trials", begun | {"moments": [*done["moments"], waiting]}]
+    )
+    rows.insert(
+        rows.index(["jobs", job]),
         ["jobs", job | {"id": "1" * 32, "kind": "trial", "subject": begun["id"]}],
-    ]
-    load_as_it_was(own, folder.name, rows)
-    db = database_of(own)
-    with db.write(None) as session:
-        session.execute(sa.update(Timer).values(due_at=now() + timedelta(days=1)))
-    db.close()
-    client = start().operator
-    finished(client, {"id": done["experience_id"]})
-    new, old = client.read(f"/experiences/{done['experience_id']}/trials")["items"]
+    )
+    # However old the backup is by now, nothing is to expire during the test.
+    later = str(now() + timedelta(days=1))
+    timers = [[table, row | {"due_at": later}] for table, row in rows if table == "timers"]
+    lesson = {"id": done["experience_id"]}
+    with new_database() as url:
+        old_store = own | {"data_dir": tmp_path / "old", "database_url": url}
+        load_as_it_was(old_store, folder.name, [x for x in rows if x[0] != "timers"] + timers)
+        with in_thread(old_store) as service:
+            finished(service.operator, lesson)
+            new, old = service.operator.read(f"/experiences/{lesson['id']}/trials")["items"]
     assert (old["counts"], old["verdict"], old["done"]) == (done["counts"], "inconclusive", 1)
     assert (new["status"], [len(x["with_lesson"]) for x in new["moments"]]) == ("done", [4, 4])
 

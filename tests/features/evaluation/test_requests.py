@@ -14,7 +14,7 @@ from tests.features.evaluation.test_replays import counts, replayed
 from tests.support import strict_models
 from tests.support.agent_model import KEY, calls, says
 from tests.support.loopback import Http
-from tests.support.service import REFUND, chat, eventually
+from tests.support.service import chat, eventually
 
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
 BASH = {"name": "bash", "description": "Runs a command.", "parameters": SCHEMA}
@@ -91,8 +91,8 @@ MESSAGES = {
 }
 CHAT = {
     "messages": [
-        {"role": "developer", "content": "You work on tickets."},
-        {"role": "system", "content": "The sandbox is read-only."},
+        {"role": "system", "content": "You work on tickets."},
+        {"role": "developer", "content": "The sandbox is read-only."},
         ASKED,
         {
             "role": "assistant",
@@ -220,7 +220,8 @@ def learn_from_a_loop(admin, agent, model, llm):
         answer = {"role": "tool", "tool_call_id": "call_0", "content": result}
         said += [reply.json()["choices"][0]["message"], answer]
     run_id = agent.complete(said, tools=TOOLS, tool_choice="none").headers["x-run-id"]
-    llm.script({"experiences": [REFUND | {"step": 3}]}, judge)
+    lesson = {"problem": "A ticket needs a migration", "right_action": "Migrate staging only"}
+    llm.script({"experiences": [lesson | {"tool": "bash", "step": 3}]}, judge)
     admin.send_json("/feedback", run_id=run_id, outcome="dislike")
     [case] = eventually(lambda: admin.read("/cases")["items"])
     assert MIGRATE in case["mistake"]

@@ -154,16 +154,21 @@ def test_a_case_goes_with_its_run_or_its_days(service, admin, learn, how):
 
 
 @pytest.mark.database
-def test_its_words_expire_with_the_text_and_its_verdict_stays(service, admin, learn):
+def test_its_words_expire_with_the_text_and_its_verdict_stays(service, admin, learn, model):
     lesson = learn(BREAKS)
+    model.reply = lambda request: says("Have a wombat.")
     trial = tried(admin, lesson)
-    assert "Have a voucher." in service.everything_stored()
+    assert "wombat" in service.everything_stored()
     then = now() - timedelta(days=15)
     service.sql(sa.update(Replay).filter_by(id=trial["id"]).values(created_at=then))
     service.expire(admin, days=0)
     later = finished(admin, lesson)
-    assert (later["verdict"], later["counts"], later["moments"]) == ("breaks", trial["counts"], [])
-    assert "Have a voucher." not in service.everything_stored()
+    assert (later["verdict"], later["counts"], later["moments"]) == (
+        trial["verdict"],
+        trial["counts"],
+        [],
+    )
+    assert "wombat" not in service.everything_stored()
 
 
 def test_without_a_case_or_an_llm_it_previews_the_questions(start, remote_embeddings):
