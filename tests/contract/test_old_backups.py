@@ -97,10 +97,12 @@ def test_a_stored_trial_is_shown_and_one_that_was_under_way_is_finished(own, tmp
     # However old the backup is by now, nothing is to expire during the test.
     later = str(now() + timedelta(days=1))
     timers = [[table, row | {"due_at": later}] for table, row in rows if table == "timers"]
+    # The provider that it had is gone, and the scripted one takes its place.
+    kept = [x for x in rows if x[0] not in ("timers", "providers")]
     lesson = {"id": done["experience_id"]}
     with new_database() as url:
         old_store = own | {"data_dir": tmp_path / "old", "database_url": url}
-        load_as_it_was(old_store, folder.name, [x for x in rows if x[0] != "timers"] + timers)
+        load_as_it_was(old_store, folder.name, kept + timers)
         with in_thread(old_store) as service:
             finished(service.operator, lesson)
             new, old = service.operator.read(f"/experiences/{lesson['id']}/trials")["items"]

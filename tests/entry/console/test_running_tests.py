@@ -15,8 +15,8 @@ def test_the_results_say_what_broke_and_what_was_mended(visit, admin, agent, mod
     replayed(admin)
     page = visit(admin, "/tests")
     for name, counts, changed in (
-        ("ignores", "Failed 2", "as they run: Broke: 0. Mended: 0. New or still failing: 2."),
-        ("follows", "Passed 2", "as they run: Broke: 0. Mended: 2."),
+        ("ignores", "Failed 2", "as they are: Broke: 0. Mended: 0. New or still failing: 2."),
+        ("follows", "Passed 2", "as they are: Broke: 0. Mended: 2."),
     ):
         page.goto("/console/tests/start")
         expect(page.get_by_text("Tests to ask: 2.")).to_be_visible()
