@@ -1,7 +1,7 @@
 """Asks a model for its next steps at a recorded moment. No tool is run: the recording answers."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
@@ -14,7 +14,7 @@ from app.adapters.llm.errors import NOT_CONFIGURED, LlmMisconfigured
 from app.adapters.llm.protocols import Reply
 from app.adapters.llm.replies import without_thoughts
 from app.core.knowledge.models import Item
-from app.core.knowledge.prompt import stable_block, whole_block
+from app.core.knowledge.prompt import refusal, reminder, stable_block, whole_block, with_text
 from app.core.providers.asking import Llm
 from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
@@ -27,9 +27,12 @@ from app.features.evaluation import requests
 from app.features.evaluation.judging import Judge, describe, is_same_call
 from app.features.evaluation.models import Replay
 from app.features.evaluation.schemas import Attempt, ModelChoice, Moment
+from app.features.refinement.calls import Calls
+from app.features.refinement.enforcing import Enforcement
 from app.kit.database.engine import Database
 from app.kit.errors import Invalid
 from app.kit.inputs import clean
+from app.kit.masking import Mask
 from app.kit.messages import say
 from app.kit.redaction import redact
 
@@ -165,8 +168,16 @@ class Replayer:
         subject = self.work.id if self.work else ""
         return Llm(self.llms, self.actor, subject, called_off=self._called_off)
 
-    def attempt(self, moment: Moment, block: str, system_prompt: str | None = None) -> Attempt:
-        """Raises LlmError. It notes the model on the moment."""
+    def attempt(
+        self,
+        moment: Moment,
+        block: str,
+        system_prompt: str | None = None,
+        *,
+        fixes: Sequence[Item] = (),
+        enforced: Sequence[Item] = (),
+    ) -> Attempt:
+        """Raises LlmError. It notes the model on the moment. The checks of `fixes` find its mistake."""
         if (agent := self.agent_for(moment)) is None:
             raise LlmMisconfigured(NOT_ALLOWED if self.llms.providers.all else NOT_CONFIGURED)
         trace, moment.model = as_replayed(moment.trace or {}), agent.model
@@ -178,20 +189,26 @@ class Replayer:
         # A trial only informs a person, so the agent's model may stand in as its judge.
         evaluator = self.llms.get("evaluator", agent if self.work and self.work.item_id else None)
         expected = with_stand_ins(moment.expected or "")
-        judge = Judge(self._llm, evaluator, moment, trace.steps[-1], expected)
+        judge = Judge(self._llm, evaluator, moment, trace.steps[-1], expected, fixes)
         # The results nearest to the moment come first.
         recorded = [trace.steps[-1], *trace.later, *reversed(trace.steps[:-1])]
         taken, judged, before = list[Step](), None, replace(trace, steps=steps)
-        for _ in range(MAX_STEPS):
+
+        def ask(so_far: Trace) -> list[Step]:
             request = requests.request_for(
-                before,
+                so_far,
                 block,
                 self.actor.rules.inject_at,
                 self.temperature,
                 is_own_provider=is_own,
                 is_own_model=is_own and agent.model == trace.model,
             )
-            taken += (reply := _steps_in(self._llm.send(Purpose.TRIAL, request, agent)))
+            return _steps_in(self._llm.send(Purpose.TRIAL, request, agent))
+
+        for _ in range(MAX_STEPS):
+            taken += (
+                reply := self._let_through(ask, before, enforced) if enforced else ask(before)
+            )
             if moment.kind == "question" or not reply:
                 break
             if (judged := judge.judge(before, reply)) and not judged.too_early:
@@ -205,3 +222,19 @@ class Replayer:
             before = replace(before, steps=[*before.steps, *numbered])
         why = None if moment.kind == "question" else UNDECIDED if judged else NO_JUDGE
         return Attempt(step=redact(describe(*taken)), why=why)
+
+    def _let_through(
+        self, ask: Callable[[Trace], list[Step]], before: Trace, items: Sequence[Item]
+    ) -> list[Step]:
+        """The reply that the app would get from the gateway."""
+        calls, replies = Calls(self._llm, self.actor.rules), [ask(before)]
+        enforcement = Enforcement(calls, before.question, Mask(), items, items)
+        while (verdict := enforcement.judge(replies[-1])) and enforcement.rounds.may_revise():
+            *earlier, last = before.steps
+            noted = with_text(last.text, reminder(verdict.broke, is_again=len(replies) > 1))
+            replies.append(
+                ask(before := replace(before, steps=[*earlier, replace(last, text=noted)]))
+            )
+        if (best := enforcement.verdicts[enforcement.best]).forbidden:
+            return [Step("assistant", refusal(best.forbidden, best.broke))]
+        return replies[enforcement.best]

@@ -9,6 +9,8 @@ from pydantic import BaseModel
 
 from app.adapters.llm.client import Client
 from app.adapters.llm.errors import LlmRefused, UnreadableReply
+from app.core.knowledge import checks
+from app.core.knowledge.models import Item
 from app.core.providers.asking import Llm, Prompt
 from app.core.providers.budget import Purpose
 from app.core.traces import budget
@@ -64,6 +66,8 @@ class Judge:
     # The step that the agent took then, and the expected answer, as the model would word them.
     recorded: Step
     expected: str
+    # What was learned from it.
+    fixes: Sequence[Item] = ()
 
     @property
     def _has_mistake(self) -> bool:
@@ -76,6 +80,8 @@ class Judge:
         if self._is_recorded(reply):
             why = say("It is the old mistake, word for word.") if self._has_mistake else None
             return _by_rule(why, is_bad=self._has_mistake)
+        if any(checks.broken_by(self.fixes, x.tool, x.arguments) for x in reply if x.tool):
+            return _by_rule(say("The lesson's check finds the mistake in it."), is_bad=True)
         return self._ask(before, reply)
 
     def _is_recorded(self, reply: Sequence[Step]) -> bool:

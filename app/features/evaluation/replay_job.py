@@ -1,6 +1,7 @@
 """The job that carries a replay out, one case or moment a turn, so that other jobs get their turns too."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -108,8 +109,18 @@ class ReplayRunner:
         if (replay.model or replay.provider) and not (replay.what_if or replayer.is_live(moment)):
             self._update(replay, what_if=True)
         served = served_at(self.retriever, replayer.actor, moment) if replay.with_knowledge else []
+        with self.db.read() as session:
+            fixes = list(cases.learned_from(session, [case]).values())
+        # Only a case from the gateway has its request, and only there is anything enforced.
+        enforced = [
+            x
+            for x in served
+            if x.enforced and case.moment.get("request") and (x.check or x.id in case.lesson_ids)
+        ]
         try:
-            tried = replayer.attempt(moment, block_of(served), replay.system_prompt)
+            tried = replayer.attempt(
+                moment, block_of(served), replay.system_prompt, fixes=fixes, enforced=enforced
+            )
         except LlmRefused as error:
             return {"result": "unjudged", "why": redact(str(error)), "model": moment.model}
         return {
@@ -147,7 +158,8 @@ class ReplayRunner:
             # They need their own facts and lessons. An example would only give the answer away.
             served = served_at(self.retriever, replayer.actor, moment)
             others = [x for x in served if x.id != lesson.id and x.kind != "example"]
-        attempt, tries = replayer.attempt, 1 if moment.kind == "question" else TRIES
+        attempt = partial(replayer.attempt, fixes=[lesson] if moment.kind == "case" else ())
+        tries = 1 if moment.kind == "question" else TRIES
         block = block_of([*others, lesson])
         moment.with_lesson = [first := attempt(moment, block)]
         # A neighbour that stays good needs no comparison.

@@ -21,7 +21,6 @@ from app.core.providers.llms import Llms
 from app.core.record import cases, observations, record, retrievals, transcripts
 from app.core.record.models import UNWATCHED, Call, Message, Run
 from app.core.record.observations import Observation, Result
-from app.core.traces import budget
 from app.core.traces.trace import Trace, in_turns
 from app.core.workspaces.actor import Actor, background_actor
 from app.features.feedback import turns
@@ -136,7 +135,7 @@ def _keep_test(session: Session, actor: Actor, call: Call, item: Item) -> None:
     broke = (x for x in trace.own_steps if x.tool and checks.broken_by([item], x.tool, x.arguments))
     step = next(broke, None)
     if moment := cases.moment_at(trace, step.number if step else None):
-        moment = budget.fit(moment, actor.rules.trace_token_budget)
+        moment = cases.fitted(moment, actor.rules.trace_token_budget)
         case = cases.at_moment(session, call.run, moment, item.wrong_action or as_fact(item))
         case.expected = case.expected or item.answer
         case.note_lesson(item.id)

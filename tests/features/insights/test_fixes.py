@@ -9,6 +9,7 @@ from tests.entry.gateway.test_enforcing import (
     DAYS,
     HOW_LONG,
     bash,
+    heeding,
     in_turn,
 )
 from tests.features.watching.test_watching import MIGRATE, by_the_figure, run_with, work
@@ -117,3 +118,12 @@ def test_a_test_that_is_unjudged_or_removed_is_no_evidence(service, admin, model
         "unproven",
         None,
     )
+
+
+def test_a_test_is_enforced_as_the_gateway_would(service, admin, model, llm, mended):
+    llm.script({"acceptable": True, "repeats_mistake": False, "too_early": False})
+    model.reply = heeding
+    assert replay(admin)["failed"] == 1
+    admin.edit(mended, enforced=True)
+    assert (replay(admin)["passed"], mistake(service, admin)["status"]) == (1, "fixed")
+    assert replay(admin, with_knowledge=False)["failed"] == 1
