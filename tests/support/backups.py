@@ -54,7 +54,7 @@ def contents(db, like=None):
             found[name] = [_with_columns(dict(row)) for row in rows]
     if like is None:
         return found
-    if "trials" in like:
+    if "trials" in like and "trials" not in found:
         _set_trials_apart(found)
     return {name: [{x: row[x] for x in like[name][0]} for row in found[name]] for name in like}
 
