@@ -263,7 +263,8 @@ def test_history_and_the_system_prompt_are_stored_once(service, admin, agent, mo
     assert len(service.sql(sa.select(Message.position).join(Run).where(ours))) == 8
     layouts = service.sql(sa.select(Call.layout, Call.workspace_id).join(Run).where(ours))
     assert [len(layout) for layout, _ in layouts] == [1] * 4
-    assert len(service.sql(sa.select(Prompt.id).filter_by(workspace_id=layouts[0][1]))) == 1
+    # One is the system prompt, and the other the rest of the request.
+    assert len(service.sql(sa.select(Prompt.id).filter_by(workspace_id=layouts[0][1]))) == 2
 
 
 def test_a_users_id_is_hidden_in_the_round_before_the_one_that_labels_it(

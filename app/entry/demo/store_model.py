@@ -102,7 +102,7 @@ def _judge(asked: str) -> Reply:
     # The store has judged the old mistake by rule already, if it came word for word.
     is_sound = wording.agrees(step, expected) if expected else step != phrases.unknown
     why = phrases.agrees if is_sound else phrases.differs
-    return {"why": why, "repeats_mistake": False, "acceptable": is_sound}
+    return {"why": why, "repeats_mistake": False, "acceptable": is_sound, "too_early": False}
 
 
 def _compare(asked: str) -> Reply:
