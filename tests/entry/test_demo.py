@@ -15,7 +15,6 @@ from tests.support.service import Client, base_settings, chat, eventually, in_pr
 WORDS = {
     "en": {
         "answer": "Yes, about half as much as coffee.",
-        "plainer": "Never cancel the order. Use edit_order.",
         "reworded": "We ship to Canada and the United States.",
         "fact": ("Do you sell kettles?", "We sell two electric kettles."),
         "lesson": ("Are you hiring?", "Point them to the jobs page."),
@@ -23,7 +22,6 @@ WORDS = {
     },
     "zh": {
         "answer": "含的，大约是咖啡的一半。",
-        "plainer": "不要取消订单，用 edit_order 修改。",
         "reworded": "新疆也可以发货，大约要一周。",
         "fact": ("有烧水壶卖吗？", "店里有两款烧水壶在卖。"),
         "lesson": ("你们还招人吗？", "请对方去看官网的职位页面。"),
@@ -101,7 +99,7 @@ def when(row, field="created_at"):
 
 def test_it_opens_on_mistakes_that_are_open_fixed_and_back(opening):
     mistakes = [(x["status"], x["people"]) for x in opening["insights"]["mistakes"]]
-    assert mistakes == [("open", 4), ("came_back", 3), ("open", 2), ("fixed", 1), ("fixed", 1)]
+    assert mistakes == [("open", 4), ("came_back", 3), ("open", 2), *[("fixed", 1)] * 3]
     assert [x["said_by"] for x in opening["review"][:2]] == [4, 2]
     assert len(opening["conflicts"]) == len(opening["suggestions"]) == 1
     assert {x["kind"] for x in opening["items"]} == {"fact", "example", "lesson"}
@@ -118,14 +116,24 @@ def test_the_console_opens_on_the_readers_story_and_its_figures_agree(demo, open
         str(len(opening["conversations"])),
         "11",
         str(len(opening["review"])),
-        "5 / 5",
+        f"6 / {sum(case['replayed'] for case in opening['cases'])}",
     ]
+    assert {"en": "3 are shown to be fixed", "zh": "3 个已证实修好"}[language] in home
     assert opening["insights"]["mistakes"][0]["title"] in home
+
+
+def test_a_mistake_that_came_back_unreported_was_enforced_and_stays_fixed(opening):
+    [item] = [x for x in opening["items"] if x["enforced"]]
+    [mistake] = [x for x in opening["insights"]["mistakes"] if item["id"] in x["experiences"]]
+    assert (mistake["status"], mistake["test"], mistake["missed"]) == ("fixed", "passed", 0)
+    [missed] = [run for run in opening["runs"] if item["id"] in run["missed"]]
+    [held] = [run for run in opening["runs"] if any("attempts" in x for x in run["calls"])]
+    assert when(missed) < when(held) and not missed["verdicts"] and mistake["followed"]
 
 
 def test_a_case_was_mended_between_two_replays(visitor, opening):
     later, earlier = opening["replays"]
-    assert (earlier["failed"], later["failed"]) == (1, 0) and 5 == later["passed"] <= len(
+    assert (earlier["failed"], later["failed"]) == (1, 0) and 6 == later["passed"] <= len(
         opening["cases"]
     )
     assert len(visitor.read(f"/replays/{later['id']}")["mended"]) == 1
@@ -168,10 +176,11 @@ def test_the_wrong_answer_is_put_right_and_stays_right(visitor, shop, opening, l
     assert not wrong["verdicts"] and ask(shop, wrong["question"])[1] == wrong["answer"]
     taught = visitor.send_json(f"/runs/{wrong['id']}/teach", answer=right)
     assert ask(shop, wrong["question"])[1] == right
-    # The mistake that came back has left two tests, which fail until its lesson is reworded.
+    # The mistake that came back has left two tests, which fail until its lesson is enforced.
     assert replayed(visitor)["failed"] == 2
-    lesson = {"id": opening["insights"]["mistakes"][1]["experiences"][0]}
-    visitor.edit(lesson, right_action=WORDS[language]["plainer"])
+    step = opening["insights"]["mistakes"][1]["next_step"]
+    assert step["action"] == "enforce"
+    visitor.edit({"id": step["experience_id"]}, enforced=True)
     replay = replayed(visitor)
     assert replay["passed"] == replay["total"]
     assert taught["case_id"] in [case["case_id"] for case in replay["cases"]]

@@ -9,7 +9,7 @@ from app.core.record import addresses
 from app.core.workspaces.actor import Actor
 from app.features.evaluation import attempts
 from app.features.evaluation.schemas import Moment
-from app.features.evaluation.serving import served_at
+from app.features.evaluation.serving import block_of, served_at
 from app.features.learning import teaching
 from app.features.serving.service import Retriever
 from app.kit.database.engine import Database
@@ -38,6 +38,6 @@ def ask(db: Database, llms: Llms, retriever: Retriever, actor: Actor, run_id: st
         given = served_at(retriever, actor, moment, user)
         moment.trace = replace(trace, steps=trace.steps[:-1]).to_json()
         replayer = attempts.Replayer(db, llms, actor, None, temperature=0)
-        return NewAnswer(run.id, replayer.attempt(moment, attempts.block_of(given)).step, given)
+        return NewAnswer(run.id, replayer.attempt(moment, block_of(given, moment)).step, given)
     except LlmError as error:
         raise Unavailable("The model gave no answer.", error.args[0]) from None

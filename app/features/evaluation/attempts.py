@@ -14,7 +14,7 @@ from app.adapters.llm.errors import NOT_CONFIGURED, LlmMisconfigured
 from app.adapters.llm.protocols import Reply
 from app.adapters.llm.replies import without_thoughts
 from app.core.knowledge.models import Item
-from app.core.knowledge.prompt import refusal, reminder, stable_block, whole_block, with_text
+from app.core.knowledge.prompt import refusal, reminder, with_text
 from app.core.providers.asking import Llm
 from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
@@ -62,13 +62,6 @@ def with_stand_ins(text: str) -> str:
 
 def as_replayed(trace: dict[str, Any]) -> Trace:
     return Trace.from_json(json.loads(with_stand_ins(json.dumps(trace))))
-
-
-def block_of(items: Sequence[Item]) -> str:
-    """As the gateway would word them."""
-    examples = [x for x in items if x.kind == "example"]
-    facts = [x for x in items if x.is_steady and x.kind != "example"]
-    return whole_block(facts, stable_block([x for x in items if not x.is_steady]), examples)
 
 
 def require_known(llms: Llms, choice: ModelChoice) -> None:

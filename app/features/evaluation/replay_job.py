@@ -19,11 +19,11 @@ from app.core.providers.llms import Llms
 from app.core.record.cases import Case
 from app.core.workspaces.actor import background_actor
 from app.features.evaluation import cases, replays, trials
-from app.features.evaluation.attempts import Replayer, block_of
+from app.features.evaluation.attempts import Replayer
 from app.features.evaluation.models import CaseResult, Replay
 from app.features.evaluation.planning import Planner
 from app.features.evaluation.schemas import Attempt, Moment
-from app.features.evaluation.serving import served_at
+from app.features.evaluation.serving import block_of, served_at
 from app.features.serving.service import Retriever
 from app.kit.database.engine import Database
 from app.kit.jobs import queue
@@ -119,7 +119,11 @@ class ReplayRunner:
         ]
         try:
             tried = replayer.attempt(
-                moment, block_of(served), replay.system_prompt, fixes=fixes, enforced=enforced
+                moment,
+                block_of(served, moment),
+                replay.system_prompt,
+                fixes=fixes,
+                enforced=enforced,
             )
         except LlmRefused as error:
             return {"result": "unjudged", "why": redact(str(error)), "model": moment.model}
@@ -160,12 +164,14 @@ class ReplayRunner:
             others = [x for x in served if x.id != lesson.id and x.kind != "example"]
         attempt = partial(replayer.attempt, fixes=[lesson] if moment.kind == "case" else ())
         tries = 1 if moment.kind == "question" else TRIES
-        block = block_of([*others, lesson])
+        block = block_of([*others, lesson], moment)
         moment.with_lesson = [first := attempt(moment, block)]
         # A neighbour that stays good needs no comparison.
         if not (moment.kind in trials.NEIGHBOURS and first.acceptable):
             moment.with_lesson += [attempt(moment, block) for _ in range(tries - 1)]
-            moment.without_lesson = [attempt(moment, block_of(others)) for _ in range(tries)]
+            moment.without_lesson = [
+                attempt(moment, block_of(others, moment)) for _ in range(tries)
+            ]
         moment.trace = None
         tried = moment.model_dump(mode="json")
         return {"result": _result_of(first), "model": moment.model, "moment": tried}

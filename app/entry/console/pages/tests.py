@@ -31,9 +31,9 @@ def tests(
     wanted.limit = 20
     results = replays.page_of(db, actor, PageRequest(cursor=None, limit=RESULTS_LISTED)).items
     with db.read() as session:
-        total = count(session, cases.of_workspace(actor))
+        total, asked = count(session, cases.of_workspace(actor)), len(replays.suite(session, actor))
     found = cases.page_of(db, actor, wanted)
-    return page(request, "tests", found=found, total=total, results=results)
+    return page(request, "tests", found=found, total=total, asked=asked, results=results)
 
 
 @router.get("/tests/start")
