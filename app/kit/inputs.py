@@ -17,10 +17,13 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     StringConstraints,
+    ValidationInfo,
     WrapValidator,
+    field_validator,
     model_validator,
 )
 
+from app.kit import numbers
 from app.kit.errors import Invalid, TooLarge
 from app.kit.messages import Message, say, worded
 from app.kit.priority import yielding
@@ -154,12 +157,6 @@ def join_names(names: list[str] | None) -> str:
     return plain if names and split_names(plain) == names else as_text(names)
 
 
-def _share(value: Any) -> Any:
-    if isinstance(value, str) and fold(value).endswith("%"):
-        return float(fold(value)[:-1]) / 100
-    return value
-
-
 def _lines(value: object) -> object:
     value = structured(value)
     return (
@@ -194,7 +191,7 @@ Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max
 AnyText = Annotated[str, BeforeValidator(as_text)]
 Structured = BeforeValidator(structured)
 Folded = BeforeValidator(lambda value: fold(value) if isinstance(value, str) else value)
-Share = BeforeValidator(_share)
+Share = BeforeValidator(lambda value: numbers.read(value, is_share=True))
 
 
 class Input(BaseModel):
@@ -211,6 +208,17 @@ class Input(BaseModel):
             return data
         cleared = dict.fromkeys(cls.clearable & data.keys())
         return cleared | {name: value for name, value in data.items() if not is_blank(value)}
+
+
+class InputWithNumbers(Input):
+    """People type its numbers, as in "2,000,000"."""
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_number(cls, value: object, info: ValidationInfo) -> object:
+        kind = cls.model_fields[str(info.field_name)].annotation
+        is_whole = kind in (int, int | None)
+        return numbers.read(value, is_whole=is_whole) if is_whole or kind is float else value
 
 
 def example(**fields: object) -> ConfigDict:

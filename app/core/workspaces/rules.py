@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
-from app.kit.inputs import Folded, Input, Name, Share, Structured
+from app.kit.inputs import Folded, Input, InputWithNumbers, Name, Share, Structured
 
 Fraction = Annotated[float, Field(ge=0, le=1), Share]
 Days = Annotated[float, Field(ge=1, le=36_500)]
@@ -17,7 +17,7 @@ class Dimension(Input):
     description: str = Field("", max_length=500)
 
 
-class Rules(Input):
+class Rules(InputWithNumbers):
     model_config = ConfigDict(
         extra="forbid", frozen=True, json_schema_extra={"examples": [{"shadow_mode": False}]}
     )

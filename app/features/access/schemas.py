@@ -5,11 +5,11 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from app.core.knowledge.schemas import Domain
 from app.core.workspaces.models import Role
-from app.kit.inputs import Folded, Input, Name, example, split_names
+from app.kit.inputs import Folded, Input, InputWithNumbers, Name, example, split_names
 from app.kit.messages import Said
 
 
-class AppUpdate(Input):
+class AppUpdate(InputWithNumbers):
     """A field that is left out stays as it is. A blank limit, domain or provider is removed."""
 
     model_config = example(domain="shop")
