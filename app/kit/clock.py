@@ -12,3 +12,8 @@ def now() -> datetime:
 def new_id() -> str:
     """32 hex digits that sort by time, so that ids serve as cursors."""
     return f"{time.time_ns() // 1000:014x}{secrets.token_hex(9)}"
+
+
+def time_of(id: str) -> datetime:
+    """When `new_id` made it."""
+    return datetime.fromtimestamp(int(id[:14], 16) / 10**6, UTC)

@@ -1,4 +1,5 @@
 from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
 from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
@@ -10,6 +11,9 @@ from app.kit.inputs import Input
 T = TypeVar("T")
 # Counting millions of rows would hold a page up.
 MAX_COUNTED = 10_000
+# For `latest_first`: microseconds since 1970, and an id.
+TIME_CURSOR = "^[0-9]{1,17}_[0-9a-f]{32}$"
+_EPOCH, _TICK = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
 
 
 class PageRequest(Input):
@@ -31,6 +35,26 @@ def newest_first(
     rows: Sequence[Any] = session.scalars(query.order_by(column.desc()).limit(page.limit + 1)).all()
     more = len(rows) > page.limit
     return rows[: page.limit], getattr(rows[page.limit - 1], column.key) if more else None
+
+
+def latest_first(
+    session: Session,
+    query: sa.Select[T],
+    time: InstrumentedAttribute[datetime],
+    id: InstrumentedAttribute[str],
+    page: PageRequest,
+) -> tuple[Sequence[T], str | None]:
+    """As `newest_first`, by a time that the ids don't follow. Its cursor is a `TIME_CURSOR`."""
+    if page.cursor:
+        ticks, last_id = page.cursor.split("_")
+        at = _EPOCH + int(ticks) * _TICK
+        query = query.where(time <= at, (time < at) | (id < last_id))
+    ordered = query.order_by(time.desc(), id.desc())
+    rows: Sequence[Any] = session.scalars(ordered.limit(page.limit + 1)).all()
+    if len(rows) <= page.limit:
+        return rows, None
+    last = rows[page.limit - 1]
+    return rows[:-1], f"{(getattr(last, time.key) - _EPOCH) // _TICK}_{getattr(last, id.key)}"
 
 
 def count(session: Session, query: sa.Select[Any]) -> int:

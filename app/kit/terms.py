@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import lru_cache
 from itertools import pairwise
 from math import hypot, sqrt
@@ -105,3 +105,19 @@ def search_terms(text: str, *, for_index: bool = False) -> list[str]:
     for run in _UNSPACED_RUN.findall(text):
         terms += [*_pairs(run), *(run if for_index or len(run) == 1 else "")]
     return list(dict.fromkeys(terms))
+
+
+def places_of(terms: Collection[str], text: str) -> list[tuple[int, int]]:
+    """Where the text has these search terms, as starts and ends in order. Neighbours are joined."""
+    found = [x.span() for x in _PLAIN_WORD.finditer(text) if stem(fold(x[0])) in terms]
+    for run in _UNSPACED_RUN.finditer(text):
+        plain = simplified(run[0])
+        pieces = ((at, plain[at : at + size]) for at in range(len(plain)) for size in (1, 2))
+        found += [(run.start() + at, run.start() + at + len(x)) for at, x in pieces if x in terms]
+    joined: list[tuple[int, int]] = []
+    for start, end in sorted(found):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = joined[-1][0], max(end, joined[-1][1])
+        else:
+            joined.append((start, end))
+    return joined

@@ -13,12 +13,16 @@ from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 from app.core.record.models import Conversation, Message
 from app.kit.database.columns import Base, child_of
 from app.kit.database.migrations import FULL_TEXT_INDEX
+from app.kit.priority import yielding
 from app.kit.terms import search_terms
 
 # A row is indexed anew whenever it grows, so a long conversation gets several.
 WORDS_A_ROW = 1000
 # A word that each of those rows has. No checksum is spelled so.
 SPLIT = "split"
+# Once a message has some of the words, so much more is read for one that has more.
+CHARS_READ_ON = 20_000
+TERMS_RANKED_BY = 10
 
 
 class ConversationWords(Base):
@@ -104,6 +108,34 @@ def _with_row_of(session: Session, words: list[str]) -> sa.Select[str]:
         vector = sa.func.array_to_tsvector(sa.func.string_to_array(ConversationWords.words, space))
         matches = vector.op("@@")(sa.func.tsquery(sa.literal_column(f"'{' & '.join(words)}'")))
     return sa.select(ConversationWords.conversation_id).where(matches)
+
+
+def best_message(session: Session, conversation_id: str, text: str) -> tuple[str, str] | None:
+    """The run and the words of the message that has most of the text's words.
+
+    The index knows no messages. So the database puts the likely ones first, and those are read.
+    """
+    if not (terms := search_terms(text)):
+        return None
+    tool, arguments = (sa.func.coalesce(x + " ", "") for x in (Message.tool, Message.arguments))
+    said = tool + arguments + Message.text
+    held = (sa.case((said.icontains(x), 1), else_=0) for x in terms[:TERMS_RANKED_BY])
+    query = sa.select(Message.run_id, said).where(
+        Message.conversation_id == conversation_id, Message.text.is_not(None)
+    )
+    query = query.order_by(
+        sum(held, sa.literal(0)).desc(), Message.tool.is_not(None), Message.position
+    )
+    best, most, read = None, 0, 0
+    with session.execute(query.execution_options(yield_per=20)) as rows:
+        for run_id, words in yielding(rows):
+            count = len(set(terms).intersection(search_terms(words, for_index=True)))
+            if count > most:
+                best, most = (run_id, words), count
+            read += len(words) if best else 0
+            if most == len(terms) or read > CHARS_READ_ON:
+                break
+    return best
 
 
 def forget_deleted(session: Session) -> None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import get_args
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -13,7 +14,8 @@ from app.core.record.retrievals import Serving
 from app.core.workspaces.actor import Actor
 from app.features.record.schemas import ConversationFilter, ConversationSummary, RunSummary
 from app.kit.database.engine import Database
-from app.kit.paging import Page, PageRequest, newest_first
+from app.kit.inputs import Outcome
+from app.kit.paging import Page, PageRequest, latest_first, newest_first
 
 
 def matching(
@@ -44,10 +46,12 @@ def matching(
     return query.where(full_text.holding(session, wanted.q)) if wanted.q else query
 
 
-def page_of(
+def by_last_turn(
     session: Session, actor: Actor, query: sa.Select[Conversation], page: PageRequest
 ) -> Page[ConversationSummary]:
-    found, cursor = newest_first(session, query, Conversation.id, page)
+    # Naming every outcome lets the index on outcome and time give the order.
+    query = query.where(Conversation.outcome.in_(get_args(Outcome)))
+    found, cursor = latest_first(session, query, Conversation.updated_at, Conversation.id, page)
     return Page(items=summaries(session, actor, found), next_cursor=cursor)
 
 
@@ -55,7 +59,22 @@ def conversations(
     db: Database, actor: Actor, wanted: ConversationFilter
 ) -> Page[ConversationSummary]:
     with db.read() as session:
-        return page_of(session, actor, matching(session, actor, wanted), wanted)
+        query = matching(session, actor, wanted)
+        found, cursor = newest_first(session, query, Conversation.id, wanted)
+        return Page(items=summaries(session, actor, found), next_cursor=cursor)
+
+
+def first_runs(
+    session: Session, actor: Actor, ids: Sequence[str], given: str | None
+) -> dict[str, str]:
+    """By conversation, its first run that was `given` that item or, without one, that went wrong."""
+    reported = sa.exists().where(Call.run_id == Run.id, Call.outcome == "failure")
+    failed = (Run.outcome == "failure") | ((Run.outcome == "unknown") & reported)
+    runs = sa.select(Run.conversation_id, Run.id).where(
+        Run.conversation_id.in_(ids),
+        _was_served(session, actor, given) if given else failed | Run.unanswered,
+    )
+    return dict(session.execute(runs.order_by(Run.created_at.desc())).all())
 
 
 def summaries(

@@ -2,18 +2,20 @@
 
 from dataclasses import dataclass
 from datetime import time
+from functools import partial
 from typing import Annotated
 
 import sqlalchemy as sa
 from fastapi import Query, Request, Response
+from pydantic import Field
 from sqlalchemy.orm import Session
 
 from app.core.knowledge import replacing, repository
 from app.core.knowledge.models import Item
-from app.core.record import addresses
+from app.core.record import addresses, full_text
 from app.core.record.models import Run
 from app.core.workspaces.actor import Actor
-from app.entry.console import lists, zones
+from app.entry.console import lists, matches, zones
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
 from app.features.api.dependencies import DatabaseDep, LlmsDep
@@ -23,7 +25,7 @@ from app.features.record import listing, reading
 from app.features.record.schemas import ConversationFilter, RunOut
 from app.kit import paging
 from app.kit.database.engine import Database
-from app.kit.inputs import Input, Name, Names
+from app.kit.inputs import Name, Names
 
 router = console_router()
 
@@ -31,11 +33,30 @@ TURNS_A_PAGE = 30
 MAX_PERSONAL = 100
 
 
-class Among(Input):
-    """Only these conversations, or only those that were given this item."""
-
+class Search(ConversationFilter):
+    cursor: str | None = Field(None, pattern=paging.TIME_CURSOR)
+    # Only these conversations, or only those that were given this item.
     ids: Names | None = None
     given: Name | None = None
+
+
+@dataclass(frozen=True)
+class Hit:
+    """The turn for which a conversation is listed, and at which it opens."""
+
+    run_id: str
+    line: str = ""
+
+
+def _hits(session: Session, actor: Actor, ids: list[str], wanted: Search) -> dict[str, Hit]:
+    if q := wanted.q:
+        best = ((id, full_text.best_message(session, id, q)) for id in ids)
+        return {id: Hit(x[0], matches.excerpt(x[1], q)) for id, x in best if x}
+    if wanted.given or wanted.ids or wanted.outcome == "failure":
+        return {
+            id: Hit(x) for id, x in listing.first_runs(session, actor, ids, wanted.given).items()
+        }
+    return {}
 
 
 @router.get("/conversations")
@@ -45,11 +66,15 @@ def conversations(request: Request, db: DatabaseDep, actor: Reviewer) -> Respons
         name: zones.on_day(typed.get(name), at, zone, name)
         for name, at in (("since", time.min), ("until", time.max))
     }
-    wanted, among = ConversationFilter.model_validate(typed | days), Among.model_validate(typed)
+    wanted = Search.model_validate(typed | days)
     with db.read() as session:
-        query = listing.matching(session, actor, wanted, ids=among.ids, given=among.given)
-        found, total = listing.page_of(session, actor, query, wanted), paging.count(session, query)
-    return page(request, "conversations", found=found, total=total, typed=typed, among=among)
+        query = listing.matching(session, actor, wanted, ids=wanted.ids, given=wanted.given)
+        found = listing.by_last_turn(session, actor, query, wanted)
+        total = paging.count(session, query)
+        hits = _hits(session, actor, [x.id for x in found.items], wanted)
+    return page(
+        request, "conversations", found=found, total=total, hits=hits, typed=typed, wanted=wanted
+    )
 
 
 @dataclass(frozen=True)
@@ -98,7 +123,7 @@ def conversation(
     start: Annotated[int, Query(ge=0, le=10**6)] = 0,
     turn: str = "",
 ) -> Response:
-    """`turn` opens the page that has that run."""
+    """`turn` opens the page that has that run. The words of `q` are marked."""
     start = _start_of_page_with(db, actor, id, turn) if turn else start
     found = reading.conversation(db, actor, id, slice(start, start + TURNS_A_PAGE))
     with db.read() as session:
@@ -113,4 +138,5 @@ def conversation(
         start=start,
         step=TURNS_A_PAGE,
         has_model=bool(llms),
+        marked=partial(matches.marked, searched=lists.filters(request).get("q", "")),
     )

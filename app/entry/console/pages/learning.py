@@ -4,6 +4,7 @@ from typing import Annotated
 
 from fastapi import Query, Request, Response
 
+from app.core.record import transcripts
 from app.entry.console.addresses import PageInReply, go_back
 from app.entry.console.forms import Form
 from app.entry.console.rendering import page
@@ -16,6 +17,7 @@ from app.features.learning.asking import traces_of
 from app.features.learning.schemas import ReflectionFilter
 from app.features.record import importing
 from app.features.record.importing import ConversationReport, ImportOptions
+from app.kit.clock import time_of
 
 router = console_router()
 
@@ -33,7 +35,20 @@ def log(
     with db.read() as session:
         traces = traces_of(session, actor, [item.id for item in found.items])
         total = reflections.total(session, actor, wanted)
-    return page(request, "learning", found=found, total=total, wanted=wanted, traces=traces)
+        runs = {x.id: reflections.find(session, actor, x.id).run for x in found.items}
+        questions = {id: transcripts.question_of(session, run) for id, run in runs.items()}
+    return page(
+        request,
+        "learning",
+        found=found,
+        total=total,
+        wanted=wanted,
+        traces=traces,
+        runs=runs,
+        questions=questions,
+        # The log is in the order of its ids, which is the order in which the answers came.
+        time_of=time_of,
+    )
 
 
 @router.post("/conversations/learning/retry")
