@@ -101,32 +101,44 @@ def create(db: Database, providers: Providers, request: ProviderCreate) -> Provi
     return _described(providers, row.provider, row)
 
 
-def update(db: Database, providers: Providers, id: str, request: ProviderUpdate) -> ProviderOut:
+def _apply(row: StoredProvider, request: ProviderUpdate) -> None:
     changes = request.model_dump(exclude_unset=True)
+    if row.api_key and request.base_url not in (None, row.base_url) and "api_key" not in changes:
+        raise Invalid(
+            "A key goes only to the address that it was entered with.",
+            "Send the key again with the new address.",
+            field="api_key",
+        )
+    for name, value in changes.items():
+        setattr(row, name, value or [] if name == "models" else value)
+
+
+def preview(db: Database, providers: Providers, id: str, request: ProviderUpdate) -> StoredProvider:
+    """It as `update` would leave it. Nothing is stored."""
+    with db.read() as session:
+        row = _find(session, providers, id)
+        session.expunge(row)
+    _apply(row, request)
+    return row
+
+
+def update(db: Database, providers: Providers, id: str, request: ProviderUpdate) -> ProviderOut:
     with _changing(db, providers) as session:
         row = _find(session, providers, id)
-        if (
-            row.api_key
-            and request.base_url not in (None, row.base_url)
-            and "api_key" not in changes
-        ):
-            raise Invalid(
-                "A key goes only to the address that it was entered with.",
-                "Send the key again with the new address.",
-                field="api_key",
-            )
         if request.name and request.name != row.name:
             _require_free_name(session, providers, request.name)
             theirs = sa.update(App).filter_by(provider=row.name)
             session.execute(theirs.values(provider=request.name))
         if request.store_model:
             _give_up_store_model(session, providers)
-        for name, value in changes.items():
-            setattr(row, name, value or [] if name == "models" else value)
+        _apply(row, request)
     return _described(providers, row.provider, row)
 
 
-def delete(db: Database, providers: Providers, id: str) -> None:
+def delete(
+    db: Database, providers: Providers, id: str, successor: tuple[str, str] | None = None
+) -> None:
+    """`successor` is the id of a provider, and the model with which the store learns from now on."""
     with _changing(db, providers) as session:
         row = _find(session, providers, id)
         using = sa.select(App.name).filter_by(provider=row.name, revoked_at=None)
@@ -135,5 +147,8 @@ def delete(db: Database, providers: Providers, id: str) -> None:
                 say("These keys send their calls to it: {names}.", names=", ".join(names)),
                 "Give them another provider, or none, first.",
             )
+        if successor:
+            _give_up_store_model(session, providers)
+            _find(session, providers, successor[0]).store_model = successor[1]
         session.delete(row)
     db.forget_deleted()

@@ -157,7 +157,7 @@ def provider(service, admin, model):
         wrong={"base_url": "no address"},
         same={"name": "theirs"},
         other={"models": ["b"]},
-        save="Save and test",
+        save="Test and save",
         read=lambda: operator.read("/providers")["items"][-1],
     )
 

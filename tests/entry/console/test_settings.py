@@ -124,13 +124,13 @@ def test_a_providers_key_is_changed_tested_and_never_shown(visit, service, model
     card = page.locator(f"#model-{made['id']}")
     press(card, "Test it")
     expect(card.locator(".notice.bad")).to_be_visible()
-    fill(card, api_key=KEY, name="default")
-    press(card, "Save and test")
+    fill(card, api_key=KEY, name="default", model="m")
+    press(card, "Test and save")
     refused(page)
     expect(card.get_by_text("Paste it again")).to_be_visible()
     assert KEY not in page.content()
     fill(card, api_key=KEY, name="ours")
-    press(card, "Save and test")
+    press(card, "Test and save")
     expect(card.locator(".notice.good")).to_contain_text("Saved.")
     assert KEY not in page.content() and "sk-outdated" not in page.content()
     press(card, "Remove")
@@ -158,3 +158,105 @@ def test_a_mistyped_model_is_refused_with_the_providers_models_and_then_added(
     fill(form, model="small-1")
     go(form.locator("button.primary"))
     assert [x["store_model"] for x in operator.read("/providers")["items"]] == ["small-1"]
+
+
+def test_numbers_are_read_as_people_type_them_in_every_form(visit, service, admin):
+    page = visit(admin, "/settings")
+    fill(page, daily_token_budget="2,000,000", top_k="４", relevance_floor="０。５")
+    fill(page, daily_refine_budget="1.5万", holdout_rate="２０％", case_retention_days="1 000")
+    press(page, "Save")
+    read = {"daily_token_budget": 2_000_000, "top_k": 4, "relevance_floor": 0.5}
+    read |= {"daily_refine_budget": 15_000, "holdout_rate": 0.2, "case_retention_days": 1000}
+    assert admin.read("/settings").items() >= read.items()
+
+    item = admin.write()
+    page.goto(f"/console/knowledge/{item['id']}")
+    fill(page, confidence="０．７")
+    press(page, "Save")
+    assert admin.item(item)["confidence"] == 0.7
+
+    service.gateway_key(admin.workspace)
+    page = visit(service.operator, f"/settings/apps/{key_named(admin, 'agent')['id']}")
+    fill(page, daily_token_limit="５０，０００")
+    press(page, "Save")
+    assert key_named(admin, "agent")["daily_token_limit"] == 50_000
+
+
+def test_what_could_be_two_numbers_is_refused_with_the_way_to_write_it(visit, admin):
+    page, before = visit(admin, "/settings"), admin.read("/settings")
+    for name, typed in (("selector_seconds", "0,5"), ("daily_token_budget", "500.000")):
+        page.goto("/console/settings")
+        fill(page, **{name: typed})
+        press(page, "Save")
+        refused(page, "with a point")
+        expect(page.locator("[aria-invalid]")).to_have_value(typed)
+    assert admin.read("/settings") == before
+
+
+def test_an_admin_colleague_connects_an_app_and_can_undo_what_they_untick(
+    visit, service, admin, model
+):
+    page = visit(service.operator)
+    switch_to(page, admin.workspace)
+    page.goto("/console/settings/apps")
+    fill(page.locator("#new-person"), name="Ann", role="admin")
+    press(page, "Make their key")
+    theirs = visit(Client(service.url, new_key(page)), "/settings/apps")
+    fill(theirs.locator("#new-app"), name="bot", trusted="false")
+    press(theirs, "Add the app")
+    bot = Client(service.url, new_key(theirs))
+    assert bot.complete(chat("Hi")).is_success
+    for is_allowed, status in ((False, 403), (True, 200)):
+        fill(theirs, gateway=is_allowed)
+        press(theirs, "Save")
+        assert bot.complete(chat("Hi")).status_code == status
+
+    theirs.goto(f"/console/settings/apps/{key_named(admin, 'Ann')['id']}")
+    expect(theirs.locator("main form")).to_have_count(0)
+    fill(page, gateway=False)
+    press(page, "Save")
+    assert not key_named(admin, "Ann")["gateway"]
+
+
+@pytest.mark.parametrize("own", [{}, {"gateway": True, "daily_token_limit": 500}])
+def test_an_admin_who_cannot_hand_out_the_model_is_not_offered_it(
+    visit, service, admin, model, own
+):
+    service.operator.ok("PATCH", f"/apps/{key_named(admin, 'boss')['id']}", json=own)
+    agent = service.gateway_key(admin.workspace, daily_token_limit=9000)
+    page = visit(admin, "/settings/apps")
+    spending = page.locator("[name=gateway], [name=daily_token_limit]")
+    expect(page.locator("#new-app h2")).to_contain_text("calls a model of its own")
+    expect(spending).to_have_count(0)
+    fill(page.locator("#new-person"), name="Bo", role="admin")
+    press(page, "Make their key")
+    assert not key_named(admin, "Bo")["gateway"]
+
+    page.goto(f"/console/settings/apps/{key_named(admin, 'agent')['id']}")
+    expect(spending).to_have_count(0)
+    fill(page, trusted="true")
+    press(page, "Save")
+    now = key_named(admin, "agent")
+    assert (now["trusted"], now["daily_token_limit"]) == (True, 9000)
+    assert agent.complete(chat("Hi")).is_success
+
+
+@pytest.mark.parametrize(
+    ("locale", "menus", "fields"),
+    [
+        ("en-GB", "Integrations, Model Provider", ["Function Call Type", "Model context size"]),
+        ("zh-CN", "“集成”“模型供应商”", ["函数调用类型", "模型上下文长度"]),
+    ],
+)
+def test_the_directions_use_the_names_that_dify_and_deepseek_have(
+    visit, service, admin, app, locale, menus, fields
+):
+    """As in Dify's OpenAI-API-compatible plugin 0.0.63, and its docs of July 2026."""
+    page = visit(service.operator, f"/settings/apps/{key_named(admin, 'shop')['id']}", locale)
+    dify = page.locator(".clients > details", has_text="OpenAI-API-compatible")
+    expect(dify).to_contain_text(menus)
+    expect(dify.locator("dt")).to_contain_text(["API Base URL", "API Key", *fields])
+    page.goto("/console/settings/models")
+    expect(page.locator("#new-model [name=model]")).to_have_attribute(
+        "placeholder", "deepseek-flash"
+    )

@@ -2,6 +2,7 @@
 
 from fastapi import Request, Response
 
+from app.core.workspaces.actor import Actor
 from app.entry.console import sign_ins
 from app.entry.console.addresses import PageInReply, go_back
 from app.entry.console.forms import Form, Values, as_shown
@@ -20,15 +21,19 @@ router = console_router()
 COST_DAYS = 30
 
 
-def _values(app: AppOut) -> Values:
-    return {
-        "trusted": str(app.trusted).lower(),
-        "remember_users": app.remember_users,
-        "gateway": app.gateway,
-        "daily_token_limit": as_shown(app.daily_token_limit),
-        "domain": as_shown(app.domain),
-        "domains": join_names(app.domains or None),
-    }
+def _values(app: AppOut, actor: Actor) -> Values:
+    """What this person can both change and change back."""
+    values: dict[str, str | bool] = {}
+    if app.role == "app":
+        values |= {
+            "trusted": str(app.trusted).lower(),
+            "remember_users": app.remember_users,
+            "domain": as_shown(app.domain),
+            "domains": join_names(app.domains or None),
+        }
+    if access.may_grant_gateway(actor) and app.role != "reviewer" and app.id != actor.app_id:
+        values |= {"gateway": app.gateway, "daily_token_limit": as_shown(app.daily_token_limit)}
+    return values
 
 
 @router.get("/settings/apps")
@@ -47,7 +52,11 @@ def apps(request: Request, db: DatabaseDep, providers: ProvidersDep, actor: Admi
 def create(
     request: Request, db: DatabaseDep, providers: ProvidersDep, actor: Admin, form: Form
 ) -> Response:
-    made = access.create_app(db, providers, actor, AppCreate.model_validate(form.typed))
+    wanted = AppCreate.model_validate(form.typed)
+    if wanted.role == "admin":
+        # Otherwise the apps that they add would get no answers.
+        wanted.gateway = access.may_grant_gateway(actor)
+    made = access.create_app(db, providers, actor, wanted)
     if made.workspace != actor.workspace:
         sign_ins.switch(db, request.cookies[sign_ins.COOKIE], made.workspace)
     return PageInReply(request, f"/settings/apps/{made.id}", made=made)
@@ -69,7 +78,7 @@ def app_page(
         request,
         "app",
         app=app,
-        values=_values(app),
+        values=_values(app, actor),
         sent=report.input_of_key(db, id, COST_DAYS),
         days=COST_DAYS,
         address=settings.public_url or str(request.base_url).rstrip("/"),
@@ -84,7 +93,7 @@ def app_page(
 def change(
     request: Request, db: DatabaseDep, providers: ProvidersDep, actor: Admin, id: str, form: Form
 ) -> Response:
-    changes = form.changes_to(_values(access.get_app(db, actor, id)))
+    changes = form.changes_to(_values(access.get_app(db, actor, id), actor))
     access.update_app(db, providers, actor, id, AppUpdate.model_validate(changes))
     return go_back(request, "saved" if changes else "none_done")
 

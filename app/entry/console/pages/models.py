@@ -15,21 +15,49 @@ from app.entry.exam.running import Examiner
 from app.features.api.dependencies import DatabaseDep, LlmsDep, part
 from app.features.api.routing import Admin, Operator
 from app.features.providers import checking, service
-from app.features.providers.schemas import ProviderCreate, ProviderOut, ProviderUpdate
+from app.features.providers.schemas import (
+    Check,
+    CheckRequest,
+    ProviderCreate,
+    ProviderOut,
+    ProviderUpdate,
+)
 from app.kit.errors import Invalid
 from app.kit.inputs import Input, Name, join_names
 from app.kit.settings import Settings
 
 router = console_router()
 
+NOBODY = "nobody"
+
 
 class Model(Input):
     model: Name
 
 
+class Succession(CheckRequest):
+    # A provider's id and, after a space, a model that it lists. Or `NOBODY`.
+    successor: str | None = None
+
+
 def _values(provider: ProviderOut) -> Values:
     plain = {x: as_shown(getattr(provider, x)) for x in ("name", "base_url", "store_model")}
     return plain | {"models": join_names(provider.models or None), "api_key": ""}
+
+
+def _successors(known: list[ProviderOut]) -> list[ProviderOut]:
+    """Those that could take over the learning."""
+    return [x for x in known if not (x.from_settings or x.store_model)]
+
+
+def _require_answer(llms: Llms, provider: Provider, model: str | None, *, learns: bool) -> Check:
+    """Listing its models would prove nothing, since some providers do that for any key."""
+    if not model:
+        raise Invalid("Name a model to test it with.", "Nothing was saved.", field="model")
+    check = checking.check(llms, provider, model, as_store_model=learns)
+    if not check.ok:
+        raise Invalid(check.message, "Nothing was saved.")
+    return check
 
 
 @router.get("/settings/models")
@@ -39,7 +67,14 @@ def models(request: Request, db: DatabaseDep, llms: LlmsDep, actor: Admin) -> Re
     providers = [(provider, _values(provider)) for provider in known]
     exam = part(request, Examiner).latest
     return page(
-        request, "models", providers=providers, learns_with=own and own[1], exam=exam, cost=cost()
+        request,
+        "models",
+        providers=providers,
+        learns_with=own and own[1],
+        may_choose_learner=not llms.providers.configured_model,
+        successors=_successors(known),
+        exam=exam,
+        cost=cost(),
     )
 
 
@@ -71,27 +106,42 @@ def add(request: Request, db: DatabaseDep, llms: LlmsDep, _: Operator, form: For
     model = Model.model_validate(form.typed).model
     wanted = _to_add(llms, form, model)
     provider = Provider(wanted.name, wanted.base_url, wanted.api_key, ())
-    check = checking.check(llms, provider, model, as_store_model=bool(wanted.store_model))
-    if not check.ok:
-        raise Invalid(check.message, "Nothing was saved.")
+    _require_answer(llms, provider, model, learns=bool(wanted.store_model))
     service.create(db, llms.providers, wanted)
     is_first_start = not request.state.frame.apps
     return go_to(request, "/settings/apps" if is_first_start else "/settings/models", "model_added")
 
 
 @router.post("/settings/models/{id}")
-def change_and_test(
+def test_and_change(
     request: Request, db: DatabaseDep, llms: LlmsDep, _: Operator, id: str, form: Form
 ) -> Response:
-    known = service.get(db, llms.providers, id)[1]
-    if changes := form.changes_to(_values(known)):
-        wanted = ProviderUpdate.model_validate(changes)
-        service.update(db, llms.providers, id, wanted)
-    check = checking.check_stored(db, llms, id, None)
-    return PageInReply(request, checks={id: check}, was_saved=bool(changes))
+    model = CheckRequest.model_validate(form.typed).model
+    changes = form.changes_to(_values(service.get(db, llms.providers, id)[1]))
+    changes.pop("model", None)
+    if not changes:
+        return PageInReply(request, checks={id: checking.check_stored(db, llms, id, model)})
+    wanted = ProviderUpdate.model_validate(changes)
+    new = service.preview(db, llms.providers, id, wanted)
+    model = new.store_model or model or next(iter(new.models), None)
+    check = _require_answer(llms, new.provider, model, learns=bool(new.store_model))
+    service.update(db, llms.providers, id, wanted)
+    return PageInReply(request, checks={id: check}, was_saved=True)
 
 
 @router.post("/settings/models/{id}/remove")
-def remove(request: Request, db: DatabaseDep, llms: LlmsDep, _: Operator, id: str) -> Response:
-    service.delete(db, llms.providers, id)
+def remove(
+    request: Request, db: DatabaseDep, llms: LlmsDep, _: Operator, id: str, form: Form
+) -> Response:
+    """If it does the learning and another could, the page first asks which."""
+    wanted, providers = Succession.model_validate(form.typed), llms.providers
+    learns = service.get(db, providers, id)[1].store_model and not providers.configured_model
+    successor = None
+    if learns and wanted.successor != NOBODY and _successors(service.list_all(db, providers)):
+        if not wanted.successor:
+            return PageInReply(request, leaving=id)
+        other, _space, model = wanted.successor.partition(" ")
+        successor = other, model or wanted.model or ""
+        _require_answer(llms, service.get(db, providers, other)[0], successor[1], learns=True)
+    service.delete(db, providers, id, successor)
     return go_back(request, "removed")
