@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import get_args
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
@@ -14,7 +13,6 @@ from app.core.record.retrievals import Serving
 from app.core.workspaces.actor import Actor
 from app.features.record.schemas import ConversationFilter, ConversationSummary, RunSummary
 from app.kit.database.engine import Database
-from app.kit.inputs import Outcome
 from app.kit.paging import Page, PageRequest, latest_first, newest_first
 
 
@@ -49,8 +47,6 @@ def matching(
 def by_last_turn(
     session: Session, actor: Actor, query: sa.Select[Conversation], page: PageRequest
 ) -> Page[ConversationSummary]:
-    # Naming every outcome lets the index on outcome and time give the order.
-    query = query.where(Conversation.outcome.in_(get_args(Outcome)))
     found, cursor = latest_first(session, query, Conversation.updated_at, Conversation.id, page)
     return Page(items=summaries(session, actor, found), next_cursor=cursor)
 
