@@ -21,7 +21,8 @@ DATA = Path(__file__).with_name("data") / "corrected_answers.json"
 
 def is_right(entry, answer):
     def has(marks):
-        return any(re.search(rf"(?<!\w){re.escape(x)}(?!\w)", answer.lower()) for x in marks)
+        """A mark may be a word's stem, as "12 min" is. A figure must be whole."""
+        return any(re.search(rf"(?<!\w){re.escape(x)}(?!\d)", answer.lower()) for x in marks)
 
     return has(entry["right"]) and not has(entry["wrong"])
 
