@@ -15,6 +15,10 @@ _CONTEXT = re.compile(
     "system|context|environment|document|knowledge|source|history|time|ide_|command", re.I
 )
 _NOTE = re.compile(r"\s*<[\w-]*(?:system|context|environment)", re.I)
+_AGENTS_NOTE = re.compile(
+    r"\s*<(?:(?:system|command|local-command|ide)[-_]|skill>|task id="
+    r"|\w{1,20}[-_](?:context|notification|instructions|aborted)\b)"
+)
 _LABEL = re.compile(rf"(?:^|(?<=[.。] ))[#* ]{{0,5}}(?:{_NAMES})\** ?[:：]\**\s*", re.I | re.M)
 _DATE, _CLOCK = (
     r"\d{4}[-/]\d\d?[-/]\d\d?",
@@ -68,3 +72,15 @@ def is_only_context(message: str) -> bool:
     """Whether all of it is an app's tagged note, such as a `<system-reminder>`."""
     opening = message[:MAX_CHARS]
     return bool(_NOTE.match(opening)) and not _without_tagged(opening)
+
+
+def is_agents_note(text: str) -> bool:
+    """Whether all of it, however long, is in the tags that coding agents use for their own notes."""
+    if not _AGENTS_NOTE.match(text):
+        return False
+    position = 0
+    for opening, closing in _tagged(_OPENING_TAG, text):
+        if text[position : opening.start()].strip():
+            return False
+        position = closing.end()
+    return not text[position:].strip()

@@ -124,7 +124,9 @@ def _fault_in(path, request):
     if not (isinstance(messages, list) and all(isinstance(x, dict) for x in messages)):
         return None
     roles = [message.get("role") for message in messages]
-    if "system" in dropwhile(lambda role: role == "system", roles):
+    # Current Claude models take one anywhere.
+    is_strict = not str(request.get("model")).startswith("claude-opus")
+    if is_strict and "system" in dropwhile(lambda role: role == "system", roles):
         return "System message must be at the beginning."
     if request.get("system") and "previous_message_id" in str(request.get("thread")):
         return "A thread keeps its system prompt."

@@ -43,7 +43,7 @@ class GatewayUsage(Base):
     added_tokens: Mapped[Count]
     # The calls that were answered and could not be stored.
     unrecorded: Mapped[Count]
-    # Why its last call got no answer.
+    # What went wrong with its last call.
     error: Mapped[str | None] = mapped_column(MessageText)
 
 

@@ -12,7 +12,7 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from app.core.traces.trace import Role
 from app.kit.database.columns import JSON, Base, Created, Id, MessageText, WorkspaceId, child_of
 
-WayIn = Literal["gateway", "reflect", "refine", "tracing", "dify", "import"]
+WayIn = Literal["gateway", "subagent", "reflect", "refine", "tracing", "dify", "import"]
 # The app of past conversations that were imported without one.
 IMPORTED = "imported"
 NameKind = Literal["run", "conversation", "user"]

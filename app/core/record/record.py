@@ -159,7 +159,7 @@ def _move(session: Session, run: Run, target: Conversation) -> None:
     target.end_user = target.end_user or own.end_user
     moved = sa.update(Message).filter_by(conversation_id=own.id)
     session.execute(moved.values(conversation_id=target.id, position=Message.position + offset))
-    for call in calls_of(session, run):
+    for call in calls_of(session, run, with_subagents=True):
         call.layout = call.layout and [[at + offset, *rest] for at, *rest in call.layout]
     run.conversation = target
     session.flush()
@@ -176,8 +176,9 @@ def add_alias(session: Session, run: Run, kind: NameKind, name: str | None) -> N
         session.connection().execute(insert_if_new(session.get_bind().dialect.name, RunAlias), row)
 
 
-def calls_of(session: Session, run: Run) -> Sequence[Call]:
-    return session.scalars(_CALLS, {"id": run.id}).all()
+def calls_of(session: Session, run: Run, *, with_subagents: bool = False) -> Sequence[Call]:
+    calls = session.scalars(_CALLS, {"id": run.id})
+    return [call for call in calls if with_subagents or call.way_in != "subagent"]
 
 
 def add_call(
@@ -201,7 +202,7 @@ def add_call(
     if call.way_in not in ("import", "refine"):
         call.unwatched = True
         queue.enqueue(session, run.workspace_id, "watch", delay=-AHEAD_SECONDS)
-    if call.way_in not in ("gateway", "import"):
+    if call.way_in not in ("gateway", "subagent", "import"):
         keys.note_use(session, actor.app_id)
     if call.outcome in ("success", "failure"):
         refresh_outcome(session, run.conversation)

@@ -16,6 +16,7 @@ from app.core.record.addresses import Address
 from app.core.record.gateway_usage import UsageMeter
 from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor
+from app.entry.gateway.clients import Client
 from app.entry.gateway.pools import TimeBudget, WorkerPool
 from app.kit.clock import new_id, now
 from app.kit.database.engine import Database
@@ -38,11 +39,13 @@ class Caller:
     run_id: str | None
     conversation_id: str | None
     domain: str | None
+    client: Client
     asked_at: datetime = field(default_factory=now)
 
     @property
     def who(self) -> tuple[str | None, ...]:
-        return self.actor.app_id, self.user, self.conversation_id
+        """A subagent has a history of its own."""
+        return self.actor.app_id, self.user, self.client.subagent or self.conversation_id
 
     @property
     def is_known(self) -> bool:

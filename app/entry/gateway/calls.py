@@ -1,6 +1,6 @@
 """A call that is part of a run, as the gateway holds it on its way to the model and back.
 
-Those that a front end makes for itself, such as for a title, are part of none.
+Those that a client makes for itself, such as for a title or a compaction, are part of none.
 """
 
 import re
@@ -17,7 +17,7 @@ from app.core.record.addresses import Address
 from app.core.record.models import StoredAttempt
 from app.core.traces.conversation import offered_tools
 from app.core.traces.trace import OfferedTool, Step
-from app.entry.gateway import history
+from app.entry.gateway import clients, history
 from app.entry.gateway.auth import Caller
 from app.entry.gateway.dialogue import Dialogue, letters
 from app.entry.gateway.history import History
@@ -31,12 +31,16 @@ _CHAT = r"(?:chat|conversation)"
 _THIS_CHAT = (
     rf"(?:(?:this|the|a|our)(?: above| following| given)? {_CHAT}(?: history)?\b(?! app| widget))"
 )
+# An order begins a sentence. "Write a function to generate a title for a chat" is none.
+_ORDER = r"(?:^|[.,:\n] ?)(?:please )?"
+# For front ends that say nothing of their own calls, such as Dify.
 _ASKS_FOR_A_LABEL = re.compile(
-    r"decompos\w{1,20} the user.s input into|predict the \w+ most likely questions"
-    rf"|(?:generate|create|write|suggest) an? (?:(?!with\b)[\w,-]+ ){{0,5}}title\b[^.]{{0,80}}\b{_THIS_CHAT}"
-    rf"|(?:generate|create|write|suggest)\b[^.]{{0,40}}\b{_CHAT} title"
-    rf"|(?:summari[sz]e|give) {_THIS_CHAT}[^.?]{{0,30}} an? (?:[\w,-]+ ){{0,3}}title\b"
-    r"|(?:对话|会话|聊天).{0,12}(?:生成|起|取|总结).{0,12}标题",
+    r"^you are asked to generate a \w{1,20} chat title"
+    r"|decompos\w{1,20} the user.s input into|predict the \w+ most likely questions"
+    rf"|{_ORDER}(?:generate|create|write|suggest) an? (?:(?!with\b)[\w,-]+ ){{0,5}}title"
+    rf"(?:,| (?:for|of|to|that|which|with|in|based|from|\w{{1,20}}ing)\b)[^.]{{0,80}}\b{_THIS_CHAT}"
+    rf"|{_ORDER}(?:summari[sz]e|give) {_THIS_CHAT}[^.?]{{0,30}} an? (?:[\w,-]+ ){{0,3}}title\b"
+    r"|(?:对话|会话|聊天).{0,12}(?:生成|起|取|总结).{0,12}标题(?![的功生函接模])",
     re.I,
 )
 # Open WebUI and its forks hand the model the chat as a document. Its prompt for documents lacks this.
@@ -56,7 +60,7 @@ def is_background(steps: Sequence[Step]) -> bool:
         return True
     # Behind a history, the order comes as the last message. Otherwise it may be the system prompt.
     orders = [step.text for step in steps] if len(steps) <= 2 else [last]
-    return any(_ASKS_FOR_A_LABEL.search(text[:OPENING_CHARS]) for text in orders)
+    return any(_ASKS_FOR_A_LABEL.search(text.lstrip()[:OPENING_CHARS]) for text in orders)
 
 
 @dataclass(frozen=True)
@@ -80,10 +84,12 @@ class State:
     reply_steps: int | None = None
     # Calls that the provider has kept and the app never got. Each is a type and an id.
     stopped: Sequence[Sequence[str]] = ()
+    # A coding agent's id for the user's message.
+    turn: str = ""
 
     def as_json(self, **changes: object) -> dict[str, object]:
         """Each of a call's links has a copy, so what is rarely set is left out."""
-        return {name: x for name, x in (vars(self) | changes).items() if x != ()}
+        return {name: x for name, x in (vars(self) | changes).items() if x not in ((), "")}
 
 
 @dataclass(frozen=True)
@@ -101,6 +107,8 @@ class Place:
     new_from: int = 0
     # Whether the messages from there on begin with that call's reply.
     repeats_reply: bool = False
+    # Whether a coding agent wrote all that is new in the user's name, such as a subagent's task.
+    is_agents_own: bool = False
 
 
 @dataclass(frozen=True)
@@ -142,8 +150,13 @@ class LiveCall:
     @property
     def question(self) -> str | None:
         """The user's new message. None in a tool round."""
-        turns = self.dialogue.turns
+        turns = [] if self.place.is_agents_own else self.dialogue.turns
         return turns[-1].question if turns and not turns[-1].steps else None
+
+    @property
+    def is_background(self) -> bool:
+        """Then it keeps its conversation's additions, for the provider's cache, and is not recorded."""
+        return bool(self.caller.client.is_background)
 
     @property
     def failed_call(self) -> Step | None:
@@ -209,10 +222,18 @@ def read_call(
     # With lessons in its prompt, it has been through /retrieve, and its app reports the run.
     if any(has_block(step.text) for step in (*prompt, *dialogue.steps) if step.role == "system"):
         return None
-    if dialogue.steps and not request.tools and is_background([*prompt, *dialogue.steps]):
+    client, may_be_label = caller.client, dialogue.steps and not request.tools
+    if client.is_background is None and may_be_label and is_background([*prompt, *dialogue.steps]):
+        return None
+    if client.is_background and not (messages.replies or request.tools or request.is_history_kept):
         return None
     digests = history.digest_of(request.prompt), digest(request.tools)[:16]
-    place, plan = Place(caller.new_address()), Plan(UNKNOWN if request.is_history_kept else None)
+    new = messages.messages[messages.last_reply or 0 :]
+    is_agents_own = client.is_coding_agent and (
+        bool(client.subagent) or not any(map(clients.is_persons, new))
+    )
+    place = Place(caller.new_address(), is_agents_own=is_agents_own)
+    plan = Plan(UNKNOWN if request.is_history_kept else None)
     return LiveCall(
         caller,
         protocol,

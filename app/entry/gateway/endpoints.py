@@ -33,8 +33,8 @@ def _taking(example: object) -> Fields:
 async def chat_completions(request: Request) -> Response:
     """Pass a call to the model, with the knowledge that applies, and learn from the run.
 
-    The headers `X-Run-Id`, `X-Conversation-Id` and `X-Domain` are optional. The reply has
-    the first two. With `X-Hindsight: off`, nothing is added or stored.
+    The headers `X-Run-Id`, `X-Conversation-Id`, `X-User-Id` and `X-Domain` are optional. The reply
+    has the first two. With `X-Hindsight: off`, nothing is added or stored.
     """
     return await to_model(request, Chat(), "chat/completions")
 

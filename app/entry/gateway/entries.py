@@ -15,6 +15,7 @@ from app.core.record import addresses, messages
 from app.core.record.models import StoredAttempt
 from app.core.traces import requests
 from app.core.traces.trace import Step, Trace, hidden, in_turns, user_ids_in
+from app.entry.gateway import clients
 from app.entry.gateway.calls import LiveCall
 from app.entry.gateway.dialogue import CUT, MARGIN_CHARS, MAX_MESSAGE_CHARS, Dialogue
 from app.entry.gateway.pending import Base, Entry, PendingCalls, Reply
@@ -119,7 +120,8 @@ class EntryMaker:
             replies=[Reply(id=id, steps=_stored_form(steps, ids)) for id, steps in replies.items()],
             is_finished=completion.is_finished and not completion.has_error,
             names=completion.names,
-            retrieval=_without_ids(call.plan.retrieval, ids),
+            retrieval=_as_logged(call, ids),
+            by_subagent=bool(call.caller.client.subagent),
             attempts=[_stored_attempt(call, attempt, ids) for attempt in call.attempts],
         )
 
@@ -162,6 +164,8 @@ def _request_of(call: LiveCall, user_ids: frozenset[str]) -> tuple[Fields, Field
 def _new_steps(call: LiveCall) -> tuple[Base | None, Sequence[Step]]:
     """What the record lacks, and the call that has the rest."""
     place, messages = call.place, call.request.messages
+    if call.caller.client.is_coding_agent:
+        return _new_in_session(call)
     if place.base:
         new = Dialogue.of(messages[place.new_from :]).steps
         if not place.repeats_reply:
@@ -177,8 +181,26 @@ def _new_steps(call: LiveCall) -> tuple[Base | None, Sequence[Step]]:
     return None, Dialogue.of(messages[call.request.reference :]).steps[-MAX_STEPS:]
 
 
-def _without_ids(retrieval: Logged | None, user_ids: frozenset[str]) -> Logged | None:
+def _new_in_session(call: LiveCall) -> tuple[Base | None, Sequence[Step]]:
+    """A coding agent's history is never stored, since a summary in it would pass for the user's words."""
+    place, history = call.place, call.history
+    replied = (place.state and place.state.reply_steps) if place.repeats_reply else 0
+    base = Base(call=place.base, without_last=replied or 0) if place.base else None
+    base = None if replied is None else base
+    start = place.new_from if base else history.last_reply or 0
+    steps = Dialogue.of(list(map(clients.without_notes, history.messages[start:]))).steps
+    # Before the first question come the agent's own instructions, in the user's name too.
+    steps = clients.as_recorded(steps, 0 if place.is_agents_own else len(steps) if base else 1)
+    if base and replied and [x.role for x in steps[:replied]] == ["assistant"] * replied:
+        return Base(call=base.call), steps[replied:]
+    return base, steps
+
+
+def _as_logged(call: LiveCall, user_ids: frozenset[str]) -> Logged | None:
     """Its query was redacted by itself, where nothing may have said what an id is."""
+    if (retrieval := call.plan.retrieval) and call.place.is_agents_own:
+        # Feedback would make a hint of the query.
+        return retrieval.model_copy(update={"query": "", "to_judge": None})
     if not (retrieval and user_ids):
         return retrieval
     doubt = None if any(id in str(retrieval.to_judge) for id in user_ids) else retrieval.to_judge

@@ -78,7 +78,7 @@ class Gateway:
     async def inject(self, call: LiveCall, given: Given, budget: TimeBudget) -> None:
         """Give the call its additions. It keeps those that it has if the search is late."""
         call.plan = injection.unchanged(call, given)
-        if injection.needs_search(call, given):
+        if injection.needs_search(call, given) and not call.is_background:
             work, workspace_id = (
                 partial(self._injector.extend, call, given),
                 call.caller.actor.workspace_id,
@@ -95,7 +95,7 @@ class Gateway:
         if not (stock and (items := enforcement.holding(stock, call))):
             return Enforced()
         near, unpatterned = list[Item](), [item for item in items if not item.check]
-        if unpatterned:
+        if unpatterned and not call.is_background:
             search = partial(enforcement.on_subject, self._injector, unpatterned, call)
             found = (
                 await self._searching.run(actor.workspace_id, search, budget) if may_read else None

@@ -90,6 +90,11 @@ class History:
     def size(self) -> int:
         return self.sizes[len(self.messages)]
 
+    @property
+    def last_reply(self) -> int | None:
+        """Where it begins. A prefill is none."""
+        return next((at for at in reversed(self.replies) if at < self.end), None)
+
     def size_from(self, start: int) -> int:
         return self.size - self.sizes.get(start, 0)
 

@@ -208,7 +208,7 @@ def _not_quoted(dialogue: Dialogue, *kinds: Sequence[Item]) -> list[Sequence[Ite
 
 def needs_search(call: LiveCall, given: Given) -> bool:
     """A tool round needs none, unless a tool has failed or the knowledge has changed."""
-    steps, place = call.dialogue.steps, call.place
+    steps, place = [x for x in call.dialogue.steps if x.role != "system"], call.place
     is_quiet = not steps or bool(steps[-1].tool and not call.failed_call)
     return not (is_quiet and given.is_current and place.followed_run == place.address.run)
 

@@ -2,7 +2,8 @@
 
 A reply leaves links, which are digests of the caller and of what was said. The exact one covers the
 whole history and our reply. The loose ones cover the last turn, and still fit if the app has dropped
-old messages or rewritten its calls. In doubt, nothing is linked.
+old messages or rewritten its calls. In doubt, nothing is linked. A coding agent names its session,
+so where no link fits, as after a compaction, its call follows the session's latest.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from app.core.record import addresses
 from app.core.record.models import CallLink
 from app.core.record.transcripts import TELLING_ANSWER_BYTES
 from app.core.traces.trace import Step
+from app.entry.gateway import clients
 from app.entry.gateway.auth import Caller
 from app.entry.gateway.calls import LiveCall, Place, State
 from app.entry.gateway.dialogue import Dialogue, Turn
@@ -192,6 +194,8 @@ def find(session: Session, call: LiveCall) -> Place:
         place = replace(place, state=_state_of(link), base=link and link.call_id)
         return _in_run(finder, place, link)
     start, exact = finder.exact()
+    if call.caller.client.is_coding_agent:
+        return _in_session(finder, start, exact)
     if exact:
         link = finder.the_one(finder.fitting(exact))
         # Conversations that are the same word for word can't be told apart, and need not be.
@@ -206,6 +210,41 @@ def find(session: Session, call: LiveCall) -> Place:
         link = finder.latest(_named_key(call.caller, as_id(request.messages[at]["id"])))
         return _in_run(finder, replace(place, base=link and link.call_id, new_from=at), link)
     return _in_run(finder, place, link or finder.loose())
+
+
+def _in_session(finder: _Finder, start: int, exact: Sequence[Link]) -> Place:
+    call, client = finder.call, finder.call.caller.client
+    if link := finder.the_one(finder.fitting(exact)):
+        place = replace(call.place, state=_state_of(link), new_from=start, repeats_reply=True)
+    elif link := finder.latest(_latest_key(call.caller)):
+        place = _after_rewrite(finder, link)
+    elif client.subagent:
+        parent = replace(call.caller, client=replace(client, subagent=None))
+        return _in_run(finder, call.place, finder.latest(_latest_key(parent)))
+    else:
+        return _in_run(finder, call.place, None)
+    is_same_turn = bool(client.turn and place.state and client.turn == place.state.turn)
+    is_own = place.is_agents_own or (is_same_turn and not (exact and client.is_steerable))
+    place = replace(place, base=link.call_id, is_agents_own=is_own)
+    return _in_run(replace(finder, call=replace(call, place=place)), place, link)
+
+
+def _after_rewrite(finder: _Finder, latest: Link) -> Place:
+    """The history is not as we saw it. What is new are the results that it ends in, or its last message."""
+    call, history, last = finder.call, finder.call.history, _state_of(latest) or State()
+    if last.sent_digest == history.digest_from_app(0, history.end):
+        # The same request again, whose reply takes the place of the last.
+        again = replace(call.place, state=last, is_agents_own=True)
+        return replace(again, new_from=history.end, repeats_reply=True)
+    # Where it only shows our reply in other words, the additions still have their places.
+    state = _state_of(finder.by_sent_messages()[0]) or State(tools=last.tools)
+    place = replace(call.place, state=replace(state, reply_steps=last.reply_steps, turn=last.turn))
+    start = history.last_reply
+    if start is not None and any(x.tool for x in Dialogue.of(history.messages[start:]).steps):
+        return replace(place, new_from=start, repeats_reply=True)
+    new = [at for at in history.from_app if at >= (start or 0)]
+    said = (at for at in reversed(new) if clients.is_persons(history.messages[at]))
+    return replace(place, new_from=next(said, new[0]))
 
 
 def _in_run(finder: _Finder, place: Place, link: Link | None) -> Place:
@@ -228,6 +267,8 @@ def may_be_further_step(session: Session, call: LiveCall, place: Place) -> bool:
     caller = call.caller
     if call.question is None or caller.run_id or not caller.is_known:
         return False
+    if caller.client.is_coding_agent:
+        return False
     last = (
         None if call.request.is_history_kept else _Finder(session, call).latest(_latest_key(caller))
     )
@@ -247,7 +288,7 @@ def _sent_digest(call: LiveCall) -> str:
     if request.is_history_kept:
         unknown = str(request.earlier_reply or request.conversation)
         return history.digest_from_app(0, history.end, earlier or unknown)
-    start = place.new_from if place.repeats_reply else 0
+    start = place.new_from if place.repeats_reply and earlier else 0
     return history.digest_from_app(start, history.end, earlier if start else "")
 
 
@@ -266,11 +307,13 @@ def left_by(
         "state": None,
         "created_at": now(),
     }
-    if caller.is_known or caller.run_id:
-        yield row | {"key": _latest_key(caller), "previous": call.prompt_digest}
     end, sent = call.history.end, _sent_digest(call)
     count = call.kept_count + sum(at < end for at in call.history.from_app)
     with_state = row | {"state": state.as_json(sent_count=count, sent_digest=sent)}
+    is_coding_agent = caller.client.is_coding_agent
+    if caller.is_known or caller.run_id:
+        latest = {"key": _latest_key(caller), "previous": call.prompt_digest}
+        yield (with_state if is_coding_agent else row) | latest
     if call.request.is_stored:
         for name in filter(None, [*names, call.request.conversation]):
             yield with_state | {"key": _named_key(caller, name)}
@@ -286,7 +329,7 @@ def left_by(
         reply = asked.reply(said)
         yield with_state | {"key": _exact_key(call, end, _gist(call, reply))}
         turns = Dialogue([*asked.steps, *reply]).turns
-        for key in _loose_keys(call, turns[-1]):
+        for key in () if is_coding_agent else _loose_keys(call, turns[-1]):
             yield row | {"key": key, "previous": _previous(call, turns)}
 
 

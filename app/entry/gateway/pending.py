@@ -22,7 +22,7 @@ from app.core.record.gateway_usage import UsageMeter
 from app.core.record.models import Call, CallLink, PendingCall, Run
 from app.core.record.tombstones import WasErased
 from app.core.traces.conversation import offered_tools
-from app.core.traces.trace import OfferedTool, Step, Trace
+from app.core.traces.trace import OfferedTool, Step, Trace, numbered
 from app.core.workspaces.actor import Actor, background_actor
 from app.entry.gateway.dialogue import Dialogue, split_leading
 from app.entry.gateway.pools import MISSED
@@ -90,6 +90,7 @@ class Entry(BaseModel):
     retrieval: Logged | None = None
     # Each is a `StoredAttempt`.
     attempts: list[Any] = []
+    by_subagent: bool = False
 
     @property
     def has_question(self) -> bool:
@@ -181,6 +182,9 @@ class PendingCalls:
         # The first choice goes last, since a run's last reply is its answer until we know better.
         for reply in reversed(entry.replies):
             trace, history = _whole(session, run, entry, reply)
+            if entry.by_subagent:
+                call = _add_subagents(session, actor, run, entry, trace, reply.id)
+                continue
             is_answer = entry.is_finished and trace.steps[-1].role == "assistant"
             submission = intake.Submission(
                 trace,
@@ -226,6 +230,28 @@ class PendingCalls:
                 watcher.join()
 
 
+def _add_subagents(
+    session: Session, actor: Actor, run: Run, entry: Entry, trace: Trace, id: str
+) -> Call:
+    """It is shown and watched. It never answers the user, so it is neither heard nor reflected on."""
+    call = record.add_call(
+        session,
+        actor,
+        run,
+        trace,
+        id,
+        way_in="subagent",
+        protocol=entry.protocol,
+        outcome="unknown",
+        domain=run.domain,
+        is_open=True,
+        created_at=entry.address.asked_at,
+    )
+    if actor.rules.keep_text == "all":
+        record.add_text(session, call, trace)
+    return call
+
+
 def _is_the_databases_fault(error: Exception) -> bool:
     """PostgreSQL's class 54 is for a value past one of its limits, which no later try would mend."""
     state = getattr(getattr(error, "orig", None), "sqlstate", None) or ""
@@ -250,29 +276,38 @@ def _address(session: Session, entry: Entry) -> Address:
         return entry.address
     conversation = followed.run.conversation
     end_user = conversation.end_user or entry.address.end_user
-    return replace(
-        entry.address, conversation_id=conversation.id, follows=followed.run_id, end_user=end_user
-    )
+    # A subagent's own subagent may know only its parent's name.
+    name = conversation.name if entry.by_subagent else entry.address.conversation
+    address = replace(entry.address, conversation=name, conversation_id=conversation.id)
+    return replace(address, follows=followed.run_id, end_user=end_user)
 
 
 def _whole(session: Session, run: Run, entry: Entry, reply: Reply) -> tuple[Trace, list[int]]:
     """The call's trace, and the positions of the stored messages that come before its own turn."""
     base = session.get(Call, entry.base.call) if entry.base else None
     is_near = base is not None and base.run.conversation_id == run.conversation_id
+    # A result that comes with a new question belongs to the turn before, which is then stored anew.
+    is_near &= not (entry.base and entry.base.without_last and entry.has_question)
     earlier = (
         base and transcripts.trace_of(session, base, CONTEXT_STEPS if is_near else None)
     ) or Trace()
     prompt, before = split_leading(earlier.steps, "system")
+    if base and base.layout:
+        # Where the context is cut, it may begin with a system message from amid the conversation.
+        prompt = [step for step in prompt if step.number < base.layout[0][1]]
     before = before[: len(before) - (entry.base.without_last if entry.base else 0)]
     steps = Dialogue([*entry.steps, *reply.steps]).after(before).steps
-    if not any(step.role == "user" for step in steps):
+    if not (entry.by_subagent or any(step.role == "user" for step in steps)):
         steps = [Step("user", NOT_KEPT), *steps]
     placed = messages.laid_out(base.layout) if base and is_near else []
     history = [at for at, number in placed if entry.has_question or number < earlier.start]
     if entry.base and not (before and (prompt or entry.prompt is not None)):
         _have_next_call_stored_whole(session, run)
     prompt = prompt if entry.prompt is None else entry.prompt
-    trace = Dialogue([*prompt, *steps]).as_trace(is_cut=bool(history))
+    if entry.by_subagent:
+        trace = numbered([*prompt, *steps], len(steps))
+    else:
+        trace = Dialogue([*prompt, *steps]).as_trace(is_cut=bool(history))
     tools = earlier.offered if entry.tools is None else entry.tools
     definitions = earlier.request.get("tools", [])
     if entry.definitions is not None:

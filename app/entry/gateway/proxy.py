@@ -16,7 +16,7 @@ from app.adapters.llm.provider import Provider
 from app.adapters.llm.upstream import Outgoing, UpstreamFailed
 from app.core.workspaces import keys
 from app.core.workspaces.actor import Actor, GatewayAccess
-from app.entry.gateway import ownership
+from app.entry.gateway import clients, ownership
 from app.entry.gateway.auth import Caller
 from app.entry.gateway.calls import read_call
 from app.entry.gateway.gateway import Gateway
@@ -171,8 +171,10 @@ async def to_model(
     owners, call, redacting = await authorized.owners_of(named), None, None
     if not _is_switched_off(request) and (parsed := protocol.parse(fields)):
         parsed = replace(parsed, beta=request.headers.get("anthropic-beta", ""))
-        user = parsed.user and storable(parsed.user)
-        caller = Caller(actor, user, run_id, conversation_id or parsed.conversation, domain)
+        client = clients.identify(request.headers, fields, parsed, _header(request, "X-User-Id"))
+        user = client.user and storable(client.user)
+        conversation_id = conversation_id or parsed.conversation or client.conversation
+        caller = Caller(actor, user, run_id, conversation_id, domain, client)
         read = partial(
             read_call, caller, protocol, parsed, as_id(fields.get("model")), provider.name
         )
@@ -186,7 +188,8 @@ async def to_model(
     # Before the search for knowledge, which may use up the time.
     enforced = await gateway.enforced(call, authorized.budget) if call and is_counted else None
     if call and given:
-        redacting = gateway.recorder.redact_early(call) if is_counted else None
+        is_recorded = is_counted and not call.is_background
+        redacting = gateway.recorder.redact_early(call) if is_recorded else None
         await gateway.inject(call, given, authorized.budget)
     proxied = ProxyCall(
         actor,
@@ -202,6 +205,7 @@ async def to_model(
         named,
         # One that was made straight at the provider belongs to the first who adds to it.
         claimed=[id for id in [conversation_in(fields)] if id and id not in owners],
+        fault=protocol.fault_in(fields),
     )
     if call and enforced and enforced.items:
         return HeldRelay(gateway, proxied, call, enforced)

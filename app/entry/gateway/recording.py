@@ -184,6 +184,7 @@ class Recorder:
             tools=call.tools_digest,
             thinking_from=answered.thinking_from,
             stopped=call.stopped if call.request.is_stored else (),
+            turn=call.caller.client.turn or "",
         )
         # A reply that the provider had paused comes again, and the new one goes on from it.
         paused = len(Dialogue.of(call.request.messages[call.history.end :]).steps)

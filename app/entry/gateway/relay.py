@@ -53,6 +53,8 @@ class ProxyCall:
     named: Collection[str] = ()
     # Ids in the request that become the owner's if it succeeds.
     claimed: Collection[str] = ()
+    # What the key's owner is told is wrong with it, whatever the provider makes of it.
+    fault: str | None = None
 
 
 class Relay(Response):
@@ -193,7 +195,7 @@ class Relay(Response):
 
     def _own_headers(self) -> dict[str, str]:
         headers = {"x-hindsight-thinking": "dropped" if self._thinking_from else None}
-        if self._call and self._proxied.is_counted:
+        if self._call and self._proxied.is_counted and not self._call.is_background:
             address = self._call.place.address
             headers["x-run-id"] = address.run
             headers["x-conversation-id"] = address.conversation or address.conversation_id
@@ -235,13 +237,13 @@ class Relay(Response):
         gateway, proxied, write = self._gateway, self._proxied, Write(self._proxied.actor)
         if with_tokens and self._owes_tokens:
             tokens, self._owes_tokens = self._tokens() if self._is_paid else {}, False
-            write.usage = [gateway.meter.count(write.actor, self._error, **tokens)]
+            write.usage = [gateway.meter.count(write.actor, proxied.fault or self._error, **tokens)]
         if proxied.owner and self._unwritten_ids:
             write.owners, self._unwritten_ids = (
                 ownership.as_rows(self._unwritten_ids, proxied.owner),
                 [],
             )
-        if self._call and self._owes_run:
+        if self._call and self._owes_run and not self._call.is_background:
             secrets, self._owes_run = proxied.provider.secrets(is_error=False), False
             write.answered = Answered(
                 self._call, self._completion, secrets, self._thinking_from, proxied.redacting

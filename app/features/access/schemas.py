@@ -56,7 +56,9 @@ class AppOut(BaseModel, from_attributes=True):
     domain: str | None
     provider: str | None
     tokens_today: int = Field(0, description="Through the gateway.")
-    gateway_error: Said | None = Field(None, description="Why its last call today got no answer.")
+    gateway_error: Said | None = Field(
+        None, description="What went wrong with its last call today."
+    )
     created_at: datetime
     revoked_at: datetime | None
     last_used_at: datetime | None = Field(

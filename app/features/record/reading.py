@@ -146,7 +146,8 @@ def run(db: Database, actor: Actor, id: str) -> RunOut:
 def _describe(
     session: Session, actor: Actor, run: Run, versions: Versions, prompts_shown: set[str]
 ) -> RunOut:
-    calls, logged = record.calls_of(session, run), retrievals.of_run(session, run.id)
+    calls = record.calls_of(session, run, with_subagents=True)
+    logged = retrievals.of_run(session, run.id)
     chosen, known = versions.lessons(logged), versions.knowledge(logged)
     on_run = sa.select(Reflection).filter_by(run_id=run.id).order_by(Reflection.id)
     reflections = session.scalars(on_run).all()

@@ -117,8 +117,8 @@ def test_a_keys_error_is_shown_and_the_experiment_is_offered(visit, admin, agent
     page = visit(admin)
     press(page, "Start the experiment")
     assert (len(page.asked), admin.read("/settings")["holdout_rate"]) == (1, 0.2)
-    follow(page, "agent got no answer to its last call.")
-    expect(page.locator("#first-call")).to_contain_text("Its last call got no answer.")
+    follow(page, "agent had a problem with its last call.")
+    expect(page.locator("#first-call")).to_contain_text("Its last call had a problem.")
 
 
 def test_an_unanswered_question_is_answered_on_home_and_that_is_undone(

@@ -263,6 +263,10 @@ class Protocol:
         """None for a request that is no conversation."""
         return None
 
+    def fault_in(self, request: Fields) -> str | None:
+        """Why a request that is meant as a conversation can't be read as one."""
+        return None
+
     def opening_position(self, parsed: ParsedRequest, inject_at: str) -> int | None:
         """The message that the opening ends. None for the system prompt."""
         return None

@@ -20,6 +20,7 @@ from app.entry.gateway.protocols.base import (
     with_notes,
 )
 from app.kit.inputs import fields_of, first_of
+from app.kit.messages import say
 from app.kit.text import as_text
 
 
@@ -139,6 +140,15 @@ class Chat(Protocol):
             first_of(request, "tools", "functions"),
             as_text(first_of(request, "user", "safety_identifier")) or None,
             options_in(request),
+        )
+
+    def fault_in(self, request: Fields) -> str | None:
+        if request.get("messages") or not request.get("input"):
+            return None
+        return say(
+            "It sent a Responses request to /v1/chat/completions, so no knowledge was added and "
+            "nothing was learned. Have it call /v1/responses, or choose a model for which it uses "
+            "Chat Completions."
         )
 
     def opening_position(self, parsed: ParsedRequest, inject_at: str) -> int | None:
