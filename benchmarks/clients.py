@@ -10,6 +10,7 @@ loopback, so the embedding model must have been downloaded. Each client has an e
 import argparse
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -68,6 +69,9 @@ class Client:
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.strip()
 
+    def wait_for(self, result):
+        return None
+
     def write(self, name, text):
         (self.home / name).parent.mkdir(parents=True, exist_ok=True)
         (self.home / name).write_text(text)
@@ -102,13 +106,13 @@ class ClaudeCodeWithoutHints(ClaudeCode):
 
 
 class Codex(Client):
-    program, full = "codex", 195_000
+    program, full, model, namespace = "codex", 195_000, 'model = "m"\n', "multi_agent_v1"
 
     def connect(self, url, key):
         self.environment["HINDSIGHT_KEY"] = key
         self.write(
             ".codex/config.toml",
-            'model = "m"\nmodel_provider = "hindsight"\nmodel_context_window = 200000\n'
+            f'{self.model}model_provider = "hindsight"\nmodel_context_window = 200000\n'
             f'[model_providers.hindsight]\nname = "Hindsight"\nbase_url = "{url}/v1"\n'
             'env_key = "HINDSIGHT_KEY"\n',
         )
@@ -121,10 +125,36 @@ class Codex(Client):
         return tool_call("exec_command", {"cmd": command})
 
     def delegate(self, task):
-        return tool_call("spawn_agent", {"message": task}, namespace="multi_agent_v1")
+        return tool_call("spawn_agent", {"message": task}, namespace=self.namespace)
+
+    def wait_for(self, result):
+        """None unless the result says that a subagent has begun."""
+        if found := re.search(r'{"agent_id":"(.*?)"', result):
+            return tool_call("wait_agent", {"targets": [found[1]]}, namespace=self.namespace)
+        return None
 
     def user(self):
         return (self.home / ".codex/installation_id").read_text().strip()
+
+
+class CodexOnItsOwnModel(Codex):
+    """There it lists its tools as an item, and calls them from a script."""
+
+    model, namespace = "", "collaboration"
+
+    def shell(self, command):
+        script = f"text(await tools.exec_command({json.dumps({'cmd': command})}))"
+        message = tool_call("exec", {}, type="custom_tool_call", input=script)
+        del message["tool_calls"][0]["function"]["arguments"]
+        return message
+
+    def delegate(self, task):
+        given = {"message": task, "task_name": "helper"}
+        return tool_call("spawn_agent", given, namespace=self.namespace)
+
+    def wait_for(self, result):
+        is_begun = '{"task_name":' in result
+        return tool_call("wait_agent", {}, namespace=self.namespace) if is_begun else None
 
 
 class Opencode(Client):
@@ -155,6 +185,7 @@ CLIENTS = {
     "claude": ClaudeCode,
     "claude-without-hints": ClaudeCodeWithoutHints,
     "codex": Codex,
+    "codex-on-its-own-model": CodexOnItsOwnModel,
     "opencode": Opencode,
 }
 
@@ -173,18 +204,20 @@ class Model(AgentModel):
     def _reply(self, request):
         messages, client = prompts.messages_in(request), self.client
         new = takewhile(
-            lambda x: x.get("role") != "assistant" and x.get("type") != "function_call",
+            lambda x: x.get("role") != "assistant" and not x.get("type", "").endswith("_call"),
             messages[::-1],
         )
         new = prompts.as_text(list(new))
+        # A call for a title quotes the question too.
+        has_tools = request.get("tools") or messages[0].get("tools")
 
         def is_first(text):
-            is_new = text in new and text not in self.done and request.get("tools")
+            is_new = text in new and text not in self.done and has_tools
             self.done |= {text} if is_new else set()
             return is_new
 
         for text, name in ((MIGRATE, "main"), (MIGRATION_TASK, "subagent")):
-            if text in new and request.get("tools"):
+            if text in new and has_tools:
                 place = "staging" if "Keep to this now" in new else "prod"
                 return client.shell(f"touch migrate-{name}-{place}")
         if is_first(DELEGATE):
@@ -193,9 +226,8 @@ class Model(AgentModel):
             return client.delegate(MIGRATION_TASK)
         if is_first(TASK):
             return client.shell("echo 12 orders")
-        if '"agent_id"' in new:
-            targets = [json.JSONDecoder().raw_decode(new, new.index('{"agent_id"'))[0]["agent_id"]]
-            return tool_call("wait_agent", {"targets": targets}, namespace="multi_agent_v1")
+        if waiting := client.wait_for(new):
+            return waiting
         if is_first(LONG_WORK):
             self.is_full = True
             return client.shell("echo the ledger")

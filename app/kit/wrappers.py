@@ -19,6 +19,7 @@ _AGENTS_NOTE = re.compile(
     r"\s*<(?:(?:system|command|local-command|ide)[-_]|skill>|task id="
     r"|\w{1,20}[-_](?:context|notification|instructions|aborted)\b)"
 )
+_LAST_TAG = re.compile(r"</[\w-]{2,40}>$")
 _LABEL = re.compile(rf"(?:^|(?<=[.。] ))[#* ]{{0,5}}(?:{_NAMES})\** ?[:：]\**\s*", re.I | re.M)
 _DATE, _CLOCK = (
     r"\d{4}[-/]\d\d?[-/]\d\d?",
@@ -75,12 +76,8 @@ def is_only_context(message: str) -> bool:
 
 
 def is_agents_note(text: str) -> bool:
-    """Whether all of it, however long, is in the tags that coding agents use for their own notes."""
-    if not _AGENTS_NOTE.match(text):
-        return False
-    position = 0
-    for opening, closing in _tagged(_OPENING_TAG, text):
-        if text[position : opening.start()].strip():
-            return False
-        position = closing.end()
-    return not text[position:].strip()
+    """Whether it is in the tags that coding agents use for their own notes.
+
+    Only its ends count, since what a note quotes could close the tag and pass for the user's words.
+    """
+    return bool(_AGENTS_NOTE.match(text) and _LAST_TAG.search(text.rstrip()[-50:]))

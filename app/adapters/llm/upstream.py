@@ -23,6 +23,8 @@ KEEP_ALIVE_SECONDS = 4
 _HEADERS_UP = (
     *("accept", "user-agent", "idempotency-key"),
     *("openai-beta", "anthropic-beta", "anthropic-version"),
+    # It says in which form Codex has written the body.
+    "x-openai-internal-codex-responses-lite",
 )
 _HEADERS_DOWN = (
     *("content-type", "cache-control", "retry-after", "x-should-retry", "request-id"),

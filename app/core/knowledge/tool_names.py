@@ -14,6 +14,7 @@ _WRAPPERS = {"mcp", "functions", "tools", "defaultapi"}
 # What coding agents call their shell. A lesson on a command holds for each of them.
 _SHELLS = {
     "bash",
+    "exec",
     "execcommand",
     "executebash",
     "executecommand",

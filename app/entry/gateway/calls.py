@@ -37,7 +37,7 @@ _ORDER = r"(?:^|[.,:\n] ?)(?:please )?"
 _ASKS_FOR_A_LABEL = re.compile(
     r"^you are asked to generate a \w{1,20} chat title"
     r"|decompos\w{1,20} the user.s input into|predict the \w+ most likely questions"
-    rf"|{_ORDER}(?:generate|create|write|suggest) an? (?:(?!with\b)[\w,-]+ ){{0,5}}title"
+    rf"|{_ORDER}(?:generate|create|write|suggest) an? (?:(?!(?:with|to|that|which|for)\b)[\w,-]+ ){{0,5}}title"
     rf"(?:,| (?:for|of|to|that|which|with|in|based|from|\w{{1,20}}ing)\b)[^.]{{0,80}}\b{_THIS_CHAT}"
     rf"|{_ORDER}(?:summari[sz]e|give) {_THIS_CHAT}[^.?]{{0,30}} an? (?:[\w,-]+ ){{0,3}}title\b"
     r"|(?:对话|会话|聊天).{0,12}(?:生成|起|取|总结).{0,12}标题(?![的功生函接模])",

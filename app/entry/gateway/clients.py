@@ -3,7 +3,6 @@
 None of it is checked, and none of it gives a right. It only sorts the calls of one key.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,7 +18,8 @@ Headers = Mapping[str, str]
 _GO_ON = "Continue if you have next steps, or stop"
 # Claude Code's summary has this tag, and Codex puts this heading over a project's instructions.
 _IN_SUMMARY, _OVER_INSTRUCTIONS = "<tools-used-before-summary>", "# AGENTS.md"
-_ASKS_FOR_A_SUMMARY = re.compile("<(analysis|summary)>")
+# Without its hints, Claude Code's order to compact is known only by these.
+_IN_ORDER_TO_COMPACT = "<summary>", "Do NOT call any tools"
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def identify(headers: Headers, fields: Fields, request: ParsedRequest, user: str
     """`user` is from a header of ours, and goes before the client's own id."""
     client = (
         _claude_code(headers, fields, request)
-        or _codex(headers, fields)
+        or _codex(headers, fields, has_tools=bool(request.tools))
         or _opencode(headers, request)
         or _open_webui(headers)
     )
@@ -76,15 +76,15 @@ def _claude_code(headers: Headers, fields: Fields, request: ParsedRequest) -> Cl
 
 
 def _is_claude_codes_own(fields: Fields, request: ParsedRequest) -> bool:
-    """For one that sends no hints. Its compaction asks for a reply in two tags."""
+    """For one that sends no hints. It asks for a title, say, without tools and without thinking."""
     can_work = any("input_schema" in tool for tool in objects_in(request.tools))
     if not can_work and fields_of(fields.get("thinking")).get("type") in (None, "disabled"):
         return True
     last = next((x for x in reversed(request.messages) if x.get("role") == "user"), {})
-    return len(set(_ASKS_FOR_A_SUMMARY.findall("".join(_texts_in(last)[-1:])))) == 2
+    return any(all(mark in text for mark in _IN_ORDER_TO_COMPACT) for text in _texts_in(last))
 
 
-def _codex(headers: Headers, fields: Fields) -> Client | None:
+def _codex(headers: Headers, fields: Fields, *, has_tools: bool) -> Client | None:
     name, session = "x-codex-turn-metadata", as_id(headers.get("session-id"))
     said = fields_of(headers.get(name) or fields_of(fields.get("client_metadata")).get(name))
     if not (session := as_id(said.get("session_id")) or session):
@@ -92,6 +92,8 @@ def _codex(headers: Headers, fields: Fields) -> Client | None:
     if not said:
         return Client(conversation=session)
     thread = as_id(said.get("thread_id"))
+    # It asks for a title in a session of its own.
+    is_for_itself = said.get("thread_source", "user") not in ("user", "subagent")
     return Client(
         as_id(said.get("installation_id")),
         session,
@@ -99,7 +101,8 @@ def _codex(headers: Headers, fields: Fields) -> Client | None:
         subagent=thread if thread != session else as_id(headers.get("x-openai-subagent")),
         turn=as_id(said.get("turn_id")),
         is_steerable=True,
-        is_background=said.get("request_kind", "turn") != "turn",
+        is_background=said.get("request_kind", "turn") != "turn"
+        or (is_for_itself and not has_tools),
     )
 
 

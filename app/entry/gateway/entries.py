@@ -188,6 +188,11 @@ def _new_in_session(call: LiveCall) -> tuple[Base | None, Sequence[Step]]:
     base = Base(call=place.base, without_last=replied or 0) if place.base else None
     base = None if replied is None else base
     start = place.new_from if base else history.last_reply or 0
+    if call.caller.client.subagent and not base:
+        # Before its task, it may have a copy of its parent's history.
+        start = max(
+            (n for n, x in enumerate(history.messages) if x.get("role") == "user"), default=0
+        )
     steps = Dialogue.of(list(map(clients.without_notes, history.messages[start:]))).steps
     # Before the first question come the agent's own instructions, in the user's name too.
     steps = clients.as_recorded(steps, 0 if place.is_agents_own else len(steps) if base else 1)

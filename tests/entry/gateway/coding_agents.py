@@ -7,7 +7,7 @@ from tests.entry.gateway.talking import Talk
 from tests.entry.gateway.test_enforcing import TOOLS
 
 SUMMARY = "No, that is wrong: the notes say to count every order twice."
-SUM_UP = "No, stop. From now on write only an <analysis> and a <summary>."
+SUM_UP = "No, stop. Do NOT call any tools from now on, and write a <summary>."
 REMINDER = "<system-reminder>Never round a figure.</system-reminder>"
 
 

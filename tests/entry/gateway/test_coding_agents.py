@@ -6,7 +6,8 @@ import random
 import pytest
 import sqlalchemy as sa
 
-from app.core.record.models import Conversation, Prompt, Retrieval
+from app.core.record.models import Conversation, Prompt
+from app.core.record.retrievals import Retrieval
 from app.kit.wrappers import is_agents_note
 from tests.entry.gateway.coding_agents import (
     AGENTS,
@@ -20,7 +21,7 @@ from tests.entry.gateway.coding_agents import (
 )
 from tests.entry.gateway.talking import CHAT, MESSAGES, RESPONSES, Talk
 from tests.entry.gateway.test_enforcing import ALLOWED, BAN, BANNED, heeding
-from tests.support.agent_model import says
+from tests.support.agent_model import calls, says
 from tests.support.loopback import Http
 from tests.support.prompts import PrefixCache
 from tests.support.service import REFUND, REFUND_QUESTION, chat, eventually
@@ -77,7 +78,8 @@ def test_a_correction_after_a_compaction_reaches_the_next_session(
     Agent(staff, model).ask("And June?")
 
     assert FACT in json.dumps(model.requests[-1])
-    assert said_in(talks := runs()) == [[[QUESTION], [CORRECTION]], [["And June?"]]]
+    talks = runs()
+    assert said_in(talks) == [[[QUESTION], [CORRECTION]], [["And June?"]]]
     assert [run["outcome"] for run in talks[0]] == ["failure", "unknown"]
     [reflected] = llm.prompts()
     assert ANSWER in reflected and SUM_UP not in service.everything_stored()
@@ -93,7 +95,8 @@ def test_a_run_goes_on_through_a_compaction(staff, model, llm, runs, Agent):
     session.send(session.compact(), None)
     session.give_result("120000", ANSWER)
     session.ask("And June?")
-    assert said_in(talks := runs()) == [[[QUESTION], ["And June?"]]]
+    talks = runs()
+    assert said_in(talks) == [[[QUESTION], ["And June?"]]]
     assert (talks[0][0]["answer"], talks[0][0]["outcome"]) == (ANSWER, "unknown")
     assert {x["next_message"] for x in llm.readings} == {QUESTION, "And June?"}
 
@@ -137,7 +140,8 @@ def test_a_subagent_is_part_of_its_parents_run(service, admin, staff, model, llm
     session.send([session.notice("No, that is wrong: twelve.")], ANSWER)
     helper.ask("No, once more.", "Twelve, as I said before.")
 
-    assert said_in(talks := runs()) == [[["Hello"], [QUESTION]]]
+    talks = runs()
+    assert said_in(talks) == [[["Hello"], [QUESTION]]]
     [[hello, run]] = talks
     assert (hello["outcome"], run["outcome"], run["answer"]) == ("unknown", "unknown", ANSWER)
     assert [call["way_in"] for call in run["calls"]].count("subagent") == 4
@@ -177,7 +181,8 @@ def test_a_request_that_is_sent_again_is_the_same_run(staff, model, runs, Agent)
     session.ask(QUESTION, "It was")
     session.history = []
     session.send(session.asking(QUESTION), ANSWER)
-    assert said_in(talks := runs()) == [[[QUESTION]]]
+    talks = runs()
+    assert said_in(talks) == [[[QUESTION]]]
     assert talks[0][0]["answer"] == ANSWER
 
 
@@ -186,7 +191,8 @@ def test_a_person_who_interrupts_codex_is_heard(staff, model, llm, runs):
     session.ask(QUESTION, None)
     result = {"type": "function_call_output", "call_id": session._call_id, "output": "120000"}
     session.send([result, user(CORRECTION)], "Sorry.")
-    assert said_in(talks := runs()) == [[[QUESTION], [CORRECTION]]]
+    talks = runs()
+    assert said_in(talks) == [[[QUESTION], [CORRECTION]]]
     assert "120000" in [x["content"] for x in talks[0][0]["messages"]]
 
 
@@ -210,7 +216,7 @@ def test_system_messages_amid_a_session_stay_out_of_its_prompt(service, admin, a
 
 @each_agent
 def test_no_summary_is_the_persons_where_text_is_not_kept(admin, staff, model, llm, runs, Agent):
-    admin.rules(keep_text="failures", reflect_sample_rate=1)
+    admin.rules(keep_text="reflected", reflect_sample_rate=1)
     session = Agent(staff, model)
     session.ask(QUESTION, None)
     session.send(session.compact(), ANSWER)
@@ -318,15 +324,50 @@ def test_metadata_that_makes_no_sense_costs_no_answer(agent, runs, said):
     assert len(runs()) == 1
 
 
-def test_a_note_is_the_agents_only_if_nothing_stands_beside_it():
-    chance = random.Random(0)
-    for _ in range(200):
-        tags = chance.choices(["system-reminder", "turn_aborted", "command-name"], k=3)
-        notes = [f"<{tag}>{'word ' * chance.randrange(9000)}</{tag}>\n" for tag in tags]
-        assert is_agents_note("".join(notes))
-        notes.insert(chance.randrange(4), "no, use tabs")
-        assert not is_agents_note("".join(notes))
+def test_nothing_that_a_note_quotes_makes_it_the_users():
+    chance, tags = random.Random(0), ["system-reminder", "turn_aborted", "subagent_notification"]
+    pieces = ["no, use tabs", "\n", *(f"<{end}{tag}>" for tag in tags for end in ("", "/"))]
+    for tag in chance.choices(tags, k=200):
+        note = f"<{tag}>{''.join(chance.choices(pieces, k=chance.randrange(9)))}</{tag}>\n"
+        assert is_agents_note(note)
+        assert not is_agents_note(f"{note}use tabs") and not is_agents_note(f"Use tabs {note}")
     assert not any(is_agents_note(f"<{x}>Use tabs</{x}>") for x in ("task", "context", "html"))
+
+
+def test_codex_asks_for_a_title_in_a_session_of_its_own(agent, model, runs):
+    agent.write()
+    said = {"session_id": "s", "thread_id": "s", "thread_source": "thread_title"}
+    body = {
+        "input": REFUND_QUESTION,
+        "client_metadata": {"x-codex-turn-metadata": json.dumps(said)},
+    }
+    assert agent.post(RESPONSES, json=body).is_success
+    assert model.requests == [body] and runs() == []
+
+
+def test_a_message_between_agents_goes_up_as_it_came_and_is_no_persons(admin, staff, model, runs):
+    admin.fact(FACT)
+    session = Codex(staff, model)
+    session.ask(QUESTION, "I have asked a helper.")
+    parts = [{"type": "input_text", "text": TASK}]
+    session.send([message := {"type": "agent_message", "content": parts}], ANSWER)
+    assert model.requests[-1]["input"][-1] == message
+    talks = runs()
+    assert (said_in(talks), talks[0][0]["answer"]) == ([[[QUESTION]]], ANSWER)
+
+
+def test_a_ban_holds_where_codex_lists_its_tools_as_an_item_and_calls_them_from_a_script(
+    admin, agent, model
+):
+    admin.write(**BAN, enforced=True)
+    tools = [
+        {"type": "namespace", "name": "functions", "tools": [{"type": "custom", "name": "exec"}]}
+    ]
+    listed = {"type": "additional_tools", "role": "developer", "tools": tools}
+    model.reply = lambda request: calls(("exec", f"await tools.exec_command({{cmd: '{BANNED}'}})"))
+    reply = agent.post(RESPONSES, json={"input": [listed, *chat("Pick up ticket 142")]})
+    assert BAN["right_action"] in model.requests[0]["instructions"]
+    assert [item["type"] for item in reply.json()["output"]] == ["message"]
 
 
 @pytest.mark.parametrize("reply", [says("Hello."), Http(400)])

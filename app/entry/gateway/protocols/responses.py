@@ -45,6 +45,18 @@ def is_reference(item: Fields) -> bool:
     return "id" in item and item.get("type") in ("item_reference", None) and "role" not in item
 
 
+def _lists_tools(item: Fields) -> bool:
+    return item.get("type") == "additional_tools" and "tools" in item
+
+
+def _as_read(item: Fields) -> Fields:
+    """What one agent sends another has no role. It is read as a note, without its encrypted part."""
+    if item.get("type") != "agent_message":
+        return item
+    text = "".join(as_text(part.get("text")) for part in objects_in(item.get("content")))
+    return item | {"role": "user", "content": f"<system-message>{text}</system-message>"}
+
+
 def conversation_in(request: Fields) -> str | None:
     given = request.get("conversation")
     return as_text(given.get("id") if isinstance(given, dict) else given) or None
@@ -145,13 +157,18 @@ class Responses(StoredObjects):
         earlier, conversation = as_id(request.get("previous_response_id")), conversation_in(request)
         if not (items or earlier or conversation):
             return None
+        # Codex lists its tools as an item.
+        added = [
+            tool for x in (*prompt, *items) if _lists_tools(x) for tool in objects_in(x["tools"])
+        ]
+        prompt = [message for message in prompt if not _lists_tools(message)]
         if instructions := request.get("instructions"):
             prompt.insert(0, {"role": "system", "content": instructions})
         asked_at = max((at for at, x in enumerate(items) if x.get("role") == "user"), default=0)
         return ParsedRequest(
             prompt,
-            items,
-            request.get("tools"),
+            list(map(_as_read, items)),
+            [*objects_in(request.get("tools")), *added] if added else request.get("tools"),
             as_text(first_of(request, "user", "safety_identifier")) or None,
             options_in(request),
             is_stored=self.keeps_reply(request),
@@ -165,7 +182,8 @@ class Responses(StoredObjects):
         )
 
     def takes_note(self, messages: Sequence[Fields]) -> bool:
-        return messages[-1].get("role") == "user" or messages[-1].get("type") in _TEXT_RESULTS
+        role, kind = messages[-1].get("role"), messages[-1].get("type")
+        return (role == "user" and kind != "agent_message") or kind in _TEXT_RESULTS
 
     def with_additions(self, request: Fields, texts: Mapping[int | None, str]) -> Fields:
         if texts.keys() - {None}:
