@@ -90,7 +90,8 @@ def _codex(headers: Headers, fields: Fields, *, has_tools: bool) -> Client | Non
     if not (session := as_id(said.get("session_id")) or session):
         return None
     if not said:
-        return Client(conversation=session)
+        # Codex speaks only Responses, and another app may mean something else by that header.
+        return Client(conversation=session) if "input" in fields else None
     thread = as_id(said.get("thread_id"))
     # It asks for a title in a session of its own.
     is_for_itself = said.get("thread_source", "user") not in ("user", "subagent")

@@ -377,7 +377,7 @@ def test_a_responses_body_on_the_chat_route_is_reported(admin, agent, model, rep
 
     body, model.reply = {"model": "m", "input": chat(QUESTION)}, lambda request: reply
     agent.post(CHAT, json=body)
-    assert model.requests == [body] and "/v1/responses" in eventually(error)
+    assert model.requests == [body] and "a Responses request" in eventually(error)
     model.reply = lambda request: says("Hello.")
     agent.complete(chat(QUESTION))
     assert error() is None

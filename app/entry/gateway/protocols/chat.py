@@ -146,9 +146,9 @@ class Chat(Protocol):
         if request.get("messages") or not request.get("input"):
             return None
         return say(
-            "It sent a Responses request to /v1/chat/completions, so no knowledge was added and "
-            "nothing was learned. Have it call /v1/responses, or choose a model for which it uses "
-            "Chat Completions."
+            "It sent a Responses request to the address for Chat Completions, so no knowledge was "
+            "added and nothing was learned. Choose another model in the app, or set it to use only "
+            "one of those two formats."
         )
 
     def opening_position(self, parsed: ParsedRequest, inject_at: str) -> int | None:
