@@ -17,8 +17,14 @@ from app.core.workspaces.actor import OPERATOR, Actor
 from app.kit.clock import now
 from app.kit.database.columns import Base, MessageText
 from app.kit.database.engine import upsert
+from app.kit.messages import say
 
 COUNTS = ("tokens", "input_tokens", "cached_tokens", "added_tokens", "unrecorded")
+WRONG_ROUTE = say(
+    "It sent a Responses request to the address for Chat Completions, so no knowledge was "
+    "added and nothing was learned. Choose another model in the app, or set it to use only "
+    "one of those two formats."
+)
 _TOKENS = prometheus_client.Counter(
     "hindsight_gateway_tokens", "Tokens that agents spent through the gateway."
 )

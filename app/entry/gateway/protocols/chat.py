@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from app.core.knowledge.prompt import with_block
+from app.core.record.gateway_usage import WRONG_ROUTE
 from app.core.traces.requests import options_in
 from app.entry.gateway.protocols.base import (
     Completion,
@@ -20,7 +21,6 @@ from app.entry.gateway.protocols.base import (
     with_notes,
 )
 from app.kit.inputs import fields_of, first_of
-from app.kit.messages import say
 from app.kit.text import as_text
 
 
@@ -143,13 +143,7 @@ class Chat(Protocol):
         )
 
     def fault_in(self, request: Fields) -> str | None:
-        if request.get("messages") or not request.get("input"):
-            return None
-        return say(
-            "It sent a Responses request to the address for Chat Completions, so no knowledge was "
-            "added and nothing was learned. Choose another model in the app, or set it to use only "
-            "one of those two formats."
-        )
+        return WRONG_ROUTE if request.get("input") and not request.get("messages") else None
 
     def opening_position(self, parsed: ParsedRequest, inject_at: str) -> int | None:
         asked = (at for at, x in enumerate(parsed.messages) if x.get("role") == "user")
