@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from app.core.knowledge.prompt import with_block
+from app.core.record.gateway_usage import WRONG_ROUTE
 from app.core.traces.requests import options_in
 from app.entry.gateway.protocols.base import (
     Completion,
@@ -140,6 +141,9 @@ class Chat(Protocol):
             as_text(first_of(request, "user", "safety_identifier")) or None,
             options_in(request),
         )
+
+    def fault_in(self, request: Fields) -> str | None:
+        return WRONG_ROUTE if request.get("input") and not request.get("messages") else None
 
     def opening_position(self, parsed: ParsedRequest, inject_at: str) -> int | None:
         asked = (at for at, x in enumerate(parsed.messages) if x.get("role") == "user")
