@@ -20,6 +20,7 @@ from app.entry.console.pages import (
     knowledge,
     learning,
     models,
+    past,
     review,
     rules,
     suggestions,
@@ -31,7 +32,7 @@ from app.kit.errors import NotFound
 
 # Fixed addresses come before those that hold an id.
 _PAGES = (
-    *(account, home, suggestions, learning, conversations, correcting, review),
+    *(account, home, suggestions, learning, past, conversations, correcting, review),
     *(knowledge, changes, files, trying, item, item_details, enforcing),
     *(tests, rules, models, apps, dify),
 )
