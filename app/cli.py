@@ -26,6 +26,7 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     transfer.export,
     transfer.import_,
     transfer.import_conversations,
+    transfer.take_back,
     transfer.learn,
     reindex.reindex,
     transfer.backup,

@@ -1,45 +1,41 @@
-"""Reads rows from xlsx, from CSV as spreadsheets save it, from JSONL or from a JSON list."""
+"""Says which of a file's columns holds which field: by its name, a known export, or a choice."""
 
-import csv
-import io
-import json
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache, partial, reduce
-from itertools import chain, count, islice, repeat
+from functools import lru_cache, reduce
 from typing import IO, Any
 
-from app.kit import workbooks
+from app.kit import packing, sheets
 from app.kit.errors import Invalid
-from app.kit.inputs import clean
+from app.kit.inputs import is_blank, structured
 from app.kit.messages import say
-from app.kit.text import fold, storable
+from app.kit.priority import yielding
+from app.kit.sheets import FORMULA, Row
+from app.kit.text import fold, shorten
 
-MAX_LINE_CHARS = 16_000_000
-_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-HEADER_SEARCH_LINES = 20
-_JSON_START = re.compile(r'\s*(?:\[\s*(?:\{|$)|\{\s*")')
-_FORMULA = re.compile(r"^'*[=+\-@\t\r]")
-
-csv.field_size_limit(MAX_LINE_CHARS)
+# A file's columns are listed from this many rows, and to this depth inside JSON.
+SAMPLE_ROWS, MAX_DEPTH, MAX_NAMES = 200, 3, 200
+MAX_IGNORED, SUGGESTED_HEADERS = 50, 3
 
 
 @dataclass(frozen=True)
-class Row:
-    # As a spreadsheet numbers it; in JSON, its line or its place in the list.
-    line: int
-    values: dict[str, Any] = field(default_factory=dict)
-    error: str | None = None
+class Export:
+    """Another program's file. It is known by having all the `marks` among its columns."""
+
+    name: str
+    marks: str
+    # The column of each field that its name does not tell. None for an export that is not read.
+    columns: Mapping[str, str] | None = field(default_factory=dict)
+
+
+class Each(list[Any]):
+    """What a column such as `turns.text` holds: a value for each item of a list."""
 
 
 def to_cell(text: str) -> str:
     """The value as a cell. An apostrophe keeps a spreadsheet from running it as a formula."""
-    return f"'{text}" if _FORMULA.match(text) else text
-
-
-def _from_cell(cell: str) -> str:
-    return storable(cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell)
+    return f"'{text}" if FORMULA.match(text) else text
 
 
 @lru_cache(maxsize=1000)
@@ -47,211 +43,175 @@ def _key(name: str) -> str:
     return re.sub(r"[\W_]+", "", re.sub(r"(?m)^([^(\n]*+)\(.*\)", r"\1", fold(name)))
 
 
-def _noting(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
-    for line in lines:
-        taken.append(line)
-        yield line
+def _find(column: str, names: Collection[str]) -> tuple[str, list[str]] | None:
+    """The name that the column is, or lies inside, and the way on from there."""
+    if column in names:
+        return column, []
+    outer, *inner = column.split(".")
+    alike = (name for name in names if _key(name) == _key(outer) != "")
+    name = outer if outer in names else next(alike, None)
+    return None if name is None else (name, inner)
 
 
-def _no_header(headers: Iterable[Iterable[str]]) -> Invalid:
-    each = (reduce(lambda a, b: say("{a} and {b}", a=a, b=b), map(say, x)) for x in headers)
-    columns = reduce(lambda a, b: say("{a}, or {b}", a=a, b=b), each)
-    remedy = say("Start with a row that names the columns, among them {columns}.", columns=columns)
-    return Invalid("No header row was found.", remedy, field="file")
+def _inside(value: Any, path: Sequence[str]) -> Any:
+    if not path:
+        return value
+    match structured(value):
+        case dict() as fields:
+            return _inside(fields.get(path[0]), path[1:])
+        case list() as items if path[0].isdecimal():
+            return _inside(dict(enumerate(items)).get(int(path[0])), path[1:])
+        case list() as items:
+            return Each(_inside(item, path) for item in items)
+    return None
+
+
+def _paths(value: Any, depth: int = MAX_DEPTH) -> Iterator[str]:
+    items = value[:MAX_IGNORED] if isinstance(value, list) else [value]
+    for fields in (x for x in items if isinstance(x, dict) and depth):
+        for name, inner in fields.items():
+            yield name
+            yield from (f"{name}.{x}" for x in _paths(inner, depth - 1))
 
 
 class Table:
-    """The rows of a file. `columns` gives each field's other names; a header has `required`,
-    or all of one of the `alternatives`.
+    """The rows of a file, by field.
+
+    `fields` gives each field's other names. A header has `required`, or all of one of the
+    `alternatives`. `chosen` gives a field's column, or "" for none, and overrules the names.
     """
 
     def __init__(
         self,
         stream: IO[bytes],
-        columns: Mapping[str, str],
+        fields: Mapping[str, str],
         required: Collection[str],
         encoding: str = "utf-8-sig",
         alternatives: Collection[Collection[str]] = (),
+        *,
+        exports: Sequence[Export] = (),
+        chosen: Mapping[str, str] | None = None,
+        has_header: bool = True,
     ) -> None:
-        self._headers = (required, *alternatives)
-        self._stream, self._encoding = stream, encoding
-        self._names = {
-            _key(name): field
-            for field, others in columns.items()
-            for name in (field, *others.split())
-        }
+        self._fields, self._headers = fields, (required, *alternatives)
+        self._exports, self._chosen = exports, dict(chosen or {})
+        if unknown := sorted(self._chosen.keys() - fields.keys()):
+            raise Invalid(
+                say("No field is called {name}.", name=shorten(unknown[0], 50)),
+                "Check its spelling.",
+                field="columns",
+            )
+        self._sheet = sheets.read(stream, encoding, self._fit, has_header=has_header)
+        # Those inside JSON are named by their path, such as `feedback.rating`.
+        self.names = self._listed()
+        self.export = self._export_with(self.names)
+        if self.export and self.export.columns is None:
+            raise packing.not_read(self.export.name)
+        self.format = self.export.name if self.export else self._sheet.format
+        self._given = self._given_for(self.export)
+        self._columns_in = lru_cache(maxsize=100)(lambda x: self._columns(x, self._given))
+        found = self._columns([x for x in self.names if x in self._outer], self._given)
+        # The column of each field that has one.
+        self.columns = {name: ".".join([x[0], *x[1]]) for name, x in found.items()}
         self.ignored_columns: set[str] = set()
-        self.ignored_sheets: list[str] = []
+        self.ignored_sheets = self._sheet.ignored_sheets
 
-    def __iter__(self) -> Iterator[Row]:
-        """A file that can't be read to its end is refused before its first row is given."""
-        opening = self._stream.read(4)
-        self._stream.seek(0)
-        if opening == _ZIP:
-            return self._workbook_rows()
-        if opening == _OLD_EXCEL:
-            raise Invalid(
-                "The file is in Excel's old format, or has a password.",
-                "Save it again as .xlsx or CSV.",
-                field="file",
-            )
-        text = self._checked_text()
-        start = list(islice(text, HEADER_SEARCH_LINES))
-        first = next((line.strip() for line in start if line.strip()), "")
-        if first.startswith("```"):
-            raise Invalid(
-                "The rows stand in a Markdown fence.", "Remove the ``` lines.", field="file"
-            )
-        if re.match(r"\[\s*(?:[{\]]|$)", first):
-            return self._listed_rows("".join(start) + text.read(workbooks.MAX_WHOLE_BYTES))
-        return (
-            self._json_rows(chain(start, text))
-            if first.startswith("{")
-            else self._csv_rows(start, text)
+    def _listed(self) -> list[str]:
+        names = dict.fromkeys(self._sheet.header or ())
+        self._outer = set(names)
+        for count, row in enumerate(yielding(self._sheet.rows()), 1):
+            if len(self._outer) < MAX_NAMES:
+                names |= dict.fromkeys(row.values)
+                self._outer.update(row.values)
+            if len(names) < MAX_NAMES:
+                names |= dict.fromkeys(_paths({k: structured(x) for k, x in row.values.items()}))
+            if count >= SAMPLE_ROWS and (self._sheet.header or not self._lacking()):
+                break
+        return list(names)
+
+    def _lacking(self) -> list[str]:
+        return [x for x in self._chosen.values() if x and not _find(x, self._outer)]
+
+    def _export_with(self, names: Collection[str], *, outer_only: bool = False) -> Export | None:
+        def keys(columns: Collection[str]) -> set[tuple[str, ...]]:
+            return {tuple(map(_key, x.split(".")[: 1 if outer_only else None])) for x in columns}
+
+        has = keys(names)
+        return next((x for x in self._exports if keys(x.marks.split()) <= has), None)
+
+    def _given_for(self, export: Export | None) -> dict[str, str]:
+        return {**((export and export.columns) or {}), **self._chosen}
+
+    def _columns(
+        self, names: Sequence[str], given: Mapping[str, str]
+    ) -> dict[str, tuple[str, list[str]]]:
+        found = {
+            name: x for name, column in given.items() if column and (x := _find(column, names))
+        }
+        taken = {name for name, path in found.values() if not path}
+        free = {_key(name): name for name in reversed(names) if name not in taken}
+        for name, others in self._fields.items():
+            known = (free[_key(x)] for x in (name, *others.split()) if _key(x) in free)
+            if name not in given and (column := next(known, None)):
+                found[name] = column, []
+        return found
+
+    def _needed(self, fields: Collection[str]) -> Collection[str]:
+        """The fields of the fullest header that these make."""
+        return max((x for x in self._headers if set(x) <= set(fields)), key=len, default=())
+
+    def _fit(self, names: Sequence[str]) -> int:
+        names = [name.strip() for name in names]
+        given = self._given_for(self._export_with(names, outer_only=True))
+        return len(self._needed(self._columns(names, given)))
+
+    @property
+    def problem(self) -> Invalid | None:
+        """Why the columns have to be chosen."""
+        names = ", ".join(shorten(x, 40) for x in self.names[:MAX_IGNORED] if x in self._outer)
+        if not names:
+            return Invalid("The file has no header and no rows.", "Choose another.", field="file")
+        if lacking := self._lacking():
+            cause = say("The file has no column {name}.", name=shorten(lacking[0], 50))
+            return Invalid(cause, say("It has {names}.", names=names), field="columns")
+        if self._needed(self.columns):
+            return None
+        each = (
+            reduce(lambda a, b: say("{a} and {b}", a=a, b=b), map(say, x))
+            for x in self._headers[:SUGGESTED_HEADERS]
+        )
+        needed = reduce(lambda a, b: say("{a}, or {b}", a=a, b=b), each)
+        return Invalid(
+            say("The file's header has {names}.", names=names),
+            say("Choose which of these columns hold {columns}.", columns=needed),
+            field="columns",
         )
 
-    def _checked_text(self) -> IO[str]:
-        try:
-            text = io.TextIOWrapper(self._stream, self._encoding, "surrogateescape", newline="")
-        except (LookupError, ValueError):
-            raise Invalid(
-                "There is no such encoding.", "Try gb18030, cp1252 or utf-16.", field="encoding"
-            ) from None
-        number = 1
-        try:
-            while line := text.readline(MAX_LINE_CHARS):
-                if len(line) == MAX_LINE_CHARS:
-                    raise Invalid(
-                        "A line is over 16 MB.", "Put each row on its own line.", field="file"
-                    )
-                line.encode()
-                number += 1
-        except UnicodeError:
-            encoding = text.encoding.removesuffix("-sig")
-            raise Invalid(
-                say(
-                    "The file is not text in {encoding}: see its line {line}. Nothing was imported.",
-                    encoding=encoding,
-                    line=number,
-                ),
-                'Save it as "CSV UTF-8", or name its encoding: gb18030 for Excel in Chinese.',
-                field="encoding",
-            ) from None
-        text.seek(0)
-        return text
+    def __iter__(self) -> Iterator[Row]:
+        # In JSON each row has its own names, and fails by itself if it lacks one.
+        has_some = any(name in self.columns for header in self._headers for name in header)
+        is_usable = self._sheet.header is None and not self._lacking()
+        if (problem := self.problem) and not (is_usable and (has_some or not self.names)):
+            raise problem
+        return (row if row.error else self._named(row) for row in self._sheet.rows())
 
-    def _named(self, pairs: Iterable[tuple[str, Any]], line: int) -> Row:
-        values: dict[str, Any] = {}
-        for name, value in pairs:
-            if (known := self._names.get(_key(name))) is None:
-                self.ignored_columns |= (
-                    {name[:50] or "(unnamed)"}
-                    if value and len(self.ignored_columns) < 50
-                    else set()
-                )
-            elif values.setdefault(known, value) != value:
-                return Row(line, error=say("It has two different values for {field}.", field=known))
-        return Row(line, values)
-
-    def _json_rows(self, lines: Iterable[str]) -> Iterator[Row]:
-        for number, line in enumerate(lines, 1):
-            if not line.strip():
+    def _named(self, row: Row) -> Row:
+        columns = self._columns_in(tuple(self._sheet.header or row.values))
+        values = {
+            name: _inside(row.values[column], path)
+            for name, (column, path) in columns.items()
+            if column in row.values
+        }
+        used = {column for column, _ in columns.values()}
+        guessed = {_key(x): name for name, (x, _) in columns.items() if name not in self._given}
+        for column in row.values.keys() - used:
+            if is_blank(value := row.values[column]):
                 continue
-            try:
-                yield self._named(clean(json.loads(line, strict=False)).items(), number)
-            except (ValueError, AttributeError, RecursionError):
-                yield Row(
-                    number,
-                    error=say("It is not one whole JSON object. Each row needs a line of its own."),
-                )
-
-    def _listed_rows(self, text: str) -> Iterator[Row]:
-        if len(text) >= workbooks.MAX_WHOLE_BYTES:
-            raise workbooks.too_large()
-        try:
-            items = clean(json.loads(text, strict=False))
-        except (ValueError, RecursionError):
-            raise Invalid(
-                "The file is no whole JSON list.",
-                "Mend it, or put one object on each line.",
-                field="file",
-            ) from None
-        for number, item in enumerate(items, 1):
-            is_object = isinstance(item, dict)
-            yield (
-                self._named(item.items(), number)
-                if is_object
-                else Row(number, error=say("It is no JSON object."))
-            )
-
-    def _is_header(self, cells: Sequence[str]) -> bool:
-        named = {self._names.get(_key(cell)) for cell in cells}
-        return any(set(header) <= named for header in self._headers)
-
-    def _under(self, header: list[str], cells: list[str], number: int) -> Iterator[Row]:
-        if any(map(str.strip, cells)) and cells != header:
-            names = chain(header, repeat(""))
-            yield self._named(zip(names, map(_from_cell, cells), strict=False), number)
-
-    def _workbook_rows(self) -> Iterator[Row]:
-        """Those of the first sheet that has a header. Any other with content is named as ignored."""
-        sheets = workbooks.sheets(self._stream)
-        for name, rows in sheets.items():
-            for at, header in enumerate(rows[:HEADER_SEARCH_LINES]):
-                if self._is_header(header):
-                    self.ignored_sheets = [
-                        x for x in sheets if x != name and any(map(any, sheets[x]))
-                    ]
-                    below = enumerate(rows[at + 1 :], at + 2)
-                    return chain.from_iterable(self._under(header, cells, n) for n, cells in below)
-        raise _no_header(self._headers)
-
-    def _header(self, start: list[str]) -> tuple[int, str, list[str]]:
-        for position, line in enumerate(start):
-            for delimiter in ",;\t|":
-                cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                if self._is_header(cells) and not _JSON_START.match(line):
-                    return position, delimiter, cells
-        if begins := [n for n, line in enumerate(start, 1) if _JSON_START.match(line)]:
-            raise Invalid(
-                say("JSON begins in line {line}, below other text.", line=begins[0]),
-                "Remove the lines above it: JSON has no comments.",
-                field="file",
-            )
-        raise _no_header(self._headers)
-
-    def _csv_rows(self, start: list[str], rest: Iterator[str]) -> Iterator[Row]:
-        position, delimiter, header = self._header(start)
-        read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
-        # The lines of the row that is being read.
-        taken: list[str] = []
-        reader = read(_noting(chain(start[position + 1 :], rest), taken), strict=True)
-        numbers = count(len(list(read(start[: position + 1]))) + 1)
-        for number in numbers:
-            taken.clear()
-            try:
-                if (cells := next(reader, None)) is None:
-                    return
-            except csv.Error:
-                line = position + 1 + reader.line_num
-                yield Row(
-                    number,
-                    error=say("A quotation mark is unmatched, up to line {line}.", line=line),
-                )
-                lost = say("It was not read, for the quotation mark in row {row}.", row=number)
-                yield from (
-                    Row(n, error=lost)
-                    for text, n in zip(taken[1:], numbers, strict=False)
-                    if text.strip()
-                )
-                continue
-            if any(cell.strip() for cell in cells[len(header) :]):
-                yield Row(
-                    number,
-                    error=say(
-                        "It has more cells than the header. Put quotes around text with {mark!r}.",
-                        mark=delimiter,
-                    ),
-                )
-            else:
-                yield from self._under(header, cells, number)
+            if (name := guessed.get(_key(column))) and values.get(name) != value:
+                cause = say("It has two different values for {field}.", field=name)
+                return Row(row.line, error=cause)
+            if value and not name and len(self.ignored_columns) < MAX_IGNORED:
+                self.ignored_columns.add(column[:50])
+        # A row's last cells may be left out if they are empty.
+        blanks = dict.fromkeys(self._needed(columns) if self._sheet.header else (), "")
+        return Row(row.line, blanks | values)

@@ -15,7 +15,7 @@ from app.kit.database.columns import JSON, Base, Created, Id, MessageText, Works
 WayIn = Literal["gateway", "reflect", "refine", "tracing", "dify", "import"]
 # The app of past conversations that were imported without one.
 IMPORTED = "imported"
-NameKind = Literal["run", "conversation", "user"]
+NameKind = Literal["run", "conversation", "user", "import"]
 # A query must word these just so, or SQLite does not use their indexes.
 UNREAD = sa.text("imported AND NOT is_read")
 UNANSWERED = sa.text("unanswered")
@@ -237,6 +237,23 @@ class RunAlias(Base):
     # See `addresses.alias_for`.
     name: Mapped[str] = mapped_column(primary_key=True)
     workspace_id: Mapped[WorkspaceId]
+
+    # Tells the session to insert a run before its aliases.
+    run: Mapped[Run] = relationship()
+
+
+class Import(Base):
+    """One file of past conversations. Each run that it added has an alias of the kind `import`."""
+
+    __tablename__ = "imports"
+    __table_args__ = (sa.Index(None, "workspace_id", "id"),)
+
+    id: Mapped[Id]
+    workspace_id: Mapped[WorkspaceId]
+    app: Mapped[str | None]
+    format: Mapped[str]
+    conversations: Mapped[int]
+    created_at: Mapped[Created]
 
 
 class CallLink(Base):

@@ -109,19 +109,27 @@ def erased_among(
     return {at for at, own in keys.items() if own & found}
 
 
+def erased_names(session: Session, workspace_id: int, names: Sequence[str]) -> set[str]:
+    """Which of these names of runs were erased."""
+    keys = {digest(workspace_id, "run", name): name for name in names}
+    return {keys[key] for key in session.scalars(_ERASED, {"keys": list(keys)})}
+
+
 def erased_runs(
-    session: Session, conversation: Conversation, names: Sequence[str], turns: Sequence[TurnDigests]
+    session: Session,
+    conversation: Conversation,
+    names: Sequence[Sequence[str]],
+    turns: Sequence[TurnDigests],
 ) -> set[int]:
     """Which of these imported turns were erased, by their names or by their words."""
-    keys = {digest(conversation.workspace_id, "run", name): at for at, name in enumerate(names)}
-    named = session.scalars(_ERASED, {"keys": list(keys)})
+    named = erased_names(session, conversation.workspace_id, [x for own in names for x in own])
     # Without a user, others may have said just the same.
     worded = (
         erased_among(session, conversation, dict(enumerate(turns)))
         if conversation.end_user
         else set()
     )
-    return {keys[key] for key in named} | worded
+    return {at for at, own in enumerate(names) if named.intersection(own)} | worded
 
 
 def _asked(turn: TurnDigests) -> TurnDigests:

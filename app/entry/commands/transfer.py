@@ -1,9 +1,10 @@
 """Moves lessons, or the whole store, in and out. All work beside a running service but restore."""
 
+import json
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 from tqdm import tqdm
@@ -15,14 +16,31 @@ from app.entry.wiring.runtime import open_database, open_llms, own_data_folder
 from app.entry.wiring.tables import metadata
 from app.features.learning import past
 from app.features.record import importing as conversations
+from app.features.record import imports
+from app.features.record.cells import DateOrder
 from app.features.transfer import backup as whole_store
 from app.features.transfer import exporting, importing
-from app.features.transfer.report import FileReport, ImportReport
+from app.features.transfer.reading import ItemOptions
+from app.features.transfer.report import FilePreview, FileReport, ImportReport
 from app.kit.database.engine import STORE_LOCK
+from app.kit.errors import Invalid
+from app.kit.paging import PageRequest
 from app.kit.settings import Settings
-from app.kit.text import fold
+from app.kit.text import fold, one_line
 
 _FORMATS: dict[str, exporting.FileFormat] = {".csv": "csv", ".md": "md"}
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show how it is read, and store nothing.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--column", help="FIELD=COLUMN, such as question=Q. It can be repeated."),
+]
+Header = Annotated[bool, typer.Option(help="Without a header row, columns are 1, 2 and so on.")]
+
+
+def _pairs(given: list[str] | None) -> str:
+    if wrong := [pair for pair in given or () if "=" not in pair]:
+        raise Invalid(f"{wrong[0]} has no equals sign.", "Write it as in --column question=Q.")
+    return json.dumps(dict(pair.split("=", 1) for pair in given or ()))
 
 
 def export(
@@ -51,31 +69,55 @@ def import_(
     workspace: Workspace = keys.DEFAULT_WORKSPACE,
     encoding: Encoding = "utf-8-sig",
     update: Annotated[bool, typer.Option(help="Change the items whose id a row has.")] = False,
+    dry_run: DryRun = False,
+    columns: Columns = None,
+    header: Header = True,
 ) -> None:
     """Read lessons from CSV, xlsx or JSON. The service indexes them, now or at its next start."""
     report = ImportReport()
+    options = ItemOptions(
+        encoding=encoding, update=update, dry_run=dry_run, columns=_pairs(columns), header=header
+    )
     with open_database(Settings()) as db, file.open("rb") as stream:
         with db.write(STORE_LOCK) as session:
             ensure_workspace(session, fold(workspace))
         try:
             with tqdm(unit=" lessons", disable=None) as bar:
                 for ids in importing.import_file(
-                    db, keys.operator_in(db, workspace), stream, encoding, report, update=update
+                    db, keys.operator_in(db, workspace), stream, options, report
                 ):
                     bar.update(len(ids))
         finally:
+            if report.preview:
+                for item in report.preview.items:
+                    print(*(f"{name}: {text}" for name, text in item.items()), "", sep="\n")
+                _end_preview(report, report.preview)
             _print(report)
             if update:
                 print(f"{report.updated} changed.")
     raise typer.Exit(int(report.failed > 0))
 
 
-def _print(report: FileReport) -> None:
+def _end_preview(report: FileReport, preview: FilePreview) -> NoReturn:
+    print(f"Format: {preview.format}")
+    print(f"Its columns: {', '.join(preview.available_columns)}")
+    print("Read as:", *(f"{name}={column}" for name, column in preview.columns.items()))
+    _print_notes(report)
+    print(preview.problem or f"{preview.count} can be read, and {report.failed} rows can't.")
+    print("Nothing was imported.")
+    raise typer.Exit(int(bool(preview.problem or report.failed)))
+
+
+def _print_notes(report: FileReport) -> None:
     for row in (*report.rows, *report.warnings):
         print(f"Line {row.line}: {row.result}. {row.message}")
     for name, items in report:
         if name not in ("rows", "warnings") and items and isinstance(items, list | dict):
             print(f"{name.replace('_', ' ').capitalize()}: {', '.join(items)}")
+
+
+def _print(report: FileReport) -> None:
+    _print_notes(report)
     print(f"{report.imported} imported, {report.duplicates} duplicates, {report.failed} failed.")
 
 
@@ -86,20 +128,74 @@ def import_conversations(
     app: Annotated[str | None, typer.Option(help="The name of the app's key.")] = None,
     domain: str | None = None,
     trusted: Annotated[bool, typer.Option(help="Only staff used that app.")] = False,
+    dry_run: DryRun = False,
+    columns: Columns = None,
+    header: Header = True,
+    roles: Annotated[
+        list[str] | None,
+        typer.Option("--role", help="NAME=ROLE, such as Ann=human_agent. It can be repeated."),
+    ] = None,
+    timezone: Annotated[str, typer.Option(help="Of times that name none.")] = "UTC",
+    date_order: Annotated[DateOrder | None, typer.Option(help="Of dates like 3/4/2026.")] = None,
 ) -> None:
-    """Read past conversations from JSONL, CSV or xlsx. No model is called."""
-    options = conversations.ImportOptions(
-        app=app, domain=domain, trusted=trusted, encoding=encoding
+    """Read past conversations from CSV, xlsx or JSON. No model is called."""
+    options = imports.ImportOptions(
+        app=app,
+        domain=domain,
+        trusted=trusted,
+        encoding=encoding,
+        dry_run=dry_run,
+        columns=_pairs(columns),
+        header=header,
+        roles=_pairs(roles),
+        timezone=timezone,
+        date_order=date_order,
     )
-    report = conversations.ConversationReport()
+    report = imports.ConversationReport()
     with open_database(Settings()) as db, file.open("rb") as stream:
         actor = keys.operator_in(db, workspace)
         with tqdm(unit=" conversations", disable=None) as bar:
             for count in conversations.import_file(db, actor, stream, options, report):
                 bar.update(count)
+        if report.is_new_app:
+            print(f"No key is called {report.app} yet, so what they teach would reach no app.")
+        if report.preview:
+            _print_conversations(report.preview)
+            _end_preview(report, report.preview)
         _print(report)
+        if report.moved:
+            print(f"{report.moved} of the duplicates now belong to {report.app}.")
+        if report.import_id:
+            print(f"`hindsight-store take-back {report.import_id}` removes them again.")
         print(_cost(past.state(db, actor)), "`hindsight-store learn` starts that.")
     raise typer.Exit(int(report.failed > 0))
+
+
+def _print_conversations(preview: imports.LogPreview) -> None:
+    for shown in preview.conversations:
+        print(f"Line {shown.line}, user {shown.user or 'unknown'}, time {shown.time or 'unknown'}")
+        for x in shown.messages:
+            print(f"  {x.role}: {one_line(x.content)}", *([f"({x.rating})"] if x.rating else []))
+    if preview.roles:
+        print("Roles:", *(f"{name}={who or '?'}" for name, who in preview.roles.items()))
+    print(f"Time zone: {preview.timezone}", *filter(None, [preview.date_order]), sep=", ")
+
+
+def take_back(
+    id: Annotated[str | None, typer.Argument(help="Without it, the imports are listed.")] = None,
+    workspace: Workspace = keys.DEFAULT_WORKSPACE,
+    yes: Annotated[bool, typer.Option("--yes", help="Don't ask.")] = False,
+) -> None:
+    """Remove an import of past conversations, and all that it taught."""
+    with open_database(Settings()) as db:
+        actor = keys.operator_in(db, workspace)
+        if id is None:
+            for x in imports.listed(db, actor, PageRequest()).items:
+                about = f"{x.conversations} conversations, {x.format}, {x.app or 'all apps'}"
+                print(f"{x.id}  {x.created_at:%Y-%m-%d %H:%M} UTC  {about}")
+        elif yes or typer.confirm("Remove its conversations, and all that they taught?"):
+            done = imports.take_back(db, None, actor, id)
+            print(f"Removed {done.turns} turns and {done.experiences} items.")
 
 
 def _cost(left: past.PastLearning) -> str:

@@ -13,6 +13,7 @@ from app.core.workspaces.actor import Actor, background_actor
 from app.core.workspaces.models import DifyConnection
 from app.entry.dify import messages
 from app.features.transfer import importing
+from app.features.transfer.reading import ItemOptions
 from app.features.transfer.report import ImportReport
 from app.kit.database.engine import Database
 from app.kit.errors import Unavailable
@@ -38,7 +39,9 @@ def import_annotations(
     lines = "\n".join(json.dumps(item.model_dump() | shared) for item in latest.values())
     report = ImportReport()
     for ids in (
-        importing.import_file(db, actor, BytesIO(lines.encode()), "utf-8", report) if lines else ()
+        importing.import_file(db, actor, BytesIO(lines.encode()), ItemOptions(), report)
+        if lines
+        else ()
     ):
         writer.wait_for(actor.workspace_id, ids)
     return report

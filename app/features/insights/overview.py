@@ -7,8 +7,8 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.core.providers.llms import Llms
-from app.core.record import observations
-from app.core.record.models import Conversation
+from app.core.record import observations, past
+from app.core.record.models import Conversation, Run
 from app.core.record.usage import LlmCall
 from app.core.workspaces.actor import Actor
 from app.features.feedback.effect import Overall, overall_effect
@@ -24,9 +24,10 @@ from app.search.searcher import Searcher
 class Overview:
     # The start of the first day. All but the holdout's figures count from here.
     since: datetime
-    # As the list of conversations has them for that `since`.
+    # Those of the period, and older ones that were imported in it, whose mistakes are listed too.
     conversations: int
     failed: int
+    has_older: bool
     # Every day of the period, the oldest first.
     tokens_by_day: dict[date, int]
     learning_stopped: str | None
@@ -45,12 +46,14 @@ def overview(
     today = now().astimezone(zone).date()
     dates = [today - timedelta(days=back) for back in reversed(range(days))]
     since = _start_of(dates[0], zone)
-    counts = sa.select(sa.func.count(), sa.func.count().filter(Conversation.outcome == "failure"))
-    counts = counts.where(
-        Conversation.workspace_id == actor.workspace_id, Conversation.updated_at >= since
+    is_older = Conversation.updated_at < since
+    imported = sa.select(Run.conversation_id).where(past.imported_since(actor.workspace_id, since))
+    count, has_failed = sa.func.count(), Conversation.outcome == "failure"
+    counts = sa.select(count, count.filter(has_failed), count.filter(is_older)).where(
+        Conversation.workspace_id == actor.workspace_id, ~is_older | Conversation.id.in_(imported)
     )
     with db.read() as session:
-        conversations, failed = session.execute(counts).one()
+        conversations, failed, older = session.execute(counts).one()
         tokens = {day: _tokens_on(session, actor, day, zone) for day in dates}
         stopped = reflections.why_stopped(session, actor, llms)
         seen = observations.totals(session, actor.workspace_id, since)
@@ -60,6 +63,7 @@ def overview(
         since=since,
         conversations=conversations,
         failed=failed,
+        has_older=bool(older),
         tokens_by_day=tokens,
         learning_stopped=stopped,
         followed=seen["followed"] + seen["stopped"],

@@ -247,6 +247,7 @@ def insights(
         by_period=[figures for figures in ordered if figures.app is None],
         by_app_and_period=[figures for figures in ordered if figures.app is not None],
         questions_without_a_lesson=[
-            Unanswered(question=x.typical.question, count=x.people) for x in gaps
+            Unanswered(question=x.typical.question, count=x.people, human_reply=x.human_reply)
+            for x in gaps
         ],
     )

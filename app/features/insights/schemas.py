@@ -119,6 +119,9 @@ class PeriodFigures(Figures):
 class Unanswered(BaseModel):
     question: str = Field(description="The most typical of its wordings.")
     count: int = Field(description="The people who asked it and got no help.")
+    human_reply: str | None = Field(
+        None, exclude_if=lambda x: not x, description="A human agent's, in an imported log."
+    )
 
 
 class NextStep(BaseModel):

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import sqlalchemy as sa
 from numpy.typing import NDArray
+from sqlalchemy.orm import Session
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
 from app.adapters.vectors import Matrix, unit
 from app.core.knowledge.audience import Audience
 from app.core.knowledge.models import Item
-from app.core.record import observations
+from app.core.record import observations, past
 from app.core.record.models import UNANSWERED, Conversation, Run
 from app.core.workspaces.actor import Actor
 from app.features.insights import occurrences
@@ -55,6 +56,8 @@ class Gap:
 
     # The most typical wording comes first, and of one wording the latest.
     asked: list[Asked]
+    # What a human agent told one of them, in an imported log.
+    human_reply: str | None = None
 
     @property
     def typical(self) -> Asked:
@@ -89,7 +92,14 @@ def most_asked(
     checked = (
         gap.after(_answered_at(db, searcher, actor, gap.typical)) for gap in gaps[:MAX_CHECKED]
     )
-    return _ranked(checked)[:MAX_LISTED]
+    listed = _ranked(checked)[:MAX_LISTED]
+    with db.read() as session:
+        return [replace(gap, human_reply=_human_reply(session, gap)) for gap in listed]
+
+
+def _human_reply(session: Session, gap: Gap) -> str | None:
+    replies = (past.human_reply(session, x.run_id) for x in gap.asked[:MAX_CHECKED])
+    return next(filter(None, replies), None)
 
 
 def _ranked(gaps: Iterable[Gap]) -> list[Gap]:
@@ -103,7 +113,8 @@ def _asked(db: Database, actor: Actor, since: datetime, app: str | None) -> list
         Run.id, Run.conversation_id, person, Run.question, Run.app, Run.domain, Run.created_at
     ).join(Conversation)
     query = query.where(UNANSWERED, Run.workspace_id == actor.workspace_id, Run.question != "")
-    query = query.where(Run.created_at >= since, *([Run.app == app] if app else []))
+    is_recent = (Run.created_at >= since) | past.imported_since(actor.workspace_id, since)
+    query = query.where(is_recent, *([Run.app == app] if app else []))
     with db.read() as session:
         rows = session.execute(query.order_by(Run.created_at.desc()).limit(MAX_RUNS))
         return list(map(Asked._make, rows))

@@ -13,6 +13,7 @@ from app.adapters.llm.errors import (
     LlmError,
     LlmUnavailable,
 )
+from app.core.knowledge.models import Item
 from app.core.providers import budget
 from app.core.providers.budget import Purpose
 from app.core.providers.llms import Llms
@@ -21,6 +22,7 @@ from app.core.workspaces.actor import Actor, background_actor
 from app.features.feedback import reader
 from app.features.feedback.reader import Reading, is_complaint, is_courtesy
 from app.features.learning import listening
+from app.features.learning.models import Reflection
 from app.kit.database import properties
 from app.kit.database.engine import Database
 from app.kit.errors import Unavailable
@@ -37,16 +39,29 @@ BEHIND_SECONDS = 0.2
 _LIVE_WORK = ("read", "reconsider", "reflect")
 
 
+class Findings(BaseModel):
+    """In the imported conversations that the store still has."""
+
+    read: int = Field(description="The users' messages that have been read.")
+    mistakes: int = Field(description="The answers among those that were corrected or disliked.")
+    unanswered: int = Field(description="The questions that got no help.")
+    waiting: int = Field(description="The items that they taught, and that wait for review.")
+    reflecting: bool = Field(description="Whether more items may yet come of what was read.")
+
+
 class PastLearning(BaseModel):
     running: bool
     stopped_by: Said | None = Field(
         None, description="Why the last reading failed. Its message stays unread."
     )
     to_read: int = Field(description="The users' messages that are still unread.")
-    estimated_tokens: int = Field(description="If one in ten is a correction.")
+    estimated_tokens: int = Field(
+        description="If one in ten is a correction. Each dislike counts as one too."
+    )
     estimated_days: int | None = Field(
         description="It spends only while half of a day's budget is left."
     )
+    found: Findings
 
 
 def _unread(workspace_id: int) -> sa.Select[Run]:
@@ -61,11 +76,32 @@ def _jobs(actor: Actor) -> sa.ColumnElement[bool]:
     return (Job.workspace_id == actor.workspace_id) & (Job.kind == KIND)
 
 
-def _described(session: Session, actor: Actor) -> PastLearning:
-    count = (
-        session.scalar(_unread(actor.workspace_id).with_only_columns(sa.func.count(Run.id))) or 0
+def _found(session: Session, workspace_id: int) -> Findings:
+    ours = (Run.workspace_id == workspace_id) & Run.imported
+    count, failed = sa.func.count(), Run.outcome == "failure"
+    counts = sa.select(count, count.filter(failed), count.filter(Run.unanswered))
+    counts = counts.where(ours, Run.is_read)
+    read, mistakes, unanswered = session.execute(counts).one()
+    waiting = sa.select(sa.func.count(Item.id)).filter_by(workspace_id=workspace_id, in_review=True)
+    begun = sa.select(Reflection.id).join(Reflection.run).where(ours)
+    begun = begun.where(Reflection.status.in_(("queued", "running")))
+    queued = sa.select(Job.id).filter_by(workspace_id=workspace_id, kind="reconsider")
+    queued = queued.join(Run, Run.id == Job.subject).where(ours)
+    return Findings(
+        read=read,
+        mistakes=mistakes,
+        unanswered=unanswered,
+        waiting=session.scalar(waiting.join(Run, Run.id == Item.run_id).where(ours)) or 0,
+        # In this order, since the one becomes the other.
+        reflecting=any(session.scalar(x.limit(1)) for x in (queued, begun)),
     )
+
+
+def _described(session: Session, actor: Actor) -> PastLearning:
+    counts = sa.func.count(Run.id), sa.func.count(Run.id).filter(Run.disliked)
+    count, disliked = session.execute(_unread(actor.workspace_id).with_only_columns(*counts)).one()
     tokens = count * (READING_TOKENS + REFLECTION_TOKENS // CORRECTED_ONE_IN)
+    tokens += disliked * REFLECTION_TOKENS
     fault = properties.get(session, _fault_of(actor.workspace_id))
     a_day = actor.rules.daily_token_budget // 2
     return PastLearning(
@@ -74,6 +110,7 @@ def _described(session: Session, actor: Actor) -> PastLearning:
         to_read=count,
         estimated_tokens=tokens,
         estimated_days=math.ceil(tokens / a_day) if a_day else None,
+        found=_found(session, actor.workspace_id),
     )
 
 
@@ -139,6 +176,8 @@ def learn(db: Database, llms: Llms, job: Job) -> None:
                     reading,
                 )
             stored.is_read = True
+            if stored.disliked:
+                queue.enqueue(session, job.workspace_id, "reconsider", stored.id)
     raise queue.NextTurn
 
 

@@ -10,8 +10,8 @@ from app.features.api.uploads import UploadedFile
 from app.features.knowledge import editing
 from app.features.learning import past
 from app.features.learning.past import PastLearning
-from app.features.record import erasure, importing, listing, reading, unlearning
-from app.features.record.importing import ConversationReport, ImportOptions
+from app.features.record import erasure, importing, imports, listing, reading, unlearning
+from app.features.record.imports import ConversationReport, ImportOptions
 from app.features.record.schemas import (
     ConversationFilter,
     ConversationOut,
@@ -41,12 +41,28 @@ def list_conversations(
 def import_conversations(
     db: DatabaseDep, actor: Reviewer, file: UploadedFile, options: Annotated[ImportOptions, Query()]
 ) -> ConversationReport:
-    """JSONL of messages, or a CSV or xlsx with one message or one exchange to a row. No model is called."""
+    """CSV, xlsx, JSON or JSONL, packed or not. `dry_run` shows how it is read. No model is called."""
     report = ConversationReport()
     for _ in importing.import_file(db, actor, file, options, report):
         pass
     report.learning = past.state(db, actor)
     return report
+
+
+@_of_record.get("/conversations/imports")
+def list_imports(
+    db: DatabaseDep, actor: Reviewer, page: Annotated[PageRequest, Query()]
+) -> Page[imports.ImportOut]:
+    """Newest first."""
+    return imports.listed(db, actor, page)
+
+
+@_of_record.delete("/conversations/imports/{id}")
+def take_back_import(
+    db: DatabaseDep, writer: WriterDep, actor: Reviewer, id: str
+) -> imports.TakenBack:
+    """Remove the turns that it added, and all that they taught. The file can be imported again."""
+    return imports.take_back(db, writer, actor, id)
 
 
 @_of_record.get("/conversations/import/learning")

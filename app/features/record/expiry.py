@@ -85,7 +85,7 @@ def _drop_text(session: Session, runs: Sequence[Run]) -> None:
         full_text.reindex(session, conversation)
 
 
-def _cited_in_lists(session: Session, workspace_id: int) -> set[str]:
+def cited_in_lists(session: Session, workspace_id: int) -> set[str]:
     """The runs of hints, trials and suggestions. No index finds those."""
     hints = sa.select(Item.triggers).filter_by(workspace_id=workspace_id)
     removed = sa.select(Event.removed_triggers).where(
@@ -101,7 +101,9 @@ def _cited_in_lists(session: Session, workspace_id: int) -> set[str]:
     return ids
 
 
-def _cited(session: Session, workspace_id: int, ids: Sequence[str], in_lists: set[str]) -> set[str]:
+def cited_among(
+    session: Session, workspace_id: int, ids: Sequence[str], in_lists: set[str]
+) -> set[str]:
     """Those of these runs that something still comes from."""
     ours = {"workspace_id": workspace_id}
     holders = [
@@ -122,11 +124,11 @@ def _drop_runs(db: Database, job: Job, days: float) -> None:
         gone = session.scalars(kept).all()
         if not (gone or session.scalar(old.limit(1))):
             return
-        in_lists = _cited_in_lists(session, workspace_id)
+        in_lists = cited_in_lists(session, workspace_id)
 
     def drop(session: Session, runs: Sequence[Run]) -> None:
         ids = [run.id for run in runs]
-        cited = _cited(session, workspace_id, ids, in_lists)
+        cited = cited_among(session, workspace_id, ids, in_lists)
         for run in (run for run in runs if run.id in cited):
             sources.keep(session, run)
         experiments.keep_totals(session, workspace_id, ids)
@@ -136,7 +138,7 @@ def _drop_runs(db: Database, job: Job, days: float) -> None:
     for start in yielding(range(0, len(gone), RUNS_AT_ONCE)):
         ids = gone[start : start + RUNS_AT_ONCE]
         with db.write(workspace_id) as session:
-            unused = set(ids) - _cited(session, workspace_id, ids, in_lists)
+            unused = set(ids) - cited_among(session, workspace_id, ids, in_lists)
             sources.remove(session, workspace_id, unused)
 
 

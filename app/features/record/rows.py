@@ -1,141 +1,251 @@
-"""Reads the rows of a log, and sorts them by conversation."""
+"""Reads what one row of a log holds of its conversation."""
 
 import json
-import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime
-from itertools import groupby
-from typing import Any
+from typing import Any, Self
 
+from app.core.record.past import HUMAN_AGENT
 from app.core.traces import formats
-from app.core.traces.messages import role_named
-from app.core.traces.trace import Role, Step
+from app.core.traces.trace import Role, Step, tool_step
+from app.features.record.cells import Ratings, Speakers, Times
 from app.kit.errors import Invalid
-from app.kit.inputs import Beginning, Input, Name, clean, first_of, structured
+from app.kit.inputs import Input, Name, Outcome, clean, fields_of, first_of, is_blank, structured
 from app.kit.messages import say
+from app.kit.tabular import Each
 from app.kit.text import as_text, shorten
 
-# Each field, with the other headers that people and Langfuse give it.
+# The fields that a person may choose a column for, each with the other headers that the docs give.
 COLUMNS = {
-    "conversation_id": "conversation session session_id thread_id chat_id 会话 会话id 会话编号 对话id",
-    "user": "user_id end_user customer_id 用户 用户id",
-    "time": "timestamp created_at start_time date datetime 时间 日期 创建时间",
-    "messages": "消息列表",
-    "role": "speaker sender from author 角色 发送方 说话人",
-    "content": "message text 内容 消息 消息内容",
-    "input": "question query prompt user_message 问题 提问 用户问题 输入",
-    "output": "answer response reply assistant completion 回答 答案 回复 输出",
+    "conversation_id": "会话 sessionId",
+    "user": "用户 userId",
+    "time": "时间 timestamp",
+    "input": "问题 question",
+    "output": "回答 answer",
+    "role": "角色",
+    "content": "内容",
+    "messages": "",
+    "rating": "",
+    "comment": "",
+    "human_reply": "",
 }
-HEADERS = (["role", "content"], ["input", "output"], ["user", "output"], ["messages"])
+# Known exports have these too.
+_OF_EXPORTS = ("turn_id", "span_trace", "span_parent", "span_type", "span_name")
+FIELDS = COLUMNS | dict.fromkeys(_OF_EXPORTS, "")
+HEADERS = (["input", "output"], ["role", "content"], ["messages"])
 _TEXT_KEYS: dict[Role, tuple[str, ...]] = {
     "user": ("query", "question", "input", "message", "prompt", "text", "content"),
     "assistant": ("answer", "output", "response", "result", "text", "content"),
 }
+Values = dict[str, Any]
 
 
-class About(Input):
+class _Names(Input):
     conversation_id: Name | None = None
     user: Name | None = None
-    time: Beginning | None = None
+    turn_id: Name | None = None
 
 
-def _decoded(cell: Any) -> Any:
-    """Langfuse writes a cell as JSON, a plain string too."""
+@dataclass(frozen=True)
+class Piece:
+    """One message, one exchange or a list of messages."""
+
+    line: int
+    steps: Sequence[Step] = ()
+    user: str | None = None
+    at: datetime | None = None
+    turn_id: str | None = None
+    rating: Outcome = "unknown"
+    comment: str = ""
+    error: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        steps = [step.to_json() for step in self.steps]
+        return vars(self) | {"at": self.at and self.at.isoformat(), "steps": steps}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        at = fields["at"] and datetime.fromisoformat(fields["at"])
+        return replace(cls(**fields), at=at, steps=[Step(**x) for x in fields["steps"]])
+
+
+def decoded(cell: Any) -> Any:
+    """Langfuse may write a cell as JSON, a plain string too."""
     if isinstance(cell, str) and cell.startswith('"'):
         with suppress(ValueError):
             cell = clean(json.loads(cell))
     return None if cell == "null" else structured(cell)
 
 
-def _side(cell: Any, role: Role) -> list[Step]:
+def _last(cell: Any) -> Any:
+    """Of a list of ratings, the one that stands."""
+    value = decoded(cell)
+    is_list = isinstance(value, list)
+    return next((x for x in value[::-1] if not is_blank(x)), None) if is_list else value
+
+
+def is_message(values: Values) -> bool:
+    """Whether the row is one message, and not a whole exchange or conversation."""
+    return _speaks(values) and not isinstance(values["role"], Each)
+
+
+def _speaks(values: Values) -> bool:
+    has_list = values.get("messages") and not isinstance(values.get("role"), Each)
+    return "role" in values and not has_list and ("content" in values or "input" not in values)
+
+
+def name_of(values: Values) -> str:
+    return as_text(_last(values.get("conversation_id"))).strip()
+
+
+def parts(values: Values) -> Iterator[Values]:
+    """A row whose columns lie inside a list has a part for each item."""
+    lead = values.get("role" if _speaks(values) else "input")
+    if not isinstance(lead, Each):
+        yield values
+        return
+    lists = {k: x for k, x in values.items() if isinstance(x, Each) and len(x) == len(lead)}
+    for at in range(len(lead)):
+        # What is said of the whole is said of its last part.
+        whole = {} if at == len(lead) - 1 else {"rating": None, "comment": None}
+        yield values | whole | {"messages": None} | {name: x[at] for name, x in lists.items()}
+
+
+def _argument(call: dict[str, Any]) -> Any:
+    """Langfuse's decorator logs a function's arguments. An id has no spaces, and a question has."""
+    named, others = fields_of(call["kwargs"]), call["args"]
+    given = [*(others if isinstance(others, list) else []), *named.values()]
+    if len(given) > 1:
+        given = [
+            x for x in given if isinstance(x, list) or " " in (t := as_text(x)) or not t.isascii()
+        ]
+    known = first_of(named, "messages", *_TEXT_KEYS["user"])
+    return known or (given[0] if len(given) == 1 else call)
+
+
+def _side(cell: Any, role: Role, *, is_data: bool) -> list[Step]:
     """One side of an exchange, which may be text, messages or an app's own object."""
-    value = _decoded(cell)
+    value = decoded(cell)
+    if isinstance(value, dict) and value.keys() == {"args", "kwargs"}:
+        value = _argument(value)
+    if isinstance(value, dict) and isinstance(choices := value.get("choices"), list):
+        value = [x.get("message") for x in choices[:1] if isinstance(x, dict)]
     if isinstance(value, list | dict):
-        if isinstance(value, dict) and isinstance(choices := value.get("choices"), list):
-            value = [x.get("message") for x in choices[:1] if isinstance(x, dict)]
         with suppress(Invalid):
             steps = formats.read_steps(value)
             if any(step.role in ("user", "assistant") for step in steps):
-                return steps
-        value = (isinstance(value, dict) and first_of(value, *_TEXT_KEYS[role])) or value
+                return [step for step in steps if step.role != "log"]
+        inner = list(value.values()) if isinstance(value, dict) else value
+        known = isinstance(value, dict) and first_of(value, *_TEXT_KEYS[role])
+        if known or (is_data and len(inner) == 1 and isinstance(inner[0], str)):
+            return _side(known or inner[0], role, is_data=is_data)
+        if is_data and role == "user" and value:
+            raise Invalid(
+                "It holds data, in which no question was found.",
+                "Choose the part of it that has the question.",
+                field="input",
+            )
+        # A person may have pasted it.
+        value = (value or None) if is_data else cell
     return [Step(role, as_text(value))]
 
 
-def is_message(values: dict[str, Any]) -> bool:
-    return "role" in values and not values.get("messages")
-
-
-def read(values: dict[str, Any]) -> tuple[About, list[Step]]:
-    """Raises Invalid, or pydantic's error."""
-    if "output" in values and "input" not in values and not is_message(values):
-        # The columns are "user" and "assistant".
-        values = values | {"input": values.get("user"), "user": None}
-    about = About.model_validate(values)
-    if values.get("messages"):
-        steps = formats.read_messages(_decoded(values["messages"]))
-    elif is_message(values):
-        if (role := role_named(as_text(values["role"]))) is None:
-            cause = say("Nobody here is called {name}.", name=shorten(as_text(values["role"]), 40))
-            raise Invalid(cause, "Use user, assistant, system or tool.", field="role")
-        steps = formats.read_steps([{"role": role, "content": values.get("content")}])
-    else:
-        asked, answered = (
-            _side(values.get("input"), "user"),
-            _side(values.get("output"), "assistant"),
-        )
-        # LangGraph gives the whole state again.
-        steps = answered if any(step.role == "user" for step in answered) else asked + answered
-    return about, [
-        step for step in steps if step.role != "log" and (step.text.strip() or step.tool)
-    ]
+class NoQuestion(Invalid):
+    """The rest of its conversation can do without the row."""
 
 
 @dataclass(frozen=True)
-class Piece:
-    """What one row holds of its conversation."""
+class RowReader:
+    times: Times
+    ratings: Ratings
+    speakers: Speakers
+    # A program wrote the questions, so JSON in their place is none.
+    is_export: bool
 
-    line: int
-    user: str | None
-    at: datetime | None
-    steps: Sequence[Step]
-    error: bool = False
+    def note(self, values: Values) -> None:
+        """Every row is noted before any is read."""
+        for part in parts(values):
+            self.times.note(_last(part.get("time")))
+            self.ratings.note(_last(part.get("rating")))
+            listed = decoded(part.get("messages"))
+            for message in listed if isinstance(listed, list) else [part] * _speaks(part):
+                self.speakers.note(fields_of(message).get("role"))
 
+    def read(self, line: int, values: Values) -> Piece:
+        """One of a row's parts. Raises Invalid, or pydantic's error. Its rating is read apart."""
+        names = _Names.model_validate({x: _last(values.get(x)) for x in _Names.model_fields})
+        if values.get("messages"):
+            steps = self._messages(decoded(values["messages"]))
+        elif _speaks(values):
+            steps = self._message(values["role"], values.get("content"))
+        else:
+            steps = self._exchange(values)
+        steps.append(Step(HUMAN_AGENT, as_text(values.get("human_reply"))))
+        return Piece(
+            line,
+            [step for step in steps if step.text.strip() or step.tool],
+            names.user,
+            self.times.read(_last(values.get("time"))),
+            names.turn_id,
+            comment=as_text(_last(values.get("comment"))),
+        )
 
-class Sorter:
-    def __init__(self) -> None:
-        # SQLite keeps a database without a name in a temporary file. A stream goes on in any thread.
-        self._db = sqlite3.connect("", check_same_thread=False)
-        self._db.execute("CREATE TABLE pieces (name, piece)")
-        self._db.execute("CREATE INDEX by_name ON pieces (name)")
+    def rating_of(self, values: Values) -> Outcome:
+        return self.ratings.read(_last(values.get("rating")))
 
-    def count(self, prefix: str) -> int:
-        """How many rows have a name that begins so."""
-        query = "SELECT count(*) FROM pieces WHERE name >= ? AND name < ?"
-        return int(self._db.execute(query, (prefix, f"{prefix}~")).fetchone()[0])
+    def _messages(self, given: Any) -> list[Step]:
+        if not isinstance(given, list | dict):
+            raise Invalid("It is no list of messages.", "Choose other columns.", field="messages")
+        steps: list[Step] = []
+        waiting: list[Any] = []
 
-    def add(self, name: str, piece: Piece) -> None:
-        fields = vars(piece) | {
-            "at": piece.at and piece.at.isoformat(),
-            "steps": [x.to_json() for x in piece.steps],
-        }
-        self._db.execute("INSERT INTO pieces VALUES (?, ?)", (name, json.dumps(fields)))
+        def flush() -> list[Step]:
+            read = formats.read_messages(waiting if isinstance(given, list) else given)
+            waiting.clear()
+            return [step for step in read if step.role != "log"]
 
-    def conversations(self) -> Iterator[tuple[str, list[Piece]]]:
-        """In the order of their first rows, and each one's rows in the file's."""
-        firsts = "SELECT name, min(rowid) AS first FROM pieces GROUP BY name"
-        query = f"SELECT name, piece FROM ({firsts}) JOIN pieces USING (name) ORDER BY first, pieces.rowid"
-        for name, rows in groupby(self._db.execute(query), key=lambda row: row[0]):
-            yield name, [_piece(json.loads(row[1])) for row in rows]
+        for message in given if isinstance(given, list) else ():
+            fields = fields_of(message)
+            who = self.speakers.read(fields["role"]) if "role" in fields else None
+            if who == "human_agent":
+                steps += flush() + self._message(fields["role"], fields.get("content"))
+            elif who != "skip":
+                waiting.append(fields | {"role": who} if who else message)
+        return steps + flush()
 
-    def close(self) -> None:
-        self._db.close()
+    def _message(self, name: Any, content: Any) -> list[Step]:
+        if is_blank(content) or content == []:
+            return []
+        if (who := self.speakers.read(name)) is None:
+            if is_blank(name):
+                raise Invalid("It is missing or empty.", "Give it a value.", field="role")
+            cause = say("Nobody here is called {name}.", name=shorten(as_text(name), 40))
+            raise Invalid(cause, "Choose who that is.", field="role")
+        if who == "skip":
+            return []
+        if name == "function_call" and (call := fields_of(content)).get("name"):
+            return [tool_step(call["name"], call.get("arguments"), None)]
+        role = "assistant" if who == "human_agent" else who
+        steps = formats.read_steps([{"role": role, "content": content}], "content")
+        return [replace(x, role=HUMAN_AGENT) for x in steps] if who == "human_agent" else steps
 
-
-def _piece(fields: dict[str, Any]) -> Piece:
-    at, steps = (
-        fields["at"] and datetime.fromisoformat(fields["at"]),
-        [Step(**x) for x in fields["steps"]],
-    )
-    return replace(Piece(**fields), at=at, steps=steps)
+    def _exchange(self, values: Values) -> list[Step]:
+        for name in HEADERS[0]:
+            if name not in values:
+                raise NoQuestion("It is missing or empty.", "Give it a value.", field=name)
+        given = values["input"]
+        try:
+            asked = _side(given, "user", is_data=self.is_export or not isinstance(given, str))
+        except Invalid as error:
+            raise NoQuestion(error.cause, error.remedy, field=error.field) from None
+        answered = _side(values["output"], "assistant", is_data=self.is_export)
+        # LangGraph gives the whole state again.
+        if any(step.role == "user" for step in answered):
+            return answered
+        if self.is_export and not any(x.role == "user" and x.text.strip() for x in asked):
+            raise NoQuestion("It is missing or empty.", "Give it a value.", field="input")
+        has_tools = any(step.tool for step in asked)
+        tools = [] if has_tools else [tool_step(*step) for step in values.get("steps", ())]
+        return asked + tools + answered

@@ -20,26 +20,23 @@ from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.models import Workspace
 from app.core.workspaces.rules import Rules
 from app.features.knowledge import items
-from app.features.transfer import updating
+from app.features.transfer import reading, updating
+from app.features.transfer.reading import ItemOptions
 from app.features.transfer.records import (
     COLUMNS,
-    OTHER_HEADERS,
     EventRecord,
     ItemRecord,
     PlainRow,
     TriggerRecord,
     WorkspaceRecord,
-    plain_values,
 )
 from app.features.transfer.report import MAX_LISTED_ROWS, ImportReport, described
 from app.kit.clock import new_id
 from app.kit.database.engine import Database
-from app.kit.errors import Invalid, Problem
-from app.kit.inputs import invalid
+from app.kit.errors import Problem
 from app.kit.jobs import queue
 from app.kit.messages import say, sentences
 from app.kit.priority import yielding
-from app.kit.tabular import Row, Table
 from app.kit.text import digest
 
 # On SQLite, a retrieval's log waits while a batch is stored.
@@ -47,7 +44,6 @@ BATCH_SIZE = 64
 # More than this is a column of something else.
 MAX_NEW_SCENES = 20
 _NOT_COLUMNS = ("type", "history", "retrieved", "exposures", "exposures_by_rate")
-_FIELDS = dict.fromkeys([*ItemRecord.model_fields, *WorkspaceRecord.model_fields], "") | COLUMNS
 
 
 class _Parsed(NamedTuple):
@@ -61,14 +57,14 @@ def import_file(
     db: Database,
     actor: Actor,
     stream: IO[bytes],
-    encoding: str,
+    options: ItemOptions,
     report: ImportReport,
-    *,
-    take_rules: bool = True,
-    update: bool = False,
 ) -> Iterator[list[str]]:
     """Fills the report, and yields the ids of each batch once it is stored."""
-    table = Table(stream, _FIELDS, ["problem", "right_action"], encoding, OTHER_HEADERS)
+    table = reading.table_of(stream, options)
+    if options.dry_run:
+        reading.preview(actor, table, options, report)
+        return
     rows, ours, change_id = iter(table), set[str](), new_id()
     # By the ids of the plain rows' lessons.
     lines: dict[str, int] = {}
@@ -81,21 +77,19 @@ def import_file(
                 if row.values.get("type") == "workspace":
                     record = WorkspaceRecord.model_validate(row.values)
                     actor = _add_scenes(db, actor, record.scenes, report)
-                    _take_rules(db, actor, record.rules, report, is_wanted=take_rules)
+                    _take_rules(db, actor, record.rules, report, is_wanted=options.rules)
                     continue
-                if update and not row.error and row.values.get("id"):
+                if reading.is_update(row, options):
                     updated += updating.apply(db, actor, row, report, change_id)
                     continue
-                item = _parse(row)
+                item = reading.parse(row)
                 if not actor.find_scene(item.scene):
                     actor = _add_scenes(db, actor, {scene_slug(item.scene): item.scene}, report)
                 item.scene = actor.scene(item.scene)
                 draft = admission.draft_of(actor, item) if isinstance(item, PlainRow) else item
                 parsed.append(_Parsed(row.line, item, draft))
-            except ValidationError as error:
-                report.note(row.line, "failed", described(invalid(error.errors())))
-            except Problem as problem:
-                report.note(row.line, "failed", described(problem))
+            except (ValidationError, Problem) as error:
+                report.note(row.line, "failed", described(error, table.columns))
         with updating.importing(db, actor, change_id) as change:
             ids = _store(change, parsed, report, ours)
         records = (x.item for x in parsed if isinstance(x.item, ItemRecord))
@@ -105,8 +99,7 @@ def import_file(
         lines |= {x.item.id: x.line for x in parsed if isinstance(x.item, Item) and x.item.id}
         report.imported += len(ids)
         report.rows.sort(key=lambda note: note.line)
-        report.ignored_columns = sorted(table.ignored_columns)
-        report.ignored_sheets = table.ignored_sheets
+        report.note_ignored(table)
         yield ids + updated
     _settle_records(db, actor, change_id, ours, undecided)
     for id, message in islice(updating.warnings(db, actor, lines), MAX_LISTED_ROWS):
@@ -136,18 +129,6 @@ def _take_rules(
                 report.rules_changed[name] = value
             elif workspace.rules.get(name) != value:
                 report.rules_not_taken[name] = value
-
-
-def _parse(row: Row) -> PlainRow | ItemRecord:
-    if row.error:
-        raise Invalid(row.error, "")
-    if row.values.get("type") == "experience":
-        record = ItemRecord.model_validate(row.values)
-        versions = [event.version for event in record.history]
-        if len(set(versions)) < len(versions) or max(versions, default=0) > record.version:
-            raise Invalid("Its versions are out of order.", "Export it again.", field="history")
-        return record
-    return PlainRow.model_validate(plain_values(row.values))
 
 
 def _store(

@@ -27,32 +27,35 @@ from app.core.knowledge.schemas import (
     Trigger,
     in_common_fields,
 )
+from app.core.traces import formats
 from app.core.workspaces.rules import Fraction, Rules
 from app.features.feedback.statistics import Finding
+from app.kit.errors import Invalid
 from app.kit.inputs import Name
 from app.kit.redaction import redact, redact_data, without_secrets
+from app.kit.tabular import Each
 from app.kit.text import fold
 
 FORMAT = 1
 
-# Each field, with the other headers that people give it. The first is the one for Chinese.
+# Each field, with its headers in Chinese. An export has the first.
 COLUMNS = {
-    "problem": "问题 情形 问题描述 情况 situation when",
-    "wrong_action": "错误做法 错误操作 错误动作 错误行为 wrong mistake dont",
-    "right_action": "正确做法 正确操作 正确动作 正确行为 解决方案 right solution do",
-    "scene": "场景 场景类型 分类",
-    "domain": "领域 业务领域",
-    "source_query": "用户原话 原始问题 来源问题 用户提问 query",
-    "tool": "工具 工具名",
+    "problem": "问题",
+    "wrong_action": "错误做法",
+    "right_action": "正确做法",
+    "scene": "场景",
+    "domain": "领域",
+    "source_query": "用户原话",
+    "tool": "工具",
     "parameters": "参数",
     "confidence": "置信度",
     "status": "状态",
-    "triggers": "示例问题 触发问题 examples",
+    "triggers": "示例问题",
     "counter_examples": "反例",
     "guards": "相关工具",
-    "expires_at": "到期时间 有效期至 截止日期 expires",
+    "expires_at": "到期时间",
     "kind": "知识类型",
-    "text": "事实 fact facts",
+    "text": "事实",
     "question": "提问",
     "answer": "回答 答案",
     "pinned": "置顶",
@@ -63,8 +66,11 @@ COLUMNS = {
     "id": "编号",
     "version": "版本",
 }
-# The headers of a file of facts, or of examples.
-OTHER_HEADERS = (["text"], ["question", "answer"], ["problem", "answer"])
+# Those of a file of examples, of lessons and of facts. Then those of Chinese examples and of exports.
+HEADERS = (
+    *(["question", "answer"], ["problem", "right_action"], ["text"]),
+    *(["problem", "answer"], ["messages"], ["rules", "scenes"]),
+)
 KIND_LABELS = {"lesson": "经验", "fact": "事实", "example": "示例"}
 STATUS_LABELS = {"active": "生效", "pending": "待审核", "archived": "已归档", "rejected": "已拒绝"}
 
@@ -102,9 +108,25 @@ def _redacted_change(before: dict[str, Any]) -> dict[str, Any]:
     return redacted
 
 
+def _exchange_in(messages: Any) -> dict[str, str]:
+    """Dify writes an annotation as a chat."""
+    said = [x for x in formats.read_messages(messages) if x.role != "system"]
+    if [x.role for x in said] != ["user", "assistant"]:
+        raise Invalid(
+            "It is not one question with its answer.",
+            "Import it as past conversations instead.",
+            field="messages",
+        )
+    return {"question": said[0].text, "answer": said[1].text}
+
+
 def plain_values(values: dict[str, Any]) -> dict[str, Any]:
     """Text that was pasted from a web page has spaces that don't break."""
-    content = {name: x for name, x in values.items() if name not in ("id", "version")}
+    if nested := [name for name, x in values.items() if isinstance(x, Each)]:
+        raise Invalid("It holds a list of values.", "Choose another column.", field=nested[0])
+    content = {name: x for name, x in values.items() if name not in ("id", "version", "messages")}
+    if values.get("messages") and not content.keys() & {"answer", "right_action", "text"}:
+        content |= _exchange_in(values["messages"])
     return content | {k: x.replace("\xa0", " ") for k, x in content.items() if isinstance(x, str)}
 
 

@@ -21,7 +21,7 @@ from app.kit.database.engine import Database
 from app.kit.errors import Invalid
 from app.kit.inputs import Name
 from app.kit.messages import say
-from app.kit.tabular import Row
+from app.kit.sheets import Row
 
 # An export has only the digest of a user, which no edit takes.
 _REACH = (name for name in history.REACH if name != "for_user")

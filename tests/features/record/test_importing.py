@@ -95,7 +95,7 @@ FILES = {
         {},
     ),
     "chinese": (
-        as_csv([["会话ID", "用户", "时间", "角色", "内容"], *CHINESE], "gb18030"),
+        as_csv([["会话", "用户", "时间", "角色", "内容"], *CHINESE], "gb18030"),
         {"encoding": "gb18030"},
     ),
     "xlsx": (
@@ -178,7 +178,7 @@ def test_conversations_without_ids_or_with_one_id_stay_apart(admin):
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        (["c1", "ann", "3/4/2026", "user", "Hi"], "year first"),
+        (["c1", "ann", "last Tuesday", "user", "Hi"], "no date"),
         (["c1", "ann", "", "Ann", "Hi"], "called Ann"),
     ],
 )

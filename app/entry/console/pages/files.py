@@ -1,11 +1,12 @@
 """Knowledge in and out, as files."""
 
-from typing import Literal
+import json
+from typing import Any, Literal
 
 from fastapi import Request, Response
 
 from app.entry.console.addresses import PageInReply
-from app.entry.console.forms import Form
+from app.entry.console.forms import Form, Submission
 from app.entry.console.language import language_of
 from app.entry.console.rendering import page
 from app.entry.console.routing import console_router
@@ -13,10 +14,21 @@ from app.features.api.dependencies import DatabaseDep
 from app.features.api.routing import Reviewer
 from app.features.refinement import corrections
 from app.features.transfer import exporting, importing
-from app.features.transfer.report import ImportReport
+from app.features.transfer.reading import ItemOptions
+from app.features.transfer.report import ImportReport, names_in
 from app.kit.web.downloads import download
 
 router = console_router()
+
+
+def choices_in(form: Submission, prefix: str) -> dict[str, str]:
+    return {k.removeprefix(prefix): x for k, x in form.typed.items() if k.startswith(prefix)}
+
+
+def file_options(form: Submission) -> dict[str, Any]:
+    """The preview has a field for each column that can be chosen."""
+    columns = json.dumps(choices_in(form, "column:"), default=str)
+    return form.typed | {"columns": columns, "header": not form.typed.get("no_header")}
 
 
 @router.get("/knowledge/files")
@@ -26,12 +38,12 @@ def files(request: Request) -> Response:
 
 @router.post("/knowledge/files")
 def import_items(request: Request, db: DatabaseDep, actor: Reviewer, form: Form) -> Response:
-    report, encoding = ImportReport(), str(form.typed.get("encoding", "utf-8-sig"))
-    options = {name: bool(form.typed.get(name)) for name in ("take_rules", "update")}
+    given = file_options(form) | {"rules": bool(form.typed.get("take_rules"))}
+    report, options = ImportReport(), ItemOptions.model_validate(given)
     # The index follows in the background, so a large file does not keep the page waiting.
-    for _ in importing.import_file(db, actor, form.file, encoding, report, **options):
+    for _ in importing.import_file(db, actor, form.file, options, report):
         pass
-    return PageInReply(request, report=report)
+    return PageInReply(request, report=report, options=options, chosen=names_in(options.columns))
 
 
 @router.get("/knowledge/export/{name}.{format}")
