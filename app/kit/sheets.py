@@ -44,14 +44,18 @@ class Sheet:
     rows: Callable[[], Iterator[Row]]
     # None for JSON, where each row has its own names.
     header: list[str] | None = None
+    # In a workbook.
+    name: str | None = None
     ignored_sheets: list[str] = field(default_factory=list)
 
 
-def read(stream: IO[bytes], encoding: str, fit: Fit, *, has_header: bool = True) -> Sheet:
+def read(
+    stream: IO[bytes], encoding: str, fit: Fit, *, has_header: bool, sheet: str | None
+) -> Sheet:
     """A file that can't be read to its end is refused before its first row is given."""
     stream = packing.unpacked(stream)
     if packing.is_workbook(stream):
-        return _workbook(workbooks.sheets(stream), fit, has_header)
+        return _workbook(workbooks.sheets(stream), fit, has_header, sheet)
     text, longest = packing.as_checked_text(stream, encoding)
     start = [text.readline(packing.CHUNK) for _ in range(HEADER_SEARCH_LINES)]
     first = next((line.strip() for line in start if line.strip()), "")
@@ -136,8 +140,8 @@ def _header_in(rows: Sequence[Sequence[str]], fit: Fit) -> tuple[int, int]:
     known = (at for at, n in enumerate(fits) if n > 1)
     if (at := next(known, None)) is not None:
         return 2, at
-    # In a single column, a comma is text.
-    at = next((at for at, row in enumerate(rows[:first]) if fits[at] and at == 0), first)
+    # Below one name in the very first line, the commas are part of the text.
+    at = 0 if fits and fits[0] else first
     return bool(fits and fits[at]), at
 
 
@@ -165,11 +169,16 @@ def _under(header: list[str], names: list[str], cells: list[str], number: int) -
         yield Row(number, dict(named))
 
 
-def _workbook(sheets: dict[str, list[list[str]]], fit: Fit, has_header: bool) -> Sheet:
-    """The first sheet that has a header, or else the longest. Any other is named as ignored."""
+def _workbook(
+    sheets: dict[str, list[list[str]]], fit: Fit, has_header: bool, name: str | None
+) -> Sheet:
+    """The named sheet, the first that has a header, or else the first. Any other is named as ignored."""
     sheets = {name: rows for name, rows in sheets.items() if any(map(any, rows))} or {"": [[]]}
     found = {name: _header_in(rows[:HEADER_SEARCH_LINES], fit) for name, rows in sheets.items()}
-    name = max(found, key=lambda x: (bool(found[x][0]), 0 if found[x][0] else len(sheets[x])))
+    name = name or max(found, key=lambda x: bool(found[x][0]))
+    if name not in sheets:
+        remedy = say("It has {names}.", names=", ".join(sheets))
+        raise Invalid("The workbook has no such sheet.", remedy, field="sheet")
     cells, at = sheets[name], found[name][1] if has_header else -1
     header = cells[at] if has_header else _numbers(cells)
     names = _names(header)
@@ -178,7 +187,7 @@ def _workbook(sheets: dict[str, list[list[str]]], fit: Fit, has_header: bool) ->
         for number, row in enumerate(cells[at + 1 :], at + 2):
             yield from _under(header, names, row, number)
 
-    return Sheet("xlsx", rows, names, [x for x in sheets if x != name])
+    return Sheet("xlsx", rows, names, name, [x for x in sheets if x != name])
 
 
 def _reader(lines: Iterable[str], delimiter: str, *, strict: bool = False) -> Any:

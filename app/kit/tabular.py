@@ -92,6 +92,7 @@ class Table:
         exports: Sequence[Export] = (),
         chosen: Mapping[str, str] | None = None,
         has_header: bool = True,
+        sheet: str | None = None,
     ) -> None:
         self._fields, self._headers = fields, (required, *alternatives)
         self._exports, self._chosen = exports, dict(chosen or {})
@@ -101,7 +102,7 @@ class Table:
                 "Check its spelling.",
                 field="columns",
             )
-        self._sheet = sheets.read(stream, encoding, self._fit, has_header=has_header)
+        self._sheet = sheets.read(stream, encoding, self._fit, has_header=has_header, sheet=sheet)
         # Those inside JSON are named by their path, such as `feedback.rating`.
         self.names = self._listed()
         self.export = self._export_with(self.names)
@@ -114,7 +115,7 @@ class Table:
         # The column of each field that has one.
         self.columns = {name: ".".join([x[0], *x[1]]) for name, x in found.items()}
         self.ignored_columns: set[str] = set()
-        self.ignored_sheets = self._sheet.ignored_sheets
+        self.sheet, self.ignored_sheets = self._sheet.name, self._sheet.ignored_sheets
 
     def _listed(self) -> list[str]:
         names = dict.fromkeys(self._sheet.header or ())
@@ -162,8 +163,9 @@ class Table:
 
     def _fit(self, names: Sequence[str]) -> int:
         names = [name.strip() for name in names]
-        given = self._given_for(self._export_with(names, outer_only=True))
-        return len(self._needed(self._columns(names, given)))
+        export = self._export_with(names, outer_only=True)
+        fit = len(self._needed(self._columns(names, self._given_for(export))))
+        return fit or bool(export and export.columns is None)
 
     @property
     def problem(self) -> Invalid | None:

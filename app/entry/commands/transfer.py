@@ -35,6 +35,7 @@ Columns = Annotated[
     typer.Option("--column", help="FIELD=COLUMN, such as question=Q. It can be repeated."),
 ]
 Header = Annotated[bool, typer.Option(help="Without a header row, columns are 1, 2 and so on.")]
+Sheet = Annotated[str | None, typer.Option(help="The sheet of a workbook.")]
 
 
 def _pairs(given: list[str] | None) -> str:
@@ -72,11 +73,17 @@ def import_(
     dry_run: DryRun = False,
     columns: Columns = None,
     header: Header = True,
+    sheet: Sheet = None,
 ) -> None:
     """Read lessons from CSV, xlsx or JSON. The service indexes them, now or at its next start."""
     report = ImportReport()
     options = ItemOptions(
-        encoding=encoding, update=update, dry_run=dry_run, columns=_pairs(columns), header=header
+        encoding=encoding,
+        update=update,
+        dry_run=dry_run,
+        columns=_pairs(columns),
+        header=header,
+        sheet=sheet,
     )
     with open_database(Settings()) as db, file.open("rb") as stream:
         with db.write(STORE_LOCK) as session:
@@ -131,6 +138,7 @@ def import_conversations(
     dry_run: DryRun = False,
     columns: Columns = None,
     header: Header = True,
+    sheet: Sheet = None,
     roles: Annotated[
         list[str] | None,
         typer.Option("--role", help="NAME=ROLE, such as Ann=human_agent. It can be repeated."),
@@ -147,6 +155,7 @@ def import_conversations(
         dry_run=dry_run,
         columns=_pairs(columns),
         header=header,
+        sheet=sheet,
         roles=_pairs(roles),
         timezone=timezone,
         date_order=date_order,

@@ -20,9 +20,9 @@ DateOrder = Literal["day_first", "month_first"]
 Speaker = Literal["user", "assistant", "human_agent", "system", "tool", "skip"]
 
 MAX_SPEAKERS, MAX_DATE_CHARS, MAX_STARS = 30, 60, 5
-_DATE = re.compile(r"(\d{1,4})[-/.年] ?(\d\d?)[-/.月] ?(\d{1,4})日?(?!\d)[t ,]*(.*)")
+_DATE = re.compile(r"(\d{1,4})[-/.年] ?(\d\d?)[-/.月] ?(\d{1,4})日?(?!\d)[t ,_]*(.*)")
 _HALF_DAY = re.compile(r" ?(?:(?<![a-z])([ap])\.?m\b\.?|([上下])午) ?")
-_HOUR = re.compile(r"^\d(?=:)")
+_CLOCK = re.compile(r"^(\d\d?)[:.-](\d\d)(?:[:.-](\d\d)(?!:\d\d$|\d))?")
 _MOMENT, _OUTCOME = TypeAdapter(datetime), TypeAdapter[Outcome](AnyOutcome)
 _THUMBS: dict[str, Outcome] = {"👍": "success", "up": "success", "👎": "failure", "down": "failure"}
 # Beside a bot, these are people.
@@ -96,11 +96,13 @@ class Times:
         half = _HALF_DAY.search(text)
         text = _HALF_DAY.sub(" ", text).strip()
         if date := _DATE.fullmatch(text):
-            time = _HOUR.sub(r"0\g<0>", date[4]).replace(" ", "").upper() or "00:00"
+            time = _CLOCK.sub(lambda x: f"{x[1]:0>2}:{x[2]}:{x[3] or '00'}", date[4] or "0:00")
+            time = time.replace(" ", "").upper()
             time = re.sub(r"(?:UTC|GMT)(?=[+-])", "", time).replace("UTC", "Z").replace("GMT", "Z")
             moment = datetime.fromisoformat(f"{self._day(*date.group(1, 2, 3))}T{time}")
         else:
             # With the month's name.
+            text = re.sub(r"-([a-z]{3})-", r" \1 ", text)
             moment = parsedate_to_datetime(text if ":" in text else f"{text} 00:00")
         if half and moment.hour <= 12:
             return moment.replace(hour=moment.hour % 12 + 12 * ((half[1] or half[2]) in "p下"))

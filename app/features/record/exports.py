@@ -2,14 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from app.features.record.rows import decoded
 from app.features.record.sorter import Sorter
+from app.kit.inputs import fields_of
 from app.kit.messages import say
 from app.kit.sheets import Row
-from app.kit.tabular import Export
+from app.kit.tabular import Each, Export, Table
 from app.kit.text import as_text
 
 MAX_OBSERVATIONS = 5000
@@ -40,6 +42,22 @@ OBSERVATIONS = Export(
         "span_name": "name",
     },
 )
+CHATGPT = Export(
+    "ChatGPT",
+    "title mapping",
+    {"conversation_id": "id", "messages": "mapping", "span_parent": "current_node"},
+)
+CLAUDE = Export(
+    "Claude",
+    "uuid chat_messages",
+    {
+        "conversation_id": "uuid",
+        "role": "chat_messages.sender",
+        "content": "chat_messages.text",
+        "messages": "chat_messages.content",
+        "time": "chat_messages.created_at",
+    },
+)
 EXPORTS = (
     Export(
         "Dify messages",
@@ -65,16 +83,7 @@ EXPORTS = (
         "conversations.from conversations.value",
         {"conversation_id": "id", "role": "conversations.from", "content": "conversations.value"},
     ),
-    Export(
-        "Claude",
-        "uuid chat_messages",
-        {
-            "conversation_id": "uuid",
-            "role": "chat_messages.sender",
-            "content": "chat_messages.text",
-            "time": "chat_messages.created_at",
-        },
-    ),
+    CLAUDE,
     Export(
         "Open WebUI",
         "chat.messages",
@@ -87,12 +96,44 @@ EXPORTS = (
             "comment": "chat.messages.annotation.comment",
         },
     ),
-    Export("ChatGPT", "title mapping", None),
+    CHATGPT,
     Export("OTLP", "resourceSpans", None),
 )
 
 
-def as_traces(observations: Iterable[Row]) -> Iterator[Row]:
+def rows_of(table: Table) -> Iterable[Row]:
+    if table.export is CHATGPT:
+        return map(_shown_branch, table)
+    if table.export is CLAUDE:
+        return map(_with_parts, table)
+    return _as_traces(table) if table.export is OBSERVATIONS else table
+
+
+def _with_parts(row: Row) -> Row:
+    """Claude's `text` may be empty or hold its thoughts. Newer exports have the parts as well."""
+    texts, parts = row.values.get("content"), row.values.get("messages")
+    if not (isinstance(texts, Each) and isinstance(parts, Each)):
+        return replace(row, values=row.values | {"messages": None})
+    content = Each(own or text for own, text in zip(parts, texts, strict=False))
+    return replace(row, values=row.values | {"content": content, "messages": None})
+
+
+def _shown_branch(row: Row) -> Row:
+    """ChatGPT keeps a tree of edits, with its hidden prompts and its calls to tools."""
+    nodes, branch = dict(fields_of(row.values.get("messages"))), []
+    id = row.values.get("span_parent") or next(reversed(nodes), None)
+    while node := fields_of(nodes.pop(as_text(id), None)):
+        message, id = fields_of(node.get("message")), node.get("parent")
+        role = fields_of(message.get("author")).get("role")
+        parts = fields_of(message.get("content")).get("parts")
+        text = "\n".join(x for x in parts if isinstance(x, str)) if isinstance(parts, list) else ""
+        if text and role in ("user", "assistant") and message.get("recipient") in ("all", None):
+            branch.append({"role": role, "content": text, "time": message.get("create_time")})
+    lists = {name: Each(x[name] for x in branch[::-1]) for name in ("role", "content", "time")}
+    return replace(row, values=row.values | lists)
+
+
+def _as_traces(observations: Iterable[Row]) -> Iterator[Row]:
     """One row for each of Langfuse's traces. Its other observations are steps, and no questions."""
     with closing(Sorter()) as sorter:
         for row in observations:

@@ -101,10 +101,12 @@ class Log:
             exports=exports.EXPORTS,
             chosen=names_in(options.columns),
             has_header=options.header,
+            sheet=options.sheet,
         )
         if self.table.export is exports.DIFY_FEEDBACK:
             # Dify writes UTC, and does not say so.
             zone, self.timezone = UTC, "UTC"
+        report.note_ignored(self.table)
         self.reader = RowReader(
             Times(zone, options.date_order),
             Ratings(),
@@ -136,8 +138,8 @@ class Log:
             self._report.note(line, "failed", cause)
 
     def _sort(self, sorter: Sorter) -> None:
-        above, are_spans = "", self.table.export is exports.OBSERVATIONS
-        for row in yielding(exports.as_traces(self.table) if are_spans else self.table):
+        above = ""
+        for row in yielding(exports.rows_of(self.table)):
             name = rows.name_of(row.values)
             if rows.is_message(row.values):
                 # In a sheet, only a conversation's first row may name it.
@@ -149,17 +151,24 @@ class Log:
                 if name and not isinstance(error, NoQuestion):
                     sorter.add(name, Piece(row.line, error=True).to_json())
                 continue
-            name = name or _name_for(pieces, sorter)
+            if not name:
+                name = _name_for(pieces, sorter)
+                if rows.is_message(row.values):
+                    above = name
+                    cause = say(
+                        "No column names the conversation, so all messages are read as one."
+                    )
+                    self._report.warn(row.line, cause)
             for piece in pieces:
                 sorter.add(name, piece.to_json())
 
     def _read(self, row: Row, name: str) -> list[Piece]:
         if row.error:
             raise Invalid(row.error, "")
-        if rows.is_message(row.values) and not name:
+        if rows.is_message(row.values) and not name and "conversation_id" in self.table.columns:
             raise Invalid(
                 "With one message to a row, each needs its conversation.",
-                "Choose that column.",
+                "Give it a value.",
                 field="conversation_id",
             )
         pieces = []

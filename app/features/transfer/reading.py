@@ -48,6 +48,7 @@ def table_of(stream: IO[bytes], options: ItemOptions) -> Table:
         [*HEADERS[1:], *([["id", "version"]] if options.update else [])],
         chosen=names_in(options.columns),
         has_header=options.header,
+        sheet=options.sheet,
     )
 
 

@@ -48,10 +48,14 @@ class FileOptions(Input):
         None, description='JSON that gives a field its column, or "" for none.'
     )
     header: bool = Field(True, description="Without a header row, the columns are 1, 2 and so on.")
+    sheet: str | None = Field(
+        None, description="Of a workbook. By default the first with a header."
+    )
 
 
 class FilePreview(BaseModel):
     format: str
+    sheet: str | None = None
     available_columns: list[str] = Field(description="`a.b` is `b` inside the JSON of `a`.")
     columns: dict[str, str] = Field(description="By field, the column that is read for it.")
     problem: Said | None = Field(None, description="What must be chosen before an import.")
@@ -62,6 +66,7 @@ class FilePreview(BaseModel):
         problem = table.problem and sentences(table.problem.cause, table.problem.remedy)
         return cls(
             format=table.format,
+            sheet=table.sheet,
             available_columns=table.names,
             columns=table.columns,
             problem=problem,

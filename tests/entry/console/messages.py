@@ -9,6 +9,7 @@ import app
 from app.adapters.llm.errors import LlmError, LlmRefused, LlmUnavailable
 from app.core.knowledge.gate import REASONS
 from app.entry.console import labels
+from app.features.record import rows
 from app.features.transfer.records import COLUMNS
 from app.kit.errors import Problem
 
@@ -41,6 +42,7 @@ CODES = [
     *labels.ACTIONS,
     *("merge", "success", "failure", "unknown"),
     *COLUMNS,
+    *(name for header in rows.HEADERS for name in header),
 ]
 
 

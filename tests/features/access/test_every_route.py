@@ -63,6 +63,7 @@ FOR_REVIEWERS = FOR_APPS | {
     *("PATCH /cases/{id}", "DELETE /cases/{id}", "GET /replays/{id}", "POST /replays/{id}/cancel"),
     "POST /experiences/{id}/trials/{trial_id}/cancel",
     "POST /conversations/import",
+    *("GET /conversations/imports", "DELETE /conversations/imports/{id}"),
     *(f"{method} /conversations/import/learning" for method in ("GET", "POST", "DELETE")),
     *("GET /conversations", "GET /conversations/{conversation_id}", "GET /runs/{run_id}"),
     "GET /experiences/{id}/runs",

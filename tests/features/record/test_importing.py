@@ -192,8 +192,10 @@ def test_a_row_that_cannot_be_read_is_named_and_keeps_its_conversation_out(admin
 
 def test_a_file_that_cannot_be_used_is_refused_with_the_cause(admin):
     assert "gb18030" in admin.post(PATH, content=FILES["chinese"][0]).text
-    assert "header" in admin.post(PATH, content="a,b\n1,2").text
-    assert "needs its conversation" in send(admin, "role,content\nuser,Hi")["rows"][0]["message"]
+    assert "a, b" in admin.post(PATH, content="a,b\n1,2").text
+    assert (
+        "needs its conversation" in send(admin, "会话,role,content\n,user,Hi")["rows"][0]["message"]
+    )
     admin.rules(keep_text="reflected")
     assert admin.post(PATH, content=jsonl()).status_code == 409
 

@@ -13,7 +13,7 @@ previewed.addEventListener("change", async ({ target }) => {
   target.dataset.chosen = "";
   // These give the file other columns.
   if (["file", "encoding"].includes(target.name)) shownPreview().replaceChildren();
-  if (target.name === "no_header") shownPreview().querySelectorAll("select").forEach((one) => delete one.dataset.chosen);
+  if (["no_header", "sheet"].includes(target.name)) shownPreview().querySelectorAll("[name*=':']").forEach((one) => delete one.dataset.chosen);
   underWay?.abort();
   importButton.disabled = previewed.elements.file.files.length > 0;
   if (!importButton.disabled) return;
