@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, count, islice, repeat
@@ -25,8 +25,8 @@ _DELIMITERS = ",;\t|"
 
 csv.field_size_limit(MAX_LINE_CHARS)
 
-# How many of the fields that an import needs these names give. 0 if they are not enough.
-Fit = Callable[[Sequence[str]], int]
+# How many of the fields that an import needs a header or an object has. 0 if they are not enough.
+Fit = Callable[[Collection[str]], int]
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ def _listed(items: Iterable[Any]) -> Iterator[Row]:
 def _unwrapped(sheet: Sheet, fit: Fit) -> Sheet:
     """One object is one row, unless it only wraps a list of them, as {"data": […]} does."""
     rows = list(islice(sheet.rows(), 2))
-    if len(rows) != 1 or fit(list(rows[0].values)):
+    if len(rows) != 1 or fit(rows[0].values):
         return sheet
     lists = [x for x in rows[0].values.values() if isinstance(x, list) and x]
     lists = [x for x in lists if isinstance(x[0], dict)]

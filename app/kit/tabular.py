@@ -1,7 +1,7 @@
 """Says which of a file's columns holds which field: by its name, a known export, or a choice."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 from typing import IO, Any
@@ -133,9 +133,9 @@ class Table:
     def _lacking(self) -> list[str]:
         return [x for x in self._chosen.values() if x and not _find(x, self._outer)]
 
-    def _export_with(self, names: Collection[str], *, outer_only: bool = False) -> Export | None:
-        def keys(columns: Collection[str]) -> set[tuple[str, ...]]:
-            return {tuple(map(_key, x.split(".")[: 1 if outer_only else None])) for x in columns}
+    def _export_with(self, names: Iterable[str]) -> Export | None:
+        def keys(columns: Iterable[str]) -> set[tuple[str, ...]]:
+            return {tuple(map(_key, column.split("."))) for column in columns}
 
         has = keys(names)
         return next((x for x in self._exports if keys(x.marks.split()) <= has), None)
@@ -161,9 +161,9 @@ class Table:
         """The fields of the fullest header that these make."""
         return max((x for x in self._headers if set(x) <= set(fields)), key=len, default=())
 
-    def _fit(self, names: Sequence[str]) -> int:
-        names = [name.strip() for name in names]
-        export = self._export_with(names, outer_only=True)
+    def _fit(self, row: Collection[str]) -> int:
+        names = [name.strip() for name in row]
+        export = self._export_with(_paths(row) if isinstance(row, dict) else names)
         fit = len(self._needed(self._columns(names, self._given_for(export))))
         return fit or bool(export and export.columns is None)
 

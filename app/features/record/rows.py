@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import Any, Self
 
 from app.core.record.past import HUMAN_AGENT
-from app.core.traces import formats
+from app.core.traces import formats, messages
 from app.core.traces.trace import Role, Step, tool_step
 from app.features.record.cells import Ratings, Speakers, Times
 from app.kit.errors import Invalid
@@ -227,8 +227,9 @@ class RowReader:
             return []
         if name == "function_call" and (call := fields_of(content)).get("name"):
             return [tool_step(call["name"], call.get("arguments"), None)]
-        role = "assistant" if who == "human_agent" else who
-        steps = formats.read_steps([{"role": role, "content": content}], "content")
+        reader = messages.Reader()
+        reader.read({"role": "assistant" if who == "human_agent" else who, "content": content})
+        steps = reader.steps
         return [replace(x, role=HUMAN_AGENT) for x in steps] if who == "human_agent" else steps
 
     def _exchange(self, values: Values) -> list[Step]:

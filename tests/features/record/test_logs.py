@@ -80,8 +80,10 @@ def test_sharegpts_call_and_its_result_are_one_step(admin):
 
 
 def test_unknown_columns_are_listed_and_can_be_chosen(admin):
-    header = ["session_id", "user_message", "assistant_response"]
-    content = as_csv([["Our log"], header, ["s1", *TALK[:2]], ["s1", *TALK[2:]]])
+    header = ["session_id", "user_message", "assistant_response", "type"]
+    content = as_csv(
+        [["Our log"], header, ["s1", *TALK[:2], "chat"], ["s1", *TALK[2:], "messages"]]
+    )
     shown = preview(admin, content)
     assert (shown["available_columns"], shown["columns"]) == (
         header,
