@@ -133,16 +133,15 @@ def _first_full(rows: Sequence[Sequence[str]]) -> int:
 def _header_in(rows: Sequence[Sequence[str]], fit: Fit) -> tuple[int, int]:
     """How well the likeliest header fits, and where it is.
 
-    One known name alone counts only in the first full row: elsewhere it is a title or a value.
+    One known name among other cells counts only in the first full row: below, it is a value.
     """
     first = _first_full(rows)
     fits = [fit(row) for row in rows]
     known = (at for at, n in enumerate(fits) if n > 1)
     if (at := next(known, None)) is not None:
         return 2, at
-    # Below one name in the very first line, the commas are part of the text.
-    at = 0 if fits and fits[0] else first
-    return bool(fits and fits[at]), at
+    alone = (at for at, row in enumerate(rows) if fits[at] and (at == first or _filled(row) == 1))
+    return (0, first) if (at := next(alone, None)) is None else (1, at)
 
 
 def _names(header: Sequence[str]) -> list[str]:

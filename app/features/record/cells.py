@@ -38,11 +38,11 @@ _SPEAKERS: dict[str, Speaker] = {
 
 def _text(cell: Any) -> str:
     """Langfuse puts a time in quotes."""
-    return fold(as_text(cell)[: MAX_DATE_CHARS * 2]).strip('"')
+    return fold(as_text(cell)[: MAX_DATE_CHARS * 2]).strip('"').rstrip(".。:")
 
 
 def _number(text: str) -> float | None:
-    return float(text) if re.fullmatch(r"[+-]?\d+(?:\.\d+)?", text) else None
+    return float(text) if re.fullmatch(r"[+-]?\d+(?:\.\d+)?(?:e[+-]\d\d)?", text) else None
 
 
 @dataclass

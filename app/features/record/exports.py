@@ -30,6 +30,7 @@ DIFY_FEEDBACK = Export(
         "comment": "feedback_comment",
     },
 )
+TRACES = Export("Langfuse traces", "id timestamp sessionId input output", _SCORE)
 OBSERVATIONS = Export(
     "Langfuse observations",
     "traceId type startTime input output",
@@ -73,11 +74,7 @@ EXPORTS = (
     ),
     DIFY_FEEDBACK,
     OBSERVATIONS,
-    Export(
-        "Langfuse traces",
-        "id timestamp sessionId input output",
-        _SCORE,
-    ),
+    TRACES,
     Export(
         "ShareGPT",
         "conversations.from conversations.value",
@@ -127,7 +124,7 @@ def _shown_branch(row: Row) -> Row:
         role = fields_of(message.get("author")).get("role")
         parts = fields_of(message.get("content")).get("parts")
         text = "\n".join(x for x in parts if isinstance(x, str)) if isinstance(parts, list) else ""
-        if text and role in ("user", "assistant") and message.get("recipient") in ("all", None):
+        if text and role not in ("system", "tool") and message.get("recipient") in ("all", None):
             branch.append({"role": role, "content": text, "time": message.get("create_time")})
     lists = {name: Each(x[name] for x in branch[::-1]) for name in ("role", "content", "time")}
     return replace(row, values=row.values | lists)

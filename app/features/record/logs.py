@@ -112,6 +112,7 @@ class Log:
             Ratings(),
             Speakers(options.speakers),
             is_export=self.table.export is not None,
+            has_data=self.table.export in (exports.TRACES, exports.OBSERVATIONS),
         )
 
     def survey(self) -> Invalid | None:
@@ -223,7 +224,7 @@ def _each_once(pieces: list[Piece]) -> list[Piece]:
     """Dify's feedback has a turn once for each rating, the newest first."""
     kept: dict[object, Piece] = {}
     for at, piece in enumerate(pieces):
-        first = kept.setdefault(key := (piece.turn_id or at, tuple(piece.steps)), piece)
+        first = kept.setdefault(key := piece.turn_id or at, piece)
         if piece.user and not first.user:
             kept[key] = replace(first, user=piece.user)
     return list(kept.values())

@@ -10,7 +10,7 @@ from typing import Any, Self
 from app.core.record.past import HUMAN_AGENT
 from app.core.traces import formats, messages
 from app.core.traces.trace import Role, Step, tool_step
-from app.features.record.cells import Ratings, Speakers, Times
+from app.features.record.cells import Ratings, Speaker, Speakers, Times
 from app.kit.errors import Invalid
 from app.kit.inputs import Input, Name, Outcome, clean, fields_of, first_of, is_blank, structured
 from app.kit.messages import say
@@ -149,6 +149,8 @@ def _side(cell: Any, role: Role, *, is_data: bool) -> list[Step]:
             )
         # A person may have pasted it.
         value = (value or None) if is_data else cell
+    elif is_data and role == "user" and as_text(value).startswith(('{"', '[{"')):
+        raise Invalid("It is JSON that is damaged or cut short.", "", field="input")
     return [Step(role, as_text(value))]
 
 
@@ -161,8 +163,10 @@ class RowReader:
     times: Times
     ratings: Ratings
     speakers: Speakers
-    # A program wrote the questions, so JSON in their place is none.
+    # Each row is a turn, so one without a question continues no earlier answer.
     is_export: bool
+    # The cells hold an app's arguments and results, so JSON in them is nobody's words.
+    has_data: bool
 
     def note(self, values: Values) -> None:
         """Every row is noted before any is read."""
@@ -208,22 +212,23 @@ class RowReader:
 
         for message in given if isinstance(given, list) else ():
             fields = fields_of(message)
-            who = self.speakers.read(fields["role"]) if "role" in fields else None
+            who = self._who(fields["role"]) if "role" in fields else None
             if who == "human_agent":
                 steps += flush() + self._message(fields["role"], fields.get("content"))
             elif who != "skip":
                 waiting.append(fields | {"role": who} if who else message)
         return steps + flush()
 
-    def _message(self, name: Any, content: Any) -> list[Step]:
-        if is_blank(content) or content == []:
-            return []
+    def _who(self, name: Any) -> Speaker:
         if (who := self.speakers.read(name)) is None:
             if is_blank(name):
                 raise Invalid("It is missing or empty.", "Give it a value.", field="role")
             cause = say("Nobody here is called {name}.", name=shorten(as_text(name), 40))
             raise Invalid(cause, "Choose who that is.", field="role")
-        if who == "skip":
+        return who
+
+    def _message(self, name: Any, content: Any) -> list[Step]:
+        if is_blank(content) or (who := self._who(name)) == "skip":
             return []
         if name == "function_call" and (call := fields_of(content)).get("name"):
             return [tool_step(call["name"], call.get("arguments"), None)]
@@ -238,10 +243,10 @@ class RowReader:
                 raise NoQuestion("It is missing or empty.", "Give it a value.", field=name)
         given = values["input"]
         try:
-            asked = _side(given, "user", is_data=self.is_export or not isinstance(given, str))
+            asked = _side(given, "user", is_data=self.has_data or not isinstance(given, str))
         except Invalid as error:
             raise NoQuestion(error.cause, error.remedy, field=error.field) from None
-        answered = _side(values["output"], "assistant", is_data=self.is_export)
+        answered = _side(values["output"], "assistant", is_data=self.has_data)
         # LangGraph gives the whole state again.
         if any(step.role == "user" for step in answered):
             return answered

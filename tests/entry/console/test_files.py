@@ -130,4 +130,5 @@ def test_learning_from_an_old_log_ends_with_what_was_found_and_where_to_go(visit
         "Yes, from the second order on."
     ]
     page.locator("#figures a").first.click()
-    expect(page.locator("main")).to_contain_text("Can I pay by invoice?")
+    follow(page, "Can I pay by invoice?")
+    expect(page.locator(".bubble", has_text="One of your staff")).to_have_count(2)

@@ -18,6 +18,7 @@ from tests.features.record.logs import (
     as_table,
     dify_feedback,
     dify_message,
+    traces,
     zipped,
 )
 from tests.features.record.test_importing import LEARNING, PATH, as_csv, jsonl, said_in, send
@@ -167,6 +168,20 @@ def test_a_row_without_a_question_fails(admin):
     assert (report["imported"], report["failed"]) == (0, 1)
     data = {"input": {"plan": "gold", "region": "eu"}, "output": "One year"}
     assert "no question" in send(admin, json.dumps(data))["rows"][0]["message"]
+
+
+def test_json_is_a_question_where_a_person_pasted_it_and_none_where_langfuse_cut_it(admin):
+    pasted = '{"plan": "gold", "region": "eu"}'
+    send(admin, as_jsonl([dify_message("m", pasted, "Fine.")]))
+    assert said_in(admin) == {"c1": [pasted, "Fine."]}
+    assert send(admin, as_table(traces(lambda x: pasted[:20])))["failed"] == 2
+
+
+def test_an_unknown_speaker_in_a_list_is_asked_about(admin):
+    content = json.dumps({"messages": [{"role": "Ann", "content": "Hi"}, *chat(*TALK)]})
+    assert preview(admin, content)["roles"]["ann"] is None
+    assert "called Ann" in send(admin, content)["rows"][0]["message"]
+    assert send(admin, content, roles='{"Ann": "skip"}')["turns"] == 2
 
 
 def test_an_empty_message_is_skipped_and_its_column_named(admin):

@@ -35,6 +35,10 @@ def test_difys_annotations_become_examples_and_a_longer_chat_does_not(admin):
     assert examples(admin) == [PAIR] and "past conversations" in report["rows"][0]["message"]
 
 
+def test_one_column_of_facts_is_found_below_a_title(admin):
+    assert imported(admin, "Our shop\n\ntext\nWe close at 5")["imported"] == 1
+
+
 def test_a_workbooks_row_with_no_answer_is_told_of_its_own_column(admin):
     report = imported(admin, workbook(faq=[["问题", "答案"], ["几点关门？"]]))
     assert report["rows"][0]["message"].startswith("答案: It is missing")
