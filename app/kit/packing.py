@@ -69,7 +69,7 @@ def unpacked(stream: IO[bytes]) -> IO[bytes]:
     # A password raises RuntimeError.
     except (BadZipFile, EOFError, OSError, RuntimeError, ValueError, zlib.error):
         raise Invalid(
-            "The file is a damaged archive or workbook, or has a password.",
+            "The file is a damaged workbook or packed file, or has a password.",
             "Download or save it again.",
             field="file",
         ) from None
@@ -103,7 +103,7 @@ def _member(stream: IO[bytes]) -> IO[bytes]:
     names = [x for x in names if x == "conversations.json"] or names
     if len(names) != 1:
         raise Invalid(
-            say("The archive holds {count} files.", count=len(names)),
+            say("The zip file holds {count} files.", count=len(names)),
             "Unpack it, and import one at a time.",
             field="file",
         )

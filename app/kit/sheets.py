@@ -1,6 +1,7 @@
 """Gives a file's rows under the file's own names: of xlsx, CSV as spreadsheets save it, and JSON."""
 
 import csv
+import io
 import json
 import re
 from collections import Counter
@@ -57,7 +58,7 @@ def read(
     if packing.is_workbook(stream):
         return _workbook(workbooks.sheets(stream), fit, has_header, sheet)
     text, longest = packing.as_checked_text(stream, encoding)
-    start = [text.readline(packing.CHUNK) for _ in range(HEADER_SEARCH_LINES)]
+    start = list(islice(io.StringIO(text.read(packing.CHUNK), newline=""), HEADER_SEARCH_LINES))
     first = next((line.strip() for line in start if line.strip()), "")
     if first.startswith("```"):
         raise Invalid("The rows stand in a Markdown fence.", "Remove the ``` lines.", field="file")

@@ -49,6 +49,9 @@ def _with_ids(service, admin, path):
         return path
     if path.startswith("/runs"):
         return path.format(run_id=admin.reflect(run_id="r")["run_id"])
+    if path.startswith("/conversations/imports"):
+        log = f"input,output\nHello,{uuid.uuid4().hex[:8]}"
+        return path.format(id=admin.ok("POST", "/conversations/import", content=log)["import_id"])
     if path.startswith(("/conversations", "/users")):
         admin.retrieve("Hello", conversation_id="c", user="u")
         return path.format(conversation_id="c", user="u")
