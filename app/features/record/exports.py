@@ -8,7 +8,7 @@ from typing import Any
 
 from app.features.record.rows import decoded
 from app.features.record.sorter import Sorter
-from app.kit.inputs import fields_of
+from app.kit.inputs import fields_of, is_blank
 from app.kit.messages import say
 from app.kit.sheets import Row
 from app.kit.tabular import Each, Export, Table
@@ -156,7 +156,8 @@ def _trace(rows: Sequence[Row]) -> Row:
     main = candidates[-1]
     values: dict[str, Any] = dict(main.values)
     for name in ("conversation_id", "user", "rating"):
-        values[name] = next(filter(None, (x.values.get(name) for x in (main, *rows))), None)
+        given = (x.values.get(name) for x in (main, *rows))
+        values[name] = next((x for x in given if not is_blank(x)), None)
     if not values.get("output"):
         values["output"] = next((x.values.get("output") for x in of_type("GENERATION")[::-1]), "")
     values["steps"] = [

@@ -18,6 +18,7 @@ from tests.features.record.logs import (
     as_table,
     dify_feedback,
     dify_message,
+    observations,
     traces,
     zipped,
 )
@@ -70,6 +71,11 @@ def test_difys_feedback_rates_the_turns_of_its_message_log(admin):
     report = send(admin, rated)
     assert (report["turns"], report["ratings"]) == (0, 1) and "ratings" not in send(admin, rated)
     assert [run["outcome"] for run in runs_of(admin)] == ["failure"]
+
+
+def test_a_session_called_zero_holds_its_observations_together(admin):
+    send(admin, as_jsonl([x | {"sessionId": 0} for x in observations(False)]))
+    assert list(said_in(admin)) == ["0"]
 
 
 def test_sharegpts_call_and_its_result_are_one_step(admin):
