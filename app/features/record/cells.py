@@ -20,7 +20,7 @@ DateOrder = Literal["day_first", "month_first"]
 Speaker = Literal["user", "assistant", "human_agent", "system", "tool", "skip"]
 
 MAX_SPEAKERS, MAX_DATE_CHARS, MAX_STARS = 30, 60, 5
-_DATE = re.compile(r"(\d{1,4})[-/.年] ?(\d\d?)[-/.月] ?(\d{1,4})日?(?!\d)[t ,_]*(.*)")
+_DATE = re.compile(r"(\d{1,4})[-/.年] ?(\d\d?)[-/.月] ?(\d{1,4})日?(?!\d)[t ,_]*+(.*)")
 _HALF_DAY = re.compile(r" ?(?:(?<![a-z])([ap])\.?m\b\.?|([上下])午) ?")
 _CLOCK = re.compile(r"^(\d\d?)[:.-](\d\d)(?:[:.-](\d\d)(?!:\d\d$|\d))?")
 _MOMENT, _OUTCOME = TypeAdapter(datetime), TypeAdapter[Outcome](AnyOutcome)
