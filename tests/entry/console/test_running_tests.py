@@ -72,7 +72,9 @@ def test_a_mistake_is_not_called_fixed_while_its_test_fails(visit, admin, agent,
     replayed(admin)
     teach_both(admin, agent, model)
     page = visit(admin)
-    expect(page.locator("#mistakes .tag")).to_have_text(["Its fix is on, and not tested yet"] * 2)
+    expect(page.locator("#mistakes .tag")).to_have_text(
+        ["Its fix is on, and not seen to work yet"] * 2
+    )
     replayed(admin)
     page.reload()
     expect(page.locator("#mistakes .tag")).to_have_text(["Its fix is on, but a test fails"] * 2)

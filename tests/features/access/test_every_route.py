@@ -66,7 +66,7 @@ FOR_REVIEWERS = FOR_APPS | {
     *("GET /conversations/imports", "DELETE /conversations/imports/{id}"),
     *(f"{method} /conversations/import/learning" for method in ("GET", "POST", "DELETE")),
     *("GET /conversations", "GET /conversations/{conversation_id}", "GET /runs/{run_id}"),
-    "GET /experiences/{id}/runs",
+    *("GET /experiences/{id}/runs", "GET /experiences/{id}/adherence", "POST /checks/preview"),
     *(f"{method} /experiences/{{id}}/trials" for method in ("GET", "POST")),
     "GET /look-alikes",
     "POST /look-alikes/{id}",
