@@ -95,12 +95,10 @@ class Gateway:
         if not (stock and (items := enforcement.holding(stock, call))):
             return Enforced()
         near, unpatterned = list[Item](), [item for item in items if not item.check]
-        if unpatterned and not call.is_background:
+        if unpatterned and may_read and not call.is_background:
             search = partial(enforcement.on_subject, self._injector, unpatterned, call)
-            found = (
-                await self._searching.run(actor.workspace_id, search, budget) if may_read else None
-            )
-            # Any of them may apply, if we can't tell.
+            found = await self._searching.run(actor.workspace_id, search, budget)
+            # Any of them may apply, if the search is late.
             near = unpatterned if found is None else found
         guards = await self.compute(call.history.size, partial(enforcement.guards, items, call))
         return Enforced(list(dict.fromkeys([*guards, *near])), near)
