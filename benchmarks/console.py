@@ -1,6 +1,8 @@
-"""Times the console's pages on SQLite, with 100,000 conversations and 10,000 items.
+"""Times the console's pages, with 100,000 conversations and 10,000 items.
 
 python -m benchmarks.console [--keep FOLDER] [PATH ...]
+
+With TEST_POSTGRES_URL, the store is copied to PostgreSQL and measured there.
 """
 
 import argparse
@@ -16,6 +18,7 @@ from app.core.knowledge.models import Item
 from app.core.record import full_text
 from app.core.record.cases import Case
 from app.core.record.models import Call, Conversation, Message, Run
+from app.core.record.observations import Observation
 from app.core.record.retrievals import Enrolment, Retrieval, Serving
 from app.core.record.usage import LlmCall
 from app.core.traces.trace import Step, numbered
@@ -39,6 +42,7 @@ PATHS = (
     *("conversations/learning", "conversations/learning?status=failed", "conversations/import"),
     *("knowledge", "knowledge?q=lease+overdue", "knowledge?q=nowhere", "knowledge?state=bin"),
     *("knowledge/{item}", "knowledge/{item}/advanced", "knowledge/{item}/related"),
+    *("knowledge/{item}/enforce", "knowledge/changes"),
     *("knowledge/new", "knowledge/try", "knowledge/files"),
     *("tests", "tests/start", "tests/results/{replay}"),
     *("settings", "settings/apps", "settings/apps/{app}", "settings/models"),
@@ -56,7 +60,7 @@ QUESTIONS = [
 # Parents first.
 TABLES = (
     *(Conversation, Run, Call, Message, full_text.ConversationWords),
-    *(Retrieval, Serving, Enrolment, Reflection, LlmCall, Case),
+    *(Retrieval, Serving, Enrolment, Reflection, LlmCall, Case, Observation),
 )
 REPLAYS = 10
 
@@ -111,6 +115,8 @@ def rows_of(chance, number, lesson_ids, item_ids):
     yield Retrieval, of_run | asked | found
     for id in served:
         yield Serving, {"run_id": run, "item_id": id}
+        seen = {"result": "missed" if outcome == "failure" else "followed", "created_at": at}
+        yield Observation, seen | {"run_id": run, "item_id": id, "workspace_id": 1}
     entered = side | {"retrieval_id": retrieval, "rate": str(HOLDOUT_RATE), "outcome": outcome}
     for subject in matched and [*matched, overall_id(1)]:
         yield Enrolment, entered | {"subject": subject}
@@ -207,9 +213,15 @@ def main():
             fill(settings)
             filled.touch()
         put_off_jobs(settings)
-        with harness.in_process(settings) as service:
-            timing.settle(service)
-            measure(service, args.paths)
+        with harness.new_database() as url:
+            if url:
+                backup = folder.resolve() / "backup.gz"
+                harness.command(settings, "backup", backup).check_returncode()
+                settings = harness.base_settings(folder.resolve() / "postgres", url, provider)
+                harness.command(settings, "restore", backup).check_returncode()
+            with harness.in_process(settings) as service:
+                timing.settle(service)
+                measure(service, args.paths)
 
 
 if __name__ == "__main__":

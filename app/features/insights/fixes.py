@@ -1,6 +1,6 @@
 """Whether a mistake's fix has held, by what evidence, and what to do next if it has not."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy.orm import Session
@@ -11,7 +11,7 @@ from app.core.knowledge.models import Item
 from app.core.knowledge.prompt import cost_in_tokens
 from app.core.record import observations, retrievals
 from app.core.record.models import Run
-from app.features.evaluation import live_results
+from app.features.evaluation.live_results import LiveResult
 from app.features.insights.occurrences import Occurrence
 from app.features.insights.schemas import NextStep
 from app.features.refinement.enforcing import tokens_to_judge
@@ -29,13 +29,18 @@ def _next_step(item: Item, run: Run, *, was_served: bool) -> NextStep | None:
     return None
 
 
-def state_of(session: Session, live: Sequence[Item], met: Sequence[Occurrence]) -> dict[str, Any]:
+def state_of(
+    session: Session,
+    live: Sequence[Item],
+    met: Sequence[Occurrence],
+    tests: Mapping[str, LiveResult],
+) -> dict[str, Any]:
     """The fields of a `Mistake` that say so. `met` has the latest first."""
     ids = [item.id for item in live]
     if (fixed_at := observations.fixed_at(session, ids) if live else None) is None:
         return {"status": "unproven" if live else "open"}
     seen = observations.counts(session, ids, fixed_at)
-    results = live_results.of_items(session, live[0].workspace_id, ids).values()
+    results = (tests[id] for id in ids if id in tests)
     tested = min((x for x in results if x.at > fixed_at), key=lambda x: x.passed, default=None)
     evidence = {
         "fixed_at": fixed_at,

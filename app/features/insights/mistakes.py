@@ -1,7 +1,7 @@
 """Groups what was learned by the mistake behind it, and says whether each has stayed fixed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -14,6 +14,8 @@ from app.core.knowledge import repository
 from app.core.knowledge.models import Item
 from app.core.knowledge.similarity import specifics
 from app.core.workspaces.actor import Actor
+from app.features.evaluation import live_results
+from app.features.evaluation.live_results import LiveResult
 from app.features.insights import fixes, occurrences
 from app.features.insights.occurrences import Occurrence
 from app.features.insights.schemas import Mistake
@@ -126,11 +128,14 @@ def most_frequent(
         found = groups(db, searcher, actor, met, app)
     except EmbeddingsUnavailable:
         found = groups(db, None, actor, met, app)
+    listed = [group for group in found[:MAX_LISTED] if group.met]
     with db.read() as session:
-        return [_described(session, group) for group in found[:MAX_LISTED] if group.met]
+        ids = [item.id for group in listed for item in group.items]
+        tests = live_results.of_items(session, actor.workspace_id, ids)
+        return [_described(session, group, tests) for group in listed]
 
 
-def _described(session: Session, group: Group) -> Mistake:
+def _described(session: Session, group: Group, tests: Mapping[str, LiveResult]) -> Mistake:
     taught = Counter(x.item_id for x in group.met)
     typical = max(group.items, key=lambda item: taught[item.id])
     items = list(dict.fromkeys([typical, *group.items]))
@@ -142,5 +147,5 @@ def _described(session: Session, group: Group) -> Mistake:
         last_seen_at=group.met[0].at,
         experiences=[item.id for item in items],
         conversations=list(dict.fromkeys(x.conversation_id for x in group.met))[:MAX_LINKED],
-        **fixes.state_of(session, live, group.met),
+        **fixes.state_of(session, live, group.met, tests),
     )
