@@ -113,7 +113,7 @@ def cancel(db: Database, actor: Actor, id: str) -> ReplayOut:
     return get(db, actor, id)
 
 
-def _summary(session: Session, replay: Replay) -> ReplaySummary:
+def summary_of(session: Session, replay: Replay) -> ReplaySummary:
     kinds = sa.select(CaseResult.result, CaseResult.model, sa.func.count())
     kinds = kinds.filter_by(replay_id=replay.id).group_by(CaseResult.result, CaseResult.model)
     rows = session.execute(kinds).all()
@@ -148,7 +148,7 @@ def page_of(db: Database, actor: Actor, wanted: PageRequest) -> Page[ReplaySumma
     ours = sa.select(Replay).filter_by(workspace_id=actor.workspace_id, item_id=None)
     with db.read() as session:
         found, cursor = newest_first(session, ours, Replay.id, wanted)
-        return Page(items=[_summary(session, replay) for replay in found], next_cursor=cursor)
+        return Page(items=[summary_of(session, replay) for replay in found], next_cursor=cursor)
 
 
 def _compared_with(session: Session, replay: Replay) -> str | None:
@@ -183,7 +183,7 @@ def get(db: Database, actor: Actor, id: str, worst_first: slice | None = None) -
     """With `worst_first`, only that part of its cases is listed. Among equals, what changed leads."""
     with db.read() as session:
         replay = _find(session, actor, id)
-        summary, earlier = _summary(session, replay), _compared_with(session, replay)
+        summary, earlier = summary_of(session, replay), _compared_with(session, replay)
         results, before = _results(session, id), _results(session, earlier)
         changes = {x: (before.get(x), result) for x, result in results.items()}
         own = sa.select(Case, CaseResult).join(CaseResult).where(CaseResult.replay_id == id)

@@ -54,14 +54,12 @@ def home(
         kinds = {item.problem: item.kind for item in session.scalars(fixes)}
         has_begun = session.scalar(any_conversation.limit(1)) is not None
         not_learned = session.scalar(failed)
-        live, suite = (
-            live_results.latest_live(session, actor.workspace_id),
-            replays.suite(session, actor),
-        )
+        live = live_results.latest_live(session, actor.workspace_id)
+        latest = live and replays.summary_of(session, live)
+        not_run = live_results.not_run(session, live) if live else 0
         unrecorded = meter.unrecorded_since(
             session, actor.workspace_id, now() - timedelta(days=days)
         )
-    latest = replays.get(db, actor, live.id) if live else None
     keys = access.list_apps(db, actor) if actor.can("admin") else []
     return page(
         request,
@@ -80,7 +78,7 @@ def home(
         unreviewed=changes.count_unreviewed(db, actor, seen.since),
         suggestions=suggestions.listed(db, actor, only_open=True),
         latest=latest,
-        suite=len(suite),
+        not_run=not_run,
     )
 
 
