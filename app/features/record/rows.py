@@ -17,11 +17,12 @@ from app.kit.messages import say
 from app.kit.tabular import Each
 from app.kit.text import as_text, shorten
 
-# The fields that a person may choose a column for, each with the other headers that the docs give.
+# The fields that a person may choose a column for, each with its other headers. The first three have
+# more, since a file is not refused for lacking them: an old log would be dated today.
 COLUMNS = {
-    "conversation_id": "会话 sessionId",
-    "user": "用户 userId",
-    "time": "时间 timestamp",
+    "conversation_id": "会话 sessionId conversation session thread_id chat_id 会话id 会话编号 对话id",
+    "user": "用户 userId end_user customer_id 用户id",
+    "time": "时间 timestamp created_at start_time date datetime 日期 创建时间",
     "input": "问题 question",
     "output": "回答 answer",
     "role": "角色",

@@ -105,6 +105,10 @@ def examples(
         # Examples for other steps take no places.
         nearest = [*nearest, *admitted(ranked[most + 1 :])][: most + 1]
     fitting = [embedded.item for embedded in nearest if is_on_subject(search, embedded)]
+    if 1 < len(fitting) < most:
+        # Nor do those that ranked high by a word alone.
+        further = (x for x in admitted(ranked[len(nearest) :][:most]) if x.item not in fitting)
+        fitting += [embedded.item for embedded in further if is_on_subject(search, embedded)]
     replacements.read_for(fitting)
     # Old answers to one question may be all that was found, so each brings its replacement.
     latest = (x for embedded in fitting for x in replacements.latest(embedded))
