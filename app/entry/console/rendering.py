@@ -15,12 +15,13 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
 from app.core.knowledge import gate
+from app.core.record.models import IMPORTED
 from app.core.traces import quotes
 from app.core.workspaces.actor import OPERATOR
 from app.entry.console import addresses, forms, item_forms, labels, lists, zones
 from app.entry.console.language import language_of, translate
 from app.kit.errors import Problem
-from app.kit.messages import from_data, sentences
+from app.kit.messages import from_data, say, sentences
 from app.kit.paging import MAX_COUNTED
 from app.kit.text import HAN, as_text
 
@@ -76,6 +77,11 @@ def _local(page: jinja2.runtime.Context, at: datetime | str) -> datetime:
     return (datetime.fromisoformat(at) if isinstance(at, str) else at).astimezone(page["zone"])
 
 
+def _app_name(page: jinja2.runtime.Context, name: str) -> str:
+    """An import that names no app is stored under a word of the service's own."""
+    return translate(say("An import"), page["language"]) if name == IMPORTED else name
+
+
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
     autoescape=True,
@@ -101,6 +107,7 @@ _templates.filters |= {
     "number": lambda count: f"{count:,.0f}",
     "moment": jinja2.pass_context(lambda page, at: f"{_local(page, at):%Y-%m-%d %H:%M}"),
     "day": jinja2.pass_context(lambda page, at: _local(page, at).date()),
+    "app_name": jinja2.pass_context(_app_name),
     "text": as_text,
     "message": from_data,
 }

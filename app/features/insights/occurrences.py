@@ -135,7 +135,8 @@ def _taught(
     kept = kept.where(Case.created_at >= start, Case.run_id.is_not(None))
     taught = dict(session.execute(kept.order_by(Case.id.desc()).limit(MAX_TAUGHT)).all())
     runs = sa.select(*_RUN).join(Conversation).where(Run.id.in_(taught), ours)
-    for run in session.execute(runs.where(Run.outcome == "failure")):
+    # An unanswered question is counted with all who asked it, and not again as one person's mistake.
+    for run in session.execute(runs.where(Run.outcome == "failure", ~Run.unanswered)):
         yield from (Occurrence(id, *run) for id in taught[run.id])
 
 

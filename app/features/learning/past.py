@@ -119,6 +119,12 @@ def state(db: Database, actor: Actor) -> PastLearning:
         return _described(session, actor)
 
 
+def count_unread(db: Database, actor: Actor) -> int:
+    unread = _unread(actor.workspace_id).with_only_columns(sa.func.count(Run.id))
+    with db.read() as session:
+        return session.scalar(unread) or 0
+
+
 def start(db: Database, llms: Llms, actor: Actor) -> PastLearning:
     """It covers what has been imported so far, whose cost was told."""
     if not llms:

@@ -19,8 +19,8 @@ from app.features.changes import listing as changes
 from app.features.evaluation import live_results, replays
 from app.features.insights import suggestions, unanswered
 from app.features.insights.overview import overview
+from app.features.learning import past, teaching
 from app.features.learning import service as reflections
-from app.features.learning import teaching
 from app.features.learning.models import Reflection
 from app.kit.clock import now
 
@@ -41,6 +41,7 @@ def home(
     days: Annotated[int, Query(ge=2, le=90)] = USUAL_DAYS,
 ) -> Response:
     any_conversation = sa.select(Conversation.id).filter_by(workspace_id=actor.workspace_id)
+    live_runs = sa.select(Run.id).filter_by(workspace_id=actor.workspace_id, imported=False)
     failed = reflections.retriable(actor).with_only_columns(sa.func.count(Reflection.id))
     seen = overview(db, searcher, llms, actor, days, zones.zone_of(request))
     # These mistakes go by their fix or their question, which the page must say.
@@ -53,6 +54,7 @@ def home(
         versions = {x.id: teaching.version_of(session, x) for x in session.scalars(to_answer).all()}
         kinds = {item.problem: item.kind for item in session.scalars(fixes)}
         has_begun = session.scalar(any_conversation.limit(1)) is not None
+        is_connected = session.scalar(live_runs.order_by(Run.id.desc()).limit(1)) is not None
         not_learned = session.scalar(failed)
         live, suite = (
             live_results.latest_live(session, actor.workspace_id),
@@ -72,6 +74,8 @@ def home(
         gaps=gaps,
         versions=versions,
         has_begun=has_begun,
+        is_connected=is_connected,
+        unread=past.count_unread(db, actor),
         has_provider=bool(llms.providers.all),
         has_model=bool(llms),
         apps=[key for key in keys if key.role == "app" and not key.revoked_at],

@@ -14,6 +14,7 @@ from app.entry.exam.report import cost
 from app.entry.exam.running import Examiner
 from app.features.api.dependencies import DatabaseDep, LlmsDep, part
 from app.features.api.routing import Admin, Operator
+from app.features.learning import past
 from app.features.providers import checking, service
 from app.features.providers.schemas import (
     Check,
@@ -102,12 +103,14 @@ def _to_add(llms: Llms, form: Form, model: str) -> ProviderCreate:
 
 
 @router.post("/settings/models")
-def add(request: Request, db: DatabaseDep, llms: LlmsDep, _: Operator, form: Form) -> Response:
+def add(request: Request, db: DatabaseDep, llms: LlmsDep, actor: Operator, form: Form) -> Response:
     model = Model.model_validate(form.typed).model
     wanted = _to_add(llms, form, model)
     provider = Provider(wanted.name, wanted.base_url, wanted.api_key, ())
     _require_answer(llms, provider, model, learns=bool(wanted.store_model))
     service.create(db, llms.providers, wanted)
+    if wanted.store_model and past.count_unread(db, actor):
+        return go_to(request, "/conversations/import", "model_added", at="learning")
     is_first_start = not request.state.frame.apps
     return go_to(request, "/settings/apps" if is_first_start else "/settings/models", "model_added")
 

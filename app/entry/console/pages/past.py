@@ -25,9 +25,11 @@ router = console_router()
 
 
 @router.get("/conversations/import")
-def import_page(request: Request, db: DatabaseDep, actor: Reviewer) -> Response:
+def import_page(request: Request, db: DatabaseDep, llms: LlmsDep, actor: Reviewer) -> Response:
     earlier = imports.listed(db, actor, PageRequest()).items
-    return page(request, "past", learning=past.state(db, actor), earlier=earlier)
+    return page(
+        request, "past", learning=past.state(db, actor), earlier=earlier, has_model=bool(llms)
+    )
 
 
 @router.post("/conversations/import")
