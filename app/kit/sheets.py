@@ -210,7 +210,9 @@ def _csv(text: IO[str], start: list[str], fit: Fit, has_header: bool) -> Sheet:
             field="file",
         )
     if not tables[delimiter]:
-        raise Invalid("It is empty, and has not even a header.", "Choose another file.", field="file")
+        raise Invalid(
+            "It is empty, and has not even a header.", "Choose another file.", field="file"
+        )
     header = tables[delimiter][at] if has_header else _numbers(tables[delimiter])
     rows = partial(_csv_rows, text, delimiter, header, at + 1 if has_header else 0)
     return Sheet("csv", rows, _names(header))

@@ -6,7 +6,7 @@ import httpx2
 
 
 def signed_in(client):
-    browser = httpx2.Client(base_url=f"{client.url}/console")
+    browser = httpx2.Client(base_url=f"{client.url}/console", timeout=60)
     reply = browser.post("/sign-in", data={"key": client.key})
     assert (
         reply.status_code == 303
