@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from zlib import crc32
 
 import sqlalchemy as sa
+from sqlalchemy.dialects.postgresql import TSQUERY
 from sqlalchemy.orm import Mapped, Session, mapped_column, relationship
 
 from app.core.record.models import Conversation, Message
@@ -97,17 +98,20 @@ def holding(session: Session, text: str) -> sa.ColumnElement[bool]:
 
 
 def _with_row_of(session: Session, words: list[str]) -> sa.Select[str]:
+    rows = sa.select(ConversationWords.conversation_id)
     if session.get_bind().dialect.name == "sqlite":
         index = sa.table(FULL_TEXT_INDEX, sa.column("rowid"), sa.column(FULL_TEXT_INDEX))
         found = sa.select(index.c.rowid).where(
             index.c[FULL_TEXT_INDEX].op("MATCH")(" ".join(words))
         )
-        matches: sa.ColumnElement[bool] = ConversationWords.id.in_(found)
-    else:
-        space = sa.literal_column("' '", sa.Text)
-        vector = sa.func.array_to_tsvector(sa.func.string_to_array(ConversationWords.words, space))
-        matches = vector.op("@@")(sa.func.tsquery(sa.literal_column(f"'{' & '.join(words)}'")))
-    return sa.select(ConversationWords.conversation_id).where(matches)
+        return rows.where(ConversationWords.id.in_(found))
+    space = sa.literal_column("' '", sa.Text)
+    vector = sa.func.array_to_tsvector(sa.func.string_to_array(ConversationWords.words, space))
+    # The planner takes parsing a row for cheap, and would skip the index if it knew that a word
+    # is common or that one page is enough. The subquery hides the first, and the CTE the second.
+    wanted = sa.select(sa.cast(" & ".join(words), TSQUERY)).scalar_subquery()
+    matches = rows.where(vector.op("@@")(wanted)).cte().prefix_with("MATERIALIZED")
+    return sa.select(matches.c.conversation_id)
 
 
 def best_message(session: Session, conversation_id: str, text: str) -> tuple[str, str] | None:
