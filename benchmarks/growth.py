@@ -9,6 +9,7 @@ vectors: each is that of one of 2,000 lessons, which the model did embed, plus n
 import argparse
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
@@ -48,16 +49,17 @@ def add_copies(db, size):
         lessons, events, vectors = [], [], []
         for row in originals:
             id, revision = new_id(), revision + 1
-            problem = f"{row['problem']} ({revision})"
+            body = row["body"]
+            problem = f"{body.problem} ({revision})"
             known = embedded[row["id"]].vectors
-            near = known[row["problem"]]
+            near = known[body.problem]
             texts = {
                 problem: unit(near + chance.normal(0, NOISE, len(near))),
-                row["right_action"]: known[row["right_action"]],
+                body.right_action: known[body.right_action],
             }
             changed = {
                 "id": id,
-                "problem": problem,
+                "body": replace(body, problem=problem),
                 "revision": revision,
                 "fingerprint": digest(id),
             }
