@@ -17,11 +17,12 @@ from statistics import mean
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from sets import read_sets
-from stores import FIELDS
 
 from app.kit import logs
 from tests.support import service as harness
 from tests.support.provider import Provider
+
+FIELDS = ("problem", "wrong_action", "right_action", "source_query", "tool")
 
 
 def from_labels(data, moment):
