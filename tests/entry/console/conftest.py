@@ -31,9 +31,9 @@ def browser():
 
 
 @pytest.fixture
-def visit(browser):
+def visit(browser, request):
     """Signs a client in and gives its page. Any script error or foreign request fails the test."""
-    contexts, faults = [], []
+    faults = []
 
     def is_fault(message):
         # A form that comes back with an error has that error's status.
@@ -45,16 +45,15 @@ def visit(browser):
         dialog.accept() if page.agrees else dialog.dismiss()
 
     def signed_in(client, path="/", locale="en-GB", by_form=False, **options):
-        contexts.append(browser.new_context(locale=locale, base_url=client.url, **options))
-        page = contexts[-1].new_page()
+        context = browser.new_context(locale=locale, base_url=client.url, **options)
+        # Before any fixture ends: a page that refreshes itself must not outlive its service.
+        request.node.addfinalizer(context.close)
+        page = context.new_page()
         page.on("console", lambda message: is_fault(message) and faults.append(message.text))
         page.on("pageerror", faults.append)
         page.on("dialog", lambda dialog: answer(page, dialog))
         page.asked, page.agrees = [], True
-        page.on(
-            "request",
-            lambda request: request.url.startswith(client.url) or faults.append(request.url),
-        )
+        page.on("request", lambda sent: sent.url.startswith(client.url) or faults.append(sent.url))
         if by_form:
             page.goto(f"{client.url}/")
             page.locator("#key").fill(client.key)
@@ -68,6 +67,4 @@ def visit(browser):
         return page
 
     yield signed_in
-    for context in contexts:
-        context.close()
     assert faults == []

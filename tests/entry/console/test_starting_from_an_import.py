@@ -90,3 +90,4 @@ def test_without_a_model_the_import_leads_to_adding_one_and_back(
         expect(page.get_by_role("button", name="开始学习")).to_be_in_viewport()
         follow(page, "← 对话")
         expect(page.locator("main li").first).to_contain_text("历史导入")
+        page.close()
