@@ -65,6 +65,12 @@ class Caller:
         )
 
 
+def is_up(db: Database) -> bool:
+    with suppress(SQLAlchemyError), db.read() as session:
+        return bool(session.scalar(sa.select(1)))
+    return False
+
+
 class Authenticator:
     """It lives on the event loop."""
 
@@ -109,14 +115,9 @@ class Authenticator:
         return actor
 
     async def _watch(self) -> None:
-        def answers() -> bool:
-            with suppress(SQLAlchemyError), self._db.read() as session:
-                return bool(session.scalar(sa.select(1)))
-            return False
-
         log.warning("gateway_without_database")
         try:
-            while not await asyncio.to_thread(answers):
+            while not await asyncio.to_thread(is_up, self._db):
                 await asyncio.sleep(PROBE_SECONDS)
         finally:
             self._watching = None

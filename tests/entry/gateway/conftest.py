@@ -4,11 +4,12 @@ import pytest
 import sqlalchemy as sa
 
 from app.core.workspaces import keys
+from app.entry.gateway import auth
 
 
 @pytest.fixture
 def outage(monkeypatch):
-    """While it is set, the check of a key fails as it does without a database."""
+    """While it is set, the gateway finds no database. It needs a service of the test's own."""
     is_on, authenticate = threading.Event(), keys.authenticate
 
     def check(*arguments):
@@ -17,4 +18,5 @@ def outage(monkeypatch):
         return authenticate(*arguments)
 
     monkeypatch.setattr(keys, "authenticate", check)
+    monkeypatch.setattr(auth, "is_up", lambda db: not is_on.is_set())
     return is_on

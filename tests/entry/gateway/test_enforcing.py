@@ -224,7 +224,12 @@ def test_a_call_is_found_however_it_is_written(agent, model, ban, message):
     assert "this rule stopped me" in reply.text
 
 
-def test_patterns_hold_while_the_database_is_away(agent, model, ban, outage):
+def test_patterns_hold_while_the_database_is_away(
+    start, remote_embeddings, with_gateway, model, outage
+):
+    service = start(remote_embeddings | with_gateway)
+    service.operator.write(**BAN, enforced=True)
+    agent = service.gateway_key()
     agent.complete(chat("Hello"))
     outage.set()
     model.reply = heeding
