@@ -44,6 +44,10 @@ _USER_CLUES = (
 )
 _SECRET_KEY = re.compile(f"(?:{_SECRET_NAMES})$", re.I)
 _USER_KEY = re.compile(f"(?:{_USER_NAMES})$", re.I)
+# As in `db_password` and `newPassword`. In `hunter2secret` the name is no word of its own.
+_VARIABLE = re.compile(
+    rf"(?:(?<![A-Za-z0-9])|(?<=[a-z])(?=[A-Z]))(?i:{_SECRET_NAMES}|{_USER_NAMES})$"
+)
 _USER = re.compile(
     rf"(?:{_USER_NAMES})(?:{_IS}| )(?P<it>[A-Za-z0-9][\w.@-]{{0,80}}(?<![.-]))", re.I | re.A
 )
@@ -92,7 +96,7 @@ def _is_prose(match: re.Match[str]) -> bool:
 def _is_value(match: re.Match[str]) -> bool:
     """`user_id=u123` and `"user_id": "ann"` hold a value; `user_id=user_id` and prose don't."""
     value, before = match["it"], match.string[match.start() : match.start("it")]
-    if _USER_KEY.search(value) or _SECRET_KEY.search(value) or _HARMLESS.fullmatch(match[0]):
+    if _VARIABLE.search(value) or _HARMLESS.fullmatch(match[0]):
         return False
     if _is_prose(match):
         return False
