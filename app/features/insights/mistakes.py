@@ -4,15 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
+from itertools import product
 
 import numpy as np
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from app.adapters.embeddings.interface import EmbeddingsUnavailable
-from app.core.knowledge import repository
+from app.core.knowledge import audience, repository
+from app.core.knowledge.audience import Audience
 from app.core.knowledge.models import Item
 from app.core.knowledge.similarity import specifics
+from app.core.record.models import Run
 from app.core.workspaces.actor import Actor
 from app.features.evaluation import live_results
 from app.features.evaluation.live_results import LiveResult
@@ -27,6 +31,8 @@ from app.search.searcher import Searcher
 MAX_ITEMS = 500
 MAX_LISTED = 10
 MAX_LINKED = 20
+# The latest so many runs say which apps make a mistake.
+MAX_RUNS_ASKED = 100
 # Facts on one subject are near each other without being the same, so their likeness is marked down.
 FACT_DISCOUNT = 0.25
 
@@ -135,11 +141,23 @@ def most_frequent(
         return [_described(session, group, tests) for group in listed]
 
 
+def _live(session: Session, items: Sequence[Item], met: Sequence[Occurrence]) -> list[Item]:
+    """Those that reach an app which made the mistake, or else what it is given in their place."""
+    runs = sa.select(Run).where(Run.id.in_([x.run_id for x in met[:MAX_RUNS_ASKED]]))
+    places = {(run.served_app, run.domain) for run in session.scalars(runs)}
+    found, at, lookup = list[Item](), now(), partial(session.get, Item)
+    for item, (app, domain) in product(items, places):
+        asker = Audience(app, [domain] if domain else None)
+        if audience.is_on(item, asker, at):
+            found += audience.replacements(item, asker, at, lookup) or [item]
+    return list(dict.fromkeys(found))
+
+
 def _described(session: Session, group: Group, tests: Mapping[str, LiveResult]) -> Mistake:
     taught = Counter(x.item_id for x in group.met)
     typical = max(group.items, key=lambda item: taught[item.id])
     items = list(dict.fromkeys([typical, *group.items]))
-    live = [x for x in items if x.status == "active" and not x.has_expired(now())]
+    live = _live(session, items, group.met)
     return Mistake(
         title=typical.wrong_action or typical.problem,
         people=group.people,

@@ -127,3 +127,18 @@ def test_a_test_is_enforced_as_the_gateway_would(service, admin, model, llm, men
     admin.edit(mended, enforced=True)
     assert (replay(admin)["passed"], mistake(service, admin)["status"]) == (1, "fixed")
     assert replay(admin, with_knowledge=False)["failed"] == 1
+
+
+def test_a_fix_that_no_longer_reaches_the_app_is_none(service, admin, agent, model, mended):
+    support = service.gateway_key(admin.workspace, name="support")
+    admin.edit(mended, only_for="support")
+    work(support, model, MIGRATE, ALLOWED)
+    assert mistake(service, admin)["status"] == "open"
+
+
+def test_a_replaced_fix_is_judged_by_what_took_its_place(service, admin, agent, model, mended):
+    work(agent, model, MIGRATE, ALLOWED)
+    assert mistake(service, admin)["status"] == "fixed"
+    new = admin.write(problem="A release", right_action="Migrate dev only", only_for="agent")
+    admin.send_json(f"/experiences/{new['id']}/supersede", other_ids=[mended["id"]])
+    assert mistake(service, admin)["status"] == "unproven"
