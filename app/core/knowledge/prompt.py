@@ -94,6 +94,7 @@ _BLOCK = re.compile(
     # Blocks in stored traces may lack the dates, and the end of the introduction.
     rf"|(?:{_either('facts', 'personal')})\n(?:{_either('facts_intro')}).*(?:\n(?:- .*|{_DATE_LINE}))*"
 )
+_REFUSAL = re.compile(rf"^({_either('refusal').replace(re.escape('{}'), '.*')})(?:\n- .*)+")
 _TEMPLATE_MARK = re.compile(r"(?<=\{)(?=[{%#])|(?<=<)(?=\||/?system-note)")
 
 
@@ -294,6 +295,11 @@ def has_block(text: str) -> bool:
 
 def without_blocks(text: str) -> str:
     return _BLOCK.sub("", text)
+
+
+def without_items(text: str) -> str:
+    """Without any of our words that quote an item, in a prompt or in a `refusal`."""
+    return _REFUSAL.sub(r"\1", without_blocks(text))
 
 
 def with_text(content: Any, text: str) -> Any:

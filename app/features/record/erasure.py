@@ -35,6 +35,9 @@ class Erased(BaseModel):
     reflections: int = 0
     retrievals: int = 0
     turns: int = Field(0, exclude_if=lambda count: not count, description="Remembered turns.")
+    kept: list[str] = Field(
+        [], exclude_if=lambda ids: not ids, description="Enforced lessons, which stay."
+    )
 
 
 def erase_run(db: Database, writer: IndexWriter, actor: Actor, name: str) -> Erased:
@@ -99,6 +102,7 @@ def _erase(
                 _erase_rest(marks, kind, name)
             erased.reflections += sum(run.id not in ids for run in marks.reflected_on)
         erased.experiences += marks.lessons
+        erased.kept += marks.kept
         touched |= marks.touched
         if not waiting:
             break

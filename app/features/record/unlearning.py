@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 
 from app.core.knowledge import changes, gate, history, kinds, repository, triggers, voices
 from app.core.knowledge.models import Change, Event, Item, TriggerKind
-from app.core.knowledge.prompt import inert, without_blocks
+from app.core.knowledge.prompt import inert, without_blocks, without_items
 from app.core.knowledge.voices import Voice
 from app.core.record import additions, full_text, sources, transcripts
 from app.core.record.cases import Case
@@ -77,7 +77,7 @@ def _remove_from_runs(session: Session, item: Item, advice: set[str]) -> None:
             ]
         said = sa.select(Message).join(Run).where(Run.workspace_id == item.workspace_id)
         for message in session.scalars(said.where(repository.mentions(Message.text, text))).all():
-            message.text = without_blocks(message.text or "")
+            message.text = without_items(message.text or "")
             full_text.reindex(session, message.run.conversation)
 
 
@@ -94,10 +94,8 @@ def empty(session: Session, actor: Actor, item: Item) -> None:
     for model, ids in ((Case, Case.lesson_ids), (Replay, Replay.run_ids)):
         theirs = sa.delete(model).filter_by(workspace_id=item.workspace_id)
         session.execute(theirs.where(repository.mentions(ids, item.id)))
-    # A reason may quote it.
-    made = sa.select(Event.change_id).filter_by(item_id=item.id)
-    session.execute(sa.update(Change).where(Change.id.in_(made)).values(reason=None))
-    for table in (Event, ItemVectors, Replay, Voice):
+    _delete_versions(session, item)
+    for table in (Replay, Voice):
         session.execute(sa.delete(table).where(table.item_id == item.id))
     item.body = kinds.body_of(item.kind, {"problem": "", "right_action": ""})
     item.triggers, item.needs_hints, item.said_by = [], False, 0
@@ -116,6 +114,14 @@ def empty(session: Session, actor: Actor, item: Item) -> None:
     history.stamp(session, item)
 
 
+def _delete_versions(session: Session, item: Item) -> None:
+    # A reason may quote it.
+    made = sa.select(Event.change_id).filter_by(item_id=item.id)
+    session.execute(sa.update(Change).where(Change.id.in_(made)).values(reason=None))
+    for table in (Event, ItemVectors):
+        session.execute(sa.delete(table).where(table.item_id == item.id))
+
+
 def _cites(column: object, run_id: str) -> sa.ColumnElement[bool]:
     return repository.mentions(column, json.dumps(run_id, ensure_ascii=False))
 
@@ -128,6 +134,8 @@ class Unlearning:
     actor: Actor
     # How many were removed.
     lessons: int = 0
+    # The ids of the enforced lessons that stay.
+    kept: list[str] = field(default_factory=list)
     # For each reflection that was removed from another run, that run.
     reflected_on: list[Run] = field(default_factory=list)
     # The ids of the lessons that the index has to follow.
@@ -197,16 +205,29 @@ class Unlearning:
             if heir and claim.reflection_id in gone:
                 claim.run_id, claim.reflection_id = heir.run_id, heir.reflection_id
                 claim.run_label = sources.labels(session, [heir.run_id])[heir.run_id]
-                claim.source_query = claim.fault_step = None
-                # Its versions hold the first speaker's question.
-                for table in (Event, ItemVectors):
-                    session.execute(sa.delete(table).where(table.item_id == claim.id))
-                history.stamp(session, claim)
-                history.note(session, self.actor, claim, "erased", ERASED)
-                self.touched.add(claim.id)
+                self._forget_question(claim)
+
+    def _forget_question(self, item: Item) -> None:
+        """The item stays. Its versions hold the first speaker's question too."""
+        item.source_query = item.fault_step = None
+        _delete_versions(self.session, item)
+        history.stamp(self.session, item)
+        history.note(self.session, self.actor, item, "erased", ERASED)
+        self.touched.add(item.id)
 
     def _remove_lessons(self, condition: sa.ColumnElement[bool]) -> None:
         for item in self._lessons(condition):
+            if (
+                item.kind == "lesson"
+                and item.enforced
+                and item.status == "active"
+                and not item.for_user
+            ):
+                # A reviewer has made it the team's rule, which must not go when one person leaves.
+                item.run_id = item.run_label = item.reflection_id = None
+                self._forget_question(item)
+                self.kept.append(item.id)
+                continue
             empty(self.session, self.actor, item)
             self.lessons += 1
             self.touched.add(item.id)
