@@ -118,7 +118,7 @@ def test_the_console_opens_on_the_readers_story_and_its_figures_agree(demo, open
         str(len(opening["review"])),
         f"6 / {sum(case['replayed'] for case in opening['cases'])}",
     ]
-    assert {"en": "3 are shown to be fixed", "zh": "3 个已证实修好"}[language] in home
+    assert {"en": "shown to be fixed: 3 of", "zh": "已证实修好的常见错误：3 个"}[language] in home
     assert opening["insights"]["mistakes"][0]["title"] in home
 
 

@@ -1,12 +1,13 @@
 """A lesson's check: a pattern that finds its mistake in a tool call, with no model asked."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Annotated, Any
 
 import re2
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from app.core.knowledge.models import Item
 from app.core.knowledge.tool_names import Tools
@@ -19,6 +20,8 @@ _OPTIONS = re2.Options()
 _OPTIONS.case_sensitive, _OPTIONS.log_errors, _OPTIONS.never_capture = False, False, True
 # RE2 takes linear time whatever the pattern is. This bounds the factor.
 _OPTIONS.max_mem = 2**20
+# To a shell, a line that ends in a backslash goes on in the next.
+_CONTINUED = re.compile(r" ?\\\r?\n[ \t]*")
 
 
 @lru_cache(maxsize=5000)
@@ -31,11 +34,16 @@ def _usable(pattern: str) -> str:
         _compiled(pattern)
     except re2.error as error:
         why = error.args[0].decode(errors="replace")
-        raise ValueError(say("is no pattern that RE2 can read: {why}", why=why)) from None
+        raise ValueError(
+            say("It is no regular expression that RE2 can read: {why}", why=why)
+        ) from None
     return pattern
 
 
 class Check(BaseModel):
+    # With a mistyped `pattern` left out, it would forbid the whole tool.
+    model_config = ConfigDict(extra="forbid")
+
     tool: Name
     pattern: Annotated[str, Field(max_length=MAX_PATTERN_CHARS), AfterValidator(_usable)] = Field(
         "",
@@ -65,7 +73,7 @@ def texts_of(arguments: str | None) -> list[bytes]:
         texts = list(_texts_in(json.loads(arguments or "")))
     except (ValueError, RecursionError):
         texts = [arguments or ""]
-    return [storable(text).encode() for text in texts or [""]]
+    return [storable(_CONTINUED.sub(" ", text)).encode() for text in texts or [""]]
 
 
 def of_tool(items: Sequence[Item], tool: str) -> list[Item]:

@@ -88,7 +88,16 @@ def link(
 ) -> None:
     for one, other, seen_as in ((first, second, kind), (second, first, links.inverse(kind))):
         change.edit(one, "linked", say("{link} {lesson}", link=say(seen_as), lesson=other.id))
+    if kind == "supersedes" and links.between(first, second) != kind:
+        _hand_over_enforcement(change, first, second)
     links.join(first, second, kind, learned=learned, is_judged=is_judged)
+
+
+def _hand_over_enforcement(change: ChangeSet, winner: Item, loser: Item) -> None:
+    """A new figure is held to as the old one was, unless the reviewer says otherwise."""
+    is_chosen = "enforced" in (change.changed(winner) or {})
+    if loser.enforced and loser.status == "active" and winner.kind != "correction":
+        winner.enforced = winner.enforced or not is_chosen
 
 
 def unlink(change: ChangeSet, first: Item, second: Item) -> None:
@@ -163,6 +172,9 @@ def _decide(change: ChangeSet, first: Item, second: Item) -> None:
         turn_off(change, winner, loser)
     elif not winner.believed or (_takes_a_reviewer(loser) and not winner.reviewed):
         # An inference may come from a stranger's run, and takes nothing out of anyone's prompt.
+        _wait(change, winner, loser)
+    elif loser.enforced and loser.check:
+        # The calls that its check stops would go out on a model's word that the two contradict.
         _wait(change, winner, loser)
     elif (
         loser.stated_in > winner.stated_in

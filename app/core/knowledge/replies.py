@@ -44,14 +44,16 @@ class FactOut(BaseModel, from_attributes=True):
     text: str
     domain: str | None
     version: int
+    # For the console.
+    kind: str = Field("fact", exclude=True)
 
     @model_validator(mode="before")
     @classmethod
     def _from_either(cls, item: Any) -> Any:
         if not isinstance(item, Item):
             return item
-        text = item.text or as_fact(item)
-        return {"id": item.id, "text": text, "domain": item.domain, "version": item.version}
+        same = {name: getattr(item, name) for name in ("id", "domain", "version", "kind")}
+        return same | {"text": item.text or as_fact(item)}
 
 
 class ExampleOut(BaseModel, from_attributes=True):

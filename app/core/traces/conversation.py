@@ -6,12 +6,14 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, RootModel, WithJsonSchema, model_validator
 
 from app.core.traces import formats
+from app.core.traces.messages import ARGUMENT_KEYS
 from app.core.traces.trace import OfferedTool, Step
 from app.kit.errors import Invalid
 from app.kit.inputs import Input, Name, fields_of, first_of, split_names, structured
 from app.kit.text import as_text
 
 MAX_TOOLS = 1000
+_ABOUT_A_CALL = ("name", "type", "id", "call_id", "index", "status")
 _FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -86,7 +88,7 @@ ToolNames = Annotated[
 
 
 class PendingCall(Input):
-    """A call in OpenAI's form, or a tool's name alone, will do as well."""
+    """A call in a provider's or a framework's form, or a tool's name alone, will do as well."""
 
     name: Name
     arguments: Annotated[str, BeforeValidator(as_text, json_schema_input_type=Any)] = ""
@@ -95,4 +97,10 @@ class PendingCall(Input):
     @classmethod
     def _from_any_form(cls, value: Any) -> Any:
         value = _unwrapped(structured(value))
-        return {"name": value} if isinstance(value, str) else value
+        if not isinstance(value, dict):
+            return {"name": value} if isinstance(value, str) else value
+        call = fields_of(value.get("custom")) or value
+        # Arguments that went unread would pass any check.
+        rest = {name: x for name, x in call.items() if name not in _ABOUT_A_CALL and x}
+        alone = first_of(rest, *ARGUMENT_KEYS) if len(rest) == 1 else None
+        return call | {"arguments": call.get("arguments") or alone or rest or ""}

@@ -36,7 +36,7 @@ _CALL_ID_KEYS = (
     *("call_id", "tool_call_id", "tool_use_id", "toolCallId", "toolUseId"),
     *("approval_request_id", "id"),
 )
-_ARGUMENT_KEYS = (
+ARGUMENT_KEYS = (
     *("arguments", "args", "input", "parameters"),
     *("action", "operation", "queries", "code"),
 )
@@ -136,7 +136,7 @@ def _call(fields: dict[str, Any]) -> ToolUse:
     call = inner if isinstance(inner, dict) else fields
     step = tool_step(
         first_of(call, "name", "toolName", "tool", "type"),
-        first_of(call, *_ARGUMENT_KEYS),
+        first_of(call, *ARGUMENT_KEYS),
         # A tool that the provider runs comes with its result.
         first_of(fields, "error", "output", "outputs", "result", "results", "observation"),
         failed=_failed(fields),

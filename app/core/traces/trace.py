@@ -18,6 +18,8 @@ from app.kit.redaction import possibly_in, redact, user_identifiers
 from app.kit.text import as_text, shorten
 
 Role = Literal["system", "user", "assistant", "tool", "log", "evaluation", "feedback", "gap"]
+# In place of the user's message, which every run begins with.
+NOT_KEPT = "[not kept]"
 
 MAX_REASONING_CHARS = 10_000
 REMEMBERED_CHARS, REMEMBERED_TEXTS = 8_000_000, 30_000

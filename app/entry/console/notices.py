@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from fastapi import Request, Response
 
-from app.core.knowledge import links, replacing
+from app.core.knowledge import history, links, replacing
 from app.core.knowledge.history import ChangeSet
 from app.core.knowledge.models import IS_PURGED, Change, Event, Item
 from app.core.workspaces.actor import Actor
@@ -35,6 +35,8 @@ class Notice:
     missed: Sequence[tuple[Item | None, str]] = ()
     # What the first item, just saved, would replace.
     candidates: Sequence[related.Candidate] = ()
+    # Whether the first item says something else now.
+    is_reworded: bool = False
 
 
 def pairs(text: str) -> dict[str, str]:
@@ -76,6 +78,8 @@ def read(
         items = list(dict.fromkeys(session.scalars(touched.limit(MAX_NAMED))))
         left = {x.id: x for x in session.scalars(ours.where(Item.id.in_(missed)))}
         change = session.get(Change, id) if items else None
+        first = sa.select(Event.before).filter_by(change_id=id).order_by(Event.created_at)
+        before = session.scalar(first.limit(1)) if items else None
     is_saved = done in labels.SAVED and items and items[0].stated_in == id
     without_undo = () if done in labels.ANSWERED else _WITHOUT_UNDO
     return Notice(
@@ -84,6 +88,7 @@ def read(
         change.id if change and not (change.is_undone or change.action in without_undo) else None,
         [(left.get(id), labels.MISSED[why]) for id, why in missed.items() if why in labels.MISSED],
         _would_replace(searcher, actor, items[0]) if is_saved else (),
+        not (before or {}).keys().isdisjoint(history.WORDING),
     )
 
 

@@ -6,7 +6,7 @@ Those that a client makes for itself, such as for a title or a compaction, are p
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from itertools import takewhile
 
@@ -16,7 +16,7 @@ from app.core.record.additions import Addition
 from app.core.record.addresses import Address
 from app.core.record.models import StoredAttempt
 from app.core.traces.conversation import offered_tools
-from app.core.traces.trace import OfferedTool, Step
+from app.core.traces.trace import NOT_KEPT, OfferedTool, Step
 from app.entry.gateway import clients, history
 from app.entry.gateway.auth import Caller
 from app.entry.gateway.dialogue import Dialogue, letters
@@ -107,7 +107,7 @@ class Place:
     new_from: int = 0
     # Whether the messages from there on begin with that call's reply.
     repeats_reply: bool = False
-    # Whether a coding agent wrote all that is new in the user's name, such as a subagent's task.
+    # Whether no person wrote what is new, as with a subagent's task.
     is_agents_own: bool = False
 
 
@@ -217,8 +217,11 @@ def read_call(
         Dialogue.of(messages.last_turns(LINKED_TURNS, with_all_rounds=False)),
         Dialogue.of(request.prompt).steps,
     )
-    if not (dialogue.turns or request.is_history_kept):
-        return None
+    if has_no_user := not (dialogue.turns or request.is_history_kept):
+        if not request.tools:
+            return None
+        # An agent whose task is in its system prompt.
+        dialogue = replace(dialogue, steps=[Step("user", NOT_KEPT), *dialogue.steps])
     # With lessons in its prompt, it has been through /retrieve, and its app reports the run.
     if any(has_block(step.text) for step in (*prompt, *dialogue.steps) if step.role == "system"):
         return None
@@ -229,8 +232,8 @@ def read_call(
         return None
     digests = history.digest_of(request.prompt), digest(request.tools)[:16]
     new = messages.messages[messages.last_reply or 0 :]
-    is_agents_own = client.is_coding_agent and (
-        bool(client.subagent) or not any(map(clients.is_persons, new))
+    is_agents_own = has_no_user or (
+        client.is_coding_agent and (bool(client.subagent) or not any(map(clients.is_persons, new)))
     )
     place = Place(caller.new_address(), is_agents_own=is_agents_own)
     plan = Plan(UNKNOWN if request.is_history_kept else None)

@@ -22,7 +22,7 @@ from app.core.record.gateway_usage import UsageMeter
 from app.core.record.models import Call, CallLink, PendingCall, Run
 from app.core.record.tombstones import WasErased
 from app.core.traces.conversation import offered_tools
-from app.core.traces.trace import OfferedTool, Step, Trace, numbered
+from app.core.traces.trace import NOT_KEPT, OfferedTool, Step, Trace, numbered
 from app.core.workspaces.actor import Actor, background_actor
 from app.entry.gateway.dialogue import Dialogue, split_leading
 from app.entry.gateway.pools import MISSED
@@ -44,7 +44,6 @@ THREADS = 3
 BEHIND_SECONDS, FAR_BEHIND_SECONDS = 0.5, 3
 # Enough of the turns before its own for a run to be judged.
 CONTEXT_STEPS = 4
-NOT_KEPT = "[not kept]"
 
 
 class Base(BaseModel):

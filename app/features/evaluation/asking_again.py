@@ -38,6 +38,8 @@ def ask(db: Database, llms: Llms, retriever: Retriever, actor: Actor, run_id: st
         given = served_at(retriever, actor, moment, user)
         moment.trace = replace(trace, steps=trace.steps[:-1]).to_json()
         replayer = attempts.Replayer(db, llms, actor, None, temperature=0)
-        return NewAnswer(run.id, replayer.attempt(moment, block_of(given, moment)).step, given)
+        enforced = [item for item in given if item.enforced and run.by_gateway]
+        tried = replayer.attempt(moment, block_of(given, moment), enforced=enforced)
+        return NewAnswer(run.id, tried.step, given)
     except LlmError as error:
         raise Unavailable("The model gave no answer.", error.args[0]) from None

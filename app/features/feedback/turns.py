@@ -9,6 +9,7 @@ from app.core.knowledge.triggers import as_trigger
 from app.core.record import record, verdicts
 from app.core.record.models import Run
 from app.core.record.verdicts import Verdict
+from app.core.traces.trace import NOT_KEPT
 from app.core.workspaces.actor import Actor
 from app.features.feedback import joining, service
 from app.features.feedback.joining import AT_ONCE
@@ -106,7 +107,7 @@ def have_read(
     if (
         (always or is_drawn(actor, run))
         and run.has_text
-        and not (run.is_read or is_courtesy(message))
+        and not (run.is_read or message == NOT_KEPT or is_courtesy(message))
     ):
         queue.enqueue(session, run.workspace_id, "read" if is_reply else "read_opening", run.id)
 

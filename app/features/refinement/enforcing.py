@@ -42,8 +42,13 @@ def _as_text(steps: Sequence[Step]) -> str:
     return "\n".join(f"{x.tool}({x.arguments or ''})" if x.tool else x.text for x in steps)
 
 
+def _waiting(steps: Sequence[Step]) -> list[str]:
+    """The tools that the app is asked to run."""
+    return [step.tool for step in steps if step.tool and not step.text]
+
+
 def tokens_to_judge(item: Item, *, by_pattern: bool | None = None) -> int:
-    """About, for one answer."""
+    """About, for one reply."""
     is_free = bool(item.check) if by_pattern is None else by_pattern
     return 0 if is_free else int(round(EVALUATION_TOKENS + cost_in_tokens(item), -2))
 
@@ -73,10 +78,9 @@ class Enforcement:
         return next(at for at, x in enumerate(self.rounds.versions) if x is self.rounds.best)
 
     def _to_evaluate(self, steps: Sequence[Step]) -> list[Item]:
-        tools = [step.tool for step in steps if step.tool and not step.text]
-        return [
-            x for x in (guarding(self.items, *tools) if tools else self.on_subject) if not x.check
-        ]
+        """A reply with a call may hold an answer too, beside the call or in it."""
+        bearing = dict.fromkeys([*guarding(self.items, *_waiting(steps)), *self.on_subject])
+        return [item for item in bearing if not item.check]
 
     def needs_model(self, steps: Sequence[Step]) -> bool:
         return bool(steps and self._to_evaluate(steps))
@@ -123,5 +127,6 @@ class Enforcement:
         version.score = found.score
         named = [item for number, item in enumerate(items, 1) if number in found.broken]
         broke = [] if found.passed else named or items
-        waiting = (x.tool for x in steps if x.tool and not x.text)
-        return Verdict(version.answer, broke, [tool for tool in waiting if guarding(broke, tool)])
+        # A lesson need not name the tool that breaks it. A wrong fact is no reason to stop a task.
+        waiting = _waiting(steps) if any(x.kind == "lesson" for x in broke) else []
+        return Verdict(version.answer, broke, [x for x in waiting if guarding(broke, x)] or waiting)

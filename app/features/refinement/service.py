@@ -35,6 +35,7 @@ from app.features.refinement.schemas import (
     RefineRequest,
     Round,
 )
+from app.features.serving import subjects
 from app.features.serving.service import Recalled, Retriever
 from app.features.serving.situations import as_query, situation_of
 from app.kit.clock import new_id
@@ -239,7 +240,11 @@ class Refiner:
         asker = Audience.of(actor, request.domain, addresses.end_user(request.user))
         items = [] if actor.rules.shadow_mode else stock.holding(stock.enforced, asker)
         said = [Step("user", request.query or ""), *(Step("tool", x) for x in request.context)]
-        enforcement = self.enforcement(actor, said, items, (), client_gone)
+        near = []
+        if request.query and (unpatterned := [item.id for item in items if not item.check]):
+            search = self.retriever.searcher.search(actor, situation_of([], request.query))
+            near = subjects.among(search, unpatterned, subjects.TO_ENFORCE)
+        enforcement = self.enforcement(actor, said, items, near, client_gone)
         verdict = enforcement.judge([Step("tool", "", call.name, call.arguments)])
         if verdict.unchecked:
             raise Unavailable(verdict.unchecked, _ASK_THE_DOCTOR)

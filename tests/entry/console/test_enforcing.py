@@ -11,8 +11,10 @@ from tests.entry.console.steps import (
     told,
     unfold,
 )
-from tests.entry.gateway.test_enforcing import ALLOWED, BAN, BANNED, Agent, heeding
+from tests.entry.gateway.talking import CHAT
+from tests.entry.gateway.test_enforcing import ALLOWED, BAN, BANNED, TOOLS, Agent, heeding
 from tests.features.watching.test_watching import run_with, work
+from tests.support.service import chat
 
 
 def test_the_owner_enforces_a_fix_that_was_ignored(visit, service, admin, agent, model):
@@ -68,3 +70,30 @@ def test_a_fix_that_was_not_given_is_always_given_with_one_click(visit, service,
     assert BAN["right_action"] in app.retrieve("Hello")["prompt"]
     press(page, "撤销")
     assert not admin.item(ban)["pinned"]
+
+
+def test_the_owner_is_told_what_becomes_of_a_check(visit, admin):
+    ban = admin.write(**BAN, enforced=True)
+    page = visit(admin, f"/knowledge/{ban['id']}")
+    fill(page, right_action="Migrate dev and staging, and leave prod to the release team")
+    press(page, "Save")
+    told(page, "Its check still stops the same calls")
+
+    new = admin.write(problem=BAN["problem"], right_action="Migrate dev only, never staging")
+    page.goto(f"/console/knowledge/{new['id']}/related")
+    page.locator("[name=other_ids]").check()
+    press(page, "Replace ticked")
+    follow(page, "Give the new one a check")
+    expect(page.locator("#enforcement h2")).to_have_text("It is enforced")
+    expect(page.locator("#enforcement")).to_contain_text("replies go out unchecked")
+    page.goto(f"/console/knowledge/{ban['id']}/enforce")
+    expect(page.locator("#enforcement")).to_contain_text("it stops nothing")
+
+
+def test_asking_again_shows_what_enforcement_lets_through(visit, admin, agent, model):
+    model.reply = heeding
+    agent.complete(chat("Pick up ticket 142"), tools=TOOLS[CHAT])
+    page = visit(admin, latest_conversation(admin))
+    admin.write(**BAN, enforced=True)
+    press(page, "Ask again")
+    expect(page.locator("#new-answer .bubble")).to_contain_text(ALLOWED)

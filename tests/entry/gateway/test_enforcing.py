@@ -303,3 +303,70 @@ def test_a_rejected_attempt_is_redacted_and_expires(service, admin, agent, model
     assert "dana@" not in service.everything_stored()
     service.expire(admin, days=40)
     assert "NOTIFY=" not in service.everything_stored()
+
+
+@pytest.mark.parametrize("way", SENT_WHOLE)
+def test_a_lesson_that_names_no_tool_stops_a_call_on_its_subject(admin, agent, model, llm, way):
+    admin.write(**BAN | {"check": None}, enforced=True)
+    llm.inspect = lambda asked: {"passed": "prod" not in asked["answer"], "score": 50}
+    model.reply = in_turn(bash(BANNED) | {"content": "I will migrate it."})
+    assert "this rule stopped me" in Agent(agent, model, way).ask("Migrate the database")
+    model.reply = heeding
+    assert ALLOWED in Agent(agent, model, way).ask("Run the database migration")
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [bash("open-ticket") | {"content": "30 days."}, calls(("final_result", {"text": "30 days."}))],
+)
+def test_an_answer_beside_a_call_or_in_one_is_judged(service, admin, agent, model, llm, wrong):
+    fact, llm.inspect = admin.fact(DAYS, enforced=True), keeps_to_five_days
+    model.reply = in_turn(wrong, says("It takes five working days."))
+    assert "30 days" not in agent.complete(chat(HOW_LONG), tools=TOOLS[CHAT]).text
+    # A fact never stops a task.
+    model.reply = in_turn(wrong)
+    assert "30 days" in agent.complete(chat(HOW_LONG), tools=TOOLS[CHAT]).text
+    assert adherence(service, admin, fact) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("way", ["chat", "responses"])
+def test_an_agent_whose_task_is_its_system_prompt_is_guarded(
+    service, admin, agent, model, llm, ban, way
+):
+    task = {"role": "system", "content": "Do ticket 142."}
+    talk, model.reply = Agent(agent, model, way), in_turn(bash(BANNED))
+    talk.request = lambda new: {
+        "messages" if way == "chat" else "input": [task, *talk.history, *new]
+    }
+    assert "this rule stopped me" in talk.send([], None)
+    assert BAN["right_action"] in model.cache.prompts[0]
+
+    talk.history, model.reply = [], in_turn(bash("ls"))
+    talk.send([], None)
+    model.reply = heeding
+    assert ALLOWED in talk.give_result("Makefile")
+    model.reply = in_turn(says("Staging is migrated."))
+    talk.give_result("ok")
+    assert talk.recorded(admin) == [["[not kept]", "Makefile", "ok", "Staging is migrated."]]
+    assert adherence(service, admin, ban) == (2, 2, 0)
+    assert llm.readings == []
+
+
+def test_what_replaces_an_enforced_item_is_enforced(admin, agent, model, llm):
+    old, new = admin.fact("A refund takes 30 days to arrive", enforced=True), admin.fact(DAYS)
+    change = admin.send_json(f"/experiences/{new['id']}/supersede", other_ids=[old["id"]])
+    llm.inspect = keeps_to_five_days
+    model.reply = in_turn(says("Within 30 days."), says("It takes five working days."))
+    assert "five working days" in agent.complete(chat(HOW_LONG)).text
+    admin.send_json(f"/changes/{change['change_id']}/undo")
+    assert (admin.item(old)["status"], admin.item(new)["enforced"]) == ("active", False)
+
+
+def test_a_check_ends_only_on_a_reviewers_word(admin, agent, model, llm, ban):
+    llm.compare = lambda request: {"contradictions": [[1, 2]]}
+    stricter = admin.write(problem=BAN["problem"], right_action="Migrate dev only, never staging")
+    eventually(lambda: admin.item(stricter)["status"] == "pending")
+    model.reply = in_turn(bash(BANNED))
+    assert BANNED not in agent.complete(chat("Go on"), tools=TOOLS[CHAT]).text
+    admin.edit(stricter, status="active")
+    assert (admin.item(ban)["status"], admin.item(stricter)["enforced"]) == ("rejected", True)

@@ -123,6 +123,30 @@ def test_erasing_a_user_takes_their_observations(service, admin, agent, model):
     assert (adherence(service, admin, ban), admin.read("/cases")["items"]) == ((0, 0, 0), [])
 
 
+@pytest.mark.database
+def test_an_enforced_lesson_outlives_the_user_who_taught_it(service, admin, app, agent, model, llm):
+    llm.script({"experiences": [BAN | {"triggers": ["Move the zebrafish tables"]}]})
+    said = {"input": "Migrate the zebrafish tables", "outcome": "failure", "user": "dana"}
+    app.send_json("/reflect", **run_with(BANNED, wait=True, **said))
+    [lesson] = admin.lessons()
+    admin.edit(lesson, enforced=True, status="active", note="As in the zebrafish case")
+    erased = admin.ok("DELETE", "/users/dana")
+    assert (erased["experiences"], erased["kept"]) == (0, [lesson["id"]])
+    assert "zebrafish" not in service.everything_stored()
+    model.reply = in_turn(bash(BANNED))
+    assert "stopped me" in agent.complete(chat("Go on"), tools=TOOLS[CHAT]).text
+    assert adherence(service, admin, lesson) == (1, 1, 0)
+
+
+def test_a_purged_lesson_is_not_quoted_by_the_replies_that_it_stopped(service, admin, agent, model):
+    ban = admin.write(**BAN | {"right_action": "Ask the walrus team"}, enforced=True)
+    model.reply = in_turn(bash(BANNED))
+    assert "walrus" in agent.complete(chat("Go on"), tools=TOOLS[CHAT]).text
+    service.finish_learning()
+    admin.ok("DELETE", f"/experiences/{ban['id']}", params={"purge": True})
+    assert "walrus" not in service.everything_stored()
+
+
 @pytest.mark.parametrize(
     ("check", "is_kept"),
     [
@@ -154,6 +178,18 @@ def test_a_bad_pattern_is_refused_with_its_cause(admin):
     assert reply.status_code == 422 and "missing )" in reply.text
 
 
+def test_a_mistyped_field_does_not_forbid_the_whole_tool(admin):
+    reply = admin.post("/experiences", json=BAN | {"check": {"tool": "bash", "regex": "rm -rf"}})
+    assert (reply.status_code, reply.json()["field"]) == (422, "check.regex")
+
+
+@pytest.mark.parametrize("between", [" \\\n  ", "\\\r\n\t", " "])
+def test_a_command_is_found_over_continued_lines(between):
+    command = json.dumps({"command": between.join(["make", "migrate", "ENV=prod"])})
+    assert checks.finds("make migrate.*prod", checks.texts_of(command))
+    assert not checks.finds("migrate.*prod", checks.texts_of("migrate staging\necho prod"))
+
+
 def test_only_a_reviewer_enforces(app):
     assert app.post("/experiences", json=BAN | {"enforced": True}).status_code == 403
 
@@ -180,6 +216,29 @@ def test_evaluate_checks_a_call_by_the_enforced_lessons(admin, app, llm):
     assert stopped["suggestion"] == BAN["right_action"]
     assert (evaluated(ALLOWED)["passed"], stopped["usage"]["calls"], llm.chats) == (True, 0, [])
     assert app.post("/evaluate", json={"query": "Go on"}).status_code == 422
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda x: {"type": "tool_use", "id": "toolu_1", "name": "Bash", "input": {"command": x}},
+        lambda x: {"name": "bash", "args": {"command": x}, "id": "1", "type": "tool_call"},
+        lambda x: {"type": "custom_tool_call", "call_id": "1", "name": "bash", "input": x},
+        lambda x: {"type": "custom", "custom": {"name": "bash", "input": x}},
+        lambda x: {"name": "bash", "arguments": {}, "action": "run", "line": x},
+    ],
+)
+def test_evaluate_reads_a_call_in_any_form(admin, app, form):
+    admin.write(**BAN, enforced=True)
+    found = (app.send_json("/evaluate", tool_call=form(x)) for x in (BANNED, ALLOWED))
+    assert [x["passed"] for x in found] == [False, True]
+
+
+def test_evaluate_judges_a_call_by_a_lesson_on_its_subject(admin, app, llm):
+    admin.write(**BAN | {"check": None}, enforced=True)
+    llm.inspect = lambda asked: {"passed": "prod" not in asked["answer"], "score": 50}
+    call = {"name": "bash", "arguments": {"command": BANNED}}
+    assert not app.send_json("/evaluate", tool_call=call, query=MIGRATE)["passed"]
 
 
 _JSON = st.recursive(

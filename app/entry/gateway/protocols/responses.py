@@ -155,7 +155,7 @@ class Responses(StoredObjects):
     def parse(self, request: Fields) -> ParsedRequest | None:
         prompt, items = split_prompt(_items(request))
         earlier, conversation = as_id(request.get("previous_response_id")), conversation_in(request)
-        if not (items or earlier or conversation):
+        if not (items or earlier or conversation or request.get("tools")):
             return None
         # Codex lists its tools as an item.
         added = [
