@@ -1,7 +1,7 @@
 """Reads lessons in, a batch a transaction. Importing the same file again changes nothing."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import datetime
 from itertools import islice, permutations
@@ -20,7 +20,7 @@ from app.core.workspaces.actor import Actor, scene_slug
 from app.core.workspaces.models import Workspace
 from app.core.workspaces.rules import Rules
 from app.features.knowledge import items
-from app.features.transfer import reading, updating
+from app.features.transfer import reading, repeats, updating
 from app.features.transfer.reading import ItemOptions
 from app.features.transfer.records import (
     COLUMNS,
@@ -69,6 +69,7 @@ def import_file(
     # By the ids of the plain rows' lessons.
     lines: dict[str, int] = {}
     undecided: list[str] = []
+    edited = repeats.edited_since(db, actor)
     while batch := list(islice(rows, BATCH_SIZE)):
         parsed: list[_Parsed] = []
         updated: list[str] = []
@@ -91,7 +92,7 @@ def import_file(
             except (ValidationError, Problem) as error:
                 report.note(row.line, "failed", described(error, table.columns))
         with updating.importing(db, actor, change_id) as change:
-            ids = _store(change, parsed, report, ours)
+            ids = _store(change, parsed, report, ours, edited)
         records = (x.item for x in parsed if isinstance(x.item, ItemRecord))
         undecided += {x.id for x in records if x.is_undecided}.intersection(ids)
         _warn_of_replaced(parsed, report)
@@ -132,7 +133,11 @@ def _take_rules(
 
 
 def _store(
-    change: ChangeSet, parsed: Sequence[_Parsed], report: ImportReport, ours: set[str]
+    change: ChangeSet,
+    parsed: Sequence[_Parsed],
+    report: ImportReport,
+    ours: set[str],
+    edited: Mapping[str, str],
 ) -> list[str]:
     """`ours` collects the ids of this file's exported lessons, which may be twins of each other."""
     session, actor = change.session, change.actor
@@ -166,10 +171,15 @@ def _store(
             ours.add(item.id)
         else:
             twin = standing.get((fingerprint, True)) or standing.get((fingerprint, False))
+            twin = twin or edited.get(fingerprint)
         if twin:
             message = say("Experience {id} is already there.", id=twin)
             if isinstance(given, PlainRow) and isinstance(item, Item):
-                ignored = items.ignored_fields(given, item, session.get_one(Item, twin))
+                ignored = items.ignored_fields(given, item, known := session.get_one(Item, twin))
+                if item.status == "active" and (
+                    why := repeats.why_not_served(session, known, fingerprint)
+                ):
+                    report.warn(line, sentences(message, why), "duplicate")
                 message = sentences(message, *map(_not_taken, filter(COLUMNS.get, ignored)))
             report.note(line, "duplicate", message)
             continue

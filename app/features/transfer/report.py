@@ -91,7 +91,7 @@ class FileReport(BaseModel):
         [], description="Up to 1,000 each of the failed and the duplicates."
     )
     warnings: list[RowNote] = Field(
-        [], exclude_if=is_empty, description="Up to 1,000 imported rows that need a look."
+        [], exclude_if=is_empty, description="Up to 1,000 rows that need a look."
     )
     ignored_columns: list[str] = []
     ignored_sheets: list[str] = Field([], exclude_if=is_empty)
@@ -106,9 +106,9 @@ class FileReport(BaseModel):
         self.ignored_columns = sorted(table.ignored_columns)
         self.ignored_sheets = table.ignored_sheets
 
-    def warn(self, line: int, message: str) -> None:
+    def warn(self, line: int, message: str, result: str = "imported") -> None:
         if len(self.warnings) < MAX_LISTED_ROWS:
-            self.warnings.append(RowNote(line=line, result="imported", message=message))
+            self.warnings.append(RowNote(line=line, result=result, message=message))
 
 
 class ImportReport(FileReport):

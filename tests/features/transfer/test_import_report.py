@@ -141,3 +141,26 @@ def test_a_row_beside_a_lesson_on_the_same_problem_is_reported(admin):
     assert f"{period['id']} has the same problem" in said[2]
     assert f"{parcel['id']} has the same problem" in said[4]
     assert "warnings" not in imported(admin, "\n".join(rows))
+
+
+@pytest.mark.database
+@pytest.mark.parametrize("edit", [{"text": "Returns take 15 days"}, {"only_for": "coder"}])
+def test_the_same_sheet_again_does_not_undo_an_edit(admin, app, edit):
+    sheet = "text\nReturns take 7 days\n"
+    imported(admin, sheet)
+    [fact] = admin.lessons(kind="fact")
+    admin.edit(fact, **edit)
+    report = imported(admin, sheet + "A hotel may cost 150\n")
+    assert (report["imported"], report["duplicates"]) == (1, 1)
+    [warning] = report["warnings"]
+    assert fact["id"] in warning["message"] and "The edit stands" in warning["message"]
+    assert "Returns take 7 days" not in app.facts_for()
+    admin.ok("DELETE", f"/experiences/{fact['id']}")
+    assert imported(admin, sheet)["imported"] == 1
+
+
+def test_a_row_that_has_been_replaced_is_not_passed_off_as_served(admin):
+    sheets = [f"question,answer\nHow long have I got?,{days} days\n" for days in (7, 15, 7)]
+    [warning] = [imported(admin, sheet) for sheet in sheets][-1]["warnings"]
+    assert warning["result"] == "duplicate" and "has been replaced" in warning["message"]
+    assert "warnings" not in imported(admin, sheets[1])
