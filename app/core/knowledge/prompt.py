@@ -193,6 +193,13 @@ def as_fact(item: Item) -> str:
     return " ".join(describe(item, chinese=is_chinese(item.problem), with_confidence=False))
 
 
+def is_in(item: Item, block: str) -> bool:
+    """In the words that it has now. Each of the block's lines must be tidied, and have its end."""
+    is_example = item.kind == "example"
+    lines = item.right_action.splitlines() if is_example else [item.wrong_action, item.right_action]
+    return inert(item.problem) in block and all(f"{inert(x)}\n" in block for x in lines if x)
+
+
 def cost_in_tokens(item: Item) -> int:
     return estimate_tokens(as_fact(item)) + 1
 

@@ -71,6 +71,12 @@ def is_replaced(session: Session, item: Item) -> bool:
     return any(x.status == "active" for x in linked(session, item, ["superseded_by"]))
 
 
+def left_without(session: Session, item: Item) -> list[Item]:
+    """Those that it has turned off, though it does not reach all their audience, or not for good."""
+    older = linked(session, item, ["supersedes"])
+    return [x for x in older if x.status == "rejected" and not _stands_in_for_good(item, x)]
+
+
 def undecided(session: Session, item: Item) -> list[Item]:
     """Those against which it is in review."""
     named = {x["other_id"] for x in item.review_reasons if x["code"] in ("conflict", "replaced")}

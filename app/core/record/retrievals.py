@@ -84,6 +84,7 @@ class Retrieval(Base):
     # Its conversation's side in the experiment on the lessons as a whole.
     overall: Mapped[Assignment | None] = mapped_column(JSON)
     fact_set_id: Mapped[str | None]
+    # With whatever else the gateway has left in the prompt from earlier turns.
     examples: Mapped[list[str] | None] = mapped_column(JSON)
     # Of its lessons and examples, by id.
     versions: Mapped[dict[str, int] | None] = mapped_column(JSON)

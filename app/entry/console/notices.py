@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from fastapi import Request, Response
 
-from app.core.knowledge import history, links, replacing
+from app.core.knowledge import audience, history, links, replacing
 from app.core.knowledge.history import ChangeSet
 from app.core.knowledge.models import IS_PURGED, Change, Event, Item
 from app.core.workspaces.actor import Actor
@@ -37,6 +37,8 @@ class Notice:
     candidates: Sequence[related.Candidate] = ()
     # Whether the first item says something else now.
     is_reworded: bool = False
+    # What it had turned off, and no longer stands in for.
+    left_off: Sequence[Item] = ()
 
 
 def pairs(text: str) -> dict[str, str]:
@@ -80,6 +82,8 @@ def read(
         change = session.get(Change, id) if items else None
         first = sa.select(Event.before).filter_by(change_id=id).order_by(Event.created_at)
         before = session.scalar(first.limit(1)) if items else None
+        is_narrowed = not (before or {}).keys().isdisjoint({*audience.FIELDS, "expires_at"})
+        left_off = replacing.left_without(session, items[0]) if is_narrowed else []
     is_saved = done in labels.SAVED and items and items[0].stated_in == id
     without_undo = () if done in labels.ANSWERED else _WITHOUT_UNDO
     return Notice(
@@ -89,6 +93,7 @@ def read(
         [(left.get(id), labels.MISSED[why]) for id, why in missed.items() if why in labels.MISSED],
         _would_replace(searcher, actor, items[0]) if is_saved else (),
         not (before or {}).keys().isdisjoint(history.WORDING),
+        left_off,
     )
 
 

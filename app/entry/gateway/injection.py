@@ -23,11 +23,11 @@ from app.entry.gateway.dialogue import Dialogue
 from app.entry.gateway.pending import PendingCalls
 from app.features.feedback.experiments import Sides
 from app.features.serving import log
-from app.features.serving.choosing import Selection, choose, still_holding
+from app.features.serving.choosing import Selection, choose, in_place_of, still_holding
 from app.features.serving.service import Retriever
 from app.features.serving.situations import situation_of
 from app.kit.inputs import fields_of
-from app.kit.text import as_text, digest
+from app.kit.text import as_text, digest, one_line
 from app.search.scoring.situation import MAX_TURNS
 
 # Notes may grow to this many bytes, or to this share of the conversation's own. Beginning again
@@ -141,20 +141,36 @@ class Injector:
         served = [
             x.item for x in found.lessons if x.decision == "served" and x.item.id not in guards
         ]
-        kinds = found.facts, list(guards.values()), served, found.examples
-        wanted = _Wanted(*_not_quoted(dialogue, *kinds))
         withheld = {x.item.id for x in (*found.guards, *found.lessons) if x.decision == "withheld"}
+        chosen = {item.id for item in found.items}
+        mended = [x for x in self._successors(call, given) if x.id not in chosen]
+        served += [x for x in mended if x.kind == "lesson"]
+        examples = [*(x for x in mended if x.kind == "example"), *found.examples]
+        wanted = _Wanted(
+            *_not_quoted(dialogue, found.facts, list(guards.values()), served, examples)
+        )
         withdrawn = {*given.withdrawn, *(had.keys() & withheld)}
         plan = _planned(call, replace(given, withdrawn=withdrawn), wanted)
 
-        left_out = {item.id for item in wanted.items} - additions.items_in(plan.chain).keys()
+        in_prompt = additions.items_in(plan.chain).keys()
+        left_out = {item.id for item in wanted.items} - in_prompt
         entry = _as_served(actor, entry, wanted, left_out)
         doubt = self.retriever.for_teaching(situation, found)
         entry, seconds = replace(entry, to_judge=doubt), time.perf_counter() - started
         logged = log.describe(actor, entry, sides if entry.chosen else Sides(), seconds)
+        logged.examples += sorted(in_prompt - chosen)
         # An item is due again when its replacement ends, which may not be in the prompt itself.
         expires = _first_expiry(found.replacing, plan.expires)
         return replace(plan, retrieval=logged, expires=expires)
+
+    def _successors(self, call: LiveCall, given: Given) -> list[Item]:
+        """The model may have answered by the old words, and a follow-up may not match the new ones."""
+        if not given.withdrawn:
+            return []
+        actor, address = call.caller.actor, call.place.address
+        return in_place_of(
+            self.retriever.searcher, actor, address, given.withdrawn, call.system_prompt
+        )
 
     def _draw_holdout(self, call: LiveCall, entry: log.Entry) -> Sides:
         """A conversation keeps the sides that it has, which only the record knows."""
@@ -200,10 +216,9 @@ def _not_quoted(dialogue: Dialogue, *kinds: Sequence[Item]) -> list[Sequence[Ite
     """Without the items that the app has put into a message itself, or that a tool has fetched."""
     marked = (step.text for step in dialogue.steps if "## " in step.text)
     texts = (as_text(fields_of(text).get("prompt")) or text for text in marked)
-    quoted = "\n".join(filter(prompt.has_block, texts))
-    return [
-        [x for x in items if not (quoted and prompt.inert(x.problem) in quoted)] for items in kinds
-    ]
+    lines = "\n".join(filter(prompt.has_block, texts)).splitlines()
+    quoted = "".join(f"{one_line(line)}\n" for line in lines)
+    return [[x for x in items if not (quoted and prompt.is_in(x, quoted))] for items in kinds]
 
 
 def needs_search(call: LiveCall, given: Given) -> bool:
@@ -295,9 +310,10 @@ def _with_instructions_renewed(call: LiveCall, given: Given, wanted: _Wanted) ->
     opening = additions.items_in([x for x in chain if x.position is None])
     if given.chain is not None and opening.keys().isdisjoint(given.withdrawn):
         return chain
-    noted = additions.items_in([x for x in chain if x.position is not None])
+    # With those that a note has taken back: only a later note can give them again.
+    noted = {id: text for x in chain if x.position is not None for id, text in x.items.items()}
     fresh = _opening(call, wanted.beside(noted))
-    return additions.extended(call.caller.actor.workspace_id, fresh, 0, "", dict(noted))
+    return additions.extended(call.caller.actor.workspace_id, fresh, 0, "", noted)
 
 
 def with_reminder(call: LiveCall, broken: Sequence[Item], *, is_again: bool) -> Plan | None:

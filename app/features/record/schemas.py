@@ -108,7 +108,9 @@ class RunOut(RunSummary):
     calls: list[CallOut]
     served: list[ServedOut]
     facts: list[FactOut] = Field(description="Those that it was served, as they were then.")
-    guards: list[FactOut] = Field(description="The lessons that it had for its tools' sake.")
+    guards: list[FactOut] = Field(
+        description="Lessons that it had for its tools' sake, or from an earlier turn."
+    )
     examples: list[ExampleOut]
     removed: int = Field(
         description="How many more of those three have since been purged or erased."

@@ -133,6 +133,23 @@ def still_holding(
     return Replacements(stored, audience).holding([x.item for x in stored.load(ids).values()])
 
 
+def in_place_of(
+    searcher: Searcher, actor: Actor, address: Address, ids: Collection[str], prompt: SystemPrompt
+) -> list[Item]:
+    """What holds now for items that were withdrawn: their new words, or what has replaced them."""
+    stored, audience = (
+        searcher.model.lessons,
+        Audience.of(actor, address.domain, address.end_user, prompt),
+    )
+    replacements, old = Replacements(stored, audience), stored.load(ids).values()
+    newer = dict.fromkeys(item for x in old for item in replacements.latest(x.item))
+    # Outside its draw, an ordinary lesson would blur the experiment.
+    allowed = [x for x in newer if x.is_steady or not actor.rules.holdout_rate]
+    return (
+        [] if actor.rules.shadow_mode else sorted(replacements.holding(allowed), key=lambda x: x.id)
+    )
+
+
 def _last_knowledge(search: Search, address: Address) -> list[str]:
     with search.db.read() as session:
         found = addresses.conversation_at(session, search.actor, address)

@@ -164,3 +164,13 @@ def test_keeping_the_old_one_after_an_edit_takes_the_edit_back(visit, service, l
     service.finish_jobs("compare")
     press(visit(admin, "/review"), "Keep the old one")
     assert (admin.facts_for(), admin.queue()) == ([POLICY.format(7)], [])
+
+
+def test_narrowing_a_replacement_says_that_the_old_one_stays_off(visit, admin, app):
+    question = "How long have I got to return it?"
+    admin.example(question, "Seven days.")
+    page = visit(admin, f"/knowledge/{admin.example(question, 'Thirty days.')['id']}")
+    fill(page, only_for="shop")
+    press(page, "Save")
+    told(page, "What it had replaced stays off")
+    told(page, "Seven days.")

@@ -19,5 +19,5 @@ def test_a_conversation_lists_them(visit, admin, app):
     app.retrieve("Pick up ticket 142", tools=["get_refund_status"], run_id="r")
     app.reflect(run_id="r", outcome="success")
     page = visit(admin, f"/conversations/{admin.read('/runs/r')['conversation_id']}")
-    unfold(page, "Lessons on its tools: 1")
+    unfold(page, "Lessons on its tools, or from earlier turns: 1")
     expect(page.locator("ul.given").first).to_contain_text(REFUND["right_action"])

@@ -448,3 +448,50 @@ def test_an_apps_page_and_insights_say_what_was_sent_cached_and_added(admin, age
     )
     assert sent["cached_share"] == round(first / (first + second), 4)
     assert admin.read("/insights", app="boss")["total"]["input"]["added_share"] is None
+
+
+RETURNING = "How long do I have to return an item?"
+
+
+@pytest.mark.parametrize("answer", ["15 days.", "7 days."])
+def test_a_quoted_item_is_added_once_it_has_been_edited(admin, agent, model, answer):
+    example, talk = admin.example(RETURNING, "7 days. It is free."), Talk(agent, model, "chat")
+    talk.ask(RETURNING, None)
+    talk.give_result(agent.retrieve(RETURNING)["prompt"])
+    admin.edit(example, answer=answer)
+    assert f"Answer: {answer}]" in talk.ask(RETURNING)
+
+
+@each_way
+@pytest.mark.parametrize("is_replaced", [False, True])
+def test_a_mended_answer_comes_whatever_is_asked_next(admin, agent, model, way, is_replaced):
+    example, talk = admin.example(RETURNING, "Seven days."), Talk(agent, model, way)
+    assert "Seven days." in talk.ask(RETURNING)
+    if is_replaced:
+        admin.example(RETURNING, "Fifteen days.")
+    else:
+        admin.edit(example, answer="Fifteen days.")
+    assert "Fifteen days." in talk.ask("Which colours does the lamp come in?")
+
+
+def test_a_run_lists_what_its_prompt_still_held_from_earlier_turns(admin, agent, model):
+    example, lesson = admin.example(RETURNING, "Seven days."), admin.write(**LOCKED)
+    talk = Talk(agent, model, "chat")
+    for question in (RETURNING, "I get ERR_4012, account locked", "Do you sell tubas?"):
+        talk.ask(question)
+    run = admin.read(f"/runs/{talk.replies[-1].headers['x-run-id']}")
+    assert [x["id"] for x in (*run["examples"], *run["guards"])] == [example["id"], lesson["id"]]
+    assert run["served"] == []
+    assert len(admin.read(f"/experiences/{example['id']}/runs")["items"]) == 3
+
+
+def test_what_a_note_took_back_is_given_again_by_a_note(admin, agent, model):
+    other, talk = admin.fact(HOURS), Talk(agent, model, "previous_response_id")
+    talk.ask("Hello there")
+    fact = admin.fact(DAYS)
+    talk.ask("Do you sell tubas?")
+    turned_off = admin.edit(fact, status="archived")
+    talk.ask("And harps?")
+    admin.send_json(f"/changes/{turned_off['change_id']}/undo")
+    admin.edit(other, text="The shop opens at ten")
+    assert DAYS in talk.ask("And lutes?").rpartition("And lutes?")[2]
