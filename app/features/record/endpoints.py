@@ -117,9 +117,11 @@ def erase_conversation(
 
 
 @_of_record.delete("/users/{user:path}")
-def erase_user(db: DatabaseDep, writer: WriterDep, actor: Admin, user: str) -> erasure.Erased:
-    """Erase every run and conversation that was sent with this `user`. This can't be undone."""
-    return erasure.erase_user(db, writer, actor, user)
+def erase_user(
+    db: DatabaseDep, writer: WriterDep, actor: Admin, user: str, app: str | None = None
+) -> erasure.Erased:
+    """Erase every run and conversation that was sent with this `user`, by any app or by one. This can't be undone."""
+    return erasure.erase_user(db, writer, actor, user, app)
 
 
 @_of_items.delete("/experiences/{id}", status_code=204)

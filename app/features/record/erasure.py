@@ -11,6 +11,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from app.core.knowledge import repository
 from app.core.knowledge.models import Item
 from app.core.record import addresses, full_text, messages, record, sources, tombstones
+from app.core.record.cases import Case
 from app.core.record.models import Call, Conversation, Message, NameKind, Run, StoredSpan
 from app.core.record.retrievals import Retrieval
 from app.core.record.usage import LlmCall
@@ -60,14 +61,17 @@ def erase_conversation(db: Database, writer: IndexWriter, actor: Actor, name: st
     return _erase(db, writer, actor, "conversation", name, runs)
 
 
-def erase_user(db: Database, writer: IndexWriter, actor: Actor, user: str) -> Erased:
+def erase_user(
+    db: Database, writer: IndexWriter, actor: Actor, user: str, app: str | None = None
+) -> Erased:
+    """In every app, unless one is named: two apps may have one id for different people."""
     if (end_user := addresses.end_user(user)) is None:
         raise Invalid("It is missing or empty.", "Give it a value.", field="user")
     theirs = sa.select(Conversation.id).filter_by(
         workspace_id=actor.workspace_id, end_user=end_user
     )
     query = sa.select(Run).where(Run.conversation_id.in_(theirs))
-    return _erase(db, writer, actor, "user", end_user, lambda s: s.scalars(query).all())
+    return _erase(db, writer, actor, "user", end_user, lambda s: s.scalars(query).all(), app)
 
 
 def _erase(
@@ -77,6 +81,7 @@ def _erase(
     kind: NameKind,
     name: str,
     find: Callable[[Session], Sequence[Run]],
+    app: str | None = None,
 ) -> Erased:
     """In short transactions, so that nobody waits. If it is cut off, the same request ends it."""
     workspace_id, erased, touched = actor.workspace_id, Erased(), set[str]()
@@ -85,6 +90,8 @@ def _erase(
         _delete_waiting_spans(session, workspace_id, kind, name)
         runs = {*find(session), *addresses.runs_aliased(session, workspace_id, kind, name)}
         expired = sources.named(session, workspace_id, kind, name)
+        if app:
+            runs, expired = {x for x in runs if x.app == app}, _of_app(session, expired, app)
         whole = _whole_conversations(session, runs)
         # They would be indexed again after each batch.
         for conversation_id in whole:
@@ -99,7 +106,7 @@ def _erase(
             marks = unlearning.Unlearning(session, actor)
             _erase_runs(marks, batch, whole, erased)
             if not waiting:
-                _erase_rest(marks, kind, name)
+                _erase_rest(marks, kind, name, app)
             erased.reflections += sum(run.id not in ids for run in marks.reflected_on)
         erased.experiences += marks.lessons
         erased.kept += marks.kept
@@ -110,6 +117,13 @@ def _erase(
     writer.wait_for(workspace_id, list(touched))
     db.forget_deleted()
     return erased
+
+
+def _of_app(session: Session, expired: Sequence[str], app: str) -> list[str]:
+    """Once a run is gone, only what it taught says which app it was of."""
+    taught = (sa.select(x.run_id).where(x.run_id.in_(expired), x.app != app) for x in (Item, Case))
+    others = set(session.scalars(sa.union(*taught)))
+    return [id for id in expired if id not in others]
 
 
 def _whole_conversations(session: Session, runs: Collection[Run]) -> set[str]:
@@ -138,14 +152,14 @@ def _erase_runs(
     record.delete_runs(session, runs)
 
 
-def _erase_rest(marks: unlearning.Unlearning, kind: NameKind, name: str) -> None:
+def _erase_rest(marks: unlearning.Unlearning, kind: NameKind, name: str, app: str | None) -> None:
     session, workspace_id = marks.session, marks.actor.workspace_id
     if kind == "run":
         # It may be our own id of a run that has expired.
         marks.of_run(name)
     if kind == "user":
         personal = sa.select(Item).filter_by(workspace_id=workspace_id, for_user=name)
-        for item in session.scalars(personal).all():
+        for item in session.scalars(personal.filter_by(only_for=app) if app else personal).all():
             unlearning.empty(session, marks.actor, item)
             marks.lessons += 1
             marks.touched.add(item.id)
