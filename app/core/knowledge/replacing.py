@@ -176,7 +176,7 @@ def _decide(change: ChangeSet, first: Item, second: Item) -> None:
             turn_off(change, winner, loser)
     elif _is_users_own(winner) and _is_users_own(loser):
         turn_off(change, winner, loser)
-    elif not winner.believed or (_takes_a_reviewer(loser) and not winner.reviewed):
+    elif not winner.believed or (takes_a_reviewer(loser) and not winner.reviewed):
         # An inference may come from a stranger's run, and takes nothing out of anyone's prompt.
         _wait(change, winner, loser)
     elif loser.enforced and loser.check:
@@ -193,7 +193,7 @@ def _decide(change: ChangeSet, first: Item, second: Item) -> None:
         link(change, winner, loser, "supersedes", learned=True, is_judged=False)
 
 
-def _takes_a_reviewer(item: Item) -> bool:
+def takes_a_reviewer(item: Item) -> bool:
     return item.enforced or (item.pinned and item.reviewed)
 
 

@@ -11,7 +11,7 @@ from app.core.knowledge import audience, gate, replacing, repository, voices
 from app.core.knowledge.audience import Audience
 from app.core.knowledge.history import ChangeSet
 from app.core.knowledge.kinds import Fact
-from app.core.knowledge.models import Item
+from app.core.knowledge.models import Event, Item
 from app.core.knowledge.prompt import as_fact
 from app.core.knowledge.voices import Voice
 from app.core.record import sources, transcripts
@@ -57,11 +57,15 @@ def known_to(searcher: Searcher, actor: Actor, reflection: Reflection, words: st
     with searcher.db.read() as session:
         own = session.scalars(_said_by(session, actor, reflection)).all()
         afterwards = _said_afterwards(session, reflection)
+        here = set(
+            session.scalars(sa.select(Run.id).filter_by(conversation_id=run.conversation_id))
+        )
     subject = Item(body=Fact(shorten(words, MAX_CHARS)), only_for=actor.name, for_user=theirs.user)
     near = [x.item for x in related.candidates(searcher, actor, subject, SEARCH_WIDTH).found]
     ranks = {item.id: rank for rank, item in enumerate(near)}
+    # A secret is shown only with the conversation that told it, so that it can be taken back there.
+    own = [x for x in own if x.run_id in here or not gate.may_be_secret(x)]
     # Of what they said, the latest few and then the nearest.
-    own = [x for x in own if not gate.may_be_secret(x)]
     own = [*own[:3], *sorted(own[3:], key=lambda x: ranks.get(x.id, len(near)))][:MAX_OWN]
     others = [
         x for x in near if audience.is_on(x, theirs, now()) and x.id not in {y.id for y in own}
@@ -82,7 +86,13 @@ def _said_by(session: Session, actor: Actor, reflection: Reflection) -> sa.Selec
         runs = runs.where(Run.workspace_id == run.workspace_id, Run.app == run.app, Run.trusted)
         expired = sources.named(session, run.workspace_id, "user", user) if user else ()
         is_theirs |= (Item.run_id.in_(runs) | Item.run_id.in_(expired)) & Item.believed
-    learned = repository.in_workspace(actor, even_personal=True).where(Item.reflection_id != "")
+    ours = repository.in_workspace(actor, even_personal=True, even_confidential=True)
+    learned = ours.where(Item.reflection_id != "")
+    # Once a reviewer has reworded it, it is no longer what this person said.
+    rewording = sa.select(Event).where(Event.item_id == Item.id)
+    learned = learned.where(
+        ~rewording.where(repository.mentions(Event.before, '"right_action"')).exists()
+    )
     return (
         learned.where(is_theirs, Item.status.in_(replacing.IN_PLAY), ~(Item.pinned & Item.reviewed))
         .filter_by(app=reflection.app, enforced=False)

@@ -55,6 +55,12 @@ class Proposal:
             self.verdict and self.verdict.order and self.item and self.item.kind == "lesson"
         )
 
+    @property
+    def is_private(self) -> bool:
+        """Confidential or about its speaker, whether or not it is kept."""
+        verdict = self.verdict
+        return bool(verdict and (verdict.confidential or verdict.holds_for == "speaker"))
+
     def drop(self, reason: str) -> None:
         self.dropped, self.item = reason, None
 
@@ -138,6 +144,16 @@ def _draft(actor: Actor, reflection: Reflection, trace: Trace, written: checks.W
         fault_step=written.step,
         only_for=None if written.kind == "lesson" else reflection.served_app,
     )
+
+
+def keep_apart(proposed: Sequence[Proposal], reflection: Reflection) -> None:
+    """One message may hold a secret and something for all. What is for all must not quote it."""
+    has_private = any(proposal.is_private for proposal in proposed)
+    for proposal in (x for x in proposed if not x.is_private):
+        # A message that only tells a fact is no question for it, and may tell more than was written down.
+        is_told = reflection.outcome == "told" and proposal.item and proposal.item.kind == "fact"
+        if proposal.item and (has_private or is_told):
+            proposal.item.source_query, proposal.hints = None, ()
 
 
 def remove_personal(actor: Actor, proposal: Proposal, private: Collection[str]) -> None:

@@ -100,6 +100,7 @@ class Reflector:
         if candidates := [proposal for proposal in proposed if proposal.item]:
             calls.update(first_answer=answer.model_dump())
             private |= self._look_again(calls, actor, candidates, [*served, *known.own])
+        proposals.keep_apart(proposed, reflection)
         for proposal in proposed:
             proposals.remove_personal(actor, proposal, private)
             belief.weigh(proposal, reflection, trace, remembers=actor.remember_users)

@@ -63,12 +63,15 @@ def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outco
         for proposal in outcome.proposals:
             findings.append(merging.keep(change, reflection, proposal, outcome.trace, spent))
             spent |= {findings[-1].id} if findings[-1].id else set()
+    has_secret = any(x.item and x.item.confidential for x in outcome.proposals)
     for proposal, finding in zip(outcome.proposals, findings, strict=True):
         if finding.result != "dropped" and proposal.quotation:
             quotations[finding.id] = proposal.quotation
         # A test is replayed without its user, and so would fail.
         is_for_all = proposal.item is not None and not proposal.item.for_user
-        if finding.id and finding.result != "dropped" and proposal.item and is_for_all:
+        # One that is replayed for an item beside a secret would show that to the models.
+        may_be_test = is_for_all and (proposal.is_private or not has_secret)
+        if finding.id and finding.result != "dropped" and proposal.item and may_be_test:
             _keep_case(session, actor, reflection, outcome, finding.id, proposal.item.fault_step)
     related = _judge_served(session, actor, reflection, outcome)
     if reflection.outcome == "failure" and all(x.result == "dropped" for x in findings):

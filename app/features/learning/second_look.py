@@ -101,16 +101,16 @@ class SecondLook:
         return {value.strip() for value in found.personal if len(value.strip().encode()) > 2}
 
     def _mark(self, proposal: Proposal, verdict: Check | None) -> None:
+        proposal.verdict = verdict
         if verdict is None:
             proposal.doubts.append("unsupported")
         elif verdict.basis == "none" or not verdict.general:
             proposal.why_dropped = shorten(one_line(redact(verdict.why or "")), 300)
-            if verdict.confidential or verdict.holds_for == "speaker":
+            if proposal.is_private:
                 proposal.wrote, proposal.why_dropped = {}, ""
             proposal.drop(UNSUPPORTED if verdict.basis == "none" else NOT_GENERAL)
         else:
             proposal.doubts += [] if verdict.basis == "run" else [verdict.basis]
-            proposal.verdict = verdict
             is_shown_as_it_is = proposal.item and proposal.item.kind != "lesson"
             if is_shown_as_it_is and verdict.lasting is False and not verdict.until:
                 proposal.doubts.append("one_occasion")

@@ -247,6 +247,9 @@ def _describe(
     }
     if not actor.can("reviewer"):
         stored["findings"] = _without_private(session, reflection.findings)
+        # It quotes what the findings leave out.
+        if not all(finding["lesson"] for finding in stored["findings"]):
+            stored["diagnosis"] = None
     if not (actor.can("reviewer") or actor.app_id == reflection.app_id):
         stored["diagnosis"] = None
         # These may hold what is only for its own app.

@@ -214,6 +214,101 @@ def test_what_is_confidential_waits_and_is_in_no_prompt_of_the_stores_own(admin,
     assert "September" not in repr([llm.prompts(), llm.second_looks, compared])
 
 
+@pytest.mark.parametrize("private", [{"confidential": True}, {"holds_for": "speaker"}])
+@pytest.mark.parametrize("other", [{"kind": "fact", "text": PAYDAY, "quote": PAYDAY}, BAN])
+def test_what_is_said_beside_a_secret_does_not_quote_it(service, admin, llm, staff, private, other):
+    secret = "The Zanzibar office closes"
+    llm.reader = lambda said: {"corrects": False, "teaches": True}
+    written = [{"kind": "fact", "text": secret, "quote": secret}, other | {"triggers": [secret]}]
+    llm.script({"cause": secret, "experiences": written})
+    sound = {"basis": "user_claim", "general": True}
+    llm.second_look = lambda _: {
+        "verdicts": [sound | private | {"lesson": 1}, sound | {"lesson": 2}]
+    }
+    staff.send_json("/reflect", messages=chat(f"{secret}. {other['quote']}.", "Noted."), user="ann")
+    service.finish_learning()
+    [shared] = staff.lessons(kind=other.get("kind", "lesson"))
+    paths = f"/experiences/{shared['id']}", f"/experiences/{shared['id']}/history", "/reflections"
+    seen = [*(staff.read(path) for path in paths), admin.get("/export?format=csv").text]
+    assert "Zanzibar" not in repr(seen) and "Zanzibar" in admin.get("/reflections").text
+
+
+def test_a_secret_is_taken_back_in_its_own_conversation(service, admin, llm, staff):
+    secret, sorry = "The Austin office closes in September", "Forget that, it was wrong"
+    llm.reader = lambda x: {
+        "corrects": False,
+        "takes_back" if x["next_message"] == sorry else "teaches": True,
+    }
+    llm.second_look = verdicts(basis="user_claim", confidential=True)
+    llm.script(
+        {"experiences": [{"kind": "fact", "text": secret, "quote": secret}]},
+        withdraws("Austin", sorry),
+    )
+    waiting = []
+    for message in (secret, sorry):
+        staff.send_json("/reflect", input=message, output="Noted.", conversation_id="c", user="ann")
+        service.finish_learning()
+        waiting.append(len(admin.queue()))
+    assert waiting == [1, 0]
+
+
+@pytest.mark.database
+def test_what_a_reviewer_has_reworded_is_no_longer_the_speakers(admin, staff, tell):
+    tell(staff, "Returns are accepted for 30 days")
+    admin.edit(admin.lessons(kind="fact")[0], text="Returns are accepted for 14 days")
+    take_back(tell, staff, "Returns")
+    assert staff.facts_for() == ["Returns are accepted for 14 days"]
+
+
+def test_a_rejected_claim_does_not_silence_the_reviewer(admin, llm, public, tell):
+    tell(public, PAYDAY)
+    admin.edit(admin.queue()[0], status="rejected")
+    tell(public, PAYDAY, user="bo")
+    assert admin.queue() == []
+    public.send_json("/reflect", messages=chat("When is payday?", "The 25th."), run_id="r")
+    admin.finished(admin.send_json("/runs/r/teach", comment=PAYDAY)["reflection"])
+    assert public.facts_for() == [PAYDAY]
+
+
+@pytest.mark.parametrize("was_secret", [True, False])
+def test_staff_may_announce_a_rejected_secret_but_nothing_else(admin, staff, tell, was_secret):
+    tell(staff, PAYDAY, confidential=was_secret)
+    admin.edit(admin.lessons(kind="fact")[0], status="rejected")
+    tell(staff, PAYDAY, user="bo")
+    assert staff.facts_for() == [PAYDAY] * was_secret
+
+
+def test_saying_it_again_moves_its_last_day(admin, staff, tell):
+    first, later = (str((now() + timedelta(days=days)).date()) for days in (3, 20))
+    ends = []
+    for until in (first, later, None):
+        tell(staff, "The canteen is closed", until=until)
+        [fact] = admin.lessons(kind="fact", status="active")
+        ends.append(fact["expires_at"] and fact["expires_at"][:10])
+    assert ends == [first, later, later]
+
+
+@pytest.mark.database
+def test_a_fact_that_two_have_stated_goes_only_with_both(admin, staff, tell):
+    tell(staff, PAYDAY), tell(staff, PAYDAY, user="bo")
+    admin.ok("DELETE", "/users/ann")
+    assert staff.facts_for() == [PAYDAY]
+    admin.ok("DELETE", "/users/bo")
+    assert staff.facts_for() == []
+
+
+@pytest.mark.database
+@pytest.mark.parametrize("days", [0, 400])
+def test_one_apps_user_is_erased_without_their_namesake(service, admin, staff, public, tell, days):
+    tell(staff, PAYDAY, user="42"), tell(public, "Delivery is free", user="42")
+    for client in (staff, public):
+        tell(client, "Always euros for me", holds_for="speaker", user="42")
+    service.expire(admin, days=days)
+    assert admin.ok("DELETE", "/users/42", params={"app": "shop"})["experiences"] == 2
+    assert (prompt_of(public, "42"), admin.queue()) == ("", [])
+    assert PAYDAY in prompt_of(staff, "42") and "euros" in prompt_of(staff, "42")
+
+
 def test_a_staff_order_is_on_and_pinned_and_a_strangers_waits(admin, staff, public, tell):
     message = "Stop! never run migrations on prod"
     tell(public, message, BAN, order=True)
