@@ -46,7 +46,7 @@ _SECRET_KEY = re.compile(f"(?:{_SECRET_NAMES})$", re.I)
 _USER_KEY = re.compile(f"(?:{_USER_NAMES})$", re.I)
 # As in `db_password` and `newPassword`. In `hunter2secret` the name is no word of its own.
 _VARIABLE = re.compile(
-    rf"(?:(?<![A-Za-z0-9])|(?<=[a-z])(?=[A-Z]))(?i:{_SECRET_NAMES}|{_USER_NAMES})$"
+    rf"(?:(?<![A-Za-z0-9-])|(?<=[a-z])(?=[A-Z]))(?i:{_SECRET_NAMES}|{_USER_NAMES})$"
 )
 _USER = re.compile(
     rf"(?:{_USER_NAMES})(?:{_IS}| )(?P<it>[A-Za-z0-9][\w.@-]{{0,80}}(?<![.-]))", re.I | re.A

@@ -43,6 +43,7 @@ def test_private_values_go_whatever_chinese_text_they_touch(before, value, after
         ("my password: Sunshine!", "my password: [SECRET]"),
         ("DB_PASSWORD=hunter3secret make", "DB_PASSWORD=[SECRET] make"),
         ("-e POSTGRES_PASSWORD=mysecretpassword", "-e POSTGRES_PASSWORD=[SECRET]"),
+        ("password=super-secret", "password=[SECRET]"),
         ("api_key=9f2Secret", "api_key=[SECRET]"),
         ("My user ID is u88213.", "My user ID is [USER_ID]."),
         ("call 13800138000-13900139000", "call [PHONE]-[PHONE]"),

@@ -143,7 +143,7 @@ class Item(Base):
     needs_comparing: Mapped[bool] = mapped_column(default=False, server_default=sa.false())
     # The same for examples with the same question.
     question_key: Mapped[str | None]
-    # How many different people have made this claim.
+    # How many different people have made this claim, or have repeated this fact.
     said_by: Mapped[int] = mapped_column(default=0, server_default="0")
     fingerprint: Mapped[str]
     # Its words and its example questions, folded and simplified, for `repository.holding`.

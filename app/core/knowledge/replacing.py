@@ -179,7 +179,7 @@ def _decide(change: ChangeSet, first: Item, second: Item) -> None:
     elif not winner.believed or (takes_a_reviewer(loser) and not winner.reviewed):
         # An inference may come from a stranger's run, and takes nothing out of anyone's prompt.
         _wait(change, winner, loser)
-    elif loser.enforced and loser.check:
+    elif loser.enforced and loser.check and not (winner.enforced and winner.check):
         # The calls that its check stops would go out on a model's word that the two contradict.
         _wait(change, winner, loser)
     elif (

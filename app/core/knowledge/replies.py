@@ -120,7 +120,9 @@ class ExperienceOut(LessonFields):
         exclude_if=lambda step: not step,
         description="It is for one step of its app's workflow.",
     )
-    said_by: int = Field(description="For a claim: how many different people have made it.")
+    said_by: int = Field(
+        description="For a claim or a repeated fact: how many people have said it."
+    )
     draft: str | None
     app_id: str | None
     retrieved: int

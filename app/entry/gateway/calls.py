@@ -141,6 +141,8 @@ class LiveCall:
     place: Place
     plan: Plan
     system_prompt: SystemPrompt = NO_PROMPT
+    # The system prompt's text, where no user has written. Searches go by it.
+    task: str = ""
     # `dialogue.letters`, which several of its links need of one long answer.
     letters: Callable[[str], str] = field(default_factory=lambda: cache(letters))
     # What enforcement did about its reply. The second is as on a `State`.
@@ -203,6 +205,12 @@ class LiveCall:
     def tools(self) -> list[OfferedTool]:
         return offered_tools(clean(self.request.tools))
 
+    @property
+    def must_call_a_tool(self) -> bool:
+        choice = self.request.options.get("tool_choice")
+        kind = choice.get("mode") or choice.get("type") if isinstance(choice, dict) else choice
+        return kind not in (None, "auto", "none")
+
     def without_additions(self) -> Plan:
         """A provider that keeps the history still has the earlier ones."""
         return Plan(self._kept.addition if self._kept else None)
@@ -249,4 +257,5 @@ def read_call(
         place,
         plan,
         SystemPrompt.of(prompt),
+        "\n".join(step.text for step in prompt) if has_no_user else "",
     )

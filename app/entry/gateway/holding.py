@@ -44,6 +44,7 @@ class HeldRelay(Relay):
         self._enforcement = gateway.refiner.enforcement(
             proxied.actor, call.dialogue.steps, enforced.items, enforced.on_subject
         )
+        self._enforcement.answers_by_call = call.must_call_a_tool
         # All that the model has been paid for.
         self._attempts: list[_Attempt] = []
         # A reply that never goes out is no part of the run.

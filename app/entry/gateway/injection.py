@@ -16,7 +16,7 @@ from app.core.knowledge.models import Item
 from app.core.record import additions, transcripts
 from app.core.record.additions import Addition
 from app.core.record.models import Call
-from app.core.traces.trace import OfferedTool
+from app.core.traces.trace import OfferedTool, Step
 from app.core.workspaces.actor import Actor
 from app.entry.gateway.calls import LiveCall, Plan
 from app.entry.gateway.dialogue import Dialogue
@@ -181,6 +181,12 @@ class Injector:
             return log.decide(session, actor, entry)
 
     def context(self, call: LiveCall) -> tuple[Dialogue, list[OfferedTool]]:
+        """What a search goes by."""
+        dialogue, tools = self._last_turns(call)
+        rounds = (step for step in dialogue.steps if step.role != "user")
+        return Dialogue([Step("user", call.task), *rounds]) if call.task else dialogue, tools
+
+    def _last_turns(self, call: LiveCall) -> tuple[Dialogue, list[OfferedTool]]:
         """The last turns and the tools, from the record where the request only refers to them."""
         place, tools = call.place, call.tools
         if not place.base or (place.repeats_reply and call.request.reference is None):

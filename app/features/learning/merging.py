@@ -23,7 +23,8 @@ from app.core.knowledge import (
 )
 from app.core.knowledge.history import ChangeSet
 from app.core.knowledge.models import Item
-from app.core.knowledge.prompt import has_block, inert
+from app.core.knowledge.prompt import inert
+from app.core.record.models import Run
 from app.core.traces.trace import Trace
 from app.core.workspaces.actor import Actor
 from app.features.learning.models import Reflection
@@ -65,9 +66,10 @@ def keep(
         return Finding(result="merged", id=known.id, lesson=proposal.wrote, checked=True)
     if has_say and not proposal.doubts and replacing.is_replaced(session, known):
         replacing.say_again(change.edit(known, "edited"), item)
-    if has_say and not proposal.doubts and _moves_its_end(known, item):
+    if has_say and not proposal.doubts and _moves_its_end(actor, known, item):
         change.edit(known, "edited").expires_at = item.expires_at
-        return Finding(result="merged", id=known.id, lesson=proposal.wrote, checked=True)
+    if proposal.is_believed and known.kind == "fact" and known.status == "active":
+        _add_second_voice(session, known, reflection)
     if reason := _reason_not_to_count(known, proposal, trace, spent):
         return Finding(result="dropped", id=known.id, reason=reason, lesson=proposal.wrote)
     _add_evidence(session, actor, known, item, is_sound=set(proposal.doubts) <= {"guess"})
@@ -78,21 +80,32 @@ def _add_voice(session: Session, claim: Item, reflection: Reflection) -> None:
     voices.add(session, claim, reflection.id, reflection.run_id, reflection.run.person)
 
 
+def _add_second_voice(session: Session, fact: Item, reflection: Reflection) -> None:
+    """So that it stays if its first speaker is erased."""
+    if fact.for_user or not (fact.reflection_id and fact.run_id):
+        return
+    if not fact.said_by:
+        first = session.get(Run, fact.run_id)
+        person = first.person if first else fact.run_id
+        voices.add(session, fact, fact.reflection_id, fact.run_id, person)
+    _add_voice(session, fact, reflection)
+
+
 def _is_said_anew(known: Item, item: Item, proposal: Proposal) -> bool:
     """Someone who is believed may say what only waits, or what was true before its replacement.
 
     Also what was rejected as a stranger's claim or as a secret, and a reviewer whatever was rejected.
     """
-    is_open = item.reviewed or known.said_by or known.confidential
+    is_open = item.reviewed or (known.said_by and not known.believed) or known.confidential
     is_back = known.status == "rejected" and (is_open or links.of_kind(known, "superseded_by"))
     return not proposal.doubts and bool(known.status in ("pending", "archived") or is_back)
 
 
-def _moves_its_end(known: Item, item: Item) -> bool:
-    """The same thing until another day. Whoever names no day may just have left it out."""
-    may_change = item.reviewed or not replacing.takes_a_reviewer(known)
-    is_other = known.status == "active" and known.expires_at != item.expires_at
-    return bool(item.expires_at and may_change and is_other and audience.covers(item, known))
+def _moves_its_end(actor: Actor, known: Item, item: Item) -> bool:
+    """What held until one day is said to hold until another. A lasting rule gets no end so."""
+    may_change = item.reviewed or not (actor.rules.review_all or replacing.takes_a_reviewer(known))
+    have_ends = known.status == "active" and known.expires_at and item.expires_at
+    return bool(have_ends and may_change and audience.covers(item, known))
 
 
 def _admit(change: ChangeSet, proposal: Proposal, item: Item) -> None:
@@ -154,9 +167,7 @@ def _is_quoted(item: Item, trace: Trace) -> bool:
     prompt, whole = (
         fold(inert(" ".join(texts))) for texts in (trace.texts("system"), trace.texts())
     )
-    # A fact is one sentence, which a user may well say word for word.
-    is_in_block = item.kind != "fact" or any(map(has_block, trace.texts()))
-    return advice in prompt or (is_in_block and advice in whole and problem in whole)
+    return advice in prompt or (advice in whole and problem in whole)
 
 
 def _add_evidence(

@@ -63,7 +63,7 @@ def store(session: Session, actor: Actor, reflection: Reflection, outcome: Outco
         for proposal in outcome.proposals:
             findings.append(merging.keep(change, reflection, proposal, outcome.trace, spent))
             spent |= {findings[-1].id} if findings[-1].id else set()
-    has_secret = any(x.item and x.item.confidential for x in outcome.proposals)
+    has_secret = any(x.verdict and x.verdict.confidential for x in outcome.proposals)
     for proposal, finding in zip(outcome.proposals, findings, strict=True):
         if finding.result != "dropped" and proposal.quotation:
             quotations[finding.id] = proposal.quotation

@@ -10,6 +10,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from app.core.knowledge import repository
 from app.core.knowledge.models import Item
+from app.core.knowledge.voices import Voice
 from app.core.record import addresses, full_text, messages, record, sources, tombstones
 from app.core.record.cases import Case
 from app.core.record.models import Call, Conversation, Message, NameKind, Run, StoredSpan
@@ -17,6 +18,7 @@ from app.core.record.retrievals import Retrieval
 from app.core.record.usage import LlmCall
 from app.core.traces.trace import in_turns
 from app.core.workspaces.actor import Actor
+from app.core.workspaces.models import App
 from app.features.feedback import service as feedback
 from app.features.learning.models import Reflection
 from app.features.record import unlearning
@@ -67,11 +69,23 @@ def erase_user(
     """In every app, unless one is named: two apps may have one id for different people."""
     if (end_user := addresses.end_user(user)) is None:
         raise Invalid("It is missing or empty.", "Give it a value.", field="user")
+    if app and not _is_known_app(db, actor, app):
+        raise Invalid("No app has that name.", "List them with GET /apps.", field="app")
     theirs = sa.select(Conversation.id).filter_by(
         workspace_id=actor.workspace_id, end_user=end_user
     )
     query = sa.select(Run).where(Run.conversation_id.in_(theirs))
     return _erase(db, writer, actor, "user", end_user, lambda s: s.scalars(query).all(), app)
+
+
+def _is_known_app(db: Database, actor: Actor, name: str) -> bool:
+    """The admin key and an import have a name too, but no row among the apps."""
+    columns = (App, App.name), (Item, Item.app), (Run, Run.app)
+    named = (
+        sa.exists().where(x.workspace_id == actor.workspace_id, app == name) for x, app in columns
+    )
+    with db.read() as session:
+        return any(session.scalar(sa.select(query)) for query in named)
 
 
 def _erase(
@@ -122,7 +136,8 @@ def _erase(
 def _of_app(session: Session, expired: Sequence[str], app: str) -> list[str]:
     """Once a run is gone, only what it taught says which app it was of."""
     taught = (sa.select(x.run_id).where(x.run_id.in_(expired), x.app != app) for x in (Item, Case))
-    others = set(session.scalars(sa.union(*taught)))
+    said = sa.select(Voice.run_id).join(Item).where(Voice.run_id.in_(expired), Item.app != app)
+    others = set(session.scalars(sa.union(*taught, said)))
     return [id for id in expired if id not in others]
 
 

@@ -227,21 +227,10 @@ class Unlearning:
                 item.run_id = item.run_label = item.reflection_id = None
                 self._forget_question(item)
                 self.kept.append(item.id)
-            elif heir := self._second_speaker(item):
-                item.run_id, item.run_label = heir, sources.labels(self.session, [heir])[heir]
-                item.reflection_id, item.evidence = None, 1
-                self._forget_question(item)
             else:
                 empty(self.session, self.actor, item)
                 self.lessons += 1
                 self.touched.add(item.id)
-
-    def _second_speaker(self, item: Item) -> str | None:
-        """Another run in which someone stated this fact."""
-        if item.kind != "fact" or item.for_user:
-            return None
-        repeats = sa.select(Event.run_id).filter_by(item_id=item.id, action="evidence")
-        return self.session.scalar(repeats.where(Event.run_id != item.run_id).limit(1))
 
     def _remove_copies(self, run_id: str) -> None:
         """Cases, trials and suggestions have a copy of the run's words."""

@@ -67,6 +67,8 @@ class Enforcement:
     # Those that may apply, and of them the ones that the question is about.
     items: Sequence[Item]
     on_subject: Sequence[Item] = ()
+    # The request makes the model call a tool, so its answer comes as one.
+    answers_by_call: bool = False
     verdicts: list[Verdict] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -78,8 +80,10 @@ class Enforcement:
         return next(at for at, x in enumerate(self.rounds.versions) if x is self.rounds.best)
 
     def _to_evaluate(self, steps: Sequence[Step]) -> list[Item]:
-        """A reply with a call may hold an answer too, beside the call or in it."""
-        bearing = dict.fromkeys([*guarding(self.items, *_waiting(steps)), *self.on_subject])
+        """A fact bears only on what the user is told, so a bare call costs nothing for its sake."""
+        has_answer = self.answers_by_call or any(x.text.strip() for x in steps if not x.tool)
+        near = (item for item in self.on_subject if has_answer or item.kind == "lesson")
+        bearing = dict.fromkeys([*guarding(self.items, *_waiting(steps)), *near])
         return [item for item in bearing if not item.check]
 
     def needs_model(self, steps: Sequence[Step]) -> bool:

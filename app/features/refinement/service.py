@@ -241,9 +241,11 @@ class Refiner:
         items = [] if actor.rules.shadow_mode else stock.holding(stock.enforced, asker)
         said = [Step("user", request.query or ""), *(Step("tool", x) for x in request.context)]
         near = []
-        if request.query and (unpatterned := [item.id for item in items if not item.check]):
+        if request.query and (
+            lessons := [x.id for x in items if x.kind == "lesson" and not x.check]
+        ):
             search = self.retriever.searcher.search(actor, situation_of([], request.query))
-            near = subjects.among(search, unpatterned, subjects.TO_ENFORCE)
+            near = subjects.among(search, lessons, subjects.TO_ENFORCE)
         enforcement = self.enforcement(actor, said, items, near, client_gone)
         verdict = enforcement.judge([Step("tool", "", call.name, call.arguments)])
         if verdict.unchecked:

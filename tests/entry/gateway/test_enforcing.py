@@ -316,17 +316,42 @@ def test_a_lesson_that_names_no_tool_stops_a_call_on_its_subject(admin, agent, m
 
 
 @pytest.mark.parametrize(
-    "wrong",
-    [bash("open-ticket") | {"content": "30 days."}, calls(("final_result", {"text": "30 days."}))],
+    ("wrong", "choice"),
+    [
+        (bash("open-ticket") | {"content": "30 days."}, "auto"),
+        (calls(("final_result", {"text": "30 days."})), "required"),
+    ],
 )
-def test_an_answer_beside_a_call_or_in_one_is_judged(service, admin, agent, model, llm, wrong):
+def test_an_answer_beside_a_call_or_in_one_is_judged(
+    service, admin, agent, model, llm, wrong, choice
+):
+    def asked():
+        return agent.complete(chat(HOW_LONG), tools=TOOLS[CHAT], tool_choice=choice).text
+
     fact, llm.inspect = admin.fact(DAYS, enforced=True), keeps_to_five_days
     model.reply = in_turn(wrong, says("It takes five working days."))
-    assert "30 days" not in agent.complete(chat(HOW_LONG), tools=TOOLS[CHAT]).text
+    assert "30 days" not in asked()
     # A fact never stops a task.
     model.reply = in_turn(wrong)
-    assert "30 days" in agent.complete(chat(HOW_LONG), tools=TOOLS[CHAT]).text
+    assert "30 days" in asked()
     assert adherence(service, admin, fact) == (1, 1, 1)
+
+
+def test_a_fact_costs_nothing_for_a_bare_call(admin, agent, model, llm):
+    admin.fact(DAYS, enforced=True)
+    judged, model.reply = [], in_turn(bash("find-refund"))
+    llm.inspect = judged.append
+    assert "find-refund" in agent.complete(chat(HOW_LONG), tools=TOOLS[CHAT]).text
+    assert agent.send_json("/evaluate", tool_call="find_refund", query=HOW_LONG)["passed"]
+    assert judged == []
+
+
+def test_a_task_in_the_system_prompt_brings_the_lessons_on_its_subject(admin, agent, model, llm):
+    admin.write(**BAN | {"check": None}, enforced=True)
+    llm.inspect = lambda asked: {"passed": "prod" not in asked["answer"], "score": 50}
+    model.reply, task = in_turn(bash(BANNED)), "Run the database migration"
+    reply = agent.complete([{"role": "system", "content": task}], tools=TOOLS[CHAT])
+    assert "this rule stopped me" in reply.text
 
 
 @pytest.mark.parametrize("way", ["chat", "responses"])
@@ -370,3 +395,15 @@ def test_a_check_ends_only_on_a_reviewers_word(admin, agent, model, llm, ban):
     assert BANNED not in agent.complete(chat("Go on"), tools=TOOLS[CHAT]).text
     admin.edit(stricter, status="active")
     assert (admin.item(ban)["status"], admin.item(stricter)["enforced"]) == ("rejected", True)
+
+
+def test_a_stricter_check_does_not_wait(service, admin, agent, model, llm, ban):
+    llm.compare = lambda request: {"contradictions": [[1, 2]]}
+    stricter = {
+        "right_action": "Migrate dev only",
+        "check": {"tool": "bash", "pattern": "prod|stag"},
+    }
+    admin.write(**BAN | stricter, enforced=True)
+    service.finish_jobs("compare")
+    model.reply = in_turn(bash(ALLOWED))
+    assert "this rule stopped me" in agent.complete(chat("Go on"), tools=TOOLS[CHAT]).text

@@ -289,12 +289,32 @@ def test_saying_it_again_moves_its_last_day(admin, staff, tell):
 
 
 @pytest.mark.database
-def test_a_fact_that_two_have_stated_goes_only_with_both(admin, staff, tell):
-    tell(staff, PAYDAY), tell(staff, PAYDAY, user="bo")
-    admin.ok("DELETE", "/users/ann")
-    assert staff.facts_for() == [PAYDAY]
-    admin.ok("DELETE", "/users/bo")
+def test_a_fact_that_several_have_stated_goes_only_with_the_last(admin, staff, tell):
+    for user in ("ann", "bo", "cy", "ann"):
+        tell(staff, PAYDAY, user=user)
+    for user in ("ann", "bo"):
+        admin.ok("DELETE", f"/users/{user}")
+        assert staff.facts_for() == [PAYDAY]
+    take_back(tell, staff, "28th", user="cy")
     assert staff.facts_for() == []
+
+
+def test_the_assistant_is_no_second_speaker(admin, staff, tell):
+    tell(staff, PAYDAY)
+    echo = {"kind": "fact", "text": PAYDAY, "quote": "the 28th"}
+    tell(staff, "Good to know that", echo, user="bo", before=chat("Payday?", "On the 28th."))
+    admin.ok("DELETE", "/users/ann")
+    assert staff.facts_for() == []
+
+
+@pytest.mark.parametrize("review_all", [False, True])
+def test_a_remark_ends_no_lasting_rule_and_passes_no_review(admin, staff, tell, review_all):
+    first, later = (str((now() + timedelta(days=days)).date()) for days in (3, 20))
+    tell(staff, PAYDAY, until=first if review_all else None)
+    [before] = admin.lessons(kind="fact")
+    admin.rules(review_all=review_all)
+    tell(staff, PAYDAY, user="bo", until=later)
+    assert admin.item(before)["expires_at"] == before["expires_at"]
 
 
 @pytest.mark.database
@@ -303,10 +323,13 @@ def test_one_apps_user_is_erased_without_their_namesake(service, admin, staff, p
     tell(staff, PAYDAY, user="42"), tell(public, "Delivery is free", user="42")
     for client in (staff, public):
         tell(client, "Always euros for me", holds_for="speaker", user="42")
+    tell(public, "Delivery is free", user="7"), tell(public, "Returns are free", user="7")
+    tell(public, "Returns are free", user="42")
     service.expire(admin, days=days)
-    assert admin.ok("DELETE", "/users/42", params={"app": "shop"})["experiences"] == 2
-    assert (prompt_of(public, "42"), admin.queue()) == ("", [])
-    assert PAYDAY in prompt_of(staff, "42") and "euros" in prompt_of(staff, "42")
+    assert admin.delete("/users/42", params={"app": "Shop"}).status_code == 422
+    assert admin.ok("DELETE", "/users/42", params={"app": "desk"})["experiences"] == 2
+    assert prompt_of(staff, "42") == "" and "euros" in prompt_of(public, "42")
+    assert [claim["said_by"] for claim in admin.queue()] == [2, 2]
 
 
 def test_a_staff_order_is_on_and_pinned_and_a_strangers_waits(admin, staff, public, tell):
