@@ -129,9 +129,11 @@ class Replayer:
         return bool(asked and live and (asked.model, asked.provider) == (live.model, live.provider))
 
     def _in_use(self, moment: Moment) -> tuple[str | None, str | None]:
-        """The run's model and provider, unless its app has left them since. Or else the latest model."""
+        """The run's model and provider, unless its app has left them since. Or else the latest one."""
         trace = moment.trace or {}
         if not trace.get("model"):
+            if call := next((x for x in self._latest_calls if x.app == moment.app), None):
+                return call.model, _provider_in(call.options)
             return next((call.model for call in self._latest_calls), None), None
         own = trace["model"], _provider_in(trace.get("options"))
         if not (trace.get("request") and moment.at):

@@ -312,3 +312,15 @@ def test_a_run_has_one_case_for_all_that_it_taught(admin, llm):
     assert [x["experiences"] for x in admin.read("/cases")["items"]] == [lessons] and len(
         lessons
     ) == 2
+
+
+def test_a_case_without_a_model_runs_on_its_own_apps(service, admin, agent, model):
+    question, answer = next(iter(ANSWERS.items()))
+    agent.send_json("/reflect", input=question, output=WRONG, run_id="r")
+    admin.send_json("/runs/r/teach", answer=answer)
+    model.reply = by_model
+    agent.complete(chat("Hello"), model="ignores")
+    service.gateway_key(admin.workspace, name="other").complete(chat("Hello"), model="knows")
+    service.finish_learning()
+    replayed(admin)
+    assert model.requests[-1]["model"] == "ignores"
