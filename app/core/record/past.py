@@ -3,39 +3,25 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from itertools import chain
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from app.core.knowledge.triggers import as_trigger
-from app.core.record import addresses, full_text, messages, record, tombstones, verdicts
+from app.core.record import addresses, full_text, messages, record, tombstones
 from app.core.record.addresses import Address
-from app.core.record.models import IMPORTED, Call, Conversation, Message, Run, RunAlias
-from app.core.record.verdicts import StoredVerdict, Verdict
-from app.core.traces.trace import Role, Step, Trace
+from app.core.record.models import IMPORTED, Conversation, Message, Run
+from app.core.record.past_turns import PastTurn, TurnWriter
+from app.core.traces.trace import Role, Trace
 from app.core.workspaces.actor import Actor
 from app.kit.clock import new_id, now
 from app.kit.text import digest
-from app.kit.wrappers import own_words
 
 # A human agent's words are not the app's answer, and no other line of an import has this role.
 HUMAN_AGENT: Role = "log"
 MAX_HUMAN_REPLIES = 20
 _LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
-_A_MOMENT = timedelta(milliseconds=1)
-
-
-@dataclass(frozen=True)
-class PastTurn:
-    # Redacted. They hold a message of the user's.
-    steps: Sequence[Step]
-    prompt: Sequence[Step]
-    at: datetime | None
-    # The log's own id of it.
-    id: str | None = None
-    rating: Verdict | None = None
 
 
 @dataclass(frozen=True)
@@ -54,7 +40,7 @@ class IsTraffic(Exception):
 class Added:
     turns: int = 0
     ratings: int = 0
-    # It had been imported for another app, or for none.
+    # It had been imported for another app or domain, or not as staff's.
     moved: bool = False
 
 
@@ -77,16 +63,23 @@ def human_reply(session: Session, run_id: str) -> str | None:
 def _run_names(app: str, past: PastConversation) -> list[list[str]]:
     """Each turn's names: the same for the same turn, however often and in whichever file it comes.
 
-    It is stored under the first. One export may shorten an answer that another has whole.
+    It is stored under the first. One export may shorten an answer, or lack the user.
     """
     seen: Counter[str] = Counter()
     names = []
     for turn in past.turns:
         said = Trace(list(turn.steps))
         seen[key := digest(said.question.split(), said.answer.split())] += 1
-        by_words = digest(app, past.name, past.end_user, key, seen[key])
-        names.append([digest(app, past.name, turn.id), by_words] if turn.id else [by_words])
+        users = dict.fromkeys([past.end_user, None])
+        by_words = [digest(app, past.name, user, key, seen[key]) for user in users]
+        names.append([digest(app, past.name, turn.id), *by_words] if turn.id else by_words)
     return names
+
+
+def _names_if_cut(app: str, past: PastConversation, turn: PastTurn) -> list[str]:
+    """An earlier export may have ended between its question and its answer."""
+    asked = replace(turn, steps=[step for step in turn.steps if step.role == "user"], id=None)
+    return _run_names(app, replace(past, turns=[asked]))[0]
 
 
 def _runs_of(session: Session, conversation: Conversation) -> dict[str | None, Run]:
@@ -120,6 +113,22 @@ def _move(session: Session, actor: Actor, past: PastConversation, found: Convers
     session.flush()
 
 
+def _refile(session: Session, actor: Actor, past: PastConversation, found: Conversation) -> bool:
+    """Take the app, the domain and the trust that this import names. False if none is new."""
+    runs = _runs_of(session, found).values()
+    is_other_app = actor.name not in (found.app, IMPORTED)
+    is_other_domain = past.domain not in (found.domain, None)
+    if is_other_app:
+        _move(session, actor, past, found)
+    found.domain = past.domain or found.domain
+    changed = [x for x in runs if is_other_domain or (actor.trusted and not x.trusted)]
+    for run in changed:
+        run.domain, run.trusted = found.domain, run.trusted or actor.trusted
+        for call in record.calls_of(session, run):
+            call.domain = run.domain
+    return is_other_app or bool(changed)
+
+
 def add(session: Session, actor: Actor, past: PastConversation, import_id: str) -> Added:
     """Raises `WasErased` and `IsTraffic`. Hold the workspace's lock."""
     began = next((turn.at for turn in past.turns if turn.at), None)
@@ -133,22 +142,31 @@ def add(session: Session, actor: Actor, past: PastConversation, import_id: str) 
     known = _runs_of(session, conversation) if conversation else {}
     if not all(run.imported for run in known.values()):
         raise IsTraffic
+    if conversation:
+        # Whichever file names the user, erasing them must find all of it.
+        conversation.end_user = conversation.end_user or past.end_user
+        past = replace(past, end_user=conversation.end_user)
+        if _refile(session, actor, past, conversation):
+            added.moved, known = True, _runs_of(session, conversation)
     conversation = conversation or _new_conversation(actor, past, began or now())
-    if actor.name not in (conversation.app, IMPORTED):
-        _move(session, actor, past, conversation)
-        added.moved, known = True, _runs_of(session, conversation)
     names = _run_names(conversation.app, past)
     digests = [[(x.role, messages.digest_of(x)) for x in turn.steps] for turn in past.turns]
     erased = tombstones.erased_runs(session, conversation, names, digests)
     if len(erased) == len(names):
         raise tombstones.WasErased
-    writer = _Writer(session, actor, conversation, import_id)
+    unmatched = known.keys() - set(chain.from_iterable(names))
+    writer = TurnWriter(session, actor, conversation, import_id)
     for at, (own, turn) in enumerate(zip(names, past.turns, strict=True)):
         if run := next((known[name] for name in own if name in known), None):
-            writer.go_on_from(run)
+            writer.go_on_from(run, turn)
         elif at in erased:
             writer.earlier = None
             continue
+        elif unmatched and (cut := unmatched & {*_names_if_cut(conversation.app, past, turn)}):
+            unmatched -= cut
+            run = known[cut.pop()]
+            run.name = own[0]
+            writer.go_on_from(run, turn)
         else:
             writer.add(own[0], turn)
         added.ratings += bool(turn.rating and writer.rate(turn.rating, is_new=run is None))
@@ -172,84 +190,3 @@ def _new_conversation(actor: Actor, past: PastConversation, began: datetime) -> 
         created_at=began,
         updated_at=began,
     )
-
-
-class _Writer:
-    """Appends one conversation's turns, each as a run with one call."""
-
-    def __init__(
-        self, session: Session, actor: Actor, conversation: Conversation, import_id: str
-    ) -> None:
-        self._session, self._actor, self._conversation = session, actor, conversation
-        self._alias = addresses.alias_for("import", import_id)
-        # The positions of what has been said so far.
-        self._history: list[int] = []
-        self.earlier: Run | None = None
-        self.new: list[Message] = []
-
-    def go_on_from(self, run: Run) -> None:
-        [call, *_] = record.calls_of(self._session, run)
-        self._history, self.earlier = [at for at, _ in messages.laid_out(call.layout)], run
-
-    def rate(self, rating: Verdict, *, is_new: bool) -> bool:
-        """Rates the last turn, and says whether that is news. Nothing is queued: learning does that."""
-        if (run := self.earlier) is None:
-            return False
-        standing = {} if is_new else verdicts.standing_on(self._session, run)
-        rating = rating.model_copy(update={"trusted": run.trusted})
-        if (known := standing.get("rating")) and known.outcome == rating.outcome:
-            return False
-        self._session.flush()
-        given = rating.model_dump(exclude_defaults=True)
-        self._session.add(StoredVerdict(run_id=run.id, source="rating", app=run.app, given=given))
-        run.outcome = verdicts.counting(verdicts.with_verdict(standing, "rating", rating)).outcome
-        run.disliked = run.outcome == "failure"
-        run.is_read = run.is_read and not run.disliked
-        return True
-
-    def add(self, name: str, turn: PastTurn) -> None:
-        conversation, earlier, said = self._conversation, self.earlier, Trace(list(turn.steps))
-        # A file's times may be missing, or no finer than a day.
-        least = earlier.created_at + _A_MOMENT if earlier else conversation.created_at
-        at = max(turn.at or least, least)
-        conversation.updated_at = max(conversation.updated_at, at)
-        run = Run(
-            id=new_id(),
-            workspace_id=conversation.workspace_id,
-            conversation=conversation,
-            name=name,
-            follows_id=earlier.id if earlier else None,
-            app=conversation.app,
-            domain=conversation.domain,
-            question=as_trigger(own_words(said.question)),
-            imported=True,
-            trusted=self._actor.trusted,
-            has_trace=True,
-            has_text=True,
-            created_at=at,
-        )
-        own = [messages.next_message(conversation, run.id, step) for step in turn.steps]
-        for role in ("user", "assistant"):
-            for message in [x for x in own if x.role == role][-1:]:
-                message.is_turn = True
-        first = len(turn.prompt) + 1
-        start = first + len(self._history) if self._history else 0
-        self._history += [message.position for message in own]
-        prompt = [replace(x, number=n).to_json() for n, x in enumerate(turn.prompt, 1)]
-        call = Call(
-            id=new_id(),
-            workspace_id=run.workspace_id,
-            run=run,
-            way_in="import",
-            app=run.app,
-            domain=run.domain,
-            outcome="unknown",
-            prompt_id=record.shared(self._session, run.workspace_id, prompt),
-            layout=messages.as_stretches((at, n) for n, at in enumerate(self._history, first)),
-            length=sum(step.role != "user" for step in turn.steps),
-            start=start,
-            created_at=at,
-        )
-        alias = RunAlias(run=run, name=self._alias, workspace_id=run.workspace_id)
-        self._session.add_all([run, call, alias, *own])
-        self.earlier, self.new = run, self.new + own

@@ -173,7 +173,7 @@ def import_conversations(
             _end_preview(report, report.preview)
         _print(report)
         if report.moved:
-            print(f"{report.moved} of the duplicates now belong to {report.app}.")
+            print(f"{report.moved} of the duplicates took this import's app, domain or trust.")
         if report.import_id:
             print(f"`hindsight-store take-back {report.import_id}` removes them again.")
         print(_cost(past.state(db, actor)), "`hindsight-store learn` starts that.")

@@ -23,6 +23,7 @@ MAX_SPEAKERS, MAX_DATE_CHARS, MAX_STARS = 30, 60, 5
 _DATE = re.compile(r"(\d{1,4})[-/.年] ?(\d\d?)[-/.月] ?(\d{1,4})日?(?!\d)[t ,_]*+(.*)")
 _HALF_DAY = re.compile(r" ?(?:(?<![a-z])([ap])\.?m\b\.?|([上下])午) ?")
 _CLOCK = re.compile(r"^(\d\d?)[:.-](\d\d)(?:[:.-](\d\d)(?!:\d\d$|\d))?")
+_OFFSET = re.compile(r"(?: ?(?:gmt|utc)| |(?<=:\d\d))([+-])(\d\d?):?(\d\d)?$")
 _MOMENT, _OUTCOME = TypeAdapter(datetime), TypeAdapter[Outcome](AnyOutcome)
 _THUMBS: dict[str, Outcome] = {"👍": "success", "up": "success", "👎": "failure", "down": "failure"}
 # Beside a bot, these are people.
@@ -43,6 +44,16 @@ def _text(cell: Any) -> str:
 
 def _number(text: str) -> float | None:
     return float(text) if re.fullmatch(r"[+-]?\d+(?:\.\d+)?(?:e[+-]\d\d)?", text) else None
+
+
+def _with_months_name(text: str) -> datetime:
+    """As in a mail's header, or as JavaScript writes it. That parser drops a zone that it doesn't know."""
+    text = re.sub(r"-([a-z]{3})-", r" \1 ", text.partition(" (")[0])
+    text = _OFFSET.sub(lambda x: f" {x[1]}{x[2]:0>2}{x[3] or '00'}", text)
+    moment = parsedate_to_datetime(text if ":" in text else f"{text} 00:00")
+    if moment.tzinfo is None and text[-1].isalpha():
+        raise ValueError(text)
+    return moment
 
 
 @dataclass
@@ -91,6 +102,8 @@ class Times:
         )
 
     def _moment(self, text: str) -> datetime:
+        if re.fullmatch(r"20\d{6}(?:\d{6})?", text):
+            return datetime.fromisoformat(f"{text[:8]}T{text[8:] or '00'}")
         if _number(text) is not None:
             return _MOMENT.validate_python(text)
         half = _HALF_DAY.search(text)
@@ -101,9 +114,7 @@ class Times:
             time = re.sub(r"(?:UTC|GMT)(?=[+-])", "", time).replace("UTC", "Z").replace("GMT", "Z")
             moment = datetime.fromisoformat(f"{self._day(*date.group(1, 2, 3))}T{time}")
         else:
-            # With the month's name.
-            text = re.sub(r"-([a-z]{3})-", r" \1 ", text)
-            moment = parsedate_to_datetime(text if ":" in text else f"{text} 00:00")
+            moment = _with_months_name(text)
         if half and moment.hour <= 12:
             return moment.replace(hour=moment.hour % 12 + 12 * ((half[1] or half[2]) in "p下"))
         return moment

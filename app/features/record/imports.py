@@ -88,7 +88,9 @@ class ConversationReport(FileReport):
 
     turns: int = Field(0, description="Those that were new.")
     ratings: int = Field(0, exclude_if=is_empty, description="Those that were new.")
-    moved: int = Field(0, exclude_if=is_empty, description="Duplicates that are now this app's.")
+    moved: int = Field(
+        0, exclude_if=is_empty, description="Duplicates that took its app, domain or trust."
+    )
     app: str | None = Field(None, exclude_if=is_empty, description="As its key spells it.")
     is_new_app: bool = Field(False, exclude_if=is_empty, description="No key has that name yet.")
     import_id: str | None = Field(

@@ -13,7 +13,8 @@ from pydantic import ValidationError
 
 from app.core.knowledge.triggers import as_trigger
 from app.core.record import addresses
-from app.core.record.past import PastConversation, PastTurn
+from app.core.record.past import HUMAN_AGENT, PastConversation
+from app.core.record.past_turns import PastTurn
 from app.core.record.verdicts import Verdict
 from app.core.traces.trace import Step, Trace, hidden, in_turns
 from app.features.record import exports, rows
@@ -75,7 +76,8 @@ class Found:
         rating = None
         for step, piece, _ in about:
             # A row may hold several turns, and its id and rating are the last one's.
-            if piece.rating != "unknown" and self._ends_row(step):
+            is_for_staff = all(x.role == HUMAN_AGENT for x in piece.steps)
+            if piece.rating != "unknown" and self._ends_row(step) and not is_for_staff:
                 comment = as_trigger(hidden(piece.comment, user_ids)) if piece.comment else None
                 rating = Verdict(outcome=piece.rating, comment=comment)
         id = about[-1][1].turn_id if self._ends_row(steps[-1]) else None
@@ -92,6 +94,8 @@ class Log:
     ) -> None:
         self._report, self.timezone = report, options.timezone
         zone = _zone(options.timezone)
+        # How much more often a conversation's next row is older than newer.
+        self._backwards = 0
         self.table = Table(
             stream,
             rows.FIELDS,
@@ -139,7 +143,7 @@ class Log:
             self._report.note(line, "failed", cause)
 
     def _sort(self, sorter: Sorter) -> None:
-        above = ""
+        above, before = "", ("", Piece(0))
         for row in yielding(exports.rows_of(self.table)):
             name = rows.name_of(row.values)
             if rows.is_message(row.values):
@@ -162,6 +166,9 @@ class Log:
                     self._report.warn(row.line, cause)
             for piece in pieces:
                 sorter.add(name, piece.to_json())
+            if name == before[0] and (last := before[1].at) and (at := pieces[0].at):
+                self._backwards += (at < last) - (at > last)
+            before = name, pieces[0]
 
     def _read(self, row: Row, name: str) -> list[Piece]:
         if row.error:
@@ -187,7 +194,8 @@ class Log:
         return pieces or [Piece(row.line)]
 
     def _of_one_id(self, name: str, pieces: list[Piece]) -> Iterator[Found]:
-        for number, (user, theirs) in enumerate(_by_user(_in_order(_each_once(pieces)))):
+        ordered = _in_order(_each_once(pieces), runs_backwards=self._backwards > 0)
+        for number, (user, theirs) in enumerate(_by_user(ordered)):
             found = Found(name, user, theirs, _said(theirs))
             if cause := self._fault_of(found):
                 self._leave_out((x.line for x in theirs if not x.error), cause)
@@ -240,12 +248,13 @@ def _by_user(pieces: Sequence[Piece]) -> ItemsView[str | None, list[Piece]]:
     return theirs.items()
 
 
-def _in_order(pieces: list[Piece]) -> list[Piece]:
+def _in_order(pieces: list[Piece], *, runs_backwards: bool) -> list[Piece]:
     """By time, if each row has one. Rows of the same time keep their order, in a file that runs backwards too."""
     times = [piece.at for piece in pieces if piece.at]
     if len(times) < len(pieces) or pieces[0].line == pieces[-1].line:
         return pieces
-    listed = pieces[::-1] if times[0] > times[-1] else pieces
+    is_backwards = runs_backwards if times[0] == times[-1] else times[0] > times[-1]
+    listed = pieces[::-1] if is_backwards else pieces
     return sorted(listed, key=lambda piece: piece.at or times[0])
 
 

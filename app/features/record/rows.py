@@ -40,6 +40,8 @@ _TEXT_KEYS: dict[Role, tuple[str, ...]] = {
     "user": ("query", "question", "input", "message", "prompt", "text", "content"),
     "assistant": ("answer", "output", "response", "result", "text", "content"),
 }
+# So many of the first mean nothing else.
+_SURE_KEYS = 3
 Values = dict[str, Any]
 
 
@@ -139,7 +141,10 @@ def _side(cell: Any, role: Role, *, is_data: bool) -> list[Step]:
             if any(step.role in ("user", "assistant") for step in steps):
                 return [step for step in steps if step.role != "log"]
         inner = list(value.values()) if isinstance(value, dict) else value
-        known = isinstance(value, dict) and first_of(value, *_TEXT_KEYS[role])
+        # In a plain cell, a `message` or a `result` beside other fields is part of what was said.
+        is_plain = not is_data and isinstance(cell, str) and len(inner) > 1
+        keys = _TEXT_KEYS[role][: _SURE_KEYS if is_plain else None]
+        known = isinstance(value, dict) and first_of(value, *keys)
         if known or (is_data and len(inner) == 1 and isinstance(inner[0], str)):
             return _side(known or inner[0], role, is_data=is_data)
         if is_data and role == "user" and value:

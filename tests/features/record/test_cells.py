@@ -15,6 +15,7 @@ FORMS = [
     *("%Y-%m-%dT%H:%M:%S.000Z", "%Y/%m/%d %H:%M:%S", "%Y年%m月%d日 %H:%M:%S", "%Y-%m-%d_%H-%M-%S"),
     *("%d.%m.%Y %H.%M.%S", "%d/%m/%y, %I:%M:%S %p", "%Y-%m-%d %H:%M:%S UTC"),
     *("%a %b %d %H:%M:%S +0000 %Y", "%b %d, %Y %I:%M:%S %p", "%d-%b-%Y %H:%M:%S"),
+    *("%Y%m%d%H%M%S", "%d %b %Y %H:%M:%S GMT"),
 ]
 
 
@@ -27,13 +28,24 @@ def test_a_time_is_read_as_it_was_written(moment, form):
 
 @pytest.mark.parametrize(
     ("cell", "hour"),
-    [("2026/3/1 下午3:00", 15), ("2026-03-01T20:00-05:00", 1), ("2026-03-01 9:00:00+08:00", 1)],
+    [
+        ("2026/3/1 下午3:00", 15),
+        ("2026-03-01T20:00-05:00", 1),
+        ("2026-03-01 9:00:00+08:00", 1),
+        ("Sat Jul 04 2026 10:00:00 GMT+0800 (China Standard Time)", 2),
+        ("4 Jul 2026 10:00 +08:00", 2),
+        ("4 Jul 2026 10:00 UTC-5", 15),
+        ("4 Jul 2026 10:00+08:00", 2),
+    ],
 )
 def test_an_offset_and_the_half_of_the_day_count(cell, hour):
     assert Times(UTC, None).read(cell).hour == hour
 
 
-@pytest.mark.parametrize("cell", ["46387", "09:00", "2026-13-01", "2026-03-01 09:00 CST", "soon"])
+@pytest.mark.parametrize(
+    "cell",
+    ["46387", "09:00", "2026-13-01", "2026-03-01 09:00 CST", "4 Jul 2026 10:00 CEST", "soon"],
+)
 def test_what_is_no_time_is_refused(cell):
     with pytest.raises(Invalid):
         Times(UTC, None).read(cell)

@@ -319,6 +319,89 @@ def test_taking_back_a_longer_export_leaves_the_earlier_turns(admin):
     assert send(admin, jsonl({("c", "ann"): TALK}))["turns"] == 1
 
 
+def rows(*said, header=("conversation_id", "time", "role", "content")):
+    return as_csv([header, *said])
+
+
+WRONG_AT_NIGHT = [
+    ("c", "2026-03-01 23:50", "user", "What was the revenue?"),
+    ("c", "2026-03-01 23:50", "bot", "It was 900."),
+    ("c", "2026-03-02 00:02", "user", "That's wrong, revenue is net of refunds"),
+    ("c", "2026-03-02 00:02", "bot", "Sorry."),
+]
+
+
+@pytest.mark.database
+@pytest.mark.parametrize("names", [("", "eu1"), ("eu1", "")])
+def test_a_user_whom_only_one_export_names_is_erased(admin, names):
+    for user in names:
+        header = ("conversation_id", "user", "input", "output")
+        send(admin, rows(("c", user, "Where is the parcel?", "In Oslo."), header=header))
+    assert len(runs_of(admin)) == 1
+    admin.ok("DELETE", "/users/eu1")
+    assert said_in(admin) == {}
+
+
+@pytest.mark.database
+@pytest.mark.parametrize("cut", [1, 2])
+def test_a_later_export_completes_a_turn(admin, cut):
+    said = [*WRONG_AT_NIGHT[:2], ("c", "2026-03-02 08:00", "human_agent", "It was 800.")]
+    send(admin, rows(*said[:cut]))
+    assert [send(admin, rows(*said))["turns"] for _ in range(2)] == [1, 0]
+    [run] = runs_of(admin)
+    assert [x["content"] for x in run["messages"]] == [x[-1] for x in said]
+    assert run["answer"] == "It was 900." and list(said_in(admin, q="800")) == ["c"]
+
+
+@pytest.mark.parametrize("is_taken_back", [False, True])
+def test_a_correction_counts_though_its_question_came_later(admin, llm, is_taken_back):
+    llm.script({"experiences": []})
+    if is_taken_back:
+        first = send(admin, rows(*WRONG_AT_NIGHT[:2]))["import_id"]
+        send(admin, rows(*WRONG_AT_NIGHT))
+        learn(admin)
+        admin.ok("DELETE", f"/conversations/imports/{first}")
+    else:
+        send(admin, rows(*WRONG_AT_NIGHT[2:]))
+        learn(admin)
+    send(admin, rows(*WRONG_AT_NIGHT))
+    assert learn(admin)["mistakes"] == 1
+    assert [x["created_at"][11:16] for x in runs_of(admin)] == ["23:50", "00:02"]
+
+
+def test_a_second_import_brings_a_comment_a_domain_and_trust(admin, llm):
+    header = ("conversation_id", "input", "output", "rating", "comment")
+    send(admin, rows(("c", "Revenue?", "900.", "dislike", ""), header=header), app="bi")
+    again = rows(("c", "Revenue?", "900.", "dislike", "It is net"), header=header)
+    for news, params in ((1, {"domain": "acme"}), (0, {"trusted": True})):
+        report = send(admin, again, app="bi", **params)
+        assert (report["moved"], report.get("ratings", 0)) == (1, news)
+    [run] = runs_of(admin)
+    assert (run["domain"], run["verdicts"][-1]["comment"]) == ("acme", "It is net")
+
+
+def test_a_human_agents_rating_is_not_the_bots(admin):
+    said = [
+        ("user", "When do you open?", ""),
+        ("bot", "Never.", "dislike"),
+        ("agent", "At 9.", "like"),
+    ]
+    send(admin, rows(*said, header=("role", "content", "rating")))
+    assert runs_of(admin)[0]["outcome"] == "failure"
+
+
+def test_json_in_a_plain_cell_is_kept_whole(admin):
+    said = '{"message": "Not found", "code": 404}', '{"intent": "billing", "result": "ok"}'
+    send(admin, rows(said, header=("input", "output")))
+    assert tuple(x["content"] for x in runs_of(admin)[0]["messages"]) == said
+
+
+def test_a_conversation_within_one_minute_runs_the_way_that_its_file_does(admin):
+    quick = [("d", "2026-03-03 10:00", role, text) for _, _, role, text in WRONG_AT_NIGHT]
+    send(admin, rows(*reversed([*WRONG_AT_NIGHT, *quick])))
+    assert said_in(admin) == {id: [x[-1] for x in quick] for id in "cd"}
+
+
 def test_the_commands_preview_choose_and_take_back(own, tmp_path):
     (file := tmp_path / "log.csv").write_bytes(as_csv([["Q", "A"], TALK[:2]]))
     for name, fields in (("import", "question answer"), ("import-conversations", "input output")):
