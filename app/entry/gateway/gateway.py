@@ -13,14 +13,15 @@ from app.adapters.llm.upstream import Upstream
 from app.core.knowledge.models import Item
 from app.core.providers.registry import Providers
 from app.core.record.gateway_usage import UsageMeter
-from app.entry.gateway import enforcement, injection, linking, pipelines
+from app.entry.gateway import enforcement, injection, linking, pipelines, placing
 from app.entry.gateway.auth import Authenticator
 from app.entry.gateway.calls import LiveCall, Place
 from app.entry.gateway.dialogue import Dialogue
 from app.entry.gateway.enforcement import Enforced
-from app.entry.gateway.injection import Given, Injector
+from app.entry.gateway.injection import Injector
 from app.entry.gateway.ownership import Ownership
 from app.entry.gateway.pending import PendingCalls
+from app.entry.gateway.placing import Given
 from app.entry.gateway.pools import MISSED, TimeBudget, WorkerPool
 from app.entry.gateway.recording import Recorder
 from app.features.refinement.service import Refiner
@@ -77,7 +78,7 @@ class Gateway:
 
     async def inject(self, call: LiveCall, given: Given, budget: TimeBudget) -> None:
         """Give the call its additions. It keeps those that it has if the search is late."""
-        call.plan = injection.unchanged(call, given)
+        call.plan = placing.unchanged(call, given)
         if injection.needs_search(call, given) and not call.is_background:
             work, workspace_id = (
                 partial(self._injector.extend, call, given),

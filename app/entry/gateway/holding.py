@@ -13,7 +13,7 @@ from app.adapters.llm import upstream
 from app.adapters.llm.upstream import UpstreamFailed
 from app.core.knowledge import prompt
 from app.core.record.models import StoredAttempt
-from app.entry.gateway import injection
+from app.entry.gateway import placing
 from app.entry.gateway.calls import LiveCall, Plan
 from app.entry.gateway.enforcement import Enforced
 from app.entry.gateway.gateway import Gateway
@@ -108,7 +108,7 @@ class HeldRelay(Relay):
         if call.request.conversation or last.has_run_tools or last.has_error:
             return False
         is_again = len(self._attempts) > 1
-        if (plan := injection.with_reminder(call, broke, is_again=is_again)) is None:
+        if (plan := placing.with_reminder(call, broke, is_again=is_again)) is None:
             return False
         call.plan = plan
         with suppress(UpstreamFailed):

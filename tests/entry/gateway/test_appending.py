@@ -11,7 +11,7 @@ from app.core.knowledge.prompt import NOTE_START
 from app.core.record import transcripts
 from app.core.record.additions import StoredAddition
 from app.core.record.models import Call, CallLink
-from app.entry.gateway import injection, linking
+from app.entry.gateway import linking, placing
 from app.kit.clock import now
 from app.search.searcher import Searcher
 from tests.entry.gateway.talking import KEPT, MESSAGES, RULES, SENT_WHOLE, Talk
@@ -283,7 +283,7 @@ def test_additions_are_not_found_by_another_user_app_or_domain(service, admin, a
 
 
 def test_notes_past_their_budget_begin_again_only_at_a_users_turn(admin, agent, model, monkeypatch):
-    monkeypatch.setattr(injection, "NOTE_BYTES", 100)
+    monkeypatch.setattr(placing, "NOTE_BYTES", 100)
     talk = Talk(agent, model, "chat")
     talk.ask("Where is my tuba?", None)
     for fact, answer in ((DAYS, None), (HOURS, "In Oslo.")):
