@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
+from threading import Lock
 from typing import get_args
 
 import anyio
 from anyio.from_thread import BlockingPortal
+from cachetools import LRUCache, cached
 
 from app.adapters.llm.client import Client, list_models
 from app.adapters.llm.provider import Provider
@@ -28,8 +29,9 @@ class Llms(Mapping[Role, Client]):
         self._portal, self._settings = portal, settings
         self._upstream = Upstream(seconds=None)
         portal.start_task_soon(self._close_at_the_end)
-        # Roles with the same model share what was learned about its options.
-        self._client = lru_cache(50)(self._new_client)
+        # Roles with the same model share what was learned about its options. `lru_cache` would give
+        # two threads that ask at once a client each.
+        self._client = cached(LRUCache(50), lock=Lock())(self._new_client)
 
     async def _close_at_the_end(self) -> None:
         """The portal cancels this together with the calls that are under way."""
