@@ -9,7 +9,7 @@ from app.adapters.embeddings import local_model
 from app.entry.gateway import pending
 from app.kit import logs
 from app.kit.settings import DEFAULT_EMBEDDING_MODEL
-from tests.support import remembered_vectors
+from tests.support import no_sampling, remembered_vectors
 from tests.support import service as harness
 from tests.support.agent_model import KEY, AgentModel
 from tests.support.fake_dify import FakeDify
@@ -25,6 +25,7 @@ harness.default_program = None
 # Left to itself, structlog takes seconds to draw one traceback.
 logs.configure("error")
 remembered_vectors.install()
+no_sampling.install()
 pending.BATCH_SECONDS = 0.1
 
 for name in [name for name in os.environ if name.startswith("HINDSIGHT_")]:

@@ -3,6 +3,7 @@ import pytest
 from app.core.traces.trace import Trace
 from app.core.workspaces.rules import Rules
 from app.features.learning import worth
+from app.kit.text import draw
 from tests.support.service import REFUND, eventually, in_thread
 
 
@@ -30,7 +31,9 @@ def test_only_some_runs_are_worth_it(admin, llm, fields, status):
     assert reflection["reason"]
 
 
-def test_the_sample_is_a_tenth_and_retries_agree():
+def test_the_sample_is_a_tenth_and_retries_agree(monkeypatch):
+    monkeypatch.setattr("app.features.learning.worth.draw", draw)
+
     def sampled():
         return [
             worth.decide(Trace(), None, Rules(), sample_key=str(n), force=False)[0]

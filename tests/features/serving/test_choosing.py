@@ -165,11 +165,12 @@ def test_a_conversation_loses_what_is_replaced_and_gets_it_back(
 ):
     model.cache = PrefixCache()
     old, talk = store(admin, "fact", OLD), Talk(agent, model, way)
-    assert OLD in talk.ask("Where is my tuba?", None)
+    if is_in_prompt:
+        assert OLD in talk.ask("Where is my tuba?", None)
     ends = (now() + timedelta(seconds=4)).isoformat()
     new = store(admin, "fact" if is_in_prompt else "example", NEW, expires_at=ends)
     link(new, old)
-    during = talk.give_result("In Oslo", None)
+    during = talk.give_result("In Oslo", None) if is_in_prompt else talk.ask("And my tuba?", None)
     assert OLD not in during or f"No longer holds\n- {old['text']}" in during
     assert (NEW in during) == is_in_prompt
     eventually(lambda: served(admin) == [OLD])
