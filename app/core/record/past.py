@@ -1,7 +1,7 @@
 """Writes a conversation from before the store into the record, in one go."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import chain
@@ -12,8 +12,8 @@ from sqlalchemy.orm import Session
 from app.core.record import addresses, full_text, messages, record, tombstones
 from app.core.record.addresses import Address
 from app.core.record.models import IMPORTED, Conversation, Message, Run
-from app.core.record.past_turns import PastTurn, TurnWriter
-from app.core.traces.trace import Role, Trace
+from app.core.record.past_turns import A_MOMENT, PastTurn, TurnWriter
+from app.core.traces.trace import Role, Step, Trace
 from app.core.workspaces.actor import Actor
 from app.kit.clock import new_id, now
 from app.kit.text import digest
@@ -82,6 +82,12 @@ def _names_if_cut(app: str, past: PastConversation, turn: PastTurn) -> list[str]
     return _run_names(app, replace(past, turns=[asked]))[0]
 
 
+def name_without_user(run: Run, steps: Sequence[Step]) -> str:
+    """What an export without users or ids calls this imported run."""
+    alone = PastConversation(run.conversation.name or "", None, None, [PastTurn(steps, (), None)])
+    return _run_names(run.app, alone)[0][0]
+
+
 def _runs_of(session: Session, conversation: Conversation) -> dict[str | None, Run]:
     runs = session.scalars(sa.select(Run).filter_by(conversation_id=conversation.id))
     return {run.name: run for run in runs}
@@ -93,7 +99,8 @@ def _under_another_app(
     """Two apps may each have a conversation "1", so one must hold all the turns of the other."""
     for other in addresses.conversations_named(session, actor.workspace_id, past.name):
         if other.app != actor.name and addresses.reaches(actor, other):
-            known, names = _runs_of(session, other), _run_names(other.app, past)
+            theirs = replace(past, end_user=past.end_user or other.end_user)
+            known, names = _runs_of(session, other), _run_names(other.app, theirs)
             shared = sum(any(name in known for name in own) for own in names)
             if shared and shared == min(len(known), len(names)):
                 return other
@@ -111,6 +118,14 @@ def _move(session: Session, actor: Actor, past: PastConversation, found: Convers
         for call in record.calls_of(session, run):
             call.app = actor.name
     session.flush()
+
+
+def _shares_a_turn(
+    found: Conversation, past: PastConversation, known: Container[str | None]
+) -> bool:
+    past = replace(past, end_user=past.end_user or found.end_user)
+    cut = (_names_if_cut(found.app, past, turn) for turn in past.turns)
+    return any(name in known for own in chain(_run_names(found.app, past), cut) for name in own)
 
 
 def _refile(session: Session, actor: Actor, past: PastConversation, found: Conversation) -> bool:
@@ -142,31 +157,35 @@ def add(session: Session, actor: Actor, past: PastConversation, import_id: str) 
     known = _runs_of(session, conversation) if conversation else {}
     if not all(run.imported for run in known.values()):
         raise IsTraffic
-    if conversation:
+    # Another log's conversation may have the same id, and must keep its own user, domain and trust.
+    if conversation and _shares_a_turn(conversation, past, known):
         # Whichever file names the user, erasing them must find all of it.
         conversation.end_user = conversation.end_user or past.end_user
         past = replace(past, end_user=conversation.end_user)
         if _refile(session, actor, past, conversation):
             added.moved, known = True, _runs_of(session, conversation)
+        if not began and known.keys().isdisjoint(_run_names(conversation.app, past)[0]):
+            # Room for the earlier turns, which have no times.
+            conversation.created_at -= len(past.turns) * A_MOMENT
     conversation = conversation or _new_conversation(actor, past, began or now())
     names = _run_names(conversation.app, past)
     digests = [[(x.role, messages.digest_of(x)) for x in turn.steps] for turn in past.turns]
-    erased = tombstones.erased_runs(session, conversation, names, digests)
+    if_cut = [_names_if_cut(conversation.app, past, turn) for turn in past.turns]
+    every = [[*own, *cut] for own, cut in zip(names, if_cut, strict=True)]
+    erased = tombstones.erased_runs(session, conversation, every, digests)
     if len(erased) == len(names):
         raise tombstones.WasErased
     unmatched = known.keys() - set(chain.from_iterable(names))
-    writer = TurnWriter(session, actor, conversation, import_id)
+    writer = TurnWriter(session, actor, conversation, import_id, past.end_user, past.domain)
     for at, (own, turn) in enumerate(zip(names, past.turns, strict=True)):
         if run := next((known[name] for name in own if name in known), None):
             writer.go_on_from(run, turn)
         elif at in erased:
             writer.earlier = None
             continue
-        elif unmatched and (cut := unmatched & {*_names_if_cut(conversation.app, past, turn)}):
+        elif cut := unmatched.intersection(if_cut[at]):
             unmatched -= cut
-            run = known[cut.pop()]
-            run.name = own[0]
-            writer.go_on_from(run, turn)
+            writer.go_on_from(run := known[cut.pop()], turn)
         else:
             writer.add(own[0], turn)
         added.ratings += bool(turn.rating and writer.rate(turn.rating, is_new=run is None))

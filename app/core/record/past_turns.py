@@ -16,7 +16,7 @@ from app.core.workspaces.actor import Actor
 from app.kit.clock import new_id
 from app.kit.wrappers import own_words
 
-_A_MOMENT = timedelta(milliseconds=1)
+A_MOMENT = timedelta(milliseconds=1)
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,15 @@ class TurnWriter:
     """Appends one conversation's turns, each as a run with one call."""
 
     def __init__(
-        self, session: Session, actor: Actor, conversation: Conversation, import_id: str
+        self,
+        session: Session,
+        actor: Actor,
+        conversation: Conversation,
+        import_id: str,
+        end_user: str | None,
+        domain: str | None,
     ) -> None:
+        self._end_user, self._domain = end_user, domain or conversation.domain
         self._session, self._actor, self._conversation = session, actor, conversation
         self._alias = addresses.alias_for("import", import_id)
         # The positions of what has been said so far.
@@ -76,7 +83,8 @@ class TurnWriter:
         standing = {} if is_new else verdicts.standing_on(self._session, run)
         rating = rating.model_copy(update={"trusted": run.trusted})
         known = standing.get("rating")
-        if known and known.outcome == rating.outcome and rating.comment in (None, known.comment):
+        is_same = known and (known.outcome, known.trusted) == (rating.outcome, rating.trusted)
+        if known and is_same and rating.comment in (None, known.comment):
             return False
         self._session.flush()
         given = rating.model_dump(exclude_defaults=True)
@@ -90,7 +98,7 @@ class TurnWriter:
         conversation, earlier, said = self._conversation, self.earlier, Trace(list(turn.steps))
         # A file's times may be missing, or no finer than a day.
         at = turn.at or (earlier or conversation).created_at
-        at = max(at, earlier.created_at + _A_MOMENT) if earlier else at
+        at = max(at, earlier.created_at + A_MOMENT) if earlier else at
         conversation.created_at = min(conversation.created_at, at)
         conversation.updated_at = max(conversation.updated_at, at)
         run = Run(
@@ -100,7 +108,7 @@ class TurnWriter:
             name=name,
             follows_id=earlier.id if earlier else None,
             app=conversation.app,
-            domain=conversation.domain,
+            domain=self._domain,
             question=as_trigger(own_words(said.question)),
             imported=True,
             trusted=self._actor.trusted,
@@ -132,5 +140,7 @@ class TurnWriter:
         )
         alias = RunAlias(run=run, name=self._alias, workspace_id=run.workspace_id)
         self._session.add_all([run, call, alias, *own])
+        if self._end_user != conversation.end_user:
+            record.add_alias(self._session, run, "user", self._end_user)
         self.earlier = self._added_last = run
         self.new += own

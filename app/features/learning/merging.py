@@ -66,10 +66,11 @@ def keep(
         return Finding(result="merged", id=known.id, lesson=proposal.wrote, checked=True)
     if has_say and not proposal.doubts and replacing.is_replaced(session, known):
         replacing.say_again(change.edit(known, "edited"), item)
-    if has_say and not proposal.doubts and _moves_its_end(actor, known, item):
-        change.edit(known, "edited").expires_at = item.expires_at
     if proposal.is_believed and known.kind == "fact" and known.status == "active":
         _add_second_voice(session, known, reflection)
+    if has_say and not proposal.doubts and _moves_its_end(actor, known, item):
+        change.edit(known, "edited").expires_at = item.expires_at
+        return Finding(result="merged", id=known.id, lesson=proposal.wrote, checked=True)
     if reason := _reason_not_to_count(known, proposal, trace, spent):
         return Finding(result="dropped", id=known.id, reason=reason, lesson=proposal.wrote)
     _add_evidence(session, actor, known, item, is_sound=set(proposal.doubts) <= {"guess"})

@@ -23,7 +23,7 @@ MAX_SPEAKERS, MAX_DATE_CHARS, MAX_STARS = 30, 60, 5
 _DATE = re.compile(r"(\d{1,4})[-/.年] ?(\d\d?)[-/.月] ?(\d{1,4})日?(?!\d)[t ,_]*+(.*)")
 _HALF_DAY = re.compile(r" ?(?:(?<![a-z])([ap])\.?m\b\.?|([上下])午) ?")
 _CLOCK = re.compile(r"^(\d\d?)[:.-](\d\d)(?:[:.-](\d\d)(?!:\d\d$|\d))?")
-_OFFSET = re.compile(r"(?: ?(?:gmt|utc)| |(?<=:\d\d))([+-])(\d\d?):?(\d\d)?$")
+_OFFSET = re.compile(r"(?: ?(?:gmt|utc)| |(?<=:\d\d))([+-])(\d\d?):?(\d\d)?(?!\d)")
 _MOMENT, _OUTCOME = TypeAdapter(datetime), TypeAdapter[Outcome](AnyOutcome)
 _THUMBS: dict[str, Outcome] = {"👍": "success", "up": "success", "👎": "failure", "down": "failure"}
 # Beside a bot, these are people.
@@ -48,10 +48,13 @@ def _number(text: str) -> float | None:
 
 def _with_months_name(text: str) -> datetime:
     """As in a mail's header, or as JavaScript writes it. That parser drops a zone that it doesn't know."""
-    text = re.sub(r"-([a-z]{3})-", r" \1 ", text.partition(" (")[0])
+    text = re.sub(r"-([a-z]{3})-", r" \1 ", text)
+    text, _, remark = text.partition(" (")
     text = _OFFSET.sub(lambda x: f" {x[1]}{x[2]:0>2}{x[3] or '00'}", text)
     moment = parsedate_to_datetime(text if ":" in text else f"{text} 00:00")
-    if moment.tzinfo is None and text[-1].isalpha():
+    is_dropped = moment.tzinfo is None and (remark or re.search(r":\d\d ?[a-z]|[a-z]$", text))
+    # It would take China's CST for America's.
+    if is_dropped or "cst" in text:
         raise ValueError(text)
     return moment
 

@@ -11,7 +11,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from app.core.knowledge import repository
 from app.core.knowledge.models import Item
 from app.core.knowledge.voices import Voice
-from app.core.record import addresses, full_text, messages, record, sources, tombstones
+from app.core.record import addresses, full_text, messages, past, record, sources, tombstones
 from app.core.record.cases import Case
 from app.core.record.models import Call, Conversation, Message, NameKind, Run, StoredSpan
 from app.core.record.retrievals import Retrieval
@@ -136,7 +136,7 @@ def _erase(
 def _of_app(session: Session, expired: Sequence[str], app: str) -> list[str]:
     """Once a run is gone, only what it taught says which app it was of."""
     taught = (sa.select(x.run_id).where(x.run_id.in_(expired), x.app != app) for x in (Item, Case))
-    said = sa.select(Voice.run_id).join(Item).where(Voice.run_id.in_(expired), Item.app != app)
+    said = sa.select(Voice.run_id).join(Item).where(Voice.run_id.in_(expired), Item.only_for != app)
     others = set(session.scalars(sa.union(*taught, said)))
     return [id for id in expired if id not in others]
 
@@ -209,6 +209,9 @@ def _leave_tombstones(session: Session, run: Run) -> None:
             tombstones.for_name(session, run.workspace_id, "run", name)
     own = sa.select(Message).filter_by(run_id=run.id).order_by(Message.position)
     said = session.scalars(own).all()
+    if run.imported and conversation.end_user:
+        name = past.name_without_user(run, list(map(messages.as_step, said)))
+        tombstones.for_name(session, run.workspace_id, "run", name)
     digests = iter(message.digest for message in said)
     turns = [
         [(step.role, next(digests)) for step in turn]

@@ -253,7 +253,9 @@ def _in_order(pieces: list[Piece], *, runs_backwards: bool) -> list[Piece]:
     times = [piece.at for piece in pieces if piece.at]
     if len(times) < len(pieces) or pieces[0].line == pieces[-1].line:
         return pieces
-    is_backwards = runs_backwards if times[0] == times[-1] else times[0] > times[-1]
+    first, last = (any(step.role == "user" for step in pieces[at].steps) for at in (0, -1))
+    ends_in_question = runs_backwards and last and not first
+    is_backwards = ends_in_question if times[0] == times[-1] else times[0] > times[-1]
     listed = pieces[::-1] if is_backwards else pieces
     return sorted(listed, key=lambda piece: piece.at or times[0])
 

@@ -36,6 +36,7 @@ def test_a_time_is_read_as_it_was_written(moment, form):
         ("4 Jul 2026 10:00 +08:00", 2),
         ("4 Jul 2026 10:00 UTC-5", 15),
         ("4 Jul 2026 10:00+08:00", 2),
+        ("Sat Jul 04 10:00:00 GMT+08:00 2026", 2),
     ],
 )
 def test_an_offset_and_the_half_of_the_day_count(cell, hour):
@@ -44,7 +45,17 @@ def test_an_offset_and_the_half_of_the_day_count(cell, hour):
 
 @pytest.mark.parametrize(
     "cell",
-    ["46387", "09:00", "2026-13-01", "2026-03-01 09:00 CST", "4 Jul 2026 10:00 CEST", "soon"],
+    [
+        "46387",
+        "09:00",
+        "2026-13-01",
+        "2026-03-01 09:00 CST",
+        "4 Jul 2026 10:00 CEST",
+        "4 Jul 2026 10:00 (CEST)",
+        "Sat Jul 04 10:00:00 CST 2026",
+        "Sat Jul 04 10:00:00 CEST 2026",
+        "soon",
+    ],
 )
 def test_what_is_no_time_is_refused(cell):
     with pytest.raises(Invalid):

@@ -334,9 +334,9 @@ WRONG_AT_NIGHT = [
 @pytest.mark.database
 @pytest.mark.parametrize("names", [("", "eu1"), ("eu1", "")])
 def test_a_user_whom_only_one_export_names_is_erased(admin, names):
-    for user in names:
+    for user, params in zip(names, ({}, {"app": "shop"}), strict=True):
         header = ("conversation_id", "user", "input", "output")
-        send(admin, rows(("c", user, "Where is the parcel?", "In Oslo."), header=header))
+        send(admin, rows(("c", user, "Where is the parcel?", "In Oslo."), header=header), **params)
     assert len(runs_of(admin)) == 1
     admin.ok("DELETE", "/users/eu1")
     assert said_in(admin) == {}
@@ -373,11 +373,46 @@ def test_a_second_import_brings_a_comment_a_domain_and_trust(admin, llm):
     header = ("conversation_id", "input", "output", "rating", "comment")
     send(admin, rows(("c", "Revenue?", "900.", "dislike", ""), header=header), app="bi")
     again = rows(("c", "Revenue?", "900.", "dislike", "It is net"), header=header)
-    for news, params in ((1, {"domain": "acme"}), (0, {"trusted": True})):
+    for params in ({"domain": "acme"}, {"trusted": True}):
         report = send(admin, again, app="bi", **params)
-        assert (report["moved"], report.get("ratings", 0)) == (1, news)
+        assert (report["moved"], report["ratings"]) == (1, 1)
     [run] = runs_of(admin)
     assert (run["domain"], run["verdicts"][-1]["comment"]) == ("acme", "It is net")
+
+
+def exchanges(*said):
+    return rows(*said, header=("conversation_id", "user", "input", "output"))
+
+
+@pytest.mark.database
+def test_another_logs_conversation_with_the_same_id_keeps_what_is_its_own(admin):
+    send(admin, exchanges(("1", "", "Where is my tuba?", "In Oslo.")), domain="acme")
+    other = send(admin, exchanges(("1", "bob", "Any harps?", "No.")), domain="globex")
+    assert "moved" not in other and {x["domain"] for x in runs_of(admin)} == {"acme", "globex"}
+    admin.ok("DELETE", "/users/bob")
+    assert said_in(admin) == {"1": ["Where is my tuba?", "In Oslo."]}
+
+
+def test_what_was_erased_does_not_come_back_by_a_lesser_export(admin):
+    send(admin, exchanges(("1", "ann", "Where is my tuba?", "In Oslo.")))
+    admin.ok("DELETE", "/users/ann")
+    assert send(admin, exchanges(("1", "", "Where is my tuba?", "In Oslo.")))["turns"] == 0
+    cut, whole = rows(*WRONG_AT_NIGHT[:1]), rows(*WRONG_AT_NIGHT[:2])
+    assert [send(admin, x)["turns"] for x in (cut, whole, cut, whole)] == [1, 1, 0, 0]
+    admin.ok("DELETE", f"/runs/{runs_of(admin)[0]['run_id']}")
+    assert [send(admin, x)["turns"] for x in (cut, whole)] == [0, 0]
+
+
+def test_earlier_turns_without_times_go_first(admin):
+    said = [("1", "ann", f"Question {n}", f"Answer {n}") for n in range(4)]
+    send(admin, exchanges(*said[2:])), send(admin, exchanges(*said))
+    assert [run["question"] for run in runs_of(admin)] == [x[2] for x in said]
+
+
+def test_one_row_out_of_order_reverses_no_other_conversation(admin):
+    odd = [("e", "2026-03-01 10:01", "user", "Hi there"), ("e", "2026-03-01 10:00", "bot", "Hello")]
+    send(admin, rows(*WRONG_AT_NIGHT[:2], *odd))
+    assert said_in(admin)["c"] == [x[-1] for x in WRONG_AT_NIGHT[:2]]
 
 
 def test_a_human_agents_rating_is_not_the_bots(admin):
