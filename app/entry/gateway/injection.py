@@ -19,7 +19,7 @@ from app.entry.gateway.pending import PendingCalls
 from app.entry.gateway.placing import Given, Wanted, conditions, first_expiry, planned
 from app.features.feedback.experiments import Sides
 from app.features.serving import log
-from app.features.serving.choosing import Selection, choose, in_place_of, still_holding
+from app.features.serving.choosing import Selection, choose, still_holding
 from app.features.serving.service import Retriever
 from app.features.serving.situations import situation_of
 from app.kit.inputs import fields_of
@@ -105,10 +105,13 @@ class Injector:
         """The model may have answered by the old words, and a follow-up may not match the new ones."""
         if not given.withdrawn:
             return []
-        actor, address = call.caller.actor, call.place.address
-        return in_place_of(
-            self.retriever.searcher, actor, address, given.withdrawn, call.system_prompt
+        searcher, actor, address = self.retriever.searcher, call.caller.actor, call.place.address
+        newer = still_holding(
+            searcher, actor, address, given.withdrawn, call.system_prompt, or_replacements=True
         )
+        # Outside its draw, an ordinary lesson would blur the experiment.
+        allowed = (x for x in newer if x.is_steady or not actor.rules.holdout_rate)
+        return sorted(allowed, key=lambda item: item.id)
 
     def _draw_holdout(self, call: LiveCall, entry: log.Entry) -> Sides:
         """A conversation keeps the sides that it has, which only the record knows."""

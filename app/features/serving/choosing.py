@@ -123,31 +123,29 @@ def choose(
 
 
 def still_holding(
-    searcher: Searcher, actor: Actor, address: Address, ids: Collection[str], prompt: SystemPrompt
+    searcher: Searcher,
+    actor: Actor,
+    address: Address,
+    ids: Collection[str],
+    prompt: SystemPrompt,
+    *,
+    or_replacements: bool = False,
 ) -> list[Item]:
-    """Of the items that were chosen before, those that may still be served at this address."""
+    """Of the items that were chosen before, those that may still be served at this address.
+
+    With `or_replacements`, one that is replaced gives way to what stands in its place.
+    """
     if actor.rules.shadow_mode:
         return []
     stored = searcher.model.lessons
     audience = Audience.of(actor, address.domain, address.end_user, prompt)
-    return Replacements(stored, audience).holding([x.item for x in stored.load(ids).values()])
-
-
-def in_place_of(
-    searcher: Searcher, actor: Actor, address: Address, ids: Collection[str], prompt: SystemPrompt
-) -> list[Item]:
-    """What holds now for items that were withdrawn: their new words, or what has replaced them."""
-    stored, audience = (
-        searcher.model.lessons,
-        Audience.of(actor, address.domain, address.end_user, prompt),
+    replacements, items = (
+        Replacements(stored, audience),
+        [x.item for x in stored.load(ids).values()],
     )
-    replacements, old = Replacements(stored, audience), stored.load(ids).values()
-    newer = dict.fromkeys(item for x in old for item in replacements.latest(x.item))
-    # Outside its draw, an ordinary lesson would blur the experiment.
-    allowed = [x for x in newer if x.is_steady or not actor.rules.holdout_rate]
-    return (
-        [] if actor.rules.shadow_mode else sorted(replacements.holding(allowed), key=lambda x: x.id)
-    )
+    if or_replacements:
+        items = list(dict.fromkeys(x for item in items for x in replacements.latest(item)))
+    return replacements.holding(items)
 
 
 def _last_knowledge(search: Search, address: Address) -> list[str]:
