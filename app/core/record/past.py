@@ -1,7 +1,7 @@
 """Writes a conversation from before the store into the record, in one go."""
 
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Collection, Container, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import chain
@@ -68,24 +68,33 @@ def _run_names(app: str, past: PastConversation) -> list[list[str]]:
     seen: Counter[str] = Counter()
     names = []
     for turn in past.turns:
-        said = Trace(list(turn.steps))
-        seen[key := digest(said.question.split(), said.answer.split())] += 1
-        users = dict.fromkeys([past.end_user, None])
-        by_words = [digest(app, past.name, user, key, seen[key]) for user in users]
+        seen[words := _words_of(turn.steps)] += 1
+        by_words = _names_by_words(app, past.name, past.end_user, words, seen[words])
         names.append([digest(app, past.name, turn.id), *by_words] if turn.id else by_words)
     return names
 
 
+def _words_of(steps: Sequence[Step]) -> str:
+    said = Trace(list(steps))
+    return digest(said.question.split(), said.answer.split())
+
+
+def _names_by_words(
+    app: str, conversation: str, end_user: str | None, words: str, nth: int = 1
+) -> list[str]:
+    """With the user, and then without."""
+    return [digest(app, conversation, user, words, nth) for user in dict.fromkeys([end_user, None])]
+
+
 def _names_if_cut(app: str, past: PastConversation, turn: PastTurn) -> list[str]:
     """An earlier export may have ended between its question and its answer."""
-    asked = replace(turn, steps=[step for step in turn.steps if step.role == "user"], id=None)
-    return _run_names(app, replace(past, turns=[asked]))[0]
+    asked = [step for step in turn.steps if step.role == "user"]
+    return _names_by_words(app, past.name, past.end_user, _words_of(asked))
 
 
 def name_without_user(run: Run, steps: Sequence[Step]) -> str:
     """What an export without users or ids calls this imported run."""
-    alone = PastConversation(run.conversation.name or "", None, None, [PastTurn(steps, (), None)])
-    return _run_names(run.app, alone)[0][0]
+    return _names_by_words(run.app, run.conversation.name or "", None, _words_of(steps))[0]
 
 
 def _runs_of(session: Session, conversation: Conversation) -> dict[str | None, Run]:
@@ -107,13 +116,19 @@ def _under_another_app(
     return None
 
 
-def _move(session: Session, actor: Actor, past: PastConversation, found: Conversation) -> None:
+def _move(
+    session: Session,
+    actor: Actor,
+    past: PastConversation,
+    found: Conversation,
+    runs: Collection[Run],
+) -> None:
     old, new = (chain.from_iterable(_run_names(x, past)) for x in (found.app, actor.name))
     renamed: dict[str | None, str] = dict(zip(old, new, strict=True))
     for name in tombstones.erased_names(session, found.workspace_id, list(filter(None, renamed))):
         tombstones.for_name(session, found.workspace_id, "run", renamed[name])
     found.app = actor.name
-    for run in _runs_of(session, found).values():
+    for run in runs:
         run.name, run.app, run.trusted = renamed.get(run.name, run.name), actor.name, actor.trusted
         for call in record.calls_of(session, run):
             call.app = actor.name
@@ -128,13 +143,18 @@ def _shares_a_turn(
     return any(name in known for own in chain(_run_names(found.app, past), cut) for name in own)
 
 
-def _refile(session: Session, actor: Actor, past: PastConversation, found: Conversation) -> bool:
+def _refile(
+    session: Session,
+    actor: Actor,
+    past: PastConversation,
+    found: Conversation,
+    runs: Collection[Run],
+) -> bool:
     """Take the app, the domain and the trust that this import names. False if none is new."""
-    runs = _runs_of(session, found).values()
     is_other_app = actor.name not in (found.app, IMPORTED)
     is_other_domain = past.domain not in (found.domain, None)
     if is_other_app:
-        _move(session, actor, past, found)
+        _move(session, actor, past, found, runs)
     found.domain = past.domain or found.domain
     changed = [x for x in runs if is_other_domain or (actor.trusted and not x.trusted)]
     for run in changed:
@@ -158,17 +178,18 @@ def add(session: Session, actor: Actor, past: PastConversation, import_id: str) 
     if not all(run.imported for run in known.values()):
         raise IsTraffic
     # Another log's conversation may have the same id, and must keep its own user, domain and trust.
-    if conversation and _shares_a_turn(conversation, past, known):
+    is_same = conversation is not None and _shares_a_turn(conversation, past, known)
+    if conversation and is_same:
         # Whichever file names the user, erasing them must find all of it.
         conversation.end_user = conversation.end_user or past.end_user
         past = replace(past, end_user=conversation.end_user)
-        if _refile(session, actor, past, conversation):
-            added.moved, known = True, _runs_of(session, conversation)
-        if not began and known.keys().isdisjoint(_run_names(conversation.app, past)[0]):
-            # Room for the earlier turns, which have no times.
-            conversation.created_at -= len(past.turns) * A_MOMENT
+        added.moved = _refile(session, actor, past, conversation, known.values())
+        known = {run.name: run for run in known.values()}
     conversation = conversation or _new_conversation(actor, past, began or now())
     names = _run_names(conversation.app, past)
+    if is_same and not began and known.keys().isdisjoint(names[0]):
+        # Room for the earlier turns, which have no times.
+        conversation.created_at -= len(past.turns) * A_MOMENT
     digests = [[(x.role, messages.digest_of(x)) for x in turn.steps] for turn in past.turns]
     if_cut = [_names_if_cut(conversation.app, past, turn) for turn in past.turns]
     every = [[*own, *cut] for own, cut in zip(names, if_cut, strict=True)]

@@ -335,8 +335,7 @@ WRONG_AT_NIGHT = [
 @pytest.mark.parametrize("names", [("", "eu1"), ("eu1", "")])
 def test_a_user_whom_only_one_export_names_is_erased(admin, names):
     for user, params in zip(names, ({}, {"app": "shop"}), strict=True):
-        header = ("conversation_id", "user", "input", "output")
-        send(admin, rows(("c", user, "Where is the parcel?", "In Oslo."), header=header), **params)
+        send(admin, exchanges(("c", user, "Where is the parcel?", "In Oslo.")), **params)
     assert len(runs_of(admin)) == 1
     admin.ok("DELETE", "/users/eu1")
     assert said_in(admin) == {}
