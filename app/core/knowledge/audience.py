@@ -52,6 +52,17 @@ class Audience:
         return cls(actor.name, [domain] if domain else actor.domains or None, user, prompt)
 
     @classmethod
+    def recorded(
+        cls,
+        app: str | None,
+        domain: str | None,
+        user: str | None = None,
+        prompt: SystemPrompt = NO_PROMPT,
+    ) -> "Audience":
+        """Of a run or a call in the record, whose key is not at hand."""
+        return cls(app, [domain] if domain else None, user, prompt)
+
+    @classmethod
     def of_item(cls, item: Item) -> "Audience":
         """What reaches this one reaches everyone who gets the item, on some step."""
         return cls(item.only_for, [item.domain] if item.domain else [], item.for_user)

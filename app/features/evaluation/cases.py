@@ -117,7 +117,7 @@ def in_suite(session: Session, cases: Sequence[Case]) -> list[Case]:
             if any(x.step for x in taught)
             else NO_PROMPT
         )
-        asker = Audience(case.app, [case.domain] if case.domain else None, prompt=prompt)
+        asker = Audience.recorded(case.app, case.domain, prompt=prompt)
         return any(audience.holds(x, asker, at, partial(session.get, Item)) for x in taught)
 
     return list(filter(counts, cases))

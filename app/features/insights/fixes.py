@@ -21,7 +21,7 @@ def _next_step(item: Item, run: Run, *, was_served: bool) -> NextStep | None:
     """None where it has been taken already, or would not have helped that run."""
     if was_served and not item.enforced:
         return NextStep(action="enforce", experience_id=item.id, tokens=tokens_to_judge(item))
-    asker = Audience(run.app, [run.domain] if run.domain else None, run.conversation.end_user)
+    asker = Audience.recorded(run.app, run.domain, run.conversation.end_user)
     if not (was_served or item.pinned or item.kind == "correction") and audience.reaches(
         item, asker
     ):

@@ -147,7 +147,7 @@ def _live(session: Session, items: Sequence[Item], met: Sequence[Occurrence]) ->
     places = {(run.served_app, run.domain) for run in session.scalars(runs)}
     found, at, lookup = list[Item](), now(), partial(session.get, Item)
     for item, (app, domain) in product(items, places):
-        asker = Audience(app, [domain] if domain else None)
+        asker = Audience.recorded(app, domain)
         if audience.is_on(item, asker, at):
             found += audience.replacements(item, asker, at, lookup) or [item]
     return list(dict.fromkeys(found))

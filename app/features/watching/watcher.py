@@ -61,9 +61,8 @@ class _Seen:
 
 
 def _audience(call: Call, trace: Trace | None = None) -> Audience:
-    domains = [call.domain] if call.domain else None
     prompt = SystemPrompt.of(trace.steps if trace else [])
-    return Audience(call.app, domains, call.run.conversation.end_user, prompt)
+    return Audience.recorded(call.app, call.domain, call.run.conversation.end_user, prompt)
 
 
 def _by_enforcement(call: Call) -> list[_Seen]:
