@@ -81,8 +81,8 @@ def read(
         left = {x.id: x for x in session.scalars(ours.where(Item.id.in_(missed)))}
         change = session.get(Change, id) if items else None
         first = sa.select(Event.before).filter_by(change_id=id).order_by(Event.created_at)
-        before = session.scalar(first.limit(1)) if items else None
-        is_narrowed = not (before or {}).keys().isdisjoint({*audience.FIELDS, "expires_at"})
+        edited = set((session.scalar(first.limit(1)) if items else None) or ())
+        is_narrowed = not edited.isdisjoint({*audience.FIELDS, "expires_at"})
         left_off = replacing.left_without(session, items[0]) if is_narrowed else []
     is_saved = done in labels.SAVED and items and items[0].stated_in == id
     without_undo = () if done in labels.ANSWERED else _WITHOUT_UNDO
@@ -92,7 +92,7 @@ def read(
         change.id if change and not (change.is_undone or change.action in without_undo) else None,
         [(left.get(id), labels.MISSED[why]) for id, why in missed.items() if why in labels.MISSED],
         _would_replace(searcher, actor, items[0]) if is_saved else (),
-        not (before or {}).keys().isdisjoint(history.WORDING),
+        not edited.isdisjoint(history.WORDING),
         left_off,
     )
 
